@@ -1,0 +1,1 @@
+"""Decisions only, no I/O: the zone model, rules, engine and reconcile step."""

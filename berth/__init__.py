@@ -1,0 +1,1 @@
+"""Berth, an event-streaming VM allocator."""

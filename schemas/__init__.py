@@ -1,0 +1,1 @@
+"""The records on every topic, their Avro schemas, and the codec."""

@@ -1,0 +1,1 @@
+"""A zone's state on disk, in RocksDB."""
