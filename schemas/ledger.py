@@ -1,0 +1,115 @@
+"""The ledger: every committed change of a zone, in order."""
+
+from typing import Literal
+
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.model import Record, Resources, Vm
+
+Source = Literal["requests", "inventory", "config", "proposals"]
+Outcome = Literal["placed", "released", "resized", "applied", "cancelled", "rejected", "waiting"]
+Cause = Literal["placed", "resized", "moved", "released", "preempted", "lost"]
+
+
+class Verdict(Record):
+    """What became of one input. The changes that follow it, up to the next verdict, are its own.
+
+    An inventory or config change takes effect at its verdict, if that is `applied`.
+    """
+
+    tenant: str
+    """Empty for inventory and config changes."""
+    request_id: str
+    """The id of the input."""
+    op: str
+    """The op of the input."""
+    outcome: Outcome
+    """All but `waiting` are final. A request that waits gets a second verdict later."""
+    input: Request | InventoryChange | ConfigChange | None = None
+    """Null if it was invalid, or cancelled before it arrived."""
+    code: str = ""
+    """For a rejection: the rule that removed the last candidates, or another short cause."""
+    reason: str = ""
+    """The same in words."""
+    contested: bool = False
+    """The agent's choice was no longer valid, and the reconciler chose again."""
+
+
+class VmChange(Record):
+    """A VM came, changed or went. The last change of a running VM is all that is known of it."""
+
+    cause: Cause
+    """After the last three, the VM is gone."""
+    tenant: str
+    """The owner."""
+    vm: Vm
+    """With its type's size and needs filled in."""
+    machine_id: str
+    """Where it runs now. Empty once it is gone."""
+    previous_machine_id: str
+    """Where it ran before, if anywhere."""
+    request_id: str
+    """The request that created it."""
+    priority: int
+    """The priority of that request."""
+    generation: int
+    """Grows with each change to this VM id."""
+    created: float
+    """When it was first placed, in seconds since 1970."""
+
+
+class Hold(Record):
+    """Room set aside on one machine. It may exceed what is free, and then claims what frees up."""
+
+    machine_id: str
+    """The machine."""
+    size: Resources
+    """The room."""
+
+
+class Held(Record):
+    """The room now held for a waiting request. Its final verdict ends the holds."""
+
+    tenant: str
+    """The owner of the request."""
+    request_id: str
+    """The request."""
+    holds: tuple[Hold, ...]
+    """Replaces any earlier holds."""
+
+
+class Tuned(Record):
+    """A step in a zone-wide parameter that preferences read, such as the scarcity weights."""
+
+    name: str
+    """The parameter."""
+    values: tuple[int, ...]
+    """Its new value."""
+
+
+Event = Verdict | VmChange | Held | Tuned
+
+
+class Position(Record):
+    """How far an input partition has been handled."""
+
+    source: Source
+    """The topic, less the zone's prefix."""
+    partition: int
+    """The partition."""
+    offset: int
+    """The last offset handled."""
+
+
+class LedgerRecord(Record):
+    """A record of `ledger`. One commit is one or more of these, in one transaction."""
+
+    sequence: int
+    """How many events came before this record."""
+    time: float
+    """The zone's clock for these events, in seconds since 1970. It never runs backwards."""
+    events: tuple[Verdict | VmChange | Held | Tuned, ...]
+    """In order. A verdict's changes may run on into the next record of the commit."""
+    positions: tuple[Position, ...] = ()
+    """The input positions that moved, on the last record of a commit."""
+    ends_commit: bool = True
+    """Whether this is the last record of its commit."""

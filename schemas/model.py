@@ -1,0 +1,156 @@
+"""The things that records talk about. Docstrings here become the `doc` of the .avsc files."""
+
+from typing import Literal
+
+import msgspec
+
+Scope = Literal["machine", "rack", "cluster", "datacenter", "zone"]
+GroupRule = Literal["apart", "together", "domains", "spread"]
+MachineState = Literal["enabled", "cordoned", "draining", "unreachable", "fenced"]
+
+
+class Record(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """Base of all records. They form no cycles, so the garbage collector need not track them."""
+
+
+class Shared(Record, frozen=True, cache_hash=True):  # type: ignore[misc]
+    """A record of which few distinct values exist. The codec keeps one object for each."""
+
+
+class Amount(Shared, frozen=True):
+    """An amount of a resource that the operator has named."""
+
+    name: str
+    """The resource, such as `fpga`."""
+    millis: int
+    """Thousandths of one unit."""
+
+
+class Resources(Shared, frozen=True):
+    """A size or a capacity. Amounts are integers, so that they add up exactly."""
+
+    cpu_millis: int = 0
+    """Thousandths of a core."""
+    memory_bytes: int = 0
+    """Memory, in bytes."""
+    disk_bytes: int = 0
+    """Local disk, in bytes."""
+    gpu_millis: int = 0
+    """Thousandths of a GPU."""
+    custom: tuple[Amount, ...] = ()
+    """Any other resources."""
+
+
+class Needs(Shared, frozen=True):
+    """What a VM asks of its machine, apart from room."""
+
+    requires: tuple[str, ...] = ()
+    """Labels that the machine must have."""
+    forbids: tuple[str, ...] = ()
+    """Labels that the machine must not have."""
+    min_hardware_generation: int = 0
+    """The oldest hardware that can run the VM."""
+    image: str = ""
+    """The boot image. Machines that have it cached are preferred."""
+    machine_id: str = ""
+    """Pins the VM to this machine. Every other check still applies."""
+
+
+class Group(Record):
+    """Membership of a group. A group is private to its tenant and spans requests."""
+
+    name: str
+    """The group. Its members must agree on rule, scope, hard and max_skew."""
+    rule: GroupRule
+    """Among the domains of the scope: no two members share one (apart), all share one (together),
+    different fault domains never share one (domains), or the counts stay even (spread)."""
+    scope: Scope = "machine"
+    """The level of the topology that the rule is about."""
+    hard: bool = True
+    """If false, the rule is a preference, and gives way where it would cause a rejection."""
+    fault_domain: str = ""
+    """This member's fault domain, with the rule `domains`."""
+    max_skew: int = 1
+    """With the rule `spread`: how far a domain's count may exceed the least count."""
+
+
+class Vm(Record):
+    """One VM of a request."""
+
+    vm_id: str
+    """Unique among the tenant's running VMs in the zone."""
+    size: Resources | None = None
+    """Give this or a type. Always set in the ledger's changes."""
+    type: str = ""
+    """A VM type of the zone's catalog, which supplies the size and adds its needs."""
+    needs: Needs | None = None
+    """Hardware and labels."""
+    groups: tuple[Group, ...] = ()
+    """The groups that the VM joins."""
+    lifetime_seconds: float | None = None
+    """How long the VM is expected to run. A hint for packing: it never ends the VM."""
+
+
+class Machine(Record):
+    """A host."""
+
+    machine_id: str
+    """Unique in the zone."""
+    capacity: Resources
+    """The hardware. VMs may use (capacity - reserve) x overcommit."""
+    cluster: str = "default"
+    """Unique in the zone, and inside one datacenter."""
+    rack: str = ""
+    """Counts within its cluster. If empty, the machine is a rack of its own."""
+    datacenter: str = ""
+    """Unique in the zone."""
+    region: str = ""
+    """The same for all machines of a zone."""
+    hardware_generation: int = 0
+    """Higher is newer."""
+    labels: tuple[str, ...] = ()
+    """Free text, such as `ssd` or `os=linux`."""
+    reserved_for: str = ""
+    """If set, only this tenant's VMs are placed here."""
+    reserve: Resources | None = None
+    """What the host keeps for itself."""
+    cpu_overcommit_percent: int = 100
+    """400 offers each core four times."""
+    memory_overcommit_percent: int = 100
+    """As for CPU."""
+    disk_overcommit_percent: int = 100
+    """As for CPU."""
+    images: tuple[str, ...] = ()
+    """Boot images that the machine has cached."""
+    maintenance_due: bool = False
+    """New VMs go elsewhere if they can."""
+
+
+class VmType(Record):
+    """An entry of the catalog."""
+
+    name: str
+    """What requests call it."""
+    size: Resources
+    """The size of VMs of this type."""
+    needs: Needs | None = None
+    """Added to the needs of each VM of this type."""
+
+
+class Quota(Record):
+    """The most that a tenant may have running in the zone. A null means no limit."""
+
+    tenant: str
+    """A tenant, or `*` for each tenant that has no quota of its own."""
+    vms: int | None = None
+    """The number of VMs."""
+    cpu_millis: int | None = None
+    """Thousandths of a core."""
+    memory_bytes: int | None = None
+    """Memory, in bytes."""
+    disk_bytes: int | None = None
+    """Local disk, in bytes."""
+    gpu_millis: int | None = None
+    """Thousandths of a GPU."""
+    custom: tuple[Amount, ...] = ()
+    """Limits on any other resources."""

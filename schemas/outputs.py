@@ -1,0 +1,121 @@
+"""The records that users subscribe to.
+
+Outcomes, codes and causes are strings and not enums, so that a new one breaks no reader.
+"""
+
+from schemas.model import Record, Resources
+
+
+class Assignment(Record):
+    """Where one VM of a request is, or was."""
+
+    vm_id: str
+    """The VM."""
+    machine_id: str
+    """Its machine."""
+
+
+class Decision(Record):
+    """The one final answer to an input. A record of `decisions`, keyed by tenant/request."""
+
+    tenant: str
+    """Empty for inventory and config changes."""
+    request_id: str
+    """The id of the input."""
+    op: str
+    """The op of the input."""
+    outcome: str
+    """`placed`, `released`, `resized`, `applied`, `cancelled` or `rejected`."""
+    code: str = ""
+    """For a rejection: the rule that removed the last candidates, or another short cause."""
+    reason: str = ""
+    """For a rejection: the same in words, with the amount asked and the most on offer."""
+    vms: tuple[Assignment, ...] = ()
+    """The request's VMs that were placed, resized or released."""
+    zones: tuple[str, ...] = ()
+    """For a route: the order that holds."""
+    policy_version: int = 0
+    """How many policies the zone had been given."""
+    sequence: int = 0
+    """The position of the verdict among the ledger's events."""
+    time: float = 0.0
+    """Seconds since 1970."""
+
+
+class Placement(Record):
+    """Where a VM runs. A record of `placements`, keyed by tenant/VM.
+
+    When the VM is gone the value is null, and headers hold cause, previous_machine_id,
+    generation, request_id, sequence and time as text.
+    """
+
+    tenant: str
+    """The owner."""
+    vm_id: str
+    """The VM."""
+    machine_id: str
+    """Where it must run now. Empty once it is gone."""
+    previous_machine_id: str
+    """Where it ran before, if anywhere."""
+    cause: str
+    """`placed`, `resized` or `moved`; once it is gone, `released`, `preempted` or `lost`."""
+    generation: int
+    """Grows with each change to this VM id, through a delete and a new create too."""
+    size: Resources | None = None
+    """Null once it is gone."""
+    type: str = ""
+    """Its VM type, if it has one."""
+    image: str = ""
+    """Its boot image, if it has one."""
+    priority: int = 0
+    """Its priority."""
+    request_id: str = ""
+    """The request that created it."""
+    sequence: int = 0
+    """The position of the change among the ledger's events."""
+    time: float = 0.0
+    """Seconds since 1970."""
+
+
+class DeadLetter(Record):
+    """A record of `dead-letters`: an input that could not be read."""
+
+    topic: str
+    """Where it came from."""
+    partition: int
+    """Its partition."""
+    offset: int
+    """Its offset."""
+    cause: str
+    """What is wrong with it."""
+    first_bytes: bytes
+    """Up to 1 KiB of it."""
+
+
+class ZoneSummary(Record):
+    """A record of `summary`, keyed by zone: enough to choose a zone by room."""
+
+    zone: str
+    """The zone."""
+    region: str
+    """The region of its machines."""
+    machines: int
+    """Machines in any state."""
+    machines_in_use: int
+    """Machines that hold a VM."""
+    vms: int
+    """Running VMs."""
+    waiting: int
+    """Requests that wait for room."""
+    capacity: Resources
+    """What enabled machines offer."""
+    free: Resources
+    """What is left of that."""
+    packing_density: float | None
+    """Allocated cores over the cores of machines in use."""
+    policy_version: int
+    """How many policies the zone has been given."""
+    sequence: int
+    """How many events the ledger holds."""
+    time: float
+    """Seconds since 1970."""

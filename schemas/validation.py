@@ -1,0 +1,200 @@
+"""What makes an input valid, whatever the state of the zone. Each check raises InvalidInput."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from schemas.inputs import ConfigChange, Input, InventoryChange, Request
+from schemas.model import Group, Machine, Needs, Quota, Resources, Vm
+from schemas.units import MAX_AMOUNT, STANDARD, amounts_of
+
+MAX_NAME_BYTES = 255
+MAX_TEXT_BYTES = 4096
+MAX_VMS = 1000
+MAX_GROUPS = 8
+MAX_LIST = 256
+MAX_SECONDS = 100 * 365 * 86400
+MAX_PRIORITY = 2**31 - 1
+MAX_OVERCOMMIT_PERCENT = 10_000
+
+
+class InvalidInput(ValueError):
+    """The input cannot be carried out as written. The message names the field and the cause."""
+
+
+def check(record: Input) -> None:
+    if isinstance(record, Request):
+        _check_request(record)
+    elif isinstance(record, InventoryChange):
+        _check_inventory(record)
+    else:
+        _check_config(record)
+    if record.actor or record.reason:
+        _check_text("actor", record.actor)
+        _check_text("reason", record.reason, MAX_TEXT_BYTES)
+
+
+def check_name(field: str, name: str) -> None:
+    if not name:
+        raise InvalidInput(f"{field} is empty")
+    if len(name) > MAX_NAME_BYTES or not name.isascii():
+        _check_text(field, name)
+
+
+def _check_text(field: str, text: str, limit: int = MAX_NAME_BYTES) -> None:
+    try:
+        length = len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{field} is not valid Unicode") from None
+    if length > limit:
+        raise InvalidInput(f"{field} is longer than {limit} bytes")
+
+
+def _check_names(field: str, names: tuple[str, ...]) -> None:
+    if len(names) > MAX_LIST:
+        raise InvalidInput(f"{field} has more than {MAX_LIST} entries")
+    for name in names:
+        check_name(f"an entry of {field}", name)
+
+
+def _check_range(field: str, value: float, least: int, most: int) -> None:
+    if not least <= value <= most:  # NaN fails this too
+        raise InvalidInput(f"{field} must be from {least} to {most}, not {value}")
+
+
+def _check_distinct(what: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InvalidInput(f"{what} {name!r} is given twice")
+        seen.add(name)
+
+
+def _check_request(request: Request) -> None:
+    check_name("tenant", request.tenant)
+    check_name("request_id", request.request_id)
+    op, vms = request.op, request.vms
+    if request.priority:
+        _check_range("priority", request.priority, -MAX_PRIORITY, MAX_PRIORITY)
+    if request.wait_seconds is not None:
+        _check_range("wait_seconds", request.wait_seconds, 0, MAX_SECONDS)
+    if request.cancels or op == "cancel":
+        check_name("cancels", request.cancels)
+        if request.cancels == request.request_id:
+            raise InvalidInput("a cancel needs a request_id of its own")
+    if request.zones:
+        _check_names("zones", request.zones)
+    if op in ("cancel", "route"):
+        if vms:
+            raise InvalidInput(f"a {op} takes no vms")
+    elif len(vms) != 1:
+        most = 1 if op == "resize" else MAX_VMS
+        _check_range(f"the number of VMs in a {op}", len(vms), 1, most)
+        _check_distinct("VM", (vm.vm_id for vm in vms))
+    for vm in vms:
+        _check_vm(vm, sized=op != "delete")
+
+
+def _check_vm(vm: Vm, sized: bool) -> None:
+    check_name("vm_id", vm.vm_id)
+    if sized and (vm.size is None) == (not vm.type):
+        raise InvalidInput(f"VM {vm.vm_id!r} needs either a size or a type")
+    if vm.size is not None:
+        _check_size(vm.size)
+    if vm.type:
+        check_name("type", vm.type)
+    if vm.needs is not None:
+        _check_needs(vm.needs)
+    if vm.lifetime_seconds is not None:
+        _check_range("lifetime_seconds", vm.lifetime_seconds, 0, MAX_SECONDS)
+    if vm.groups:
+        _check_range("the number of groups of a VM", len(vm.groups), 0, MAX_GROUPS)
+        _check_distinct("group", (group.name for group in vm.groups))
+        for group in vm.groups:
+            _check_group(group)
+
+
+def _check_group(group: Group) -> None:
+    check_name("a group's name", group.name)
+    _check_range("max_skew", group.max_skew, 1, MAX_PRIORITY)
+    if group.rule == "domains" or group.fault_domain:
+        check_name("fault_domain", group.fault_domain)
+
+
+def _check_amounts(size: Resources) -> None:
+    _check_names("custom", tuple(amount.name for amount in size.custom))
+    _check_distinct("resource", [*STANDARD, "vms", *(amount.name for amount in size.custom)])
+    for name, amount in amounts_of(size):
+        _check_range(f"the amount of {name}", amount, 0, MAX_AMOUNT)
+
+
+@lru_cache(maxsize=8192)
+def _check_size(size: Resources) -> None:
+    _check_amounts(size)
+    if not amounts_of(size):
+        raise InvalidInput("the size is zero in every resource")
+
+
+@lru_cache(maxsize=1024)
+def _check_needs(needs: Needs) -> None:
+    _check_names("requires", needs.requires)
+    _check_names("forbids", needs.forbids)
+    _check_range("min_hardware_generation", needs.min_hardware_generation, 0, MAX_PRIORITY)
+    _check_text("image", needs.image)
+    _check_text("machine_id", needs.machine_id)
+
+
+def check_machine(machine: Machine) -> None:
+    check_name("machine_id", machine.machine_id)
+    check_name("cluster", machine.cluster)
+    for field in ("rack", "datacenter", "region", "reserved_for"):
+        _check_text(field, getattr(machine, field))
+    _check_names("labels", machine.labels)
+    _check_names("images", machine.images)
+    _check_range("hardware_generation", machine.hardware_generation, 0, MAX_PRIORITY)
+    for resource in ("cpu", "memory", "disk"):
+        field = f"{resource}_overcommit_percent"
+        _check_range(field, getattr(machine, field), 1, MAX_OVERCOMMIT_PERCENT)
+    _check_amounts(machine.capacity)
+    if machine.reserve is not None:
+        _check_amounts(machine.reserve)
+        capacity = dict(amounts_of(machine.capacity))
+        for name, amount in amounts_of(machine.reserve):
+            if amount > capacity.get(name, 0):
+                raise InvalidInput(f"the reserve of {name} is more than the capacity")
+
+
+def _check_inventory(change: InventoryChange) -> None:
+    _check_text("request_id", change.request_id)
+    if change.op != "put":
+        check_name("machine_id", change.machine_id)
+        if change.machine is not None:
+            raise InvalidInput(f"{change.op} takes a machine_id, not a machine")
+    elif change.machine is None:
+        raise InvalidInput("put needs a machine")
+    elif change.machine_id not in ("", change.machine.machine_id):
+        raise InvalidInput("machine_id differs from the machine's own")
+    else:
+        check_machine(change.machine)
+
+
+def _check_quota(quota: Quota) -> None:
+    check_name("tenant", quota.tenant)
+    for field in ("vms", "cpu_millis", "memory_bytes", "disk_bytes", "gpu_millis"):
+        _check_range(field, getattr(quota, field) or 0, 0, 2**63 - 1)
+    _check_amounts(Resources(custom=quota.custom))
+
+
+def _check_config(change: ConfigChange) -> None:
+    _check_text("request_id", change.request_id)
+    _check_text("name", change.name)
+    _check_text("policy", change.policy, 64 * 1024)
+    if change.vm_type is not None:
+        check_name("the type's name", change.vm_type.name)
+        _check_size(change.vm_type.size)
+        _check_needs(change.vm_type.needs or Needs())
+    if change.quota is not None:
+        _check_quota(change.quota)
+    needed = {"put_type": "vm_type", "put_quota": "quota", "put_policy": "policy"}
+    field = needed.get(change.op, "name")
+    if not getattr(change, field):
+        raise InvalidInput(f"{change.op} needs a {field}")

@@ -1,0 +1,134 @@
+import io
+import json
+import typing
+
+import avro.io
+import avro.schema
+import msgspec
+import pytest
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from schemas.binary import DecodeError
+from schemas.catalog import TOPIC_RECORDS
+from schemas.codec import HEADER_BYTES, MAX_RECORD_BYTES, codec
+from schemas.compiler import Compiled
+from schemas.export import AVSC, Derivation, avsc_text
+from schemas.inputs import Request
+from schemas.ledger import LedgerRecord, Verdict
+from schemas.model import Record, Resources, Vm
+
+seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
+RELEASED = sorted(AVSC.glob("released/*/*.avsc"))
+CREATE = Request("create", "r", "t", (Vm("v", Resources(1000, 2**30)),))
+
+
+def values(hint):
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return st.sampled_from(arguments)
+    if origin is tuple:
+        return st.lists(values(arguments[0]), max_size=2).map(tuple)
+    if arguments:
+        return st.one_of(*map(values, arguments))
+    if issubclass(hint, Record):
+        return st.builds(hint, **{f.name: values(f.type) for f in msgspec.structs.fields(hint)})
+    special = {
+        int: st.integers(-(2**63), 2**63 - 1),
+        float: st.floats(allow_nan=False),
+        str: st.text(max_size=4) | st.just("é" * 70),
+    }
+    return special[hint] if hint in special else st.from_type(hint)
+
+
+def plain(value):
+    if isinstance(value, Record):
+        return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+    return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def published(topic):
+    return avro.schema.parse((AVSC / f"{topic}.avsc").read_text())
+
+
+@pytest.mark.parametrize("topic", TOPIC_RECORDS)
+def test_avsc_file_is_current(topic):
+    assert (AVSC / f"{topic}.avsc").read_text() == avsc_text(TOPIC_RECORDS[topic])
+
+
+@pytest.mark.parametrize("topic", TOPIC_RECORDS)
+def test_codec_agrees_with_the_avro_library(topic):
+    fast, schema = codec(TOPIC_RECORDS[topic]), published(topic)
+
+    @seeded
+    @given(values(TOPIC_RECORDS[topic]))
+    def agree(record):
+        reference = io.BytesIO()
+        reference.write(b"\xc3\x01" + schema.fingerprint())
+        avro.io.DatumWriter(schema).write(plain(record), avro.io.BinaryEncoder(reference))
+        assert fast.encode(record) == reference.getvalue()
+        assert fast.decode(reference.getvalue()) == record
+
+    agree()
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_schema_still_reads_its_released_version(path):
+    old = avro.schema.parse(path.read_text())
+    result = ReaderWriterCompatibilityChecker().get_compatibility(published(path.stem), old)
+    assert result.compatibility is SchemaCompatibilityType.compatible, result.messages
+
+
+@pytest.mark.parametrize("topic", TOPIC_RECORDS)
+def test_current_schema_is_filed_among_the_released(topic):
+    filed = [avro.schema.parse(p.read_text()).fingerprint() for p in RELEASED if p.stem == topic]
+    assert published(topic).fingerprint() in filed
+
+
+def test_fields_that_an_older_schema_lacks_take_their_defaults():
+    derived = Derivation(Request)
+    older = json.loads(json.dumps(derived.schema))
+    older["fields"] = [f for f in older["fields"] if f["name"] not in ("priority", "actor")]
+    compiled, data = Compiled(older, derived.types), bytearray()
+    compiled.write(data, msgspec.structs.replace(CREATE, priority=5, reason="kept"))
+    assert compiled.read(bytes(data), 0)[0] == msgspec.structs.replace(CREATE, reason="kept")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"\x01",  # a negative enum index
+        b"\x00\x01",  # a negative length
+        b"\x00\x82\x00r",  # an overlong number
+        b"\x00\x02\xff",  # not UTF-8
+        b"\x00\x02r\x02t\xfe\xff\xff\xff\xff\xff\xff\xff\x7f",  # a huge array
+        b"\x00\x02r\x02t\x02\x02v\x01",  # a negative union index
+    ],
+)
+def test_malformed_values_are_refused(body):
+    with pytest.raises(DecodeError):
+        codec(Request).decode(codec(Request).header + body + bytes(9))
+
+
+def test_short_and_trailing_bytes_are_refused():
+    whole = codec(Request).encode(CREATE)
+    assert codec(Request).decode(whole) == CREATE
+    for data in [whole + b"\0", *(whole[:end] for end in range(len(whole)))]:
+        with pytest.raises(DecodeError):
+            codec(Request).decode(data)
+
+
+def test_array_blocks_with_byte_sizes_are_read():
+    whole = codec(Request).encode(Request("route", "r", "t", zones=("a",)))
+    sized = whole[:HEADER_BYTES] + whole[HEADER_BYTES:].replace(b"\x02\x02a", b"\x01\x04\x02a")
+    assert sized != whole
+    assert codec(Request).decode(sized).zones == ("a",)
+
+
+def test_long_runs_are_split_by_bytes():
+    events = [Verdict("t", str(n), "create", "rejected", reason="x" * 4000) for n in range(500)]
+    ledger = codec(LedgerRecord)
+    parts = list(ledger.encode_split(events, lambda a, b: LedgerRecord(a, 0, tuple(events[a:b]))))
+    assert max(map(len, parts)) <= MAX_RECORD_BYTES
+    assert [event for part in parts for event in ledger.decode(part).events] == events
