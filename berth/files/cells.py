@@ -1,0 +1,147 @@
+"""Typed access to one row, and the columns that several kinds of file share."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal, localcontext
+from functools import lru_cache
+from typing import TypeVar
+
+from berth.files import values
+from berth.files.errors import shown
+from berth.files.table import Table, clean
+from schemas.model import Needs, Resources
+from schemas.units import STANDARD, amounts_of, per_unit, resources_of
+
+Choice = TypeVar("Choice", bound=str)
+
+SIZE_COLUMNS = {"cpu": "cpu", "memory": "memory_gib", "disk": "disk_gib", "gpu": "gpu"}
+RESERVE_COLUMNS = {name: f"reserve_{column}" for name, column in SIZE_COLUMNS.items()}
+NEEDS_TEXTS = ("requires", "forbids", "image", "machine_id")
+NEEDS_NUMBERS = ("min_hardware_generation",)
+NO_NUMBER = ("", "-", "n/a", "na", "null", "none", "\\n")
+_NO_NEEDS = Needs()
+_LIST_SEPARATOR = re.compile(r"[;,|\r\n]")
+
+
+class Cells:
+    """Reads columns of `row`. A column that the file lacks is like an empty cell."""
+
+    def __init__(self, table: Table) -> None:
+        self.row: list[str] = []
+        self._table = table
+        self._positions = table.positions
+        self._mark = table.decimal_mark
+        self._amount = lru_cache(4096)(values.parse_amount)
+        self._sizes: dict[Resources, Resources] = {}
+        self._needs: dict[Needs, Needs] = {}
+        self._size_columns = self._amount_columns(SIZE_COLUMNS, "resource")
+        self._reserve_columns = self._amount_columns(RESERVE_COLUMNS, "reserve")
+
+    def each_row(self) -> Iterator[int]:
+        """Moves through the table, yielding line numbers."""
+        for row in self._table.rows():
+            self.row = row
+            yield self._table.line
+
+    def text(self, column: str) -> str:
+        at = self._positions.get(column)
+        return "" if at is None else clean(self.row[at])
+
+    def number_text(self, column: str) -> str:
+        text = self.text(column)
+        return "" if text.lower() in NO_NUMBER else text
+
+    def names(self, column: str) -> tuple[str, ...]:
+        text = self.text(column)
+        return tuple(filter(None, map(str.strip, _LIST_SEPARATOR.split(text)))) if text else ()
+
+    def integer(self, column: str, default: int) -> int:
+        text = self.number_text(column)
+        return values.parse_integer(column, text, self._mark) if text else default
+
+    def percent(self, column: str) -> int:
+        text = self.number_text(column)
+        return values.parse_percent(column, text, self._mark) if text else 100
+
+    def seconds(self, column: str) -> float | None:
+        text = self.number_text(column)
+        return values.parse_seconds(column, text, self._mark) if text else None
+
+    def flag(self, column: str, default: bool) -> bool:
+        text = self.number_text(column)
+        return values.parse_flag(column, text) if text else default
+
+    def size(self) -> Resources:
+        for column in ("cpu", "memory_gib"):
+            if not self.number_text(column):
+                raise ValueError(f"{column} has no value")
+        return self._resources(self._size_columns)
+
+    def has_size(self) -> bool:
+        return any(map(self.number_text, self._size_columns.values()))
+
+    def reserve(self) -> Resources | None:
+        reserve = self._resources(self._reserve_columns)
+        return reserve if amounts_of(reserve) else None
+
+    def needs(self) -> Needs | None:
+        needs = Needs(
+            requires=self.names("requires"),
+            forbids=self.names("forbids"),
+            min_hardware_generation=self.integer("min_hardware_generation", 0),
+            image=self.text("image"),
+            machine_id=self.text("machine_id"),
+        )
+        return None if needs == _NO_NEEDS else self._needs.setdefault(needs, needs)
+
+    def _amount_columns(self, standard: Mapping[str, str], family: str) -> dict[str, str]:
+        columns = {name: column for name, column in standard.items() if column in self._positions}
+        for column in self._positions:
+            if column.startswith(f"{family}:"):
+                name = column.partition(":")[2]
+                if name in STANDARD:
+                    raise ValueError(f"the column {column} must be called {standard[name]}")
+                columns[name] = column
+        return columns
+
+    def _resources(self, columns: Mapping[str, str]) -> Resources:
+        amounts = {}
+        for name, column in columns.items():
+            if text := self.number_text(column):
+                try:
+                    amounts[name] = self._amount(name, text, self._mark)
+                except ValueError as error:
+                    raise ValueError(column + str(error).removeprefix(name)) from None
+        size = resources_of(amounts)
+        return self._sizes.setdefault(size, size)
+
+
+def one_of(field: str, text: str, choices: Sequence[Choice]) -> Choice:
+    for choice in choices:
+        if choice == text.strip().lower():
+            return choice
+    raise ValueError(f"{field} must be one of {', '.join(choices)}, not {shown(text)}")
+
+
+def size_cells(size: Resources) -> dict[str, object]:
+    return {"cpu": 0, "memory_gib": 0, **amount_cells(size, SIZE_COLUMNS, "resource")}
+
+
+@lru_cache(4096)
+def _exact_text(resource: str, amount: int) -> str:
+    with localcontext(prec=60):
+        return f"{Decimal(amount) / per_unit(resource):f}"
+
+
+def amount_cells(size: Resources, standard: Mapping[str, str], family: str) -> dict[str, object]:
+    return {
+        standard.get(name, f"{family}:{name}"): _exact_text(name, amount)
+        for name, amount in amounts_of(size)
+    }
+
+
+def list_cell(names: Iterable[str]) -> str:
+    for name in names:
+        if _LIST_SEPARATOR.search(name):
+            raise ValueError(f"{shown(name)} cannot be written in a list: it holds a separator")
+    return ";".join(names)

@@ -1,0 +1,101 @@
+"""Amounts, times and flags as people write them. Each parser raises ValueError with the cause."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal, localcontext
+
+from berth.files.errors import shown
+from berth.files.numbers import DecimalMark, split_number, typed_mark
+from schemas.units import GIB, per_unit, to_integer
+
+MAX_TIME = 1e15
+
+_BYTE_UNITS = {"b": 1, "bytes": 1} | {
+    f"{letter}{ending}": 1024**power
+    for power, letter in enumerate("kmgtp", 1)
+    for ending in ("i", "ib")
+}
+_COUNT_UNITS = {"cpu": ("core", "cpu", "vcpu", "vcore"), "gpu": ("gpu",)}
+_SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "0"), False)
+_LIKE_A_DATE = re.compile(r"[0-9]+([-/.])[0-9]+\1[0-9]+|.*[0-9]:[0-9]|.*[A-Za-z]{3}.*[0-9]")
+
+
+def parse_amount(resource: str, text: str, decimal_mark: DecimalMark = typed_mark) -> int:
+    """Reads `4`, `500m`, `16Gi` or `512 MiB` into the records' units: thousandths, or bytes.
+
+    `resource` is cpu, memory, disk, gpu or a custom name. A bare number of memory or disk is GiB.
+    """
+    number, unit = split_number(resource, text, decimal_mark)
+    if unit:
+        with localcontext(prec=len(text) + 60):  # enough digits for the result to be exact
+            number = number * _size_of_unit(resource, unit, text) / per_unit(resource)
+    if number < 0:
+        raise ValueError(f"{resource} must be zero or more, not {shown(text)}")
+    return to_integer(resource, number)
+
+
+def _size_of_unit(resource: str, unit: str, text: str) -> int:
+    lower = unit.lower()
+    if per_unit(resource) == GIB:
+        if lower in _BYTE_UNITS:
+            return _BYTE_UNITS[lower]
+        if re.fullmatch("[kmgtp]b?", lower):
+            raise ValueError(
+                f"{resource} {shown(text)} is ambiguous, since {unit} may count in 1000s or 1024s:"
+                f" write {unit[0].upper()}iB"
+            )
+        raise ValueError(f"{resource} {shown(text)} has an unknown unit: use MiB, GiB or TiB")
+    if unit == "m":
+        return 1
+    if lower.removesuffix("s") in _COUNT_UNITS.get(resource, ()):
+        return 1000
+    raise ValueError(f"{resource} {shown(text)} has an unknown unit: use none, or m for 1/1000")
+
+
+def parse_integer(field: str, text: str, decimal_mark: DecimalMark = typed_mark) -> int:
+    number, unit = split_number(field, text, decimal_mark)
+    if unit or number != number.to_integral_value():
+        raise ValueError(f"{field} must be a whole number, not {shown(text)}")
+    return int(number)
+
+
+def parse_percent(field: str, text: str, decimal_mark: DecimalMark = typed_mark) -> int:
+    """Reads a ratio, written `1.5`, `1.5x`, `1.5:1` or `150%`, as a percentage."""
+    number, unit = split_number(field, text.removesuffix(":1"), decimal_mark)
+    percent = number if unit == "%" else number * 100
+    if unit not in ("", "x", "%") or percent != percent.to_integral_value():
+        raise ValueError(f"{field} must be a ratio in whole percent, like 1.5, not {shown(text)}")
+    return int(percent)
+
+
+def parse_seconds(field: str, text: str, decimal_mark: DecimalMark = typed_mark) -> float:
+    """Reads seconds, or a number with the unit s, min, h or d."""
+    number, unit = split_number(field, text, decimal_mark)
+    unit = unit.lower().removesuffix("s") if len(unit) > 2 else unit
+    if unit not in _SECONDS:
+        raise ValueError(f"{field} {shown(text)} has an unknown unit: use s, min, h or d")
+    if abs(number * _SECONDS[unit]) > Decimal(MAX_TIME):
+        raise ValueError(f"{field} is too large: {shown(text)}")
+    return float(number * _SECONDS[unit])
+
+
+def parse_time(field: str, text: str, decimal_mark: DecimalMark = typed_mark) -> float:
+    """Reads seconds, or an ISO 8601 date as seconds since 1970. One with no offset is in UTC."""
+    if not _LIKE_A_DATE.match(text) or re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+(,[0-9]+)?", text):
+        return parse_seconds(field, text, decimal_mark)
+    try:
+        moment = datetime.fromisoformat(text.upper().replace("/", "-").replace(" UTC", "Z"))
+    except ValueError:
+        raise ValueError(
+            f"{field} {shown(text)} is neither seconds nor an ISO date, like 2025-01-31T09:30:00Z"
+        ) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def parse_flag(field: str, text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise ValueError(f"{field} must be true or false, not {shown(text)}")
+    return _FLAGS[text.lower()]
