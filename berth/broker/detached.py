@@ -31,10 +31,10 @@ def running(folder: Path) -> Running | None:
 
 
 def up(folder: Path, port: int) -> Running:
-    kafka = LocalKafka(folder, port, detached=True).__enter__()
-    note = Running(kafka.bootstrap, kafka.description, kafka.pid(), _stamp(folder))
-    (folder / "detached.json").write_bytes(msgspec.json.encode(note))
-    kafka.disown()
+    with LocalKafka(folder, port) as kafka:
+        note = Running(kafka.bootstrap, kafka.description, kafka.pid(), _stamp(folder))
+        (folder / "detached.json").write_bytes(msgspec.json.encode(note))
+        kafka.disown()  # last, so that a start that is cut short leaves no broker
     return note
 
 

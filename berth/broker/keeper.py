@@ -2,8 +2,8 @@
 
     python keeper.py OWNER_PID SCRATCH_FOLDER COMMAND...
 
-An owner of 0 means none. The scratch folder, if not empty, is deleted once the owner is gone.
-SIGTERM asks the JVM to shut down, and SIGINT kills it. The keeper exits only after the JVM.
+The scratch folder, if one is named, is deleted once the owner is gone. SIGTERM asks the JVM to
+shut down, SIGINT kills it, and SIGUSR1 lets it outlive the owner. The keeper exits after the JVM.
 It is run as a script, so it imports only the standard library.
 """
 
@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 POLL_SECONDS = 0.1
@@ -21,9 +22,11 @@ def keep(owner: int, scratch: str, command: list[str]) -> int:
     to_send: list[int] = []
     signal.signal(signal.SIGTERM, lambda *_: to_send.append(signal.SIGTERM))
     signal.signal(signal.SIGINT, lambda *_: to_send.append(signal.SIGKILL))
+    disowned = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: disowned.set())
     jvm = subprocess.Popen(command)
     while jvm.poll() is None:
-        if owner and os.getppid() != owner:
+        if os.getppid() != owner and not disowned.is_set():
             jvm.kill()
             jvm.wait()
             if scratch:

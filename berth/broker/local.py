@@ -43,7 +43,7 @@ class LocalKafka:
     With no `folder` its data is deleted at the end. `port` fixes broker 0's port. `settings` are
     added to each server.properties, and `listeners` maps the names of further listeners to their
     security protocols. The JVMs run in sessions of their own, so Ctrl-C does not reach them before
-    their clients have shut down. They end with this process, unless `detached`.
+    their clients have shut down. They end with this process, unless disowned.
     """
 
     def __init__(
@@ -56,14 +56,12 @@ class LocalKafka:
         listeners: Mapping[str, str] | None = None,
         format_args: Sequence[str] = (),
         java_options: Sequence[str] = (),
-        detached: bool = False,
     ) -> None:
         self._lasting_folder = folder
         self._settings = settings or {}
         self._protocols = {CLIENTS: "PLAINTEXT", CONTROLLER: "PLAINTEXT", **(listeners or {})}
         self._format_args = format_args
         self._java_options = ("-Xms256m", "-Xmx1g", "-Xmn128m", *java_options)
-        self._detached = detached
         self._keepers: dict[int, subprocess.Popen[bytes]] = {}
         self._cleanup = ExitStack()
         self._ports: list[dict[str, int]] = [{} for _ in range(brokers)]
@@ -133,7 +131,9 @@ class LocalKafka:
         del self._keepers[broker]
 
     def disown(self) -> None:
-        """Leaves detached brokers running, and the folder's lock to them."""
+        """Lets the brokers of a lasting folder outlive this process. They keep the lock."""
+        for keeper in self._keepers.values():
+            keeper.send_signal(signal.SIGUSR1)
         self._keepers.clear()
         self._cleanup.close()
 
@@ -190,12 +190,11 @@ class LocalKafka:
         self._spawn(broker, "kafka.Kafka", self._properties(broker))
 
     def _spawn(self, broker: int, main_class: str, *args: str) -> None:
-        owner = 0 if self._detached else os.getpid()
         scratch = "" if self._lasting_folder else str(self.folder)
         command = tool_command(main_class, *args, java_options=self._java_options)
         with self.log_file(broker).open("ab") as log:
             self._keepers[broker] = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(_KEEPER), str(owner), scratch, *command],
+                [sys.executable, "-I", "-S", str(_KEEPER), str(os.getpid()), scratch, *command],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from berth.files import values
 from berth.files.errors import shown
-from berth.files.table import Table, clean
+from berth.files.table import Table, clean, clean_id
 from schemas.model import Needs, Resources
 from schemas.units import STANDARD, amounts_of, per_unit, resources_of
 
@@ -45,7 +45,9 @@ class Cells:
 
     def text(self, column: str) -> str:
         at = self._positions.get(column)
-        return "" if at is None else clean(self.row[at])
+        if at is None:
+            return ""
+        return clean_id(self.row[at]) if column == "machine_id" else clean(self.row[at])
 
     def number_text(self, column: str) -> str:
         text = self.text(column)

@@ -13,6 +13,7 @@ _NUMBER_AND_UNIT = re.compile(
     r"([+-]?)([.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)([eE][+-]?[0-9]{1,3})? *([A-Za-z%]*)"
 )
 _LOOKALIKES = str.maketrans("\u00a0\u202f\u2009\u2019\u2212", "   '-")
+_LOOKALIKES |= {code + 0xFEE0: code for code in b"0123456789.,-"}  # the full-width forms
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _WRITTEN_WITH = {
     mark: re.compile(

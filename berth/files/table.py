@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -18,13 +19,19 @@ _log = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE_HEADER = 50
+_TOTALS = ("total", "totals", "grand total", "subtotal")
 _INVISIBLE = "\u200b\u200e\u200f\u2060"
 _AROUND_A_CELL = re.compile(rf"^[\s{_INVISIBLE}]+|[\s{_INVISIBLE}]+$")
 
 
-def clean(cell: str) -> str:
+def clean_id(cell: str) -> str:
     """A cell's text, without the space around it or the writer's escape."""
     return unescape(cell.strip() if cell.isascii() else _AROUND_A_CELL.sub("", cell))
+
+
+def clean(cell: str) -> str:
+    """Also gives accents one spelling, so that one rack or group cannot pass for two."""
+    return unicodedata.normalize("NFC", clean_id(cell))
 
 
 class Table:
@@ -37,6 +44,7 @@ class Table:
         self.line = self._header_line
         with self.blame():
             self.positions, unknown = layout.match(self._header)
+        self._check_no_data_above_header()
         for cell in unknown:
             _log.warning(
                 "%s, line %d: the unknown column %s is ignored", path, self.line, shown(cell)
@@ -56,9 +64,9 @@ class Table:
         width = len(self._header)
         key = self.positions[self._layout.required[0]]
         key_title = self._header[key]
-        unnamed = [at for at, title in enumerate(self._header) if not title.strip()]
         # An unnamed first column is the row number that data frames write.
-        unnamed = [at for at in unnamed if at]
+        unnamed = [at for at, title in enumerate(self._header) if at and not title.strip()]
+        last_key, last_line = "", 0
         for line, row in self._raw_rows():
             self.line = line
             if len(row) != width or unnamed or row[key] in ("", key_title) or "#" in row[0]:
@@ -67,7 +75,11 @@ class Table:
                 row = self._fit(row, unnamed)
             elif row[key].isspace() and self._is_filler(row):
                 continue
+            last_key, last_line = row[key], line
             yield row
+        if clean(last_key).lower().rstrip(":") in _TOTALS:
+            cause = f"the last row, {shown(last_key)}, looks like a total: delete or rename it"
+            raise InputError(self.path, last_line, cause)
 
     def decimal_mark(self, mark: str) -> str | None:
         """Settles a number such as 1,024 by the file's other numbers, then by its delimiter."""
@@ -118,13 +130,26 @@ class Table:
         if best is None or not most:
             cause = "there is no header" if self._utf8.strip() else "the file is empty"
             columns = ", ".join(self._layout.required)
-            raise InputError(self.path, 1, f"{cause}: it needs a CSV header with {columns}")
+            raise InputError(self.path, 1, f"{cause}: it needs a CSV header that has {columns}")
         return best
+
+    def _check_no_data_above_header(self) -> None:
+        """Sorting a sheet moves its header down, and the rows above would pass for titles."""
+        keys = [self.positions[column] for column in self._layout.required]
+        for number, line in enumerate(islice(lines_of(self._utf8), self._header_line - 1), 1):
+            with suppress(csv.Error):
+                row = next(csv.reader([line], delimiter=self._delimiter), [])
+                numbers = sum(bool(re.fullmatch(r"\s*[0-9.,]+\s*", cell)) for cell in row)
+                fits = len(row) == len(self._header) and all(row[at].strip() for at in keys)
+                if fits and numbers and sum(map(bool, row)) > 2:
+                    cause = f"this looks like data, but the header is below, on line {self.line}"
+                    raise InputError(self.path, number, cause)
 
     def _is_filler(self, row: list[str]) -> bool:
         """Blank rows, comments, and the header again where files were joined."""
         filled = [cell for cell in row if cell.strip()]
-        return not filled or row == self._header or (len(filled) == 1 and filled[0][0] == "#")
+        is_comment = len(filled) == 1 and filled[0].startswith(("#", "```"))
+        return not filled or is_comment or row == self._header
 
     def _fit(self, row: list[str], unnamed: list[int]) -> list[str]:
         width = len(self._header)

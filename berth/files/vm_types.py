@@ -6,7 +6,7 @@ from berth.files.header import Layout
 from berth.files.table import Table
 from schemas.inputs import ConfigChange
 from schemas.model import VmType
-from schemas.validation import check
+from schemas.validation import check, check_name
 
 _LAYOUT = Layout(
     required=("vm_type", "cpu", "memory_gib"),
@@ -24,6 +24,7 @@ def read_vm_types(path: FilePath) -> list[VmType]:
         cells = Cells(table)
         for line in cells.each_row():
             vm_type = VmType(cells.text("vm_type"), cells.size(), cells.needs())
+            check_name("vm_type", vm_type.name)
             check(ConfigChange("put_type", vm_type=vm_type))
             first, first_line = types.setdefault(vm_type.name, (vm_type, line))
             if first != vm_type:

@@ -14,7 +14,7 @@ from berth.files.cells import NO_NUMBER
 from berth.files.errors import FilePath, InputError, shown
 from berth.files.header import Layout
 from berth.files.profiles import PROFILE_NUMBERS, PROFILE_TEXTS, ProfileReader, profile_cells
-from berth.files.table import Table, clean
+from berth.files.table import Table, clean, clean_id
 from berth.files.values import MAX_TIME, parse_time
 from berth.files.vm_table import Profile, VmTable
 from berth.files.writer import csv_writer
@@ -62,7 +62,7 @@ def _read_rows(table: Table, reader: ProfileReader) -> tuple[VmTable, Sequence[i
     for row in tqdm(table.rows(), "Reading VMs", unit=" VMs", delay=2, leave=False, disable=None):
         row.append("")
         id_cell, tenant_cell, request_cell, start_cell, end_cell = own_cells(row)
-        vm_id = clean(id_cell)
+        vm_id = clean_id(id_cell)
         check_name("vm_id", vm_id)
         profile = seen.get(key := other_cells(row))
         if profile is None:
