@@ -1,0 +1,43 @@
+# Each target first creates .venv, and installs Java and Maven where it needs them.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEMO := out/demo
+
+.PHONY: help install java demo test lint schemas bench chaos
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+
+install: $(INSTALLED) java ## Install Berth in .venv, and what its local broker needs
+
+demo: install ## Place a generated workload through Kafka
+	@$(BIN)/berth generate --out $(DEMO) --force --machines 500 --hours 12 --cluster-size 100 \
+		--grouped 0.1 --ganged 0.1 --urgent 0.01
+	@$(BIN)/berth run --machines $(DEMO)/machines.csv --vms $(DEMO)/vms.csv --out $(DEMO)
+
+test: install ## Run the tests; ARGS go to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, formatting and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+schemas: $(INSTALLED) ## Write the .avsc files from the record types
+	$(BIN)/python -m schemas.export
+
+bench: install ## Measure speed and memory
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: install ## Inject faults under load, then audit
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+java: $(INSTALLED)
+	@sh scripts/install-java.sh .venv/java
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Berth needs Python 3.11 or later: make PYTHON=python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
