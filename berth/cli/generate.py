@@ -5,18 +5,13 @@ from typing import Any
 
 import click
 
-from berth.files import InputError, write_machines, write_vms
+from berth.cli.trace_output import force_option, out_option, save_trace
 from berth.generate import Recipe
 from berth.generate import generate as generate_trace
 
 
 @click.command(context_settings={"show_default": True})
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for machines.csv and vms.csv.",
-)
+@out_option
 @click.option("--machines", default=Recipe.machines, help="Machines in all zones together.")
 @click.option("--hours", type=float, default=Recipe.hours, help="How long VMs come and go.")
 @click.option("--seed", default=Recipe.seed, help="The same seed gives the same files.")
@@ -26,7 +21,7 @@ from berth.generate import generate as generate_trace
 @click.option("--grouped", default=0.0, help="The share of VMs with a group constraint.")
 @click.option("--ganged", default=0.0, help="The share of VMs in requests for several.")
 @click.option("--urgent", default=0.0, help="The share of VMs with a higher priority.")
-@click.option("--force", is_flag=True, help="Replace the files if they exist.")
+@force_option
 def generate(out: Path, force: bool, **options: Any) -> None:
     """Write a seeded fleet and workload.
 
@@ -40,17 +35,4 @@ def generate(out: Path, force: bool, **options: Any) -> None:
         recipe = Recipe(**options)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    machines_file, vms_file = out / "machines.csv", out / "vms.csv"
-    for file in (machines_file, vms_file):
-        if file.exists() and not force:
-            raise InputError(file, None, "already exists: give --force to replace it")
-    trace = generate_trace(recipe)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        write_machines(machines_file, trace.machines)
-        write_vms(vms_file, trace.vms)
-    except OSError as error:
-        where = error.filename or out
-        raise InputError(where, None, f"cannot be written: {error.strerror}") from None
-    click.echo(f"{machines_file}: {recipe.machines:,} machines")
-    click.echo(f"{vms_file}: {trace.vm_count:,} VMs over {recipe.hours:g} hours")
+    save_trace(lambda: generate_trace(recipe), out, force)
