@@ -1,0 +1,1 @@
+"""Batch jobs: the file formats, the simulator, and pictures and explanations of a run."""
