@@ -13,7 +13,8 @@ Cause = Literal["placed", "resized", "moved", "released", "preempted", "lost"]
 class Verdict(Record):
     """What became of one input. The changes that follow it, up to the next verdict, are its own.
 
-    An inventory or config change takes effect at its verdict, if that is `applied`.
+    An inventory or config change takes effect at its verdict, if that is `applied`. The op
+    `evacuate` has no input and no id: it heads the moves off drained and fenced machines.
     """
 
     tenant: str
@@ -30,6 +31,8 @@ class Verdict(Record):
     """For a rejection: the rule that removed the last candidates, or another short cause."""
     reason: str = ""
     """The same in words."""
+    policy_version: int = 0
+    """How many policies the zone had been given before this verdict."""
     contested: bool = False
     """The agent's choice was no longer valid, and the reconciler chose again."""
 
@@ -55,6 +58,8 @@ class VmChange(Record):
     """Grows with each change to this VM id."""
     created: float
     """When it was first placed, in seconds since 1970."""
+    forecast: int = 0
+    """What the packing rules expected of its lifetime then."""
 
 
 class Hold(Record):

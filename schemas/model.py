@@ -17,7 +17,7 @@ class Shared(Record, frozen=True, cache_hash=True):  # type: ignore[misc]
     """A record of which few distinct values exist. The codec keeps one object for each."""
 
 
-class Amount(Shared, frozen=True):
+class Amount(Shared, frozen=True):  # type: ignore[misc]
     """An amount of a resource that the operator has named."""
 
     name: str
@@ -26,7 +26,7 @@ class Amount(Shared, frozen=True):
     """Thousandths of one unit."""
 
 
-class Resources(Shared, frozen=True):
+class Resources(Shared, frozen=True):  # type: ignore[misc]
     """A size or a capacity. Amounts are integers, so that they add up exactly."""
 
     cpu_millis: int = 0
@@ -41,7 +41,7 @@ class Resources(Shared, frozen=True):
     """Any other resources."""
 
 
-class Needs(Shared, frozen=True):
+class Needs(Shared, frozen=True):  # type: ignore[misc]
     """What a VM asks of its machine, apart from room."""
 
     requires: tuple[str, ...] = ()

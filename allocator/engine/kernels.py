@@ -1,0 +1,189 @@
+"""The compiled inner loop.
+
+A machine's key is its buckets, then its rank, then its place in its page. The least key wins.
+An evaluation remembers, for one trait vector, the least key of each page and of each cluster.
+When a machine changes, one key is computed again, or one page if its winner got worse.
+"""
+
+from typing import NamedTuple
+
+from allocator import columns as col
+from allocator.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Clusters, Floats, Ints, Machines, Mask
+from allocator.compiled import formula, kernel
+from allocator.engine.rulebook import INVALID, Marks
+from allocator.fleet import RANK_BITS
+from allocator.rules.cluster_has_room import has_room
+from allocator.rules.cluster_supports_type import supports_type
+from allocator.rules.dispatch import cluster_buckets, machine_buckets
+from allocator.rules.enough_resources import enough_resources
+
+NO_KEY = (1 << 63) - 1
+# What an evaluation holds for each cluster.
+SEEN, WINNING_KEY, WINNING_PAGE = 0, 1, 2
+# The rows of the clusters' order.
+SORTED_CLUSTER, SORTED_KEY = 0, 1
+
+
+class Scoring(NamedTuple):
+    machines: Machines
+    ask: Ask
+    plan: Ints
+    marks: Marks
+
+
+@formula
+def key_of(scoring: Scoring, slot: int) -> int:
+    machines, ask, plan, marks = scoring
+    if not enough_resources(machines.free, slot, ask.demand) or marks[slot] == INVALID:
+        return NO_KEY
+    buckets = marks[slot] + machine_buckets(plan, machines, slot, ask)
+    rank = machines.facts[col.RANK, slot]
+    return int((buckets << RANK_BITS | rank) << PAGE_BITS | slot % PAGE)
+
+
+@formula
+def _catch_up(scoring: Scoring, clusters: Clusters, c: int, pages: Ints, winners: Ints) -> None:
+    facts = scoring.machines.facts
+    winner_got_worse = False
+    slot = clusters.facts[col.NEWEST, c]
+    while slot != NOWHERE and facts[col.REVISION, slot] > winners[c, SEEN]:
+        page, key = slot >> PAGE_BITS, key_of(scoring, slot)
+        before = pages[page]
+        if key < before:
+            pages[page] = key
+        elif key > before and before % PAGE == slot % PAGE:
+            for other in range(page * PAGE, (page + 1) * PAGE):
+                key = min(key, key_of(scoring, other))
+            pages[page] = key
+            winner_got_worse |= page == winners[c, WINNING_PAGE]
+        if key < winners[c, WINNING_KEY]:
+            winners[c, WINNING_KEY], winners[c, WINNING_PAGE] = key, page
+        slot = facts[col.OLDER, slot]
+    winners[c, SEEN] = clusters.facts[col.REVISION, c]
+    if winner_got_worse:
+        winners[c, WINNING_KEY] = NO_KEY
+        first = clusters.facts[col.FIRST_PAGE, c]
+        while first != NOWHERE:
+            page = first >> PAGE_BITS
+            if pages[page] < winners[c, WINNING_KEY]:
+                winners[c, WINNING_KEY], winners[c, WINNING_PAGE] = pages[page], page
+            first = facts[col.NEXT_PAGE, first]
+
+
+@formula
+def _sort_clusters(plan: Ints, clusters: Clusters, order: Ints) -> None:
+    """An insertion sort, since the order hardly changes between two calls."""
+    for place in range(order.shape[1]):
+        c = order[SORTED_CLUSTER, place]
+        key = cluster_buckets(plan, clusters, c) << RANK_BITS | clusters.facts[col.RANK, c]
+        while place and order[SORTED_KEY, place - 1] > key:
+            order[SORTED_CLUSTER, place] = order[SORTED_CLUSTER, place - 1]
+            order[SORTED_KEY, place] = order[SORTED_KEY, place - 1]
+            place -= 1
+        order[SORTED_CLUSTER, place], order[SORTED_KEY, place] = c, key
+
+
+@formula
+def _wide_ban(facts: Ints, column: int, banned: Mask) -> bool:
+    return bool(
+        banned[facts[col.IN_CLUSTER, column]]
+        | banned[facts[col.IN_DATACENTER, column]]
+        | banned[facts[col.IN_ZONE, column]]
+    )
+
+
+@formula
+def _narrow_ban(facts: Ints, slot: int, banned: Mask) -> bool:
+    return bool(banned[facts[col.IN_MACHINE, slot]] | banned[facts[col.IN_RACK, slot]])
+
+
+@formula
+def _best_not_banned(scoring: Scoring, first: int, pages: Ints, banned: Mask) -> tuple[int, int]:
+    facts = scoring.machines.facts
+    best_key, best_slot = NO_KEY, NOWHERE
+    while first != NOWHERE:
+        if pages[first >> PAGE_BITS] < best_key:
+            for slot in range(first, first + PAGE):
+                if not _narrow_ban(facts, slot, banned):
+                    key = key_of(scoring, slot)
+                    if key < best_key:
+                        best_key, best_slot = key, slot
+        first = facts[col.NEXT_PAGE, first]
+    return best_key, best_slot
+
+
+# Kernels take bare arrays: Numba needs microseconds to recognise a named tuple.
+@kernel
+def best_in_zone(
+    free: Ints,
+    capacity: Ints,
+    facts: Ints,
+    cluster_free: Ints,
+    cluster_capacity: Ints,
+    cluster_largest: Ints,
+    cluster_facts: Ints,
+    plan: Ints,
+    cluster_plan: Ints,
+    clusters_kept: int,
+    order: Ints,
+    banned: Mask,
+    weights: Floats,
+    demand: Ints,
+    min_generation: int,
+    pages: Ints,
+    winners: Ints,
+    marks: Marks,
+    fenced: bool,
+) -> int:
+    ask = Ask(demand, min_generation, weights)
+    scoring = Scoring(Machines(free, capacity, facts), ask, plan, marks)
+    clusters = Clusters(cluster_free, cluster_capacity, cluster_largest, cluster_facts)
+    if 0 < clusters_kept < order.shape[1]:
+        _sort_clusters(cluster_plan, clusters, order)
+    best_key, best_slot, kept = NO_KEY, NOWHERE, 0
+    for place in range(order.shape[1]):
+        c = order[SORTED_CLUSTER, place]
+        if fenced and _wide_ban(cluster_facts, c, banned):
+            continue
+        if cluster_facts[col.REVISION, c] > winners[c, SEEN]:
+            if not (supports_type(clusters, c, ask) and has_room(clusters, c, ask)):
+                continue
+            _catch_up(scoring, clusters, c, pages, winners)
+        key = winners[c, WINNING_KEY]
+        slot = winners[c, WINNING_PAGE] * PAGE + key % PAGE
+        if fenced and key != NO_KEY and _narrow_ban(facts, slot, banned):
+            key, slot = _best_not_banned(scoring, cluster_facts[col.FIRST_PAGE, c], pages, banned)
+        if key != NO_KEY:
+            if key < best_key:
+                best_key, best_slot = key, slot
+            kept += 1
+            if kept == clusters_kept:
+                break
+    return best_slot
+
+
+@kernel
+def best_among(
+    free: Ints,
+    capacity: Ints,
+    facts: Ints,
+    plan: Ints,
+    banned: Mask,
+    weights: Floats,
+    demand: Ints,
+    marks: Marks,
+    slots: Ints,
+) -> int:
+    scoring = Scoring(Machines(free, capacity, facts), Ask(demand, 0, weights), plan, marks)
+    best_key, best_slot = NO_KEY, NOWHERE
+    for slot in slots:
+        if not (_narrow_ban(facts, slot, banned) or _wide_ban(facts, slot, banned)):
+            key = key_of(scoring, slot)
+            if key < best_key:
+                best_key, best_slot = key, slot
+    return best_slot
+
+
+@kernel
+def is_valid(free: Ints, demand: Ints, marks: Marks, slot: int) -> bool:
+    return bool(marks[slot] != INVALID and enough_resources(free, slot, demand))

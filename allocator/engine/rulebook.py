@@ -1,0 +1,112 @@
+"""A policy made ready to run: plans for the compiled rules, and objects for the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocator.columns import Ints
+from allocator.fleet import Fleet
+from allocator.policy import Policy, Step
+from allocator.rules import registry
+from allocator.rules.base import Preference, Rule, RuleError, Validator
+from allocator.rules.dispatch import CLUSTER_PREFERENCES, MACHINE_PREFERENCES, bucket_of
+from allocator.rules.traits import Traits, trait_values
+from allocator.rules.view import MachineView
+from schemas.ledger import VmChange
+
+Marks = NDArray[np.int32]
+"""For each machine: INVALID, or its buckets times their strides."""
+INVALID = -1
+_MAX_OBJECTION = 1000
+
+
+class ArrayRule:
+    """A rule in plain Python or NumPy. It fills an array that the compiled loop reads."""
+
+    def __init__(self, name: str, rule: Rule, buckets: int = 1, stride: int = 0) -> None:
+        self.name, self.rule, self.buckets, self.stride = name, rule, buckets, stride
+        self.traits = tuple(rule.traits)
+
+    def marks(self, fleet: Fleet, slots: Ints, claim: VmChange) -> Marks:
+        if not len(slots):
+            return np.zeros(0, np.int32)
+        try:
+            marks = self._marks(*self._arguments(fleet, slots, claim))
+            return np.broadcast_to(marks, slots.shape).astype(np.int32)
+        except (Exception, SystemExit) as error:
+            raise RuleError(self.name, error) from error
+
+    def objection(self, fleet: Fleet, slots: Ints, claim: VmChange) -> str:
+        assert isinstance(self.rule, Validator)
+        try:
+            return str(self.rule.objection(*self._arguments(fleet, slots, claim)))[:_MAX_OBJECTION]
+        except (Exception, SystemExit) as error:
+            raise RuleError(self.name, error) from error
+
+    def _arguments(self, fleet: Fleet, slots: Ints, claim: VmChange) -> tuple[MachineView, Traits]:
+        traits = Traits(self.traits, trait_values(self.traits, claim, fleet))
+        return MachineView(fleet, slots, self.rule.reads_usage), traits
+
+    def _marks(self, machines: MachineView, vm: Traits) -> Any:
+        if isinstance(self.rule, Validator):
+            allowed = np.asarray(self.rule.allows(machines, vm))
+            if allowed.dtype != bool:
+                raise TypeError(f"`allows` must give True or False, not {allowed.dtype}")
+            return np.where(allowed, 0, INVALID)
+        assert isinstance(self.rule, Preference)
+        scores = np.asarray(self.rule.score(machines, vm), float)
+        if not np.all((scores >= 0) & (scores <= 1)):
+            raise ValueError("`score` must give numbers from 0 to 1")
+        return bucket_of(scores, self.buckets) * self.stride
+
+
+class _Unloadable(Validator):
+    """Stands in for a rule that this process cannot load, and fails each request with the cause."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def allows(self, machines: MachineView, vm: Traits) -> bool:
+        raise self._error.with_traceback(None)
+
+
+def _load(step: Step, kind: type[Rule], stride: int = 0) -> ArrayRule:
+    try:
+        rule = registry.make_rule(step.rule, step.options, kind)
+    except Exception as error:
+        rule = _Unloadable(error)
+    return ArrayRule(step.rule, rule, step.buckets, stride)
+
+
+def _with_strides(steps: Sequence[Step]) -> list[tuple[Step, int]]:
+    stride, strided = 1, []
+    for step in reversed(steps):
+        strided.append((step, stride))
+        stride *= step.buckets
+    return strided[::-1]
+
+
+def _plan(steps: list[tuple[Step, int]], compiled: tuple[str, ...]) -> Ints:
+    rows = [
+        (compiled.index(s.rule), s.buckets, stride) for s, stride in steps if s.rule in compiled
+    ]
+    return np.array(rows, np.int64).reshape(-1, 3)
+
+
+class Rulebook:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.preferences = _with_strides(policy.preferences)
+        self.plan = _plan(self.preferences, MACHINE_PREFERENCES)
+        self.cluster_plan = _plan(_with_strides(policy.cluster_preferences), CLUSTER_PREFERENCES)
+        self.validators = [ArrayRule(name, rule) for name, rule in registry.VALIDATORS.items()]
+        self.validators += [_load(step, Validator) for step in policy.validators]
+        self.array_rules = self.validators + [
+            _load(step, Preference, stride)
+            for step, stride in self.preferences
+            if step.rule not in MACHINE_PREFERENCES
+        ]
+        self.traits = tuple(sorted({name for rule in self.array_rules for name in rule.traits}))
+        self.reads_usage = any(rule.rule.reads_usage for rule in self.array_rules)

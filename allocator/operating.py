@@ -1,0 +1,70 @@
+"""Whether the zone, as it stands, can take an inventory or config change."""
+
+from collections import Counter
+
+from allocator.fleet import usable_amounts
+from allocator.policy import PolicyError, check_policy
+from allocator.refusal import Refusal
+from allocator.topology import paths_of
+from allocator.zone import Zone, size_of
+from schemas.inputs import ConfigChange, InventoryChange
+from schemas.model import Machine
+from schemas.units import amounts_of, describe, number_text
+
+# Each resource is a row in every table of the engine.
+MAX_RESOURCES = 64
+
+
+def check_inventory(zone: Zone, change: InventoryChange) -> None:
+    if change.machine:
+        _check_place(zone, change.machine)
+        _check_keeps_its_vms(zone, change.machine)
+        if len({*zone.fleet.resources, *usable_amounts(change.machine)}) > MAX_RESOURCES:
+            raise Refusal("invalid", f"a zone may have at most {MAX_RESOURCES} resources")
+        return
+    slot = zone.fleet.slot_of.get(change.machine_id)
+    if slot is None:
+        raise Refusal("unknown_machine", f"the zone has no machine {change.machine_id!r}")
+    if change.op == "remove" and slot in zone.residents:
+        count = len(zone.residents[slot])
+        raise Refusal("machine_in_use", f"{change.machine_id!r} holds {count} VMs; drain it first")
+
+
+def _check_place(zone: Zone, machine: Machine) -> None:
+    fleet = zone.fleet
+    own = fleet.slot_of.get(machine.machine_id)
+    for field, path in (("region", ("zone",)), ("datacenter", ("cluster", machine.cluster))):
+        other = next((slot for slot in fleet.topology.slots_at(path) if slot != own), None)
+        if other is not None and (theirs := getattr(fleet.records[other], field)) != getattr(
+            machine, field
+        ):
+            raise Refusal("topology", f"the rest of its {path[0]} is in the {field} {theirs!r}")
+
+
+def _check_keeps_its_vms(zone: Zone, machine: Machine) -> None:
+    slot = zone.fleet.slot_of.get(machine.machine_id)
+    if slot not in zone.residents:
+        return
+    if paths_of(zone.fleet.records[slot]) != paths_of(machine):
+        raise Refusal("machine_in_use", "a machine that holds VMs cannot change rack or cluster")
+    used: Counter[str] = Counter()
+    for vm in zone.residents[slot].values():
+        used.update(dict(amounts_of(size_of(vm))))
+    usable = usable_amounts(machine)
+    for name, amount in sorted(used.items()):
+        if amount > usable.get(name, 0):
+            left = number_text(name, usable.get(name, 0))
+            reason = f"its VMs use {describe(name, amount)}; the change would leave {left}"
+            raise Refusal("machine_in_use", reason)
+
+
+def check_config(zone: Zone, change: ConfigChange) -> None:
+    if change.op == "put_policy":
+        try:
+            check_policy(change.policy)
+        except PolicyError as error:
+            raise Refusal("invalid", f"the policy is not usable: {error}"[:2000]) from None
+    elif change.op == "remove_type" and change.name not in zone.types:
+        raise Refusal("unknown_type", f"the catalog has no VM type {change.name!r}")
+    elif change.op == "remove_quota" and change.name not in zone.quotas.records:
+        raise Refusal("unknown_quota", f"the tenant {change.name!r} has no quota")

@@ -1,0 +1,86 @@
+"""Makes room for a request that fits nowhere, by choosing VMs of lower priority to evict."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from allocator.columns import NOWHERE, RANK, Ints
+from allocator.eviction_bounds import IMPOSSIBLE, EvictionBounds, cost_of
+from allocator.fence import Fence
+from allocator.placer import Placer
+from allocator.rules.enough_resources import enough_resources
+from allocator.rules.few_evictions import Candidate, fewest_evictions
+from allocator.trial import Trial
+from allocator.zone import size_of
+from schemas.ledger import VmChange
+
+# Once some machine will do, at most this many are looked at in all for a cheaper one.
+MAX_MACHINES_COMPARED = 64
+
+
+class Preemption:
+    def __init__(self, placer: Placer) -> None:
+        self._placer, self._zone, self._fleet = placer, placer.zone, placer.zone.fleet
+        self._bounds = EvictionBounds(placer.zone)
+
+    def plan(self, claims: Sequence[VmChange]) -> tuple[list[int], list[VmChange]] | None:
+        """The claims' slots and the victims, if evictions let every claim be placed."""
+        if claims[0].priority <= min(self._zone.priorities, default=claims[0].priority):
+            return None
+        with Trial(self._zone) as trial:
+            slots = self._placer.search(claims, trial, self._evict_for)
+            if slots is None:
+                return None
+            # Room that was made for a later VM may have made an earlier eviction needless.
+            for victim in sorted(trial.victims.values(), key=lambda vm: -vm.priority):
+                home, demand = self._fleet.slot_of[victim.machine_id], self._demand(victim)
+                if self._can_stay(home, demand, claims, slots):
+                    trial.spare(victim)
+            return slots, list(trial.victims.values())
+
+    def _can_stay(self, home: int, demand: Ints, claims: Sequence[VmChange], at: list[int]) -> bool:
+        """Only resources that a newcomer uses matter: holds may have others below zero."""
+        used = sum(self._demand(c) for c, slot in zip(claims, at, strict=True) if slot == home)
+        return bool(enough_resources(self._fleet.machines.free, home, np.where(used, demand, 0)))
+
+    def _demand(self, vm: VmChange) -> Ints:
+        return self._fleet.demand(size_of(vm))
+
+    def _evict_for(self, claim: VmChange, fence: Fence, trial: Trial) -> int:
+        allowed = self._placer.engine.suitable(claim)
+        for limit in fence:
+            allowed &= limit.mask(self._fleet, slice(None))
+        bounds = self._bounds.bounds(allowed, self._demand(claim), claim.priority)
+        best_cost, best_slot = IMPOSSIBLE, NOWHERE
+        best_victims: list[Candidate] = []
+        for compared, (bound, slot) in enumerate(self._cheapest_first(bounds)):
+            if bound >= best_cost or (best_victims and compared >= MAX_MACHINES_COMPARED):
+                break
+            if victims := self._victims(claim, slot, trial):
+                cost = cost_of(max(victim.priority for victim in victims), len(victims))
+                if cost < best_cost:
+                    best_cost, best_slot, best_victims = cost, slot, victims
+        for victim in best_victims:
+            trial.evict(self._zone.vms[victim.key])
+        return best_slot
+
+    def _cheapest_first(self, bounds: Ints) -> Iterator[tuple[int, int]]:
+        ranks = self._fleet.machines.facts[RANK]
+        while (least := int(bounds.min())) != IMPOSSIBLE:
+            tied = np.flatnonzero(bounds == least)
+            if len(tied) > MAX_MACHINES_COMPARED:
+                tied = tied[ranks[tied].argpartition(MAX_MACHINES_COMPARED)[:MAX_MACHINES_COMPARED]]
+            for slot in tied[ranks[tied].argsort()].tolist():
+                yield least, slot
+            bounds[tied] = IMPOSSIBLE
+
+    def _victims(self, claim: VmChange, slot: int, trial: Trial) -> list[Candidate]:
+        demand = self._demand(claim)
+        shortfall = demand - self._fleet.machines.free[:, slot]
+        short = np.flatnonzero((shortfall > 0) & (demand > 0))
+        candidates = [
+            Candidate(vm.priority, tuple(self._demand(vm)[short].tolist()), -vm.created, key)
+            for key, vm in self._zone.residents[slot].items()
+            if vm.priority < claim.priority and key not in trial.victims
+        ]
+        return fewest_evictions(candidates, shortfall[short].tolist())

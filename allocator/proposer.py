@@ -1,0 +1,164 @@
+"""An agent's choices: its uncommitted proposals lie over its copy of the zone."""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from allocator.claims import claims_of
+from allocator.engine.cached import CachedEngine
+from allocator.guard import refusal_for
+from allocator.placer import Placer
+from allocator.policy import Policy, Step
+from allocator.zone import Zone
+from schemas.inputs import OPERATOR, Request
+from schemas.keys import key_of
+from schemas.ledger import Event, Verdict, VmChange
+
+# Conflicts are counted over windows of this many creates.
+_WINDOW = 200
+_CONTENDED_SHARE = 0.01
+# Sharing out hides the conflicts that it prevents, so only a quiet spell ends it.
+_QUIET_SECONDS = 5.0
+
+
+class _Guess:
+    """One VM that a proposal expects to come to a machine (+1), or to leave it (-1)."""
+
+    __slots__ = ("key", "live", "sign", "slot", "vm")
+
+    def __init__(self, key: str, vm: VmChange, slot: int, sign: int) -> None:
+        self.key, self.vm, self.slot, self.sign, self.live = key, vm, slot, sign, True
+
+
+class Proposer:
+    def __init__(self, zone: Zone, partition_count: int) -> None:
+        self.zone, self._partition_count = zone, partition_count
+        self.engine = CachedEngine(zone)
+        self._placer = Placer(self.engine)
+        self._by_partition: dict[int, deque[tuple[int, _Guess]]] = {}
+        self._coming: dict[str, _Guess] = {}
+        self._leaving: dict[str, _Guess] = {}
+        self._creates = self._conflicts = 0
+        self._last_busy = 0.0
+        self.sharing_out = False
+        """Whether this agent prefers machines of its own, which costs some density."""
+
+    def own(self, partitions: Collection[int]) -> None:
+        for lost in self._by_partition.keys() - partitions:
+            for _, guess in self._by_partition.pop(lost):
+                self._withdraw(guess)
+        for partition in partitions:
+            self._by_partition.setdefault(partition, deque())
+        self._share_out(self.sharing_out)
+
+    def propose(self, request: Request, partition: int, offset: int) -> tuple[str, ...]:
+        """A machine for each VM of a create. Anything harder is left to the reconciler."""
+        zone = self.zone
+        if request.op == "delete":
+            for vm in request.vms:
+                key = key_of(request.tenant, vm.vm_id)
+                if key in self._leaving:
+                    continue
+                if coming := self._coming.get(key):
+                    self._guess(_Guess(key, coming.vm, coming.slot, -1), partition, offset)
+                elif running := zone.vms.get(key):
+                    slot = zone.fleet.slot_of[running.machine_id]
+                    self._guess(_Guess(key, running, slot, -1), partition, offset)
+        elif request.op == "create":
+            try:
+                claims = claims_of(zone, request)
+                slots = self._placer.place(claims)
+            except Exception as error:
+                refusal_for(error)  # logs it if it is a fault; the reconciler will answer
+                return ()
+            if slots:
+                for claim, slot in zip(claims, slots, strict=True):
+                    claim.machine_id = zone.fleet.records[slot].machine_id
+                    key = key_of(claim.tenant, claim.vm.vm_id)
+                    self._guess(_Guess(key, claim, slot, 1), partition, offset)
+                return tuple([claim.machine_id for claim in claims])
+        return ()
+
+    def apply(self, events: Iterable[Event]) -> None:
+        """Follows the ledger. A change that was guessed right is already counted."""
+        zone = self.zone
+        for event in events:
+            if type(event) is VmChange:
+                zone.apply_change(event, occupied=self._confirm(event))
+                continue
+            if type(event) is not Verdict or event.tenant == OPERATOR:
+                self.withdraw_all()  # guesses could not be undone under other machines or rules
+            elif event.op == "create":
+                self._creates += 1
+                self._conflicts += event.contested
+            policy = zone.policy
+            zone.apply(event)
+            if zone.policy is not policy:
+                self._share_out(self.sharing_out)
+        self._adapt()
+
+    def passed(self, partition: int, offset: int) -> None:
+        """The ledger has dealt with this partition up to here."""
+        guesses = self._by_partition.get(partition)
+        while guesses and guesses[0][0] <= offset:
+            self._withdraw(guesses.popleft()[1])
+
+    def withdraw_all(self) -> None:
+        for guesses in self._by_partition.values():
+            while guesses:
+                self._withdraw(guesses.pop()[1])
+
+    def _guess(self, guess: _Guess, partition: int, offset: int) -> None:
+        (self._coming if guess.sign > 0 else self._leaving)[guess.key] = guess
+        self._by_partition[partition].append((offset, guess))
+        self.zone.occupy(guess.vm, guess.slot, guess.sign)
+
+    def _confirm(self, change: VmChange) -> bool:
+        key = key_of(change.tenant, change.vm.vm_id)
+        if change.cause == "placed":
+            guess, machine_id = self._coming.get(key), change.machine_id
+        elif change.cause == "released":
+            guess, machine_id = self._leaving.get(key), change.previous_machine_id
+        else:
+            return False
+        if guess is None or guess.vm.machine_id != machine_id or guess.vm.vm != change.vm:
+            return False
+        if (guess.vm.created, guess.vm.forecast) != (change.created, change.forecast):
+            self.zone.packing.occupy(guess.vm, guess.slot, -guess.sign)
+            self.zone.packing.occupy(change, guess.slot, guess.sign)
+            self.zone.fleet.touch(guess.slot)
+        self._forget(guess)
+        return True
+
+    def _withdraw(self, guess: _Guess) -> None:
+        if guess.live:
+            self._forget(guess)
+            self.zone.occupy(guess.vm, guess.slot, -guess.sign)
+
+    def _forget(self, guess: _Guess) -> None:
+        guess.live = False
+        guesses = self._coming if guess.sign > 0 else self._leaving
+        if guesses.get(guess.key) is guess:
+            del guesses[guess.key]
+
+    def _adapt(self) -> None:
+        if self._conflicts > _CONTENDED_SHARE * _WINDOW and not self.sharing_out:
+            self._last_busy = self.zone.now
+            self._share_out(True)
+        if self._creates >= _WINDOW:
+            self._creates = self._conflicts = 0
+            self._last_busy = self.zone.now
+        elif self.sharing_out and self.zone.now - self._last_busy > _QUIET_SECONDS:
+            self._creates = self._conflicts = 0
+            self._share_out(False)
+
+    def _share_out(self, wanted: bool) -> None:
+        partitions = sorted(self._by_partition)
+        self.sharing_out = wanted and 0 < len(partitions) < self._partition_count
+        policy: Policy = self.zone.policy
+        if self.sharing_out:
+            options = {"partitions": partitions, "partition_count": self._partition_count}
+            preferences = (Step("own_share", 2, options), *policy.preferences)
+            policy = replace(policy, preferences=preferences)
+        self.engine.override = policy if self.sharing_out else None

@@ -1,0 +1,102 @@
+"""Serves waiting requests, by priority and then by age, when room may have come or time is up."""
+
+import numpy as np
+
+from allocator.claims import claims_of
+from allocator.columns import Ints
+from allocator.creating import Creating
+from allocator.guard import refusal_for
+from allocator.holds import choose_holds
+from allocator.recorder import Recorder
+from allocator.rules.enough_resources import enough_resources
+from allocator.waitlist import Waiter
+from allocator.zone import Zone
+from schemas.model import Resources
+
+
+class _Prospects:
+    """Tells cheaply which waiters the freed machines could help, as the queue is walked."""
+
+    def __init__(self, zone: Zone, freed: set[int]) -> None:
+        self._zone, self._slots = zone, np.fromiter(freed, np.int64, len(freed))
+        self._index = {slot: index for index, slot in enumerate(freed)}
+        self._unheld = zone.fleet.machines.capacity[:, self._slots]
+        priorities = (vm.priority for s in freed for vm in zone.residents.get(s, {}).values())
+        self._lowest_priority = min(priorities, default=np.inf)
+        # Room only shrinks along the queue, so a size that failed once fails again.
+        self._too_large: set[tuple[Resources, bool]] = set()
+
+    def may_help(self, waiter: Waiter) -> bool:
+        if_emptied = not waiter.holds or waiter.request.priority > self._lowest_priority
+        for vm in waiter.request.vms:
+            vm_type = self._zone.types.get(vm.type)
+            size = vm_type.size if vm_type else vm.size
+            if size is None:
+                return True
+            if (size, if_emptied) not in self._too_large:
+                demand = self._zone.fleet.demand(size)
+                if np.any(enough_resources(self._room(if_emptied), slice(None), demand)):
+                    return True
+                self._too_large.add((size, if_emptied))
+        return False
+
+    def pass_by(self, waiter: Waiter) -> None:
+        fleet = self._zone.fleet
+        for hold in waiter.holds:
+            if (index := self._index.get(fleet.slot_of[hold.machine_id])) is not None:
+                self._unheld[:, index] -= fleet.demand(hold.size)
+
+    def _room(self, if_emptied: bool) -> Ints:
+        return self._unheld if if_emptied else self._zone.fleet.machines.free[:, self._slots]
+
+
+class Queueing:
+    def __init__(self, recorder: Recorder, creating: Creating) -> None:
+        self._recorder, self._creating = recorder, creating
+        self._zone, self._waitlist = recorder.zone, recorder.zone.waitlist
+
+    def serve(self, everyone: bool) -> None:
+        """`everyone` follows a change whose effect on room is not known by machine."""
+        recorder, deadlines = self._recorder, self._waitlist.by_deadline
+        due = bool(deadlines) and deadlines[0].deadline <= self._zone.now
+        while everyone or due or recorder.freed or recorder.regrouped:
+            freed, recorder.freed = recorder.freed, set()
+            regrouped, recorder.regrouped = recorder.regrouped, set()
+            if self._waitlist.in_order:
+                self._walk(freed, regrouped, everyone)
+            everyone = due = False
+
+    def _walk(self, freed: set[int], regrouped: set[str], everyone: bool) -> None:
+        """Each waiter sees the holds of those ahead of it, and none of its own or those behind."""
+        waitlist, prospects = self._waitlist, _Prospects(self._zone, freed)
+        queue, all_lifted = list(waitlist.in_order), False
+        for slot in freed:
+            for waiter in waitlist.holders.get(slot, ()):
+                waitlist.lift(waiter)
+        for place, waiter in enumerate(queue):
+            due = waiter.deadline <= self._zone.now
+            if everyone or due or waiter.request.tenant in regrouped or prospects.may_help(waiter):
+                for behind in () if all_lifted else queue[place:]:
+                    waitlist.lift(behind)
+                all_lifted = True
+                try:
+                    self._retry(waiter, due, everyone)
+                except Exception as error:
+                    refusal = refusal_for(error)
+                    self._recorder.rule(
+                        waiter.request, "rejected", (), refusal.code, refusal.reason
+                    )
+            waitlist.restore(waiter)
+            prospects.pass_by(waiter)
+
+    def _retry(self, waiter: Waiter, due: bool, hold_anew: bool) -> None:
+        creating, request = self._creating, waiter.request
+        claims = claims_of(self._zone, request)
+        if plan := creating.plan(claims):
+            creating.commit(request, claims, plan)
+        elif due:
+            refusal = creating.refusals.of(claims)
+            reason = f"{refusal.reason}; waited {request.wait_seconds:g} s"
+            self._recorder.rule(request, "rejected", (), refusal.code, reason)
+        elif hold_anew or not waiter.holds or any(claim.vm.groups for claim in claims):
+            self._recorder.hold(waiter, choose_holds(creating.placer, claims))

@@ -1,0 +1,6 @@
+class Refusal(Exception):
+    """Ends the handling of an input with a rejection. Nothing has been changed."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code, self.reason = code, reason

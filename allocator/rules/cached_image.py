@@ -1,0 +1,13 @@
+from allocator.columns import Mask
+from allocator.rules.base import Preference
+from allocator.rules.traits import Traits
+from allocator.rules.view import MachineView
+
+
+class CachedImage(Preference):
+    """A machine that has the VM's image starts it fast."""
+
+    traits = ("image",)
+
+    def score(self, machines: MachineView, vm: Traits) -> Mask | float:
+        return machines.each(lambda machine: vm.image in machine.images) if vm.image else 1.0

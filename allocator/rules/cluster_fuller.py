@@ -1,0 +1,9 @@
+from allocator.columns import Clusters, Each
+from allocator.compiled import formula
+from allocator.rules.cluster_emptier import emptier
+
+
+@formula
+def fuller(clusters: Clusters, c: Each) -> Each:
+    """Keeps whole clusters empty."""
+    return 1.0 - emptier(clusters, c)

@@ -1,0 +1,57 @@
+"""The compiled preferences, by number. One kernel serves every policy, so none waits to compile."""
+
+import numpy as np
+
+from allocator.columns import Ask, Clusters, Each, Ints, Machines
+from allocator.compiled import formula
+from allocator.rules.best_fit import best_fit
+from allocator.rules.cluster_emptier import emptier
+from allocator.rules.cluster_fuller import fuller
+from allocator.rules.non_empty import non_empty
+from allocator.rules.room_for_groups import room_for_groups
+
+# A rule's number is its place here, and in the branches below.
+MACHINE_PREFERENCES = ("non_empty", "room_for_groups", "best_fit")
+CLUSTER_PREFERENCES = ("emptier", "fuller")
+
+# A plan has a row for each compiled preference of a policy.
+NUMBER, BUCKETS, STRIDE = 0, 1, 2
+
+
+@formula
+def machine_score(number: int, machines: Machines, m: Each, ask: Ask) -> Each:
+    if number == 0:
+        return non_empty(machines, m, ask)
+    if number == 1:
+        return room_for_groups(machines, m, ask)
+    return best_fit(machines, m, ask)
+
+
+@formula
+def cluster_score(number: int, clusters: Clusters, c: Each) -> Each:
+    return emptier(clusters, c) if number == 0 else fuller(clusters, c)
+
+
+@formula
+def bucket_of(score: Each, buckets: int) -> Each:
+    """0 is the best bucket."""
+    return np.maximum(np.minimum(np.int64((1.0 - score) * buckets), buckets - 1), 0)
+
+
+@formula
+def machine_buckets(plan: Ints, machines: Machines, m: Each, ask: Ask) -> Each:
+    """The buckets as the digits of one number, so that the least is the best in strict order."""
+    total: Each = 0
+    for step in range(len(plan)):
+        score = machine_score(plan[step, NUMBER], machines, m, ask)
+        total = total + bucket_of(score, plan[step, BUCKETS]) * plan[step, STRIDE]
+    return total
+
+
+@formula
+def cluster_buckets(plan: Ints, clusters: Clusters, c: Each) -> Each:
+    total: Each = 0
+    for step in range(len(plan)):
+        score = cluster_score(plan[step, NUMBER], clusters, c)
+        total = total + bucket_of(score, plan[step, BUCKETS]) * plan[step, STRIDE]
+    return total

@@ -1,0 +1,65 @@
+"""What a rule sees of machines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocator import columns as col
+from allocator.columns import Floats, Ints, Mask
+from allocator.fleet import Fleet
+from schemas.model import Machine
+from schemas.units import per_unit
+
+
+class MachineView:
+    """Some machines. Each method gives an array with one value for each of them."""
+
+    def __init__(self, fleet: Fleet, slots: Ints, shows_usage: bool) -> None:
+        self._fleet, self._slots, self._shows_usage = fleet, slots, shows_usage
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def each(self, read: Callable[[Machine], Any]) -> NDArray[Any]:
+        """Any function of a machine's inventory record."""
+        records = self._fleet.records
+        return np.array([read(records[slot]) for slot in self._slots.tolist()])
+
+    def has_label(self, label: str) -> Mask:
+        return self.each(lambda machine: label in machine.labels)
+
+    def capacity(self, resource: str) -> Floats:
+        """In cores, GiB or units, after reserves and overcommit."""
+        return self._amounts(self._fleet.machines.capacity, resource)
+
+    def free(self, resource: str) -> Floats:
+        self._check_shows_usage()
+        return self._amounts(self._fleet.machines.free, resource)
+
+    def vm_count(self) -> Ints:
+        self._check_shows_usage()
+        return self._fact(col.VM_COUNT)
+
+    def hardware_generation(self) -> Ints:
+        return self._fact(col.GENERATION)
+
+    def arrival(self) -> Ints:
+        """The machine's place in the order in which machines joined the zone."""
+        return self._fact(col.SERIAL)
+
+    def enabled(self) -> Mask:
+        return self._fact(col.ENABLED) > 0
+
+    def _fact(self, row: int) -> Ints:
+        return self._fleet.machines.facts[row].take(self._slots)
+
+    def _amounts(self, table: Ints, resource: str) -> Floats:
+        if resource not in self._fleet.resources:
+            return np.zeros(len(self))
+        return table[self._fleet.resources.index(resource), self._slots] / per_unit(resource)
+
+    def _check_shows_usage(self) -> None:
+        if not self._shows_usage:
+            raise AttributeError("a rule that reads usage must set `reads_usage = True`")

@@ -1,0 +1,74 @@
+"""A zone to try things on, in few words."""
+
+from itertools import count
+
+from allocator.reconcile import Allocator
+from allocator.zone import Zone
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.keys import key_of
+from schemas.model import Machine, Needs, Vm
+from schemas.units import resources_of, to_integer
+from schemas.validation import check
+
+
+def size(cpu=0, memory=0, **others):
+    amounts = {"cpu": cpu, "memory": memory, **others}
+    return resources_of({name: to_integer(name, amount) for name, amount in amounts.items()})
+
+
+def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, **needs):
+    return Vm(
+        vm_id, size(cpu, memory, gpu=gpu), needs=Needs(**needs) if needs else None, groups=groups
+    )
+
+
+class Bench:
+    def __init__(self, engine=None, **cores):
+        self.zone, self.decisions, self.events = Zone(), {}, []
+        self.allocator = Allocator(self.zone, self.decisions.get, engine and engine(self.zone))
+        self._ids = (f"id{n}" for n in count())
+        for machine_id, cpu in cores.items():
+            self.machine(machine_id, cpu)
+
+    def send(self, *records, proposed=()):
+        """Handles the records as one batch, and gives the last one's decision, if it has one."""
+        for record in records:
+            record.request_id = record.request_id or next(self._ids)
+            check(record)
+            self.allocator.handle(record, proposed)
+        self.commit()
+        return self.decisions.get(key_of(getattr(record, "tenant", ""), record.request_id))
+
+    def commit(self):
+        self.batch = self.allocator.take_batch()
+        self.decisions.update(self.batch.decisions)
+        self.events += self.batch.events
+
+    def at(self, now):
+        self.allocator.advance(now)
+        self.commit()
+
+    def machine(self, machine_id, cpu=8, memory=64, gpu=0, **fields):
+        machine = Machine(machine_id, size(cpu, memory, gpu=gpu), **fields)
+        return self.send(InventoryChange("put", machine=machine))
+
+    def inventory(self, op, *machine_ids):
+        return self.send(*(InventoryChange(op, machine_id=name) for name in machine_ids))
+
+    def config(self, op, **fields):
+        return self.send(ConfigChange(op, **fields))
+
+    def request(self, op, *vms, request_id="", tenant="t", proposed=(), **fields):
+        return self.send(Request(op, request_id, tenant, vms, **fields), proposed=proposed)
+
+    def create(self, *vms, **fields):
+        return self.request("create", *vms, **fields)
+
+    def delete(self, *vm_ids, **fields):
+        return self.request("delete", *map(Vm, vm_ids), **fields)
+
+    def where(self):
+        return {vm.vm.vm_id: vm.machine_id for vm in self.zone.vms.values()}
+
+    def free_cores(self, machine_id):
+        return self.zone.fleet.machines.free[0, self.zone.fleet.slot_of[machine_id]] / 1000

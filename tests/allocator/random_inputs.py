@@ -1,0 +1,127 @@
+"""Seeded inputs of every kind, over few names, so that they collide often."""
+
+from allocator.policy import PRESETS, preset_text
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.model import Group, Machine, Needs, Quota, Vm, VmType
+from tests.allocator.bench import size
+
+SCOPES = ("machine", "rack", "cluster", "datacenter")
+POLICIES = [
+    *map(preset_text, PRESETS),
+    """clusters_kept = 1
+    cluster_preferences = [{rule = "emptier", buckets = 5}]
+    preferences = [{rule = "cached_image"}, {rule = "best_fit", buckets = 1000}]""",
+    """clusters_kept = 2
+    seed = 7
+    cluster_preferences = [{rule = "fuller", buckets = 3}]
+    preferences = [{rule = "non_empty"}, {rule = "no_maintenance"}]""",
+]
+
+
+class RandomInputs:
+    def __init__(self, rng, machines):
+        self.rng, self.machines, self.count = rng, machines, 0
+        self.vms, self.creates = [("t", "none")], [("t", "none")]
+
+    def next(self):
+        kinds = {self.create: 46, self.delete: 26, self.resize: 7, self.cancel: 4}
+        kinds |= {self.put: 6, self.state: 8, self.config: 3}
+        return self.rng.choices(list(kinds), kinds.values())[0]()
+
+    def chance(self, share):
+        return self.rng.random() < share
+
+    def id(self):
+        self.count += 1
+        return f"r{self.count}"
+
+    def machine_id(self):
+        return f"m{self.rng.randrange(self.machines)}"
+
+    def put(self, machine_id=None):
+        pick, cluster = self.rng.choice, self.rng.randrange(4)
+        extra = pick([{}, {}, {}, {"gpu": 2}, {"fpga": 1}])
+        machine = Machine(
+            machine_id or self.machine_id(),
+            size(pick([4, 8, 16]), pick([16, 32]), **extra),
+            cluster=f"c{cluster}",
+            rack=pick(["", "a", "b"]),
+            datacenter=f"d{cluster % 2}",
+            hardware_generation=pick([1, 2]),
+            labels=pick([(), ("ssd",)]),
+            reserved_for="u" if self.chance(0.1) else "",
+            reserve=pick([None, size(1, 1)]),
+            cpu_overcommit_percent=pick([100, 100, 150]),
+            images=pick([(), ("linux",)]),
+            maintenance_due=self.chance(0.1),
+        )
+        return InventoryChange("put", self.id(), machine=machine)
+
+    def state(self):
+        ops = ["enable"] * 9 + ["cordon", "drain", "unreachable", "fenced", "remove"]
+        return InventoryChange(self.rng.choice(ops), self.id(), self.machine_id())
+
+    def config(self):
+        pick = self.rng.choice
+        quota = Quota(pick("tu*"), pick([None, 30]), pick([None, 60_000, 500_000]))
+        return pick(
+            [
+                ConfigChange("put_policy", self.id(), policy=pick(POLICIES)),
+                ConfigChange("put_quota", self.id(), quota=quota),
+                ConfigChange("remove_quota", self.id(), name=quota.tenant),
+                ConfigChange(
+                    "put_type", self.id(), vm_type=VmType("ty", self.size(), self.needs())
+                ),
+            ]
+        )
+
+    def size(self):
+        extra = self.rng.choice([{"gpu": 1}, {"fpga": 0.5}]) if self.chance(0.08) else {}
+        return size(self.rng.choice([0.5, 1, 2, 4, 8]), self.rng.choice([1, 4, 14]), **extra)
+
+    def needs(self):
+        if self.chance(0.75):
+            return None
+        return self.rng.choice(
+            [
+                Needs(requires=("ssd",)),
+                Needs(forbids=("ssd",), image="linux"),
+                Needs(min_hardware_generation=2),
+                Needs(machine_id=self.machine_id()),
+            ]
+        )
+
+    def groups(self):
+        pick, groups = self.rng.choice, {}
+        while self.chance(0.3):
+            rule, scope = pick(["apart", "together", "domains", "spread"]), pick(SCOPES)
+            hard = self.chance(0.8)
+            name = f"{rule}-{scope}-{hard}"
+            groups[name] = Group(name, rule, scope, hard, pick("12") if rule == "domains" else "")
+        return tuple(groups.values())
+
+    def create(self):
+        pick, tenant, request_id = self.rng.choice, self.rng.choice("tu"), self.id()
+        shared, vms = (self.size(), "", self.needs(), self.groups()), []
+        alike = self.chance(0.6)
+        for _ in range(pick([1, 1, 1, 1, 2, 3, 6])):
+            fields = shared if alike else (self.size(), "", self.needs(), shared[3])
+            vms.append(Vm(self.id(), *((None, "ty") if self.chance(0.03) else fields)))
+            vms[-1].lifetime_seconds = pick([None, None, 10.0, 5000.0])
+            self.vms.append((tenant, vms[-1].vm_id))
+        self.creates.append((tenant, request_id))
+        wait = pick([5.0, 60.0]) if self.chance(0.15) else None
+        return Request("create", request_id, tenant, tuple(vms), pick([0, 0, 0, 1, 2, 5, -1]), wait)
+
+    def delete(self):
+        tenant, vm_id = self.rng.choice(self.vms[-60:])
+        return Request("delete", self.id(), tenant, (Vm(vm_id),))
+
+    def resize(self):
+        tenant, vm_id = self.rng.choice(self.vms[-60:])
+        vms = (Vm(vm_id, self.size()),)
+        return Request("resize", self.id(), tenant, vms, allow_move=self.chance(0.5))
+
+    def cancel(self):
+        tenant, target = self.rng.choice([*self.creates[-10:], ("t", f"r{self.count + 2}")])
+        return Request("cancel", self.id(), tenant, cancels=target)

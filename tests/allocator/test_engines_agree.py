@@ -1,0 +1,30 @@
+import copy
+import random
+from functools import partial
+
+import pytest
+
+from allocator.engine.cached import CachedEngine
+from allocator.engine.full_scan import FullScanEngine
+from tests.allocator.bench import Bench
+from tests.allocator.random_inputs import RandomInputs
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_caches_never_change_an_answer(seed):
+    rng = random.Random(seed)
+    inputs = RandomInputs(rng, machines=rng.choice([6, 30, 150]))
+    plain = Bench(FullScanEngine)
+    others = [Bench(CachedEngine), Bench(partial(CachedEngine, cache_bytes=6000))]
+    records = [inputs.put(f"m{n}") for n in range(inputs.machines * 2 // 3)]
+    records += [inputs.next() for _ in range(400)]
+    for number, record in enumerate(records):
+        for bench in (plain, *others):
+            bench.at(number * 30.0 if seed % 2 else number)
+            bench.send(copy.deepcopy(record))
+        for bench in others:
+            assert bench.events == plain.events
+            bench.events.clear()
+        assert not any(getattr(event, "code", "") == "internal_error" for event in plain.events)
+        plain.events.clear()
+    assert sum(decision.outcome == "placed" for decision in plain.decisions.values()) > 15
