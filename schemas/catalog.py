@@ -1,5 +1,6 @@
 """Which record each topic holds. `make schemas` writes avsc/NAME.avsc for each entry."""
 
+from schemas.alerts import Alert
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Record
@@ -16,4 +17,5 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "placements": Placement,
     "dead-letters": DeadLetter,
     "summary": ZoneSummary,
+    "alerts": Alert,
 }

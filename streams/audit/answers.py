@@ -1,0 +1,133 @@
+"""Each request gets one final answer, in time, which is true to what was asked."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.ledger import Hold
+from streams.audit.asked import fault_in
+from streams.audit.commits import Commit, Entry
+from streams.audit.findings import Report
+from streams.audit.rejections import RejectionChecks
+from streams.audit.zone import Zone
+
+RequestKey = tuple[str, str]
+"""The tenant, and the request's id."""
+
+# A reconciler that has been down may take some commits to work through the waits that ran out.
+_GRACE_SECONDS = 60.0
+
+
+@dataclass
+class Waiter:
+    priority: int
+    deadline: float
+    holds: tuple[Hold, ...] = ()
+
+
+class AnswerChecks:
+    def __init__(self, zone: Zone, report: Report) -> None:
+        self._zone, self._report = zone, report
+        self.answered: dict[RequestKey, int] = {}
+        """The sequence of each request's latest final verdict."""
+        self.waiting: dict[RequestKey, Waiter] = {}
+        self.outcomes: Counter[str] = Counter()
+        self.rejections = RejectionChecks(zone, self._holds_against)
+        self._clock: deque[tuple[float, int]] = deque()
+        """Times, each with the sequence before which all verdicts are at least that old."""
+        self._remembered_from = 0
+        self._earliest_deadline = math.inf
+        self._overdue_since = math.inf
+
+    def note_clock(self, time: float, sequence: int) -> None:
+        """No verdict before the sequence is later than the time."""
+        self._clock.append((time, sequence))
+
+    def wait(self, request: Request, since: float, holds: tuple[Hold, ...] = ()) -> None:
+        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), holds)
+        self.waiting[request.tenant, request.request_id] = waiter
+        self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+
+    def start_commit(self, commit: Commit) -> None:
+        self.note_clock(commit.time, commit.end)
+        self._forget(commit.time)
+
+    def check(self, entry: Entry) -> None:
+        """Call it once the zone has the entry's changes."""
+        verdict = entry.verdict
+        outcome = verdict.outcome
+        if verdict.request_id:
+            key = verdict.tenant, verdict.request_id
+            if (earlier := self.answered.get(key, -1)) >= self._remembered_from:
+                self._fail("one_answer", entry, f"was already answered, at event {earlier}")
+            if outcome != "waiting":
+                self.answered[key] = entry.sequence
+                self.outcomes[outcome] += 1
+                self.waiting.pop(key, None)
+            elif key in self.waiting:
+                self._fail("one_answer", entry, "is already waiting")
+            elif type(verdict.input) is Request:
+                self.wait(verdict.input, entry.time)
+        if fault := fault_in(entry, self._zone):
+            self._fail("as_asked", entry, fault)
+        for _, change in entry.changes:
+            if change.previous_machine_id:
+                self.rejections.room.note_gain(change.previous_machine_id)
+        if outcome == "rejected":
+            if fault := self.rejections.in_rejection(verdict):
+                self._fail("rejection", entry, fault)
+        elif outcome == "applied":
+            self._check_applied(entry)
+        for held in entry.holds:
+            if waiter := self.waiting.get((held.tenant, held.request_id)):
+                waiter.holds = held.holds
+            elif held.holds:
+                message = f"room is held for request {held.request_id!r}, which does not wait"
+                self._report("holds", entry.sequence, message)
+
+    def end_commit(self, commit: Commit) -> None:
+        if commit.time <= self._earliest_deadline:
+            return
+        key = min(self.waiting, key=lambda key: self.waiting[key].deadline, default=None)
+        self._earliest_deadline = self.waiting[key].deadline if key else math.inf
+        if key is None or commit.time <= self._earliest_deadline:
+            self._overdue_since = math.inf
+            return
+        self._overdue_since = min(self._overdue_since, commit.time)
+        if commit.time > max(self._overdue_since, self._earliest_deadline) + _GRACE_SECONDS:
+            late = commit.time - self._earliest_deadline
+            message = (
+                f"request {key[1]!r} of tenant {key[0]!r} waits {late:.0f} s past its deadline"
+            )
+            self._report("one_answer", commit.records[-1][1].sequence, message)
+
+    def _check_applied(self, entry: Entry) -> None:
+        given = entry.verdict.input
+        if type(given) is InventoryChange:
+            machine_id = given.machine.machine_id if given.machine else given.machine_id
+            self.rejections.room.note_inventory(machine_id)
+        elif type(given) is ConfigChange and given.op == "put_policy":
+            self._forget(entry.time)
+        # Evictions can leave room behind that was not there when an earlier VM was given up.
+        if all(change.cause != "preempted" for _, change in entry.changes):
+            for sequence, change in entry.changes:
+                if change.cause == "lost" and (fault := self.rejections.in_loss(change)):
+                    self._report("rejection", sequence, f"the zone {fault}")
+
+    def _forget(self, now: float) -> None:
+        while self._clock and self._clock[0][0] <= now - self._zone.request_id_seconds:
+            self._remembered_from = self._clock.popleft()[1]
+
+    def _holds_against(self, priority: int) -> Iterator[Hold]:
+        for waiter in self.waiting.values():
+            if waiter.priority >= priority:
+                yield from waiter.holds
+
+    def _fail(self, check: str, entry: Entry, fault: str) -> None:
+        verdict = entry.verdict
+        subject = f"request {verdict.request_id!r} of tenant {verdict.tenant!r}"
+        if not verdict.request_id:
+            subject = f"the verdict {verdict.op!r}" if verdict.op else "the start of the commit"
+        self._report(check, entry.sequence, f"{subject} {fault}")

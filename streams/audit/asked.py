@@ -1,0 +1,122 @@
+"""A request is carried out as it was asked, and whole or not at all."""
+
+from schemas.inputs import Request
+from schemas.ledger import VmChange
+from schemas.model import Needs, Resources, Vm
+from streams.audit.commits import Entry
+from streams.audit.zone import Zone
+
+_CHANGELESS_OUTCOMES = frozenset(("rejected", "waiting"))
+_CAUSES_OF_OP = {
+    "create": ("placed", "preempted"),
+    "delete": ("released",),
+    "cancel": ("released",),
+    "resize": ("resized", "moved", "preempted"),
+    "evacuate": ("moved", "lost", "preempted"),
+    "": (),
+}
+_KNOWN_CAUSES = frozenset(cause for causes in _CAUSES_OF_OP.values() for cause in causes)
+_NO_NEEDS = Needs()
+
+
+def size_and_needs(zone: Zone, vm: Vm) -> tuple[Resources | None, Needs | None]:
+    """With those of the VM's type. The size is None if the catalog lacks the type."""
+    vm_type = zone.types.get(vm.type) if vm.type else None
+    if vm_type is None:
+        return vm.size, vm.needs
+    if not vm.needs or not vm_type.needs:
+        return vm_type.size, vm.needs or vm_type.needs
+    own, typical = vm.needs, vm_type.needs
+    return vm_type.size, Needs(
+        own.requires + typical.requires,
+        own.forbids + typical.forbids,
+        max(own.min_hardware_generation, typical.min_hardware_generation),
+        own.image or typical.image,
+        own.machine_id or typical.machine_id,
+    )
+
+
+def fault_in(entry: Entry, zone: Zone) -> str:
+    """What the entry did that its input did not ask, or left undone. The zone has its changes."""
+    verdict = entry.verdict
+    op, outcome, request = verdict.op, verdict.outcome, verdict.input
+    if outcome in _CHANGELESS_OUTCOMES or (outcome == "cancelled" and op == "create"):
+        return f"is {outcome}, yet changes {len(entry.changes)} VMs" if entry.changes else ""
+    causes = _CAUSES_OF_OP.get(op)
+    if causes is None:
+        return ""
+    own = []
+    for _, change in entry.changes:
+        if change.cause in causes:
+            if change.cause != "preempted":
+                own.append(change)
+        elif change.cause in _KNOWN_CAUSES:
+            return f"is followed by VM {change.vm.vm_id!r} being {change.cause}"
+    if type(request) is not Request:
+        return "changes VMs, but has no request" if own and op != "evacuate" else ""
+    if request.request_id != verdict.request_id or request.tenant != verdict.tenant:
+        return f"holds another request, {request.request_id!r} of tenant {request.tenant!r}"
+    for change in own:
+        if change.tenant != request.tenant:
+            return f"changes VM {change.vm.vm_id!r} of another tenant, {change.tenant!r}"
+    if op == "create":
+        return _in_create(request, own, zone) if own or outcome == "placed" else ""
+    if op == "delete":
+        return _in_delete(request, own, zone)
+    if op == "cancel":
+        strays = [change.vm.vm_id for change in own if change.request_id != request.cancels]
+        return f"releases VM {strays[0]!r}, which another request created" if strays else ""
+    return _in_resize(request, own, zone) if op == "resize" and outcome == "resized" else ""
+
+
+def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
+    if len(placed) != len(request.vms):
+        return f"places {len(placed)} VMs, but asked for {len(request.vms)}"
+    by_id = {change.vm.vm_id: change for change in placed}
+    for asked in request.vms:
+        change = by_id.get(asked.vm_id)
+        if change is None:
+            return f"does not place VM {asked.vm_id!r}"
+        if change.request_id != request.request_id or change.priority != request.priority:
+            return f"places VM {asked.vm_id!r} under another request id or priority"
+        if change.vm.groups != asked.groups:
+            return f"places VM {asked.vm_id!r} in other groups than were asked"
+        size, needs = size_and_needs(zone, asked)
+        if change.vm.size != size:
+            return f"places VM {asked.vm_id!r} at another size than was asked"
+        if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
+            return f"places VM {asked.vm_id!r} with fewer needs than were asked"
+    return ""
+
+
+def _covers(kept: Needs, asked: Needs) -> bool:
+    return kept is asked or (
+        set(kept.requires) >= set(asked.requires)
+        and set(kept.forbids) >= set(asked.forbids)
+        and kept.min_hardware_generation >= asked.min_hardware_generation
+        and asked.machine_id in ("", kept.machine_id)
+    )
+
+
+def _in_delete(request: Request, released: list[VmChange], zone: Zone) -> str:
+    named = {vm.vm_id for vm in request.vms}
+    for change in released:
+        if change.vm.vm_id not in named:
+            return f"releases VM {change.vm.vm_id!r}, which it does not name"
+    for vm_id in named:
+        if (request.tenant, vm_id) in zone.vms:
+            return f"leaves VM {vm_id!r} running"
+    return ""
+
+
+def _in_resize(request: Request, changes: list[VmChange], zone: Zone) -> str:
+    for asked in request.vms:
+        now = zone.vms.get((request.tenant, asked.vm_id))
+        if now is None or now.vm.size != size_and_needs(zone, asked)[0]:
+            return f"does not leave VM {asked.vm_id!r} running at the size asked"
+    for change in changes:
+        if all(change.vm.vm_id != asked.vm_id for asked in request.vms):
+            return f"resizes VM {change.vm.vm_id!r}, which it does not name"
+        if change.machine_id != change.previous_machine_id and not request.allow_move:
+            return f"moves VM {change.vm.vm_id!r}, which it did not allow"
+    return ""

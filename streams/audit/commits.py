@@ -1,0 +1,75 @@
+"""Gathers ledger records into commits, and a commit's events into entries: one for each verdict."""
+
+from bisect import bisect_right
+
+from schemas.ledger import Held, LedgerRecord, Position, Verdict, VmChange
+
+
+class Entry:
+    """A verdict with the events that are its own."""
+
+    __slots__ = ("changes", "holds", "sequence", "time", "verdict")
+
+    def __init__(self, verdict: Verdict, sequence: int, time: float) -> None:
+        self.verdict, self.sequence, self.time = verdict, sequence, time
+        self.changes: list[tuple[int, VmChange]] = []
+        """Each with its sequence."""
+        self.holds: tuple[Held, ...] = ()
+
+
+class Commit:
+    def __init__(self, records: list[tuple[int, LedgerRecord]]) -> None:
+        """Each record comes with its offset."""
+        self.records = records
+        self.last_offset, last = records[-1]
+        self.time = last.time
+        self.end = last.sequence + len(last.events)
+        """The sequence of the next event."""
+        self.positions: tuple[Position, ...] = last.positions
+        self.entries: list[Entry] = []
+        # What comes before the commit's first verdict is filed under one that says nothing.
+        first = records[0][1]
+        entry = headless = Entry(Verdict("", "", "", "applied"), first.sequence, first.time)
+        for _, record in records:
+            for sequence, event in enumerate(record.events, record.sequence):
+                if type(event) is Verdict:
+                    entry = Entry(event, sequence, record.time)
+                    self.entries.append(entry)
+                elif type(event) is VmChange:
+                    entry.changes.append((sequence, event))
+                elif type(event) is Held:
+                    entry.holds += (event,)
+        if headless.changes or headless.holds:
+            self.entries.insert(0, headless)
+
+    def offset_of(self, sequence: int) -> int:
+        index = bisect_right(self.records, sequence, key=lambda item: item[1].sequence)
+        return self.records[max(index - 1, 0)][0]
+
+
+class Commits:
+    def __init__(self, sequence: int = 0, time: float = 0.0) -> None:
+        self.sequence, self.time = sequence, time
+        """Where the records so far end."""
+        self.unfinished: list[tuple[int, LedgerRecord]] = []
+
+    def discontinuity(self, record: LedgerRecord) -> tuple[str, str] | None:
+        """The check by which the record cannot be the next one, and why."""
+        if record.sequence != self.sequence:
+            fault = "are missing" if record.sequence > self.sequence else "come twice"
+            return (
+                "sequence",
+                f"it starts at {record.sequence}, not {self.sequence}: events {fault}",
+            )
+        if not record.time >= self.time:  # NaN fails this too
+            return "time", f"the clock goes back from {self.time} to {record.time}"
+        return None
+
+    def add(self, offset: int, record: LedgerRecord) -> Commit | None:
+        """Returns the commit that the record ends, if it ends one."""
+        self.sequence, self.time = record.sequence + len(record.events), record.time
+        self.unfinished.append((offset, record))
+        if not record.ends_commit:
+            return None
+        records, self.unfinished = self.unfinished, []
+        return Commit(records)

@@ -1,0 +1,33 @@
+"""What a check reports."""
+
+from collections.abc import Callable
+
+import msgspec
+
+Report = Callable[[str, int, str], None]
+"""Takes the name of the check, the sequence of the event at fault, and what is wrong."""
+
+
+class Violation(msgspec.Struct, frozen=True):
+    check: str
+    """A short name for the kind of fault, such as `capacity`."""
+    topic: str
+    """Less the zone's prefix."""
+    partition: int
+    offset: int
+    message: str
+    sequence: int | None = None
+    """The ledger event at fault, if there is one."""
+
+    def __str__(self) -> str:
+        event = "" if self.sequence is None else f", event {self.sequence}"
+        place = f"{self.topic} partition {self.partition}, offset {self.offset}{event}"
+        return f"{self.check}: {place}: {self.message}"
+
+
+class Broken(Exception):
+    """Ends an audit at its first violation."""
+
+    def __init__(self, violation: Violation) -> None:
+        super().__init__(str(violation))
+        self.violation = violation

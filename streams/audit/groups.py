@@ -1,0 +1,89 @@
+"""The hard group rules, judged once all of a verdict's changes are in."""
+
+from collections import defaultdict
+
+from schemas.ledger import VmChange
+from schemas.model import Group
+from streams.audit.findings import Report
+from streams.audit.hosts import Domain
+from streams.audit.zone import Members, Zone
+
+
+class GroupChecks:
+    """Blames only arrivals: departures can leave a `spread` group uneven, which is no fault."""
+
+    def __init__(self, zone: Zone, report: Report) -> None:
+        self._zone, self._report = zone, report
+        self._domains_before: dict[tuple[str, str], int] = {}
+        self.arrivals: list[tuple[int, VmChange]] = []
+
+    def note_arrival(self, sequence: int, change: VmChange) -> None:
+        """Call it before the zone has the change."""
+        self.arrivals.append((sequence, change))
+        for group in change.vm.groups:
+            members = self._zone.groups.get((change.tenant, group.name))
+            domains = len(members.counts) if members else 0
+            self._domains_before.setdefault((change.tenant, group.name), domains)
+
+    def judge(self) -> None:
+        newcomers: defaultdict[tuple[Members, Domain], list[VmChange]] = defaultdict(list)
+        last: dict[tuple[Members, Domain], int] = {}
+        for sequence, change in self.arrivals:
+            if self._zone.vms.get((change.tenant, change.vm.vm_id)) is not change:
+                continue
+            for group in change.vm.groups:
+                members = self._zone.groups[change.tenant, group.name]
+                if _terms(group) != _terms(members.group):
+                    message = f"VM {change.vm.vm_id!r} joins group {group.name!r} on other terms"
+                    self._report("group_conflict", sequence, message)
+                elif group.hard:
+                    place = members, self._zone.hosts[change.machine_id].domain(group.scope)
+                    newcomers[place].append(change)
+                    last[place] = sequence
+        for place, changes in newcomers.items():
+            if fault := self._fault(*place, changes):
+                group, change = place[0].group, changes[-1]
+                self._report(
+                    group.rule,
+                    last[place],
+                    f"with VM {change.vm.vm_id!r} on machine {change.machine_id!r}, "
+                    f"group {group.name!r} of tenant {change.tenant!r} {fault}",
+                )
+        self.arrivals.clear()
+        self._domains_before.clear()
+
+    def _fault(self, members: Members, domain: Domain, changes: list[VmChange]) -> str:
+        group, here = members.group, members.counts[domain]
+        if group.rule == "apart" and here.total() > 1:
+            return f"has {here.total()} members in one {group.scope}"
+        if group.rule == "domains" and len(here) > 1:
+            return f"has the fault domains {sorted(here)} in one {group.scope}"
+        if group.rule == "together":
+            allowed = max(1, self._domains_before[changes[0].tenant, group.name])
+            if len(members.counts) > allowed:
+                return f"is in {len(members.counts)} {group.scope}s"
+        floor = here.total() - group.max_skew
+        if group.rule == "spread" and floor > 0 and not self._zone.has_own_validators:
+            # The ledger does not show which newcomer came last, so any one of them may excuse it.
+            kinds = {(change.vm.size, change.vm.needs): change for change in changes}
+            if all(self._had_emptier(members, change, floor) for change in kinds.values()):
+                return (
+                    f"has {here.total()} members in one {group.scope} and under {floor} in another"
+                )
+        return ""
+
+    def _had_emptier(self, members: Members, change: VmChange, floor: int) -> bool:
+        """Whether a domain that counts for this VM has fewer members than the floor."""
+        for host in self._zone.hosts.values():
+            there = members.counts.get(host.domain(members.group.scope))
+            if (
+                (there is None or there.total() < floor)
+                and not host.objection(change.tenant, change.vm.needs)
+                and host.fits_when_empty(change.vm.size)
+            ):
+                return True
+        return False
+
+
+def _terms(group: Group) -> tuple[str, str, bool, int]:
+    return group.rule, group.scope, group.hard, group.max_skew

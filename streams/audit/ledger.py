@@ -1,0 +1,79 @@
+"""Every check that needs only the ledger."""
+
+from schemas.binary import DecodeError
+from schemas.codec import codec
+from schemas.ledger import LedgerRecord
+from streams.audit.answers import AnswerChecks
+from streams.audit.commits import Commit, Commits
+from streams.audit.findings import Broken, Violation
+from streams.audit.safety import SafetyChecks
+from streams.audit.zone import Zone
+
+
+class LedgerAudit:
+    """Takes the ledger's records in order, and raises Broken at the first that is wrong."""
+
+    def __init__(self) -> None:
+        self.zone = Zone()
+        self.commits = Commits()
+        self.sequence = 0
+        """How many events have been checked."""
+        self.positions: dict[tuple[str, int], int] = {}
+        self.answers = AnswerChecks(self.zone, self._note)
+        self._safety = SafetyChecks(self.zone, self._note)
+        self._found: list[tuple[str, int, str]] = []
+        self._codec = codec(LedgerRecord)
+
+    def read(self, offset: int, value: bytes | None) -> Commit | None:
+        try:
+            record = self._codec.decode(value or b"")
+        except DecodeError as error:
+            raise Broken(Violation("unreadable", "ledger", 0, offset, str(error))) from None
+        return self.check(offset, record)
+
+    def check(self, offset: int, record: LedgerRecord) -> Commit | None:
+        """Returns the commit that the record ends, if it ends one."""
+        if fault := self.commits.discontinuity(record):
+            raise Broken(Violation(fault[0], "ledger", 0, offset, fault[1]))
+        commit = self.commits.add(offset, record)
+        if commit is not None:
+            self._check_commit(commit)
+            self._check_positions(commit)
+            self.sequence = commit.end
+        return commit
+
+    def check_end(self) -> None:
+        """A commit is one transaction, so a reader of committed records never sees half of one."""
+        if self.commits.unfinished:
+            offset = self.commits.unfinished[-1][0]
+            raise Broken(Violation("sequence", "ledger", 0, offset, "its commit never ends"))
+
+    def _note(self, check: str, sequence: int, message: str) -> None:
+        self._found.append((check, sequence, message))
+
+    def _check_commit(self, commit: Commit) -> None:
+        apply, check, found = self._safety.apply, self.answers.check, self._found
+        self.answers.start_commit(commit)
+        for entry in commit.entries:
+            apply(entry)
+            if not found:
+                check(entry)
+            if found:
+                break
+        else:
+            self.answers.end_commit(commit)
+        if found:
+            name, sequence, message = min(found, key=lambda finding: finding[1])
+            offset = commit.offset_of(sequence)
+            raise Broken(Violation(name, "ledger", 0, offset, message, sequence))
+
+    def _check_positions(self, commit: Commit) -> None:
+        for position in commit.positions:
+            place = position.source, position.partition
+            if position.offset < (before := self.positions.get(place, -1)):
+                message = (
+                    f"partition {position.partition} of {position.source} goes back "
+                    f"from offset {before} to {position.offset}"
+                )
+                raise Broken(Violation("position", "ledger", 0, commit.last_offset, message))
+            self.positions[place] = position.offset

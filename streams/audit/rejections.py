@@ -1,0 +1,103 @@
+"""A rejection says why, and what it says is true."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from schemas.inputs import Request
+from schemas.ledger import Hold, Verdict, VmChange
+from streams.audit.asked import size_and_needs
+from streams.audit.hosts import amounts, limits
+from streams.audit.room import Room, copies_on, held_amounts
+from streams.audit.zone import Zone
+
+_LACK_OF_ROOM = frozenset(
+    (
+        *("enough_resources", "enabled", "labels", "reserved", "hardware_generation"),
+        *("pinned", "no_machines", "apart", "together", "domains", "spread"),
+    )
+)
+
+
+class RejectionChecks:
+    """Each method returns what is wrong, or nothing."""
+
+    def __init__(self, zone: Zone, holds_against: Callable[[int], Iterable[Hold]]) -> None:
+        """`holds_against` gives the holds that a VM of some priority must leave alone."""
+        self._zone, self._holds_against = zone, holds_against
+        self.room = Room(zone)
+        self.proved = 0
+        """Rejections for lack of room for which the zone was searched."""
+
+    def in_rejection(self, verdict: Verdict) -> str:
+        if not verdict.code or not verdict.reason:
+            return "is rejected without a code and a reason"
+        request, code = verdict.input, verdict.code
+        if type(request) is not Request or not request.vms:
+            return ""
+        if code in _LACK_OF_ROOM:
+            if self._zone.has_own_validators:
+                return ""
+            return self._in_create(request) if request.op == "create" else self._in_resize(request)
+        zone = self._zone
+        if code == "unknown_vm" and all((request.tenant, v.vm_id) in zone.vms for v in request.vms):
+            return "is rejected for an unknown VM, but all that it names are running"
+        if code == "unknown_type" and all(v.type in zone.types for v in request.vms if v.type):
+            return "is rejected for an unknown type, but all that it names are in the catalog"
+        if code == "quota" and self._within_quota(request):
+            return "is rejected for its quota, but is within it"
+        return ""
+
+    def in_loss(self, lost: VmChange) -> str:
+        vm = lost.vm
+        if self._zone.has_own_validators or vm.size is None or vm.groups:
+            return ""
+        holds = self._holds_against(lost.priority)
+        machines = self.room.machines_for(lost.tenant, vm.size, vm.needs, 1, holds)
+        return f"loses VM {vm.vm_id!r}, but {machines[0]!r} has room for it" if machines else ""
+
+    def _in_create(self, request: Request) -> str:
+        kinds = {size_and_needs(self._zone, vm) for vm in request.vms}
+        size, needs = kinds.pop()
+        if kinds or size is None or any(g.hard for vm in request.vms for g in vm.groups):
+            return ""
+        self.proved += 1
+        holds = self._holds_against(request.priority)
+        return _had_room(
+            self.room.machines_for(request.tenant, size, needs, len(request.vms), holds)
+        )
+
+    def _in_resize(self, request: Request) -> str:
+        asked = request.vms[0]
+        running = self._zone.vms.get((request.tenant, asked.vm_id))
+        size, new_needs = size_and_needs(self._zone, asked)
+        if request.op != "resize" or running is None or size is None or new_needs:
+            return ""
+        self.proved += 1
+        host, had = self._zone.hosts[running.machine_id], dict(amounts(running.vm.size))
+        growth = tuple((n, a - had.get(n, 0)) for n, a in amounts(size) if a > had.get(n, 0))
+        holds = list(self._holds_against(running.priority))
+        held = held_amounts(holds).get(running.machine_id, Counter())
+        if not host.objection(request.tenant, running.vm.needs) and copies_on(host, growth, held):
+            return _had_room([running.machine_id])
+        if not request.allow_move or running.vm.groups or host.state == "unreachable":
+            return ""
+        return _had_room(self.room.machines_for(request.tenant, size, running.vm.needs, 1, holds))
+
+    def _within_quota(self, request: Request) -> bool:
+        zone = self._zone
+        quota = zone.quotas.get(request.tenant) or zone.quotas.get("*")
+        added: Counter[str] = Counter()
+        for vm in request.vms:
+            added.update({"vms": 1, **dict(amounts(size_and_needs(zone, vm)[0]))})
+            if running := zone.vms.get((request.tenant, vm.vm_id)):
+                added.subtract({"vms": 1, **dict(amounts(running.vm.size))})
+        usage = dict(zone.usage.get(request.tenant, {}))
+        return quota is None or all(
+            added[name] <= 0 or usage.get(name, 0) + added[name] <= limit
+            for name, limit in limits(quota).items()
+        )
+
+
+def _had_room(machines: list[str]) -> str:
+    named = ", ".join(map(repr, machines[:3])) + (" and more" if len(machines) > 3 else "")
+    return f"is rejected for lack of room, but there is room on {named}" if machines else ""

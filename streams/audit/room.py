@@ -1,0 +1,79 @@
+"""Whether the zone had room, for judging rejections."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from schemas.ledger import Hold
+from schemas.model import Needs, Resources
+from streams.audit.hosts import Amounts, Host, amounts
+from streams.audit.zone import Zone
+
+_Question = tuple[str, Resources, Needs | None]
+_LONGEST_JOURNAL = 200_000
+
+
+class Room:
+    """A full zone rejects the same thing over and over, so a repeat looks only at the machines
+    that had room the time before, and those that have gained some since."""
+
+    def __init__(self, zone: Zone) -> None:
+        self._zone = zone
+        self._gained: list[str] = []
+        self._known: dict[_Question, tuple[int, list[str]]] = {}
+        self._reserving: set[str] | None = None
+
+    def note_gain(self, machine_id: str) -> None:
+        if self._known:
+            self._gained.append(machine_id)
+            if len(self._gained) + len(self._known) > _LONGEST_JOURNAL:
+                self._known.clear()
+                self._gained.clear()
+
+    def note_inventory(self, machine_id: str) -> None:
+        self.note_gain(machine_id)
+        host = self._zone.hosts.get(machine_id)
+        if host and self._reserving is not None:
+            self._reserving.add(host.machine.reserved_for)
+
+    def machines_for(
+        self, tenant: str, size: Resources, needs: Needs | None, copies: int, holds: Iterable[Hold]
+    ) -> list[str]:
+        """Machines that together take that many copies beside the holds. Empty if none do."""
+        held = held_amounts(holds)
+        found = []
+        for host in self._with_room(tenant, size, needs):
+            machine_id = host.machine.machine_id
+            if fitting := copies_on(host, amounts(size), held.get(machine_id, Counter())):
+                found.append(machine_id)
+                copies -= fitting
+                if copies <= 0:
+                    return found
+        return []
+
+    def _with_room(self, tenant: str, size: Resources, needs: Needs | None) -> list[Host]:
+        hosts = self._zone.hosts
+        if self._reserving is None:
+            self._reserving = {host.machine.reserved_for for host in hosts.values()}
+        question = (tenant if tenant in self._reserving else ""), size, needs
+        found: Iterable[Host] = hosts.values()
+        if question in self._known:
+            seen, earlier = self._known[question]
+            names = dict.fromkeys([*earlier, *self._gained[seen:]])
+            found = [hosts[name] for name in names if name in hosts]
+        for name, amount in amounts(size):
+            found = [host for host in found if host.free.get(name, 0) >= amount]
+        found = [host for host in found if not host.objection(tenant, needs)]
+        self._known[question] = len(self._gained), [host.machine.machine_id for host in found]
+        return found
+
+
+def held_amounts(holds: Iterable[Hold]) -> dict[str, Counter[str]]:
+    held: dict[str, Counter[str]] = {}
+    for hold in holds:
+        held.setdefault(hold.machine_id, Counter()).update(dict(amounts(hold.size)))
+    return held
+
+
+def copies_on(host: Host, asked: Amounts, held: Counter[str]) -> int:
+    fitting = ((host.free.get(name, 0) - held[name]) // amount for name, amount in asked)
+    return max(0, min(fitting, default=1))

@@ -1,0 +1,149 @@
+"""A zone as its ledger describes it. It takes whatever it is told: judging is for the checks."""
+
+import tomllib
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+from schemas.inputs import ConfigChange, InventoryChange
+from schemas.ledger import VmChange
+from schemas.model import Group, Machine, Quota, VmType
+from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
+
+STATE_AFTER = {
+    "enable": "enabled",
+    "cordon": "cordoned",
+    "drain": "draining",
+    "unreachable": "unreachable",
+    "fenced": "fenced",
+}
+_REQUEST_ID_SECONDS = 7 * 86400.0
+
+
+class Members:
+    """The running VMs of one group."""
+
+    __slots__ = ("counts", "group")
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.counts: dict[Domain, Counter[str]] = {}
+        """For each domain that has members, how many of each fault domain."""
+
+
+class Zone:
+    def __init__(self) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.clusters: dict[str, Cluster] = {}
+        self.vms: dict[VmKey, VmChange] = {}
+        self.groups: dict[tuple[str, str], Members] = {}
+        self.usage: dict[str, defaultdict[str, int]] = {}
+        """For each tenant that runs anything, its resources and its `vms`."""
+        self.types: dict[str, VmType] = {}
+        self.quotas: dict[str, Quota] = {}
+        self.policy = ""
+        """The text of the last policy given. Empty while the default holds."""
+        self.request_id_seconds = _REQUEST_ID_SECONDS
+        self.has_own_validators = False
+        """A user's validator may rule out any machine, and the log does not show which."""
+
+    def change_inventory(self, change: InventoryChange) -> None:
+        if change.op == "put" and change.machine:
+            known = self.hosts.get(change.machine.machine_id)
+            self.put_machine(change.machine, known.state if known else "enabled")
+        elif change.op == "remove":
+            self._take_out(change.machine_id)
+        elif change.op in STATE_AFTER and change.machine_id in self.hosts:
+            self.hosts[change.machine_id].state = STATE_AFTER[change.op]
+
+    def change_config(self, change: ConfigChange) -> None:
+        if change.op == "put_type" and change.vm_type:
+            self.types[change.vm_type.name] = change.vm_type
+        elif change.op == "remove_type":
+            self.types.pop(change.name, None)
+        elif change.op == "put_quota" and change.quota:
+            self.quotas[change.quota.tenant] = change.quota
+        elif change.op == "remove_quota":
+            self.quotas.pop(change.name, None)
+        elif change.op == "put_policy":
+            self.set_policy(change.policy)
+
+    def set_policy(self, text: str) -> None:
+        self.policy = text
+        with suppress(ValueError, TypeError):
+            policy = tomllib.loads(text)
+            self.has_own_validators = bool(policy.get("validators"))
+            self.request_id_seconds = float(policy.get("request_id_seconds", _REQUEST_ID_SECONDS))
+
+    def put_machine(self, machine: Machine, state: str) -> None:
+        residents = self._take_out(machine.machine_id)
+        if machine.cluster not in self.clusters:
+            self.clusters[machine.cluster] = Cluster(machine.cluster)
+        host = self.hosts[machine.machine_id] = Host(machine, state, self.clusters[machine.cluster])
+        self._count_host(host, 1)
+        for resident in residents:
+            self.change_vm(resident)
+
+    def change_vm(self, change: VmChange) -> VmChange | None:
+        """Returns the VM's change before this one, if it was running."""
+        key = change.tenant, change.vm.vm_id
+        before = self.vms.pop(key, None)
+        if before is not None:
+            self._count_vm(key, before, -1)
+        if change.machine_id in self.hosts:
+            self.vms[key] = change
+            self._count_vm(key, change, 1)
+        return before
+
+    def _take_out(self, machine_id: str) -> list[VmChange]:
+        """Removes a machine, and returns the VMs that went with it."""
+        host = self.hosts.get(machine_id)
+        if host is None:
+            return []
+        residents = [(key, self.vms.pop(key)) for key in sorted(host.vms)]
+        for key, resident in residents:
+            self._count_vm(key, resident, -1)
+        self._count_host(self.hosts.pop(machine_id), -1)
+        if not host.cluster.machines:
+            del self.clusters[host.cluster.name]
+        return [resident for _, resident in residents]
+
+    def _count_host(self, host: Host, step: int) -> None:
+        host.cluster.machines += step
+        for name, amount in host.usable.items():
+            host.cluster.usable[name] += step * amount
+
+    def _count_vm(self, key: VmKey, change: VmChange, step: int) -> None:
+        host, tenant = self.hosts[change.machine_id], change.tenant
+        usage = self.usage.get(tenant)
+        if usage is None:
+            usage = self.usage[tenant] = defaultdict(int)
+        free, used = host.free, host.cluster.used
+        for name, amount in amounts(change.vm.size):
+            amount *= step
+            free[name] -= amount
+            used[name] += amount
+            usage[name] += amount
+        host.cluster.vms += step
+        usage["vms"] += step
+        if step > 0:
+            host.vms.add(key)
+        else:
+            host.vms.remove(key)
+            if not usage["vms"]:
+                del self.usage[tenant]
+        for group in change.vm.groups:
+            self._count_member(tenant, group, host, step)
+
+    def _count_member(self, tenant: str, group: Group, host: Host, step: int) -> None:
+        members = self.groups.get((tenant, group.name))
+        if members is None:
+            members = self.groups[tenant, group.name] = Members(group)
+        domain = host.domain(members.group.scope)
+        counts = members.counts.setdefault(domain, Counter())
+        counts[group.fault_domain] += step
+        if not counts[group.fault_domain]:
+            del counts[group.fault_domain]
+        if not counts:
+            del members.counts[domain]
+        if not members.counts:
+            del self.groups[tenant, group.name]

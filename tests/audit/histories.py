@@ -1,0 +1,153 @@
+"""Seeded histories that mix every kind of input, decided by the real allocator."""
+
+import random
+
+from allocator.reconcile import Allocator
+from allocator.zone import Zone
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.ledger import LedgerRecord
+from schemas.model import Group, Machine, Needs, Quota, Resources, Vm, VmType
+from schemas.units import GIB
+
+GROUPS = [
+    Group(f"{rule}-{scope}-{hard}", rule, scope, hard)
+    for rule in ("apart", "together", "domains", "spread")
+    for scope in ("machine", "rack", "cluster")
+    for hard in (True, False)
+    if hard or scope == "rack"
+]
+TENANTS = ("acme", "bank", "a/b%c")
+
+
+class Inputs:
+    def __init__(self, seed, machines=12):
+        self._random, self._machines = random.Random(seed), machines
+        self._count, self._created = 0, [("acme", "none", "none")]
+
+    def start(self):
+        puts = [self._put(number) for number in range(self._machines)]
+        return [self._named(change) for change in (*puts, self._put_type("t0"))]
+
+    def next(self):
+        kinds = {self._create: 50, self._delete: 22, self._resize: 8, self._cancel: 4}
+        kinds |= {self._inventory: 10, self._config: 3}
+        return self._named(self._random.choices(list(kinds), list(kinds.values()))[0]())
+
+    def _named(self, record):
+        self._count += 1
+        repeat = self._random.random() < 0.02
+        record.request_id = f"r{self._random.randint(1, self._count) if repeat else self._count}"
+        if record.op == "create":
+            self._created += [(record.tenant, vm.vm_id, record.request_id) for vm in record.vms]
+        if record.op == "cancel" and record.cancels == record.request_id:
+            record.cancels += "x"
+        return record
+
+    def _sometimes(self, value, otherwise=None, chance=0.15):
+        return value if self._random.random() < chance else otherwise
+
+    def _size(self):
+        pick = self._random.choice
+        return Resources(pick((1, 1, 2, 4, 8)) * 1000, pick((1, 4, 16)) * GIB)
+
+    def _needs(self):
+        pin = f"m{self._random.randrange(self._machines)}"
+        choices = [Needs(("ssd",)), Needs((), ("ssd",)), Needs((), (), 1), Needs(machine_id=pin)]
+        return self._sometimes(self._random.choice([*choices, Needs(image="debian")]))
+
+    def _put(self, number):
+        machine = Machine(
+            f"m{number}",
+            Resources(self._random.choice((8, 16)) * 1000, 64 * GIB),
+            cluster=f"c{self._sometimes(2, number % 2, 0.1)}",
+            rack=f"r{number % 3}" if number % 5 else "",
+            hardware_generation=number % 2,
+            labels=self._sometimes(("ssd",), (), 0.5),
+            reserved_for=self._sometimes("bank", ""),
+            reserve=self._sometimes(Resources(1000, GIB)),
+            cpu_overcommit_percent=self._sometimes(150, 100),
+        )
+        return InventoryChange("put", machine=machine)
+
+    def _put_type(self, name):
+        return ConfigChange("put_type", vm_type=VmType(name, self._size(), self._needs()))
+
+    def _create(self):
+        rng = self._random
+        groups = self._sometimes(rng.sample(GROUPS, rng.choice((1, 1, 2))), [], 0.4)
+        alike, vms = self._sometimes(self._size(), None, 0.5), []
+        for number in range(self._sometimes(rng.randint(2, 5), 1, 0.25)):
+            joined = tuple(
+                Group(g.name, g.rule, g.scope, g.hard, rng.choice("xy") * (g.rule == "domains"))
+                for g in groups
+            )
+            vm_type = self._sometimes(rng.choice(("t0", "t0", "t1")), "")
+            size = None if vm_type else alike or self._size()
+            vms.append(Vm(f"v{self._count}-{number}", size, vm_type, self._needs(), joined))
+        return Request(
+            "create",
+            "",
+            rng.choice(TENANTS),
+            tuple(vms),
+            priority=self._sometimes(rng.randint(-1, 2), 0, 0.3),
+            wait_seconds=self._sometimes(rng.choice((5.0, 60.0))),
+            actor=self._sometimes("=ops()", ""),
+        )
+
+    def _recent(self):
+        return self._random.choice(self._created[-60:])
+
+    def _delete(self):
+        tenant, vm_id, _ = self._recent()
+        return Request("delete", "", tenant, (Vm(vm_id),))
+
+    def _resize(self):
+        tenant, vm_id, _ = self._recent()
+        asked = self._sometimes(Vm(vm_id, None, "t0"), Vm(vm_id, self._size(), "", self._needs()))
+        return Request("resize", "", tenant, (asked,), allow_move=self._random.random() < 0.5)
+
+    def _cancel(self):
+        tenant, _, request_id = self._recent()
+        return Request(
+            "cancel", "", tenant, cancels=self._sometimes(f"r{self._count + 3}", request_id)
+        )
+
+    def _inventory(self):
+        number = self._random.randrange(self._machines)
+        others = ["cordon", "drain", "unreachable", "fenced", "remove", "put", "put"]
+        op = self._sometimes("enable", self._random.choice(others), 0.55)
+        return self._put(number) if op == "put" else InventoryChange(op, machine_id=f"m{number}")
+
+    def _config(self):
+        rng = self._random
+        tenant = rng.choice((*TENANTS, "*"))
+        return rng.choice(
+            (
+                self._put_type(rng.choice(("t0", "t1"))),
+                ConfigChange("remove_type", name="t1"),
+                ConfigChange("put_quota", quota=Quota(tenant, 25, rng.randint(20, 80) * 1000)),
+                ConfigChange("remove_quota", name=tenant),
+                ConfigChange("put_policy", policy=f"request_id_seconds = {rng.choice((30, 999))}"),
+            )
+        )
+
+
+def history(seed, commits=60, start=1_700_000_000.0):
+    """The ledger's records, and the allocator's zone at their end."""
+    inputs, rng, decisions = Inputs(seed), random.Random(seed), {}
+    allocator, records, now = Allocator(Zone(), decisions.get), [], start
+    for commit in range(commits):
+        now += rng.choice((0.5, 2, 15))
+        allocator.advance(now)
+        for record in (
+            [inputs.next() for _ in range(rng.randint(1, 10))] if commit else inputs.start()
+        ):
+            allocator.handle(record)
+        batch = allocator.take_batch()
+        decisions |= batch.decisions
+        cut = rng.randint(0, len(batch.events)) if rng.random() < 0.3 else 0
+        if cut:
+            head = tuple(batch.events[:cut])
+            records.append(LedgerRecord(batch.sequence, now, head, ends_commit=False))
+        records.append(LedgerRecord(batch.sequence + cut, now, tuple(batch.events[cut:])))
+    return records, allocator.zone
