@@ -48,17 +48,29 @@ class Dispatcher:
         unplaced: list[int] = tasks[~placed].tolist()
         if unplaced:
             tasks, choices = tasks[placed], Choices(choices.best[placed], choices.bookings[placed])
-        booking = self._placer.bookings.add(choices.bookings)
-        for task, cpu, memory, stage_number, candidates, chosen in zip(
+        booking, chosen = self._placer.bookings.add(choices.bookings), choices.best[:, 0]
+        for (
+            task,
+            cpu,
+            memory,
+            stage_number,
+            candidates,
+            server,
+            initialization,
+            wait,
+            seconds,
+        ) in zip(
             tasks.tolist(),
             graph.cpu[tasks].tolist(),
             graph.memory[tasks].tolist(),
             graph.stage[tasks].tolist(),
             choices.best,
-            choices.best[:, 0, : matching.COST].tolist(),
+            chosen[:, matching.SERVER].astype(np.int64).tolist(),
+            chosen[:, matching.INITIALIZATION].tolist(),
+            chosen[:, matching.WAIT].tolist(),
+            chosen[:, matching.RUN].tolist(),
             strict=True,
         ):
-            server, (_, initialization, wait, seconds) = int(chosen[0]), chosen
             stage, incarnation = graph.stages[stage_number], view.incarnations[server]
             attempts = self.attempts.get(task) or self.attempts.setdefault(task, Attempts([]))
             copy = Copy(
@@ -90,7 +102,10 @@ class Dispatcher:
             attempts.dispatches += 1
             booking += 1
             self.adopt(copy, attempts)
-            self._order(copy, "run", run)
+            self.orders.append(
+                TaskOrder(view.names[server], self._job, task, copy.number, "run", run)
+            )
+        self.changed.update(tasks.tolist())
         return unplaced
 
     def adopt(self, copy: Copy, attempts: Attempts) -> None:
@@ -128,7 +143,7 @@ class Dispatcher:
         self.adopt(copy, self.attempts[copy.task])
         self._order(copy, "upgrade")
 
-    def _order(self, copy: Copy, action: TaskAction, run: TaskRun | None = None) -> None:
+    def _order(self, copy: Copy, action: TaskAction) -> None:
         server = self._view.names[copy.server]
-        self.orders.append(TaskOrder(server, self._job, copy.task, copy.number, action, run))
+        self.orders.append(TaskOrder(server, self._job, copy.task, copy.number, action))
         self.changed.add(copy.task)

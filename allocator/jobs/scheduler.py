@@ -126,6 +126,8 @@ class JobScheduler:
         return finished
 
     def _guarantee(self) -> int:
+        if not self._settings.use_allocations:
+            return UNLIMITED
         default = int(self._view.task_cpu * self._settings.default_share)
         return self.graph.guaranteed_cpu or default
 

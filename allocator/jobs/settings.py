@@ -35,5 +35,7 @@ class Settings:
     # A task is given up once this many servers have died under it: it may be the cause.
     max_losses: int = 10
 
+    # Without allocations, every ready task is dispatched at once as a regular one.
+    use_allocations: bool = True
     use_locality: bool = True
     use_correction: bool = True

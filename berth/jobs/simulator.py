@@ -29,8 +29,7 @@ class Strategy(NamedTuple):
     settings: Settings
 
 
-# With the whole cluster guaranteed many times over, a ready task is dispatched at once.
-UNTHROTTLED = Settings(default_share=1e6, opportunistic_factor=0)
+UNTHROTTLED = Settings(use_allocations=False)
 STRATEGIES = {
     "apollo": Strategy(Placer, Settings()),
     "least-loaded": Strategy(LeastLoadedPlacer, replace(UNTHROTTLED, use_correction=False)),
@@ -220,12 +219,14 @@ class _Host:
             simulation.outcome.queue_seconds.append(begins - job.queued_at.pop(task))
         warm_at = job.warm_at.setdefault(self.number, begins + job.scheduler.graph.startup_seconds)
         reading = job.scheduler.placer.read_seconds(task, self.number)
-        self._end_at(entry, max(begins, warm_at) + job.luck.run_seconds(task, reading))
+        self._end_at(entry, max(begins, warm_at) + job.luck.start(task, reading))
 
     def stop(self, entry: Entry) -> None:
         self._ends.pop(entry, None)
         self._seconds_left.pop(entry, None)
         simulation = self._simulation
+        if job := simulation.jobs.get(entry.key[0]):
+            job.luck.stop(entry.key[1])
         simulation.outcome.wasted_cpu_seconds += entry.run.cpu_millis * entry.seconds_run(
             simulation.now
         )

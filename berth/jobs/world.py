@@ -8,8 +8,8 @@ import numpy as np
 
 from allocator.jobs.graph import JobGraph
 
-# Each start of a task has its own luck, and the draws repeat after this many.
-DRAWS = 4
+# A task's first copy and its duplicate each have their own luck.
+DRAWS = 2
 
 
 class Server(NamedTuple):
@@ -32,7 +32,7 @@ class World:
     seed: int = 0
     # Estimates are off by two log-normal factors of this sigma: the stage's, and the task's own.
     estimate_error: float = 0.3
-    # This part of all starts run slower, by a factor between these.
+    # This part of all tasks, and of their duplicates, run slower, by a factor between these.
     straggler_rate: float = 0.02
     straggler_slowdown: tuple[float, float] = (2.0, 10.0)
     # Servers report this often, and a report takes as long again to reach the view.
@@ -57,10 +57,14 @@ class Luck:
         straggles = random.random((graph.size, DRAWS)) < world.straggler_rate
         self._slowdown = np.where(straggles, slowdown, 1.0)
         self._seconds = graph.seconds
-        self._starts = np.zeros(graph.size, np.int64)
+        self._running = np.zeros(graph.size, np.int64)
 
-    def run_seconds(self, task: int, read_seconds: float) -> float:
-        """How long the task's next start takes."""
-        slowdown = self._slowdown[task, self._starts[task] % DRAWS]
-        self._starts[task] += 1
+    def start(self, task: int, read_seconds: float) -> float:
+        """How long a copy that starts now will take."""
+        slowdown = self._slowdown[task, self._running[task] % DRAWS]
+        self._running[task] += 1
         return float((self._seconds[task] + read_seconds) * slowdown)
+
+    def stop(self, task: int) -> None:
+        """A copy that merely replaces a stopped one inherits its luck, good or bad."""
+        self._running[task] -= 1
