@@ -4,6 +4,7 @@ The cluster is filled by the simulator. A decision is timed from the ready heap 
 order, in CPU time, and every task reads a block that has three replicas.
 """
 
+import gc
 import resource
 import time
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ from schemas.jobs import JobSpec, JobStatus, StageSpec, TaskInput, TaskSpec
 from schemas.units import GIB
 
 SERVERS, CORES, RACK_SIZE, RUNNING = 20_000, 10, 40, 170_000
+NOW = 60.0
 REGULAR_ONLY = Settings(opportunistic_factor=0)
 
 
@@ -37,17 +39,17 @@ def wide_job(seed: int, servers: list[Server], tasks: int, at_once: int) -> JobS
     return JobSpec("wide", (StageSpec("map", tasks, 1000, 2 * GIB, tasks=details),), at_once * 1000)
 
 
-def busy_cluster(servers: list[Server]) -> Simulation:
+def busy_cluster(servers: list[Server]) -> ClusterView:
     jobs, each = 170, RUNNING // 170
     arrivals = [
         Arrival(f"job{n}", JobGraph(wide_job(n, servers, 2 * each, each)), n * 30 / jobs)
         for n in range(jobs)
     ]
     simulation = Simulation(servers, arrivals, Strategy(Placer, REGULAR_ONLY))
-    simulation.run(until=60)
+    simulation.run(until=NOW)
     running = sum(host.queue.used_cpu for host in simulation.hosts) // 1000
     print(f"{len(servers)} servers, {running} tasks running")
-    return simulation
+    return simulation.view
 
 
 def scheduler_for(name: str, graph: JobGraph, view: ClusterView) -> JobScheduler:
@@ -56,14 +58,18 @@ def scheduler_for(name: str, graph: JobGraph, view: ClusterView) -> JobScheduler
 
 
 def microseconds_a_decision(schedulers: Iterable[JobScheduler], now: float) -> float:
+    gc.collect()  # What setting up left behind. The collector stays on.
     started = time.process_time()
     decisions = sum(len(scheduler.dispatch(now)) for scheduler in schedulers)
     return (time.process_time() - started) / decisions * 1e6
 
 
 class Scan:
-    """E on every server in NumPy. The wait for the one task size is worked out beforehand, which
-    spares the scan most of its work."""
+    """E on every server, in NumPy. `whole` reads each server's matrix, as a decision must.
+
+    `with_known_waits` is handed the waits ready-made, as if all tasks were of one size and no
+    decision changed them: a floor for any scan.
+    """
 
     def __init__(self, view: ClusterView, now: float) -> None:
         loads, self._view = view.loads, view
@@ -134,10 +140,10 @@ def pending(servers: list[Server], view: ClusterView, now: float, jobs: int) -> 
 @click.option("--pending-jobs", default=140, help="Jobs that hold the 14 million; 0 skips that.")
 def main(pending_jobs: int) -> None:
     servers = cluster(SERVERS, CORES, RACK_SIZE)
-    simulation = busy_cluster(servers)
-    speed(servers, simulation.view, simulation.now)
+    view = busy_cluster(servers)
+    speed(servers, view, NOW)
     if pending_jobs:
-        pending(servers, simulation.view, simulation.now, pending_jobs)
+        pending(servers, view, NOW, pending_jobs)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,22 @@
 """One partition of the job schedulers' changelog, in RocksDB. Kafka can always rebuild it."""
 
+import struct
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from rocksdict import Options, Rdict, WriteBatch
 
 from schemas.codec import codec
 from schemas.jobs import JobChange, JobPositions, JobSpec, JobStatus, TaskStatus
+from state.folder import StateFolder
 
-FORMAT = 1
 POSITIONS_KEY = b"positions"
 # A folder left for longer may have missed deletions that compaction has since removed.
 MAX_IDLE_SECONDS = 24 * 3600
 _MARK_KEY = b"\0mark"
+_MARK = struct.Struct("<qd")
 
 Changes = Mapping[bytes, bytes | None]
 
@@ -31,36 +33,19 @@ def task_key(job: str, task: int | str) -> bytes:
     return f"task/{job}/{task}".encode()
 
 
-class _Mark(msgspec.Struct):
-    format: int
-    topic_id: str
-    offset: int
-    time: float
-
-
 class JobStore:
     """Holds the changelog's keys and values as they are, and the offset that they reach.
 
-    A folder that is damaged, stale, or made from another topic is emptied.
+    A folder that cannot be opened, is stale, or was made from another `origin` is emptied.
     """
 
-    def __init__(self, folder: Path, topic_id: str) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._topic_id = topic_id
-        path, options = str(folder), Options(raw_mode=True)
-        try:
-            self._db = Rdict(path, options)
-        except Exception as error:  # rocksdict raises nothing narrower.
-            if "lock" in str(error).lower().replace("block", ""):
-                raise BlockingIOError(f"another process is using {folder}") from None
-            self.offset = 0
-        else:
-            self.offset = self._usable_offset()
-            if self.offset:
-                return
-            self._db.close()
-        Rdict.destroy(path, options)
-        self._db = Rdict(path, options)
+    def __init__(self, path: Path, origin: str) -> None:
+        self._folder = StateFolder(path)
+        self.offset = self._reopen() if self._folder.is_from(origin) else 0
+        if not self.offset:
+            self._folder.empty()
+            self._db = Rdict(str(self._folder.database), Options(raw_mode=True))
+            self._folder.label(origin)
 
     def write(self, changes: Changes, next_offset: int) -> None:
         batch = WriteBatch(raw_mode=True)
@@ -69,8 +54,7 @@ class JobStore:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        mark = _Mark(FORMAT, self._topic_id, next_offset, time.time())
-        batch.put(_MARK_KEY, msgspec.json.encode(mark))
+        batch.put(_MARK_KEY, _MARK.pack(next_offset, time.time()))
         self._db.write(batch)
         self.offset = next_offset
 
@@ -91,18 +75,24 @@ class JobStore:
     def tasks(self, job: str) -> list[TaskStatus]:
         return [item for item in self._items(task_key(job, "")) if isinstance(item, TaskStatus)]
 
-    def close(self) -> None:
-        self._db.close()
+    def close(self, discard: bool = False) -> None:
+        with suppress(Exception):  # A database that has failed may fail again as it closes.
+            self._db.close()
+        if discard:
+            self._folder.empty()
+        self._folder.close()
 
-    def _usable_offset(self) -> int:
+    def _reopen(self) -> int:
         try:
-            mark = msgspec.json.decode(self._db.get(_MARK_KEY) or b"", type=_Mark)
-        except msgspec.DecodeError:
+            self._db = Rdict(str(self._folder.database), Options(raw_mode=True))
+        except Exception:  # rocksdict raises nothing narrower.
             return 0
-        fresh = time.time() - mark.time < MAX_IDLE_SECONDS
-        return (
-            mark.offset if fresh and (mark.format, mark.topic_id) == (FORMAT, self._topic_id) else 0
-        )
+        with suppress(Exception):
+            offset, written = _MARK.unpack(self._db.get(_MARK_KEY) or b"")
+            if offset and time.time() - written < MAX_IDLE_SECONDS:
+                return int(offset)
+        self._db.close()
+        return 0
 
     def _get(self, key: bytes) -> object:
         value = self._db.get(key)

@@ -4,15 +4,17 @@ import re
 
 from schemas.jobs import JobSpec, StageSpec, TaskSpec
 from schemas.units import MAX_AMOUNT
+from schemas.validation import InvalidInput
 
 MAX_TASKS = 20_000_000
+MAX_EDGES = 60_000_000
 MAX_SECONDS = 1e9
 
 # Job ids and stage names become folder names on the workers.
 SAFE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}")
 
 
-class InvalidJob(ValueError):
+class InvalidJob(InvalidInput):
     """A job that cannot run. The message gives the cause."""
 
 
@@ -31,6 +33,8 @@ def check_spec(spec: JobSpec) -> None:
         names.add(stage.name)
         _check_stage(stage)
     _check_range("the job", "tasks", sum(stage.count for stage in spec.stages), 1, MAX_TASKS)
+    edges = sum(stage.count * (len(stage.after) + len(stage.after_each)) for stage in spec.stages)
+    _check_range("the job", "dependencies", edges, 0, MAX_EDGES)
 
 
 def _check_stage(stage: StageSpec) -> None:

@@ -64,13 +64,13 @@ class ClusterView:
     def __len__(self) -> int:
         return len(self.names)
 
-    def update(self, load: ServerLoad, taken_at: float) -> None:
-        """Take in a report. One from a worker that has been replaced by a live one is ignored."""
+    def update(self, load: ServerLoad, taken_at: float) -> bool:
+        """Take in a report, unless it is from a worker that a live one has replaced."""
         server = self.numbers.get(load.server)
         if server is None:
             server = self._add(load.server)
         elif self.alive[server] and load.incarnation < self.incarnations[server]:
-            return
+            return False
         self.mark_dead(server)
         steps = thinned(load.waits)
         steps = steps + steps[-1:] * (MAX_STEPS - len(steps))
@@ -89,6 +89,7 @@ class ClusterView:
         self.incarnations[server], rows.reported[server] = load.incarnation, load.time
         self.alive[server] = True
         self.task_cpu += steps[-1].cpu_millis
+        return True
 
     def mark_dead(self, server: int) -> None:
         if self.alive[server]:

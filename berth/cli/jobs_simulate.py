@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from berth.cli.options import FILE, FOLDER
 from berth.files import InputError, read_machines
 from schemas.model import Machine, Resources
 
 if TYPE_CHECKING:
     from berth.jobs.world import Server
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 
-
-class _Range(click.FloatRange):
+class NumberRange(click.FloatRange):
     """click's own range lets NaN through."""
 
     def convert(
@@ -39,26 +38,26 @@ class _Range(click.FloatRange):
 )
 @click.option("--machines", required=True, type=FILE, help="The servers, as machines.csv.")
 @click.option("--zone", help="Needed only if the machines file has several.")
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--out", required=True, type=FOLDER, help="The folder for the results.")
 @click.option(
     "--scheduler", type=click.Choice(["apollo", "random", "least-loaded"]), default="apollo"
 )
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option(
     "--estimate-error",
-    type=_Range(0, 3),
+    type=NumberRange(0, 3),
     default=0.3,
     help="The sigma of the log-normal errors in run time estimates.",
 )
 @click.option(
     "--stragglers",
-    type=_Range(0, 1),
+    type=NumberRange(0, 1),
     default=0.02,
     help="The part of tasks that run 2 to 10 times slower.",
 )
 @click.option(
     "--report-seconds",
-    type=_Range(0.05, 3600),
+    type=NumberRange(0.05, 3600),
     default=1.0,
     help="Schedulers see load that is one to two times this old.",
 )

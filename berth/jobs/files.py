@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from allocator.jobs.graph import JobGraph
+from allocator.jobs.validation import InvalidJob
 from berth.files import InputError
 from berth.files.encoding import read_utf8
 from berth.files.errors import FilePath
@@ -52,12 +53,7 @@ def read_job(path: FilePath) -> JobSpec:
     try:
         is_json = text.lstrip().startswith("{") or ".json" in Path(path).suffixes
         document = json.loads(text) if is_json else tomllib.loads(text)
-        if isinstance(document, dict) and "workflow" in document:
-            spec = parse_wfformat(document, job_name(path))
-        else:
-            spec = _parse_job(document, Path(path))
-        JobGraph(spec)
-        msgspec.json.encode(spec)  # JSON can spell half a surrogate pair, which UTF-8 cannot.
+        return parse_job(document, job_name(path), Path(path).resolve().parent)
     except json.JSONDecodeError as error:
         raise InputError(path, error.lineno, f"not valid JSON: {error.msg}") from None
     except tomllib.TOMLDecodeError as error:
@@ -66,15 +62,28 @@ def read_job(path: FilePath) -> JobSpec:
         raise InputError(path, None, "it is nested too deeply") from None
     except ValueError as error:
         raise InputError(path, None, str(error)) from None
+
+
+def parse_job(document: Any, default_name: str, folder: Path) -> JobSpec:
+    """Check a job that has been parsed already. `folder` stands for `{here}`."""
+    try:
+        if isinstance(document, dict) and "workflow" in document:
+            spec = parse_wfformat(document, default_name)
+        else:
+            spec = _parse_own(document, default_name, folder)
+        msgspec.json.encode(spec)  # JSON can spell half a surrogate pair, which UTF-8 cannot.
+    except ValueError as error:
+        raise InvalidJob(str(error)) from None
+    JobGraph(spec)
     return spec
 
 
-def _parse_job(document: Any, path: Path) -> JobSpec:
+def _parse_own(document: Any, default_name: str, folder: Path) -> JobSpec:
     job = msgspec.convert(document, _Job)
     cores = job.guaranteed_cpu
     return JobSpec(
-        job.name or job_name(path),
-        tuple(_stage(stage, str(path.resolve().parent)) for stage in job.stages),
+        job.name or default_name,
+        tuple(_stage(stage, str(folder)) for stage in job.stages),
         None if cores is None else _amount("guaranteed_cpu", "cpu", cores),
         float(job.startup_seconds),
         job.max_attempts,

@@ -5,7 +5,7 @@ import logging
 from allocator.jobs.graph import JobGraph
 from allocator.jobs.scheduler import JobScheduler
 from allocator.jobs.settings import Settings
-from allocator.jobs.validation import SAFE_NAME, InvalidJob
+from allocator.jobs.validation import InvalidJob
 from allocator.jobs.view import ClusterView
 from schemas.codec import codec
 from schemas.jobs import (
@@ -19,6 +19,7 @@ from schemas.jobs import (
     TaskStatus,
 )
 from state.jobs import POSITIONS_KEY, JobStore, spec_key, status_key, task_key
+from streams.jobs.records import check_length
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,10 @@ MAX_REASON = 4000
 
 
 class JobPartition:
-    def __init__(self, store: JobStore, view: ClusterView, settings: Settings) -> None:
+    def __init__(
+        self, store: JobStore, view: ClusterView, settings: Settings, missed_reports: bool = False
+    ) -> None:
+        """With `missed_reports`, what was in flight may never be heard of, so it runs again."""
         self.positions = store.positions()
         self._store, self._view, self._settings = store, view, settings
         self._schedulers: dict[str, JobScheduler] = {}
@@ -42,6 +46,8 @@ class JobPartition:
         for status in store.statuses():
             if status.state == "running" and (spec := store.spec(status.job)):
                 saved = store.tasks(status.job)
+                for task in saved if missed_reports else ():
+                    task.copies = ()
                 self._schedulers[status.job] = JobScheduler(
                     status, JobGraph(spec), view, settings, saved=saved
                 )
@@ -49,10 +55,7 @@ class JobPartition:
                     self._unjudged.add(status.job)
 
     def request(self, request: JobRequest, now: float) -> None:
-        """Raises `InvalidJob` only for an id under which no answer can be given."""
         job = request.job
-        if not SAFE_NAME.fullmatch(job):
-            raise InvalidJob("a job's id is up to 120 letters, digits, '_', '.' and '-'")
         if request.spec is None:
             if scheduler := self._schedulers.get(job):
                 scheduler.end("cancelled", "", now)
@@ -96,13 +99,10 @@ class JobPartition:
             changes[POSITIONS_KEY] = _encoded(self.positions)
         return orders, changes
 
-    def save_positions(self) -> None:
-        """Make the next step save the positions even if nothing else has changed."""
-        self._changes[POSITIONS_KEY] = _encoded(self.positions)
-
     def _submit(self, job: str, spec: JobSpec, now: float) -> None:
         status = JobStatus(job, spec.name[:MAX_REASON], "running", 0, now)
         try:
+            check_length(encoded := _encoded(spec))
             graph = JobGraph(spec)
         except InvalidJob as error:
             status.state, status.ended, status.reason = "refused", now, str(error)
@@ -111,7 +111,7 @@ class JobPartition:
             return
         status.tasks = graph.size
         self._schedulers[job] = JobScheduler(status, graph, self._view, self._settings)
-        self._changes[spec_key(job)] = _encoded(spec)
+        self._changes[spec_key(job)] = encoded
         self._touched.add(job)
         self._unjudged.add(job)
 

@@ -1,0 +1,332 @@
+"""`berth jobs`."""
+
+import functools
+import logging
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from allocator.jobs.waits import expected_wait
+from berth.broker import data_folder
+from berth.cli.jobs_simulate import NumberRange, simulate
+from berth.cli.options import (
+    FILE,
+    FOLDER,
+    Command,
+    json_option,
+    with_connection,
+    with_zone,
+    zone_option,
+)
+from berth.cli.output import print_json, print_table, printable, say
+from berth.jobs.client import JobClient, JobFailed
+from berth.jobs.explain import explain as explanation
+from berth.jobs.timeline import timeline_svg
+from schemas.jobs import JobStatus, ServerLoad
+from schemas.units import GIB, number_text
+from streams.connection import Connection
+from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
+from streams.topics import DEFAULT_PARTITIONS
+
+job_argument = click.argument("job")
+
+
+@click.group(commands=[simulate])
+def jobs() -> None:
+    """Run batch jobs on the capacity that VMs leave.
+
+    \b
+    Example:
+      berth jobs scheduler &
+      berth worker --run-commands &
+      berth jobs submit examples/word-count/job.toml --wait
+    """
+
+
+def with_job_client(command: Command) -> Command:
+    @functools.wraps(command)
+    def with_it(connection: Connection, zone: str, timeout: float = 30, **arguments: Any) -> Any:
+        try:
+            return command(client=_client(connection, zone, timeout), **arguments)
+        except JobFailed as error:
+            raise click.ClickException(_lines(str(error))) from None
+
+    return with_zone(with_it)
+
+
+timeout_option = click.option(
+    "--timeout",
+    type=NumberRange(0, 1e6),
+    default=30.0,
+    show_default=True,
+    help="Seconds to wait for a scheduler to answer.",
+)
+
+
+@jobs.command()
+@click.argument("file", type=FILE)
+@click.option("--wait", is_flag=True, help="Wait for the job, and print its result.")
+@click.option("--no-commands", is_flag=True, help="Tasks only hold their room for their run time.")
+@timeout_option
+@with_job_client
+def submit(client: JobClient, file: Path, wait: bool, no_commands: bool) -> None:
+    """Submit a job, given as TOML, JSON or WfFormat, and print its id.
+
+    \b
+    Example:
+      berth jobs submit job.toml --wait
+    """
+    job = client.submit(file, commands=not no_commands)
+    click.echo(job, err=wait)
+    if wait:
+        _print_result(client, job, as_json=False)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@with_job_client
+def watch(client: JobClient, job: str, as_json: bool) -> None:
+    """Print a job's status as it changes. Exit 1 unless it succeeds.
+
+    \b
+    Example:
+      berth jobs watch word-count-1f0c2d9e77ab
+    """
+    for status in client.watch(job):
+        _print_status(status, as_json)
+    if status.state != "succeeded":
+        raise click.exceptions.Exit(1)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@with_job_client
+def result(client: JobClient, job: str, as_json: bool) -> None:
+    """Wait for a job, and print the standard output of its last tasks.
+
+    \b
+    Example:
+      berth jobs result word-count-1f0c2d9e77ab > top.txt
+    """
+    _print_result(client, job, as_json)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@timeout_option
+@with_job_client
+def cancel(client: JobClient, job: str, as_json: bool) -> None:
+    """Stop a job and its tasks.
+
+    \b
+    Example:
+      berth jobs cancel word-count-1f0c2d9e77ab
+    """
+    _print_status(client.cancel(job), as_json)
+
+
+@jobs.command("list")
+@json_option
+@with_job_client
+def list_jobs(client: JobClient, as_json: bool) -> None:
+    """List running jobs, and those that ended in the last week.
+
+    \b
+    Example:
+      berth jobs list --json
+    """
+    statuses = client.jobs()
+    if as_json:
+        return print_json(statuses)
+    rows = [
+        (s.job, s.state, f"{s.tasks_finished}/{s.tasks}", f"{_seconds(s):.1f}", s.reason[:100])
+        for s in statuses
+    ]
+    return print_table(("JOB", "STATE", "TASKS", "SECONDS", "REASON"), rows)
+
+
+@jobs.command()
+@click.argument("server", required=False)
+@json_option
+@with_job_client
+def servers(client: JobClient, server: str | None, as_json: bool) -> None:
+    """List the servers or, for one of them, show its wait-time matrix.
+
+    \b
+    Example:
+      berth jobs servers m1
+    """
+    loads = [load for load in client.servers() if server in (None, load.server)]
+    if server is not None and not loads:
+        raise ValueError(f"no server named {server!r} has reported")
+    if as_json:
+        print_json(loads)
+    elif server is not None:
+        _print_matrix(loads[0])
+    else:
+        header = ("SERVER", "RACK", "CORES", "GIB", "RUNNING", "QUEUED", "FAILING", "HEARD")
+        print_table(header, map(_server_row, loads))
+
+
+@jobs.command()
+@job_argument
+@click.argument("task")
+@click.option("--simulated", type=FOLDER, help="Read what `berth jobs simulate` wrote here.")
+@json_option
+@zone_option
+@with_connection
+def explain(
+    connection: Connection,
+    zone: str | None,
+    job: str,
+    task: str,
+    simulated: Path | None,
+    as_json: bool,
+) -> None:
+    """Show a task's I, W and R on the chosen server and the runners-up.
+
+    \b
+    Example:
+      berth jobs explain word-count-1f0c2d9e77ab aggregate.0
+    """
+    if simulated:
+        from berth.jobs.results import read_tasks
+
+        tasks = read_tasks(simulated, job)
+    else:
+        tasks = _client(connection, zone).tasks(job)
+    found = next((status for status in tasks if status.id == task), None)
+    if found is None:
+        example = f"; one that has is {tasks[0].id!r}" if tasks else ""
+        raise ValueError(f"no task {task!r} of job {job!r} has been dispatched{example}")
+    if as_json:
+        print_json(found)
+    else:
+        click.echo(_lines(explanation(found)))
+
+
+@jobs.command()
+@job_argument
+@click.option("--out", required=True, type=FILE, help="The SVG file to write.")
+@with_job_client
+def timeline(client: JobClient, job: str, out: Path) -> None:
+    """Draw a job's finished tasks by server and time.
+
+    \b
+    Example:
+      berth jobs timeline word-count-1f0c2d9e77ab --out timeline.svg
+    """
+    out.write_text(timeline_svg(client.tasks(job), client.status(job).submitted), encoding="utf-8")
+
+
+@jobs.command(context_settings={"show_default": True})
+@click.option(
+    "--state",
+    type=FOLDER,
+    default=lambda: data_folder() / "state",
+    show_default="~/.local/share/berth/state",
+    help="The folder for RocksDB. Two schedulers need one each.",
+)
+@click.option(
+    "--partitions",
+    type=click.IntRange(1, 1024),
+    default=DEFAULT_PARTITIONS,
+    help="Of the job topics, if they are new. It bounds the number of busy schedulers for good.",
+)
+@click.option(
+    "--server-timeout",
+    type=NumberRange(3, 3600),
+    default=DEFAULT_SERVER_TIMEOUT,
+    help="Seconds of silence after which a server's tasks run elsewhere.",
+)
+@with_zone
+def scheduler(
+    connection: Connection, zone: str, state: Path, partitions: int, server_timeout: float
+) -> None:
+    """Schedule a zone's jobs. Run as many as you like: they share the jobs.
+
+    \b
+    Example:
+      berth jobs scheduler --zone z1 --state /var/lib/berth
+    """
+    from streams.jobs.service import JobService
+
+    service = JobService(
+        connection, zone, state, partitions=partitions, server_timeout=server_timeout
+    )
+    serve_until_signalled(service.stopping)
+    service.run()
+
+
+def serve_until_signalled(stopping: threading.Event) -> None:
+    logging.getLogger().setLevel(logging.INFO)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+
+
+def _client(connection: Connection, zone: str | None, timeout: float = 30) -> JobClient:
+    bootstrap, prefix, settings = connection.bootstrap, connection.prefix, connection.settings
+    return JobClient(bootstrap, zone=zone, prefix=prefix, kafka_settings=settings, timeout=timeout)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _seconds(status: JobStatus) -> float:
+    return (status.ended or time.time()) - status.submitted
+
+
+def _print_status(status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        print_json(status)
+    else:
+        progress = f"{status.tasks_finished} of {status.tasks} tasks after {_seconds(status):.1f} s"
+        say(f"{status.state}: {progress}" + (f"; {status.reason}" if status.reason else ""))
+
+
+def _print_result(client: JobClient, job: str, as_json: bool) -> None:
+    with tqdm(unit="task", leave=False, disable=None) as bar:
+        for status in client.watch(job):
+            bar.total = status.tasks
+            bar.set_postfix_str(printable(status.reason[:60]))
+            bar.update(status.tasks_finished - bar.n)
+    outputs = client.result(job)
+    if as_json:
+        print_json(outputs)
+    else:
+        # As the tasks wrote it: this is the job's data.
+        click.echo("".join(outputs.values()), nl=False, color=True)
+
+
+def _server_row(load: ServerLoad) -> tuple[object, ...]:
+    room = load.waits[-1]
+    return (
+        load.server,
+        load.rack,
+        number_text("cpu", room.cpu_millis),
+        number_text("memory", room.memory_bytes),
+        load.running,
+        load.queued,
+        f"{load.failure_rate:.0%}",
+        f"{max(time.time() - load.time, 0):.0f} s ago",
+    )
+
+
+def _print_matrix(load: ServerLoad) -> None:
+    room = load.waits[-1]
+    cores = [2**power for power in range(max(room.cpu_millis // 1000, 1).bit_length())]
+    sizes = [2**power for power in range(max(room.memory_bytes // GIB, 1).bit_length())]
+    rows = [
+        (f"{n} cores", *(f"{expected_wait(load.waits, n * 1000, m * GIB):.1f}" for m in sizes))
+        for n in cores
+    ]
+    print_table(("WAIT, S", *(f"{size} GiB" for size in sizes)), rows)

@@ -1,0 +1,151 @@
+"""A worker: one server's queue, its subprocesses, and its reports."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from confluent_kafka import KafkaError
+
+from allocator.jobs.server import ServerQueue
+from schemas.binary import DecodeError
+from schemas.codec import codec
+from schemas.jobs import ServerLoad, TaskOrder, TaskReport
+from schemas.model import Resources
+from schemas.outputs import Placement
+from streams.connection import Connection, StreamError
+from streams.jobs.processes import Processes
+from streams.jobs.records import read
+from streams.jobs.topics import LOAD, ORDERS, REPORTS, create_job_topics, partition_for
+from streams.reading import Message, TopicReader
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 1.0
+# A change of load is reported at once, but no more often than this.
+REPORT_GAP_SECONDS = 0.1
+_IDLE_SECONDS = 0.02
+_FLUSH_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Host:
+    """`name` is the machine's id in `placements`."""
+
+    name: str
+    rack: str
+    cpu_millis: int
+    memory_bytes: int
+    data_folder: Path
+    suspend: bool = False
+
+
+class TaskWorker:
+    """Each start is a new incarnation with an empty queue; schedulers retry what the last held."""
+
+    def __init__(self, connection: Connection, zone: str, host: Host) -> None:
+        self.stopping = threading.Event()
+        self._connection, self._zone, self._host = connection, zone, host
+        self._partitions = create_job_topics(connection, zone)
+        self._processes = Processes(host.data_folder, host.name)
+        self._queue = ServerQueue(
+            host.name,
+            host.rack,
+            host.cpu_millis,
+            host.memory_bytes,
+            self._processes,
+            incarnation=time.time_ns() // 1000,
+            suspend=host.suspend,
+        )
+        # A report that never arrived would leave its job waiting, so none times out.
+        self._producer = connection.producer(message_timeout_ms=0)
+        self._vms: dict[bytes, Resources] = {}
+        self._changed, self._reported = True, -HEARTBEAT_SECONDS
+        self._failure = ""
+
+    def run(self) -> None:
+        """Returns once `stopping` is set, with every task ended and reported."""
+        with ExitStack() as stack:
+            stack.callback(self._processes.close)
+            orders, placements = (
+                stack.enter_context(TopicReader(self._connection, self._zone, name))
+                for name in (ORDERS, "placements")
+            )
+            # No order is meant for this incarnation until it has reported, so none is missed.
+            partition = partition_for(self._host.name, self._partitions)
+            orders.start_at({partition: orders.bounds(partition)[1]})
+            self._follow_vms(placements.start_at_first().to_end())
+            stack.callback(self._leave)
+            log.info("server %s takes tasks", self._host.name)
+            while not self.stopping.is_set():
+                messages = orders.poll(_IDLE_SECONDS)
+                self._follow_vms(placements.poll(0, limit=10_000))
+                self._obey(messages)
+                for entry, status, output in self._processes.exits(time.time()):
+                    self._queue.exited(entry, time.time(), status, output)
+                self._report()
+
+    def _obey(self, messages: list[Message]) -> None:
+        name = self._host.name.encode()
+        for message in messages:
+            if message.key() == name and (order := read(TaskOrder, message)):
+                self._queue.obey(order, time.time())
+                self._changed = True
+
+    def _follow_vms(self, messages: Iterable[Message]) -> None:
+        name, changed = self._host.name.encode(), False
+        for message in messages:
+            value = message.value() or b""
+            changed |= self._vms.pop(message.key(), None) is not None
+            # Most placements are other machines', and this spares decoding them.
+            if name in value and (size := self._size_if_here(value)):
+                self._vms[message.key()], changed = size, True
+        if changed:
+            cpu = sum(size.cpu_millis for size in self._vms.values())
+            memory = sum(size.memory_bytes for size in self._vms.values())
+            self._queue.set_vm_usage(cpu, memory, time.time())
+            self._changed = True
+
+    def _size_if_here(self, value: bytes) -> Resources | None:
+        try:
+            placement = codec(Placement).decode(value)
+        except DecodeError as error:
+            log.warning("skipped a placement: %s", error)
+            return None
+        return placement.size if placement.machine_id == self._host.name else None
+
+    def _report(self) -> None:
+        self._changed |= bool(self._processes.reports)
+        gap = REPORT_GAP_SECONDS if self._changed else HEARTBEAT_SECONDS
+        if time.monotonic() - self._reported >= gap:
+            self._changed, self._reported = False, time.monotonic()
+            self._send(
+                LOAD, self._host.name, codec(ServerLoad).encode(self._queue.load(time.time()))
+            )
+        self._send_task_reports()
+        self._producer.poll(0)
+        if self._failure:
+            raise StreamError(self._failure)
+
+    def _send_task_reports(self) -> None:
+        for report in self._processes.reports:
+            partition = partition_for(report.job, self._partitions)
+            self._send(REPORTS, report.job, codec(TaskReport).encode(report), partition)
+        self._processes.reports.clear()
+
+    def _send(self, name: str, key: str, value: bytes | None, partition: int = 0) -> None:
+        topic = self._connection.topic(self._zone, name)
+        self._producer.produce(topic, value, key, partition=partition, on_delivery=self._delivered)
+
+    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+        if error:
+            self._failure = f"cannot write to {message.topic()}: {error.str()}"
+
+    def _leave(self) -> None:
+        self._queue.shut_down(time.time())
+        self._send(LOAD, self._host.name, None)
+        self._send_task_reports()
+        self._producer.flush(_FLUSH_SECONDS)
