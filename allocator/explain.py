@@ -1,5 +1,7 @@
 """Says what a zone would do with a create, and why. It changes nothing."""
 
+from collections.abc import Mapping
+
 import msgspec
 import numpy as np
 
@@ -57,13 +59,18 @@ class Explanation(msgspec.Struct):
     why_not: Miss | None = None
 
 
-def explain(allocator: Allocator, request: Request, machine_id: str = "") -> Explanation:
-    """`machine_id` asks why the VM would not go there."""
+def explain(
+    allocator: Allocator,
+    request: Request,
+    machine_id: str = "",
+    chosen: Mapping[str, str] | None = None,
+) -> Explanation:
+    """`machine_id` asks why not there. `chosen` has each VM's machine, if that is already known."""
     creating, zone = allocator.creating, allocator.zone
     try:
         claims = claims_of(zone, request)
-        slots = creating.placer.place(claims)
-        if slots:
+        known = [zone.fleet.slot_of[chosen[vm.vm_id]] for vm in request.vms] if chosen else None
+        if slots := known or creating.placer.place(claims):
             return _explain(allocator, claims, (slots, []), machine_id)
         with creating.lower_holds_lifted(request.priority):
             explanation = _explain(allocator, claims, creating.plan(claims), machine_id)
@@ -191,10 +198,12 @@ class _Inquiry:
         own, best = self._standing(slot), self._standing(winner)
         for rule, bucket in own.buckets.items():
             if bucket < best.buckets[rule]:
-                reason = "it ranks higher, but the request's other VMs or its lifetime decided"
+                reason = "it ranks higher, but other VMs, a lifetime or an agent's view decided"
                 return Miss(machine_id, "request", reason)
             if bucket > best.buckets[rule]:
                 theirs = f"{best.machine_id} is in {best.buckets[rule]}"
                 reason = f"it is valid, but in bucket {bucket}; {theirs}"
                 return Miss(machine_id, rule, reason)
-        return Miss(machine_id, "tie", f"it ties with {best.machine_id}, which comes first")
+        return Miss(
+            machine_id, "tie", f"it is valid, and ties with {best.machine_id} on every rule"
+        )

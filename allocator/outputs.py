@@ -1,14 +1,14 @@
 """The records of `decisions` and `placements`, which follow from the ledger's events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from schemas.inputs import Request
-from schemas.ledger import Verdict, VmChange
+from schemas.ledger import LedgerRecord, Verdict, VmChange
 from schemas.outputs import Assignment, Decision, Placement
 
 
 def decision_of(
-    verdict: Verdict, changes: Sequence[VmChange], sequence: int, time: float
+    verdict: Verdict, changes: Sequence[VmChange], sequence: int, time: float, zone: str
 ) -> Decision | None:
     if verdict.outcome == "waiting" or not verdict.request_id:
         return None
@@ -30,10 +30,22 @@ def decision_of(
         verdict.policy_version,
         sequence,
         time,
+        zone,
     )
 
 
-def placement_of(change: VmChange, sequence: int, time: float) -> Placement:
+def decisions_in(commit: Sequence[LedgerRecord], zone: str) -> Iterator[Decision]:
+    rulings: list[tuple[Verdict, list[VmChange], int, float]] = []
+    for record in commit:
+        for sequence, event in enumerate(record.events, record.sequence):
+            if type(event) is Verdict:
+                rulings.append((event, [], sequence, record.time))
+            elif type(event) is VmChange:
+                rulings[-1][1].append(event)
+    return filter(None, (decision_of(*ruling, zone) for ruling in rulings))
+
+
+def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Placement:
     vm = change.vm
     return Placement(
         change.tenant,
@@ -49,4 +61,5 @@ def placement_of(change: VmChange, sequence: int, time: float) -> Placement:
         change.request_id,
         sequence,
         time,
+        zone,
     )

@@ -12,7 +12,7 @@ from schemas.units import STANDARD, amounts_of, describe, number_text
 EVERY_TENANT = "*"
 
 
-def _limits_of(quota: Quota) -> dict[str, int]:
+def limits_of(quota: Quota) -> dict[str, int]:
     standard = (quota.cpu_millis, quota.memory_bytes, quota.disk_bytes, quota.gpu_millis)
     named = [("vms", quota.vms), *zip(STANDARD, standard, strict=True)]
     named += [(amount.name, amount.millis) for amount in quota.custom]
@@ -28,7 +28,7 @@ class Quotas:
         self._usage: dict[str, dict[str, int]] = {}
 
     def put(self, quota: Quota, running: Iterable[VmChange]) -> None:
-        self.records[quota.tenant], self._limits[quota.tenant] = quota, _limits_of(quota)
+        self.records[quota.tenant], self._limits[quota.tenant] = quota, limits_of(quota)
         if not self.counting:
             self.counting = True
             for vm in running:
@@ -37,6 +37,9 @@ class Quotas:
 
     def remove(self, tenant: str) -> None:
         del self.records[tenant], self._limits[tenant]
+
+    def used(self, tenant: str, resource: str) -> int:
+        return self._usage.get(tenant, {}).get(resource, 0)
 
     def count(self, tenant: str, size: Resources, sign: int) -> None:
         usage = self._usage.setdefault(tenant, {})

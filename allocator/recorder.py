@@ -90,7 +90,7 @@ class Recorder:
         batch.events.append(verdict)
         for change in changes:
             self.change(change)
-        if decision := decision_of(verdict, changes, sequence, zone.now):
+        if decision := decision_of(verdict, changes, sequence, zone.now, zone.name):
             batch.decisions[key] = decision
 
     def change(self, change: VmChange) -> None:

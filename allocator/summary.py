@@ -11,7 +11,7 @@ from schemas.units import resources_of
 _LARGEST_SUM = 1 << 62
 
 
-def summary_of(name: str, zone: Zone) -> ZoneSummary:
+def summary_of(zone: Zone) -> ZoneSummary:
     fleet = zone.fleet
 
     def total(table: Ints) -> Resources:
@@ -20,7 +20,7 @@ def summary_of(name: str, zone: Zone) -> ZoneSummary:
         return resources_of(dict(zip(fleet.resources, amounts, strict=True)))
 
     return ZoneSummary(
-        zone=name,
+        zone=zone.name,
         region=next((machine.region for machine in fleet.records.values()), ""),
         machines=len(fleet.records),
         machines_in_use=len(zone.residents),

@@ -43,7 +43,8 @@ class Unsaved:
 
 
 class Zone:
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
+        self.name = name
         self.fleet = Fleet()
         self.vms: dict[str, VmChange] = {}
         """The last change of each running VM, by tenant/VM."""

@@ -1,1 +1,58 @@
-"""Berth, an event-streaming VM allocator."""
+"""Berth, an event-streaming VM allocator. What this module exports is the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from berth.client import AsyncClient, Client
+from berth.sizes import size
+from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType
+from schemas.outputs import Assignment, Decision, Placement
+from schemas.validation import InvalidInput
+from streams.connection import BrokerDown, StreamError
+
+if TYPE_CHECKING:
+    from allocator.explain import Explanation
+    from allocator.rules.base import Preference, Validator
+    from allocator.rules.traits import Traits
+    from allocator.rules.view import MachineView
+
+# These bring in Numba, which a program that only asks for VMs should not wait for.
+_ON_FIRST_USE = {
+    "Explanation": "allocator.explain",
+    "MachineView": "allocator.rules.view",
+    "Preference": "allocator.rules.base",
+    "Traits": "allocator.rules.traits",
+    "Validator": "allocator.rules.base",
+}
+
+__all__ = [
+    "Amount",
+    "Assignment",
+    "AsyncClient",
+    "BrokerDown",
+    "Client",
+    "Decision",
+    "Explanation",
+    "Group",
+    "InvalidInput",
+    "Machine",
+    "MachineView",
+    "Needs",
+    "Placement",
+    "Preference",
+    "Quota",
+    "Resources",
+    "StreamError",
+    "Traits",
+    "Validator",
+    "Vm",
+    "VmType",
+    "size",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'berth' has no attribute {name!r}")
+        return getattr(import_module(_ON_FIRST_USE[name]), name)

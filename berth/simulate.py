@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
+from allocator.explain import Explanation, explain
 from allocator.reconcile import Allocator
 from allocator.routing import route
 from allocator.summary import summary_of
@@ -43,7 +45,7 @@ class Simulation:
         self._zone_of_regional_vm: dict[str, str] = {}
         self._density_area = self._density_span = 0.0
         for name in trace.machines:
-            zone = Zone()
+            zone = Zone(name)
             zone.now = trace.first_start
             allocator = self.allocators[name] = Allocator(zone, engine=engine(zone))
             for change in setup_of(trace, name, policy, quotas):
@@ -76,6 +78,13 @@ class Simulation:
 
     def finish(self) -> Iterator[Committed]:
         yield from self._expire(math.inf)
+
+    def zone_at(self, time: float, zone: str) -> Allocator:
+        """Brings a zone to a later time, for a question about it."""
+        deque(self._advance(time), maxlen=0)
+        allocator = self._wake(zone)
+        deque(self._commit(), maxlen=0)
+        return allocator
 
     def _wake(self, zone: str) -> Allocator:
         allocator = self._busy[zone] = self.allocators[zone]
@@ -123,9 +132,7 @@ class Simulation:
                 self._wake(zone).handle(request)
             return
         yield from self._commit()
-        summaries = (
-            summary_of(name, allocator.zone) for name, allocator in self.allocators.items()
-        )
+        summaries = (summary_of(allocator.zone) for allocator in self.allocators.values())
         journey = route(
             request, [summary for summary in summaries if summary.region == step.region]
         )
@@ -149,6 +156,22 @@ class Simulation:
                 [e for e in batch.events if not (type(e) is Verdict and e.input is attempt)],
             )
             zone, attempt = following
+
+
+def explain_in_trace(simulation: Simulation, name: str, machine_id: str = "") -> Explanation:
+    """Plays the trace up to the create of the VM or request with that name, and explains it."""
+    for number, step in enumerate(simulation.trace.steps()):
+        request = step.record
+        if not isinstance(request, Request) or request.op != "create":
+            continue
+        if name in (request.request_id, *(vm.vm_id for vm in request.vms)):
+            if not step.zone:
+                raise ValueError(
+                    f"{name!r} names a region; give it a zone to have it explained there"
+                )
+            deque(simulation.play(islice(simulation.trace.steps(), number)), maxlen=0)
+            return explain(simulation.zone_at(step.time, step.zone), request, machine_id)
+    raise LookupError(f"the file has no VM or request {name!r}")
 
 
 def write_results(simulation: Simulation, steps: Iterable[Step], out: Path) -> dict[str, object]:

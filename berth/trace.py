@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from berth.files import Change, VmTable, read_changes, read_machines, read_vm_types, read_vms
 from berth.files.errors import FilePath
-from schemas.inputs import InventoryChange, Request
+from schemas.inputs import Input, Request
 from schemas.model import Machine, Vm, VmType
 from schemas.validation import MAX_NAME_BYTES, MAX_SECONDS
 
@@ -23,7 +23,7 @@ class Step(msgspec.Struct, gc=False):
     time: float
     zone: str
     """Empty if the VMs name only a region. Their deletes then name that region too."""
-    record: Request | InventoryChange
+    record: Input
     region: str = ""
 
 

@@ -2,10 +2,12 @@
 
 from schemas.alerts import Alert
 from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.jobs import JobChange, JobRequest, ServerLoad, TaskOrder, TaskReport
 from schemas.ledger import LedgerRecord
 from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from schemas.proposals import Proposals
+from schemas.snapshots import Manifest, SnapshotChunk, StateEntry
 
 TOPIC_RECORDS: dict[str, type[Record]] = {
     "requests": Request,
@@ -17,5 +19,13 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "placements": Placement,
     "dead-letters": DeadLetter,
     "summary": ZoneSummary,
+    "snapshots": SnapshotChunk,
+    "manifests": Manifest,
+    "state": StateEntry,  # no topic: the values in RocksDB and in snapshots
     "alerts": Alert,
+    "jobs": JobRequest,
+    "job-state": JobChange,
+    "task-orders": TaskOrder,
+    "task-reports": TaskReport,
+    "server-load": ServerLoad,
 }

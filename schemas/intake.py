@@ -14,7 +14,7 @@ R = TypeVar("R", Request, InventoryChange, ConfigChange)
 
 # Leaves room for the proposal and the ledger record that wrap an input.
 MAX_INPUT_BYTES = 400 * 1024
-_FIRST_BYTES = 1024
+FIRST_BYTES = 1024
 
 
 class Intake(Generic[R]):
@@ -86,4 +86,4 @@ def _short(text: str, limit: int = 600) -> str:
 
 
 def _unreadable(cause: str, data: bytes) -> Unreadable:
-    return Unreadable(_short(cause), data[:_FIRST_BYTES])
+    return Unreadable(_short(cause), data[:FIRST_BYTES])

@@ -16,7 +16,10 @@ class Assignment(Record):
 
 
 class Decision(Record):
-    """The one final answer to an input. A record of `decisions`, keyed by tenant/request."""
+    """The one final answer to an input. A record of `decisions`, keyed by tenant/request.
+
+    `repeats` carries it again each time that its request id is sent again.
+    """
 
     tenant: str
     """Empty for inventory and config changes."""
@@ -40,6 +43,8 @@ class Decision(Record):
     """The position of the verdict among the ledger's events."""
     time: float = 0.0
     """Seconds since 1970."""
+    zone: str = ""
+    """The zone that answers."""
 
 
 class Placement(Record):
@@ -75,6 +80,8 @@ class Placement(Record):
     """The position of the change among the ledger's events."""
     time: float = 0.0
     """Seconds since 1970."""
+    zone: str = ""
+    """The machine's zone."""
 
 
 class DeadLetter(Record):

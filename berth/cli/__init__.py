@@ -1,1 +1,95 @@
-"""The `berth` command."""
+"""The `berth` command. A command's module is imported only when it is used."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+from confluent_kafka import KafkaException
+
+from berth.broker import BrokerError
+from berth.files import InputError
+from state.folder import FolderInUse
+from state.layout import NewerFormat
+from streams.connection import StreamError
+
+# Each command's module in this package, and its name there.
+COMMANDS = {
+    "agent": "services.agent",
+    "audit": "audit.audit",
+    "explain": "explain.explain",
+    "generate": "generate.generate",
+    "import": "importing.import_trace",
+    "jobs": "jobs.jobs",
+    "kafka": "kafka.kafka",
+    "machines": "machines.machines",
+    "observer": "observer.observer",
+    "policy": "policy.policy",
+    "quota": "quota.quota",
+    "reconciler": "services.reconciler",
+    "replay": "replay.replay",
+    "run": "run.run",
+    "simulate": "simulate.simulate",
+    "snapshot": "trim.snapshot",
+    "trim": "trim.trim",
+    "types": "vm_types.types",
+    "up": "up.up",
+    "vm": "vm.vm",
+    "watch": "watch.watch",
+    "worker": "worker.worker",
+}
+_BAD_INPUT = (InputError, ValueError)
+_FAILURES = (BrokerError, StreamError, NewerFormat, FolderInUse, KafkaException, OSError)
+
+
+class _Berth(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name].split(".")
+        command: click.Command = getattr(import_module(f"berth.cli.{module}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise click.exceptions.Exit(0) from None
+        except (*_BAD_INPUT, *_FAILURES) as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2 if isinstance(error, _BAD_INPUT) else 1
+            raise failure from None
+
+
+@click.group(cls=_Berth, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="berth")
+def cli() -> None:
+    """Berth decides which machine each VM runs on.
+
+    It exits 0 on success, 1 on a failure, 2 on bad input, and 3 if a request was rejected.
+
+    \b
+    Example:
+      berth up
+      berth machines load machines.csv
+      berth vm create web-1 --cpu 2 --memory 4Gi
+    """
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+    logging.getLogger("berth.librdkafka").setLevel(logging.CRITICAL)  # errors are worded by Berth
+    for number in (
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # unwinds as Ctrl-C does, so children are stopped
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    cli(prog_name="berth")

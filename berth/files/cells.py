@@ -82,6 +82,12 @@ class Cells:
     def has_size(self) -> bool:
         return any(map(self.number_text, self._size_columns.values()))
 
+    def limits(self) -> dict[str, int]:
+        """The amounts of the resources whose cells are not empty, even if they hold 0."""
+        amounts = dict(amounts_of(self._resources(self._size_columns)))
+        given = (name for name, column in self._size_columns.items() if self.number_text(column))
+        return {name: amounts.get(name, 0) for name in given}
+
     def reserve(self) -> Resources | None:
         reserve = self._resources(self._reserve_columns)
         return reserve if amounts_of(reserve) else None

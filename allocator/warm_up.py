@@ -1,0 +1,18 @@
+"""Runs every compiled kernel once, so that no request waits for the compiler or its cache."""
+
+from allocator.reconcile import Allocator
+from allocator.zone import Zone
+from schemas.inputs import InventoryChange, Request
+from schemas.model import Group, Machine, Resources, Vm
+
+
+def warm_up() -> None:
+    allocator, core = Allocator(Zone()), Resources(1000, 1)
+    allocator.handle(InventoryChange("put", "m", machine=Machine("m", Resources(3000, 3))))
+    allocator.handle(Request("create", "checked", vms=(Vm("checked", core),)), ["m"])
+    for vm, priority in (
+        (Vm("timed", core, lifetime_seconds=1.0), 0),
+        (Vm("grouped", core, groups=(Group("g", "together"),)), 0),
+        (Vm("preempting", core), 1),
+    ):
+        allocator.handle(Request("create", vm.vm_id, vms=(vm,), priority=priority))

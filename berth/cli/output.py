@@ -1,0 +1,65 @@
+"""How commands print."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from schemas.model import Resources
+from schemas.outputs import Decision
+from schemas.units import amounts_of, describe
+
+REJECTED = 3
+
+
+def printable(text: object) -> str:
+    """Users' names may hold control characters, which a terminal would obey."""
+    shown = str(text)
+    if shown.isprintable():
+        return shown
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.encode(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def size_text(size: Resources | None) -> str:
+    return ", ".join(describe(*amount) for amount in amounts_of(size)) if size else ""
+
+
+def print_decision(decision: Decision, as_json: bool, applied: str = "applied") -> None:
+    """Exits with REJECTED unless it was carried out."""
+    if as_json:
+        print_json(decision)
+    elif decision.code:
+        say(f"{decision.outcome}: {decision.reason} (request {decision.request_id})")
+    elif decision.vms:
+        verb = "released from" if decision.op in ("delete", "cancel") else f"{decision.outcome} on"
+        for vm in decision.vms:
+            where = f"{vm.machine_id} in {decision.zone}"
+            say(f"{vm.vm_id} {verb} {where} (request {decision.request_id})")
+    else:
+        say(applied)
+    if decision.code:
+        raise click.exceptions.Exit(REJECTED)
+
+
+def print_tally(names: Sequence[str], decisions: Sequence[Decision], done: str) -> bool:
+    """Prints each rejection and a count of the rest. True if there was no rejection."""
+    refused = [(name, d.reason) for name, d in zip(names, decisions, strict=True) if d.code]
+    for name, reason in refused:
+        say(f"{name}: rejected: {reason}")
+    say(f"{len(decisions) - len(refused):,} {done}")
+    return not refused

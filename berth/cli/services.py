@@ -1,0 +1,105 @@
+"""`berth agent` and `berth reconciler`."""
+
+import logging
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+
+import click
+
+from berth.broker import data_folder
+from berth.cli.options import FOLDER, together, with_connection
+from streams.agent import Agent
+from streams.connection import Connection, check_zone_name
+from streams.reconciler import Reconciler
+from streams.service import Service
+from streams.topics import DEFAULT_PARTITIONS
+from streams.worker import Worker
+
+_options = together(
+    click.option(
+        "--zone",
+        "zones",
+        multiple=True,
+        help="A zone to serve; repeat it for several. Without it, every zone that has topics.",
+    ),
+    click.option(
+        "--state",
+        type=FOLDER,
+        default=lambda: data_folder() / "state",
+        show_default="~/.local/share/berth/state",
+        help="The folder for RocksDB. Two processes of one kind need one each.",
+    ),
+    click.option(
+        "--partitions",
+        type=click.IntRange(1, 1024),
+        default=DEFAULT_PARTITIONS,
+        show_default=True,
+        help="Of `requests`, if the zone is new. It bounds the number of busy agents for good.",
+    ),
+    click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        default="info",
+        show_default=True,
+        help="The least that is logged.",
+    ),
+    click.option("--end-with-stdin", is_flag=True, hidden=True),
+    with_connection,
+)
+
+
+@click.command()
+@_options
+def agent(**options: Any) -> None:
+    """Choose machines for requests, and propose them to the reconciler.
+
+    Run as many as you like: they share each zone's partitions.
+
+    \b
+    Example:
+      berth agent --zone z1 --bootstrap kafka-1:9092 --state /var/lib/berth
+    """
+    _serve(Agent, **options)
+
+
+@click.command()
+@_options
+def reconciler(**options: Any) -> None:
+    """Check proposals against the true state, and commit the answers.
+
+    Run two or more: for each zone one leads, and the others stand by.
+
+    \b
+    Example:
+      berth reconciler --zone z1 --bootstrap kafka-1:9092 --state /var/lib/berth
+    """
+    _serve(Reconciler, **options)
+
+
+def _serve(
+    kind: type[Worker],
+    connection: Connection,
+    zones: tuple[str, ...],
+    state: Path,
+    partitions: int,
+    log_level: str,
+    end_with_stdin: bool,
+) -> None:
+    logging.getLogger().setLevel(log_level.upper())
+    names = [check_zone_name(zone) for zone in zones]
+    service = Service(connection, names, lambda zone: kind(connection, zone, state, partitions))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: service.stopping.set())
+    if end_with_stdin:
+        threading.Thread(target=_stop_at_end_of_stdin, args=(service,), daemon=True).start()
+    service.run()
+
+
+def _stop_at_end_of_stdin(service: Service) -> None:
+    """The pipe closes when the parent dies, however it dies."""
+    while os.read(0, 1024):
+        pass
+    service.stopping.set()

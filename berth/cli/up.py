@@ -1,0 +1,69 @@
+"""`berth up`: all of Berth on one machine."""
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from allocator.warm_up import warm_up
+from berth.broker import LocalKafka, data_folder, detached
+from berth.cli.kafka import DEFAULT_PORT
+from berth.cli.options import FOLDER, prefix_option
+from berth.connecting import connection_from
+from berth.processes import Processes
+from streams.connection import check_zone_name
+from streams.topics import create_zone, list_zones
+from streams.views import DEFAULT_ZONE
+
+
+@click.command()
+@click.option(
+    "--zone", "zones", multiple=True, help="A zone to make. Loading machines makes one too."
+)
+@click.option(
+    "--data",
+    type=FOLDER,
+    default=data_folder,
+    show_default="~/.local/share/berth",
+    help="The folder for the broker's data and the state.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="The broker's port on 127.0.0.1.",
+)
+@click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
+@prefix_option
+def up(
+    zones: tuple[str, ...], data: Path, port: int, bootstrap: str | None, prefix: str | None
+) -> None:
+    """Run a broker, an agent and a reconciler until Ctrl-C. The data stays.
+
+    If `berth kafka up` has started a broker, that one is used.
+
+    \b
+    Example:
+      berth up
+    """
+    names = [check_zone_name(zone) for zone in zones]
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        click.echo("Starting...", err=True)
+        if not bootstrap:
+            running = detached.running(data / "kafka")
+            bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
+        connection = connection_from(bootstrap, prefix)
+        for zone in names or list_zones(connection) or [DEFAULT_ZONE]:
+            create_zone(connection, zone)
+        warm_up()  # once here, so that the children find it compiled
+        processes = stack.enter_context(Processes(connection, data / "up", ["--log-level=warning"]))
+        processes.start("reconciler")
+        processes.start("agent")
+        for zone in list_zones(connection):
+            processes.await_agents(zone, 1)
+        click.echo(f"Berth is up at {bootstrap}. Press Ctrl-C to stop.")
+        while True:
+            processes.check()
+            time.sleep(0.5)

@@ -1,0 +1,107 @@
+"""The asyncio client. Whatever would block runs on a thread; waiting for an answer takes none."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from typing import TYPE_CHECKING, Any, Self
+
+from berth.client.link import Send
+from berth.client.operations import CHECK_SECONDS, Conversation, Operations
+from berth.client.subscription import Subscription
+from schemas.model import Vm
+from schemas.outputs import Decision, Placement
+
+if TYPE_CHECKING:
+    from allocator.explain import Explanation
+
+
+class AsyncSubscription:
+    """It misses nothing that is committed after `async with` has entered it."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Subscription]) -> None:
+        self._opening = opening
+        self._polling: asyncio.Future[list[Placement]] | None = None
+
+    async def __aenter__(self) -> AsyncIterator[Placement]:
+        self._subscription = await self._opening
+        return self._placements()
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._polling:
+            await asyncio.wait([self._polling])  # a consumer must not be closed while it is read
+        await asyncio.to_thread(self._subscription.close)
+
+    async def _placements(self) -> AsyncIterator[Placement]:
+        while True:
+            self._polling = asyncio.ensure_future(asyncio.to_thread(self._subscription.poll))
+            for placement in await asyncio.shield(self._polling):
+                yield placement
+
+
+class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, list[Decision]]]):
+    """The calls of `Client`, to be awaited."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._link.close)
+
+    async def wait(self, request_id: str, timeout: float | None = None) -> Decision:
+        future, earlier = await asyncio.to_thread(self._queries.find_answer, request_id)
+        try:
+            async with asyncio.timeout(self._timeout if timeout is None else timeout):
+                return earlier or await asyncio.wrap_future(future)
+        except TimeoutError:
+            raise self._no_answer(self._link.zone(), request_id) from None
+        finally:
+            future.cancel()
+
+    def placements(self, from_start: bool = False) -> AsyncSubscription:
+        return AsyncSubscription(asyncio.to_thread(Subscription, self._link, from_start))
+
+    async def vms(self) -> list[Placement]:
+        return await asyncio.to_thread(self._queries.vms)
+
+    async def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
+        return await asyncio.to_thread(self._queries.explain, request_id, machine_id)
+
+    async def dry_run(self, *vms: Vm, priority: int = 0, machine_id: str = "") -> "Explanation":
+        request = self._create_request(vms, None, priority, None, "")
+        return await asyncio.to_thread(self._queries.dry_run, request, machine_id)
+
+    async def _one(self, conversation: Conversation) -> Decision:
+        return (await self._many(conversation))[0]
+
+    async def _many(self, conversation: Conversation, makes_zone: bool = False) -> list[Decision]:
+        if makes_zone:
+            await asyncio.to_thread(self._link.make_zone)
+        if not self._link.is_connected():
+            await asyncio.to_thread(self._link.connect)
+        try:
+            send = next(conversation)
+            while True:
+                send = conversation.send(await self._answers(send))
+        except StopIteration as end:
+            decisions: list[Decision] = end.value
+            return decisions
+
+    async def _answers(self, send: Send) -> list[Decision]:
+        futures = [asyncio.wrap_future(future) for future in self._link.send(send)]
+        answers = asyncio.gather(*futures)
+        try:
+            async with asyncio.timeout(self._patience(send)):
+                if not (await asyncio.wait([answers], timeout=CHECK_SECONDS))[0]:
+                    await asyncio.to_thread(self._link.connection.metadata)  # says so if it is down
+                return await answers
+        except TimeoutError:
+            unanswered = next(
+                (n for n, f in enumerate(futures) if f.cancelled() or not f.done()), 0
+            )
+            raise self._no_answer(send.zone, send.records[unanswered].request_id) from None
+        finally:
+            for future in futures:
+                future.cancel()
+            answers.add_done_callback(lambda done: done.cancelled() or done.exception())

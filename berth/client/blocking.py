@@ -1,0 +1,97 @@
+"""The blocking client."""
+
+import time
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Self
+
+from berth.client.link import Send
+from berth.client.operations import CHECK_SECONDS, Conversation, Operations
+from berth.client.subscription import Subscription
+from schemas.model import Vm
+from schemas.outputs import Decision, Placement
+
+if TYPE_CHECKING:
+    from allocator.explain import Explanation
+
+
+class Client(Operations[Decision, list[Decision]]):
+    """Asks for VMs and waits for the answers. Threads may share one."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def submit(
+        self,
+        *vms: Vm,
+        request_id: str | None = None,
+        priority: int = 0,
+        wait_seconds: float | None = None,
+        reason: str = "",
+    ) -> str:
+        """Sends a create to the zone without waiting, and returns its id for `wait` or `cancel`."""
+        request = self._create_request(vms, request_id, priority, wait_seconds, reason)
+        return self._queries.submit(request)
+
+    def wait(self, request_id: str, timeout: float | None = None) -> Decision:
+        """The answer to any request of this tenant, whoever sent it, even if it came earlier."""
+        future, earlier = self._queries.find_answer(request_id)
+        try:
+            return earlier or future.result(self._timeout if timeout is None else timeout)
+        except TimeoutError:
+            raise self._no_answer(self._link.zone(), request_id) from None
+        finally:
+            future.cancel()
+
+    def placements(self, from_start: bool = False) -> Subscription:
+        """Of every tenant. From the start, they add up to all that runs."""
+        return Subscription(self._link, from_start)
+
+    def vms(self) -> list[Placement]:
+        """This tenant's running VMs."""
+        return self._queries.vms()
+
+    def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
+        """Why a request got its answer, and why not the given machine."""
+        return self._queries.explain(request_id, machine_id)
+
+    def dry_run(self, *vms: Vm, priority: int = 0, machine_id: str = "") -> "Explanation":
+        """What a create would do now, and why. Nothing is sent."""
+        return self._queries.dry_run(
+            self._create_request(vms, None, priority, None, ""), machine_id
+        )
+
+    def _one(self, conversation: Conversation) -> Decision:
+        return self._many(conversation)[0]
+
+    def _many(self, conversation: Conversation, makes_zone: bool = False) -> list[Decision]:
+        if makes_zone:
+            self._link.make_zone()
+        try:
+            send = next(conversation)
+            while True:
+                send = conversation.send(self._answers(send, self._link.send(send)))
+        except StopIteration as end:
+            decisions: list[Decision] = end.value
+            return decisions
+
+    def _answers(self, send: Send, futures: list[Future[Decision]]) -> list[Decision]:
+        deadline, decisions = time.monotonic() + self._patience(send), []
+        try:
+            for future in futures:
+                try:
+                    decisions.append(future.result(min(self._patience(send), CHECK_SECONDS)))
+                except TimeoutError:
+                    self._link.connection.metadata()  # says so if the broker is down
+                    decisions.append(future.result(deadline - time.monotonic()))
+        except TimeoutError:
+            raise self._no_answer(send.zone, send.records[len(decisions)].request_id) from None
+        finally:
+            for future in futures:
+                future.cancel()
+        return decisions

@@ -1,0 +1,87 @@
+"""A client's link to Kafka, and the zone or region that it speaks to. Its methods block."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from schemas.inputs import Input
+from schemas.outputs import Decision, ZoneSummary
+from streams import views
+from streams.connection import Connection
+from streams.exchange import Ticket, encoded
+from streams.session import Session
+from streams.topics import create_zone, list_zones
+
+_SUMMARY_SECONDS = 5
+# An answer that is on its way is not worth reading the whole of `decisions` for.
+_LOOK_BACK_AFTER_SECONDS = 0.5
+
+
+class Send(NamedTuple):
+    zone: str
+    records: Sequence[Input]
+
+
+class Link:
+    def __init__(self, connection: Connection, zone: str | None, region: str | None) -> None:
+        if zone and region:
+            raise ValueError("give a zone or a region, not both")
+        self.connection, self.region, self._zone = connection, region, zone
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+        self._summaries: list[ZoneSummary] = []
+        self._summaries_at = -float("inf")
+
+    @property
+    def session(self) -> Session:
+        with self._lock:
+            self._session = self._session or Session(self.connection)
+            return self._session
+
+    def zone(self) -> str:
+        if self.region:
+            raise ValueError("this needs a client for one zone, not for a region")
+        self._zone = self._zone or views.only_zone(self.connection)
+        return self._zone
+
+    def zones(self) -> list[str]:
+        return [summary.zone for summary in self.summaries()] if self.region else [self.zone()]
+
+    def summaries(self) -> list[ZoneSummary]:
+        assert self.region
+        if time.monotonic() - self._summaries_at > _SUMMARY_SECONDS:
+            self._summaries = views.region_summaries(self.connection, self.region)
+            self._summaries_at = time.monotonic()
+        return self._summaries
+
+    def make_zone(self) -> None:
+        if self.zone() not in list_zones(self.connection):
+            create_zone(self.connection, self.zone())
+
+    def is_connected(self) -> bool:
+        """Whether `connect` would return at once."""
+        return bool(self._session and self._zone and self._session.exchange.listens_to(self._zone))
+
+    def connect(self) -> None:
+        for zone in self.zones():
+            self.session.listen(zone)
+
+    def send(self, send: Send) -> list[Future[Decision]]:
+        """Nothing is sent unless every record is valid."""
+        values = [encoded(record) for record in send.records]
+        session = self.session
+        session.listen(send.zone)
+        return [session.send(send.zone, *pair) for pair in zip(send.records, values, strict=True)]
+
+    def look_back(self, ticket: Ticket, future: Future[Decision]) -> Decision | None:
+        """The answer, if it has come or came before this client began to listen."""
+        try:
+            return future.result(_LOOK_BACK_AFTER_SECONDS)
+        except TimeoutError:
+            return views.past_decision(self.connection, *ticket)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()

@@ -1,0 +1,54 @@
+"""The calls that are not one request and its answer. They block."""
+
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from berth.client.link import Link, Send
+from schemas.inputs import Request
+from schemas.keys import key_of
+from schemas.outputs import Decision, Placement
+from streams import views
+
+if TYPE_CHECKING:
+    from allocator.explain import Explanation
+
+_REMEMBERED_SUBMITS = 100_000
+
+
+class Queries:
+    def __init__(self, link: Link, tenant: str) -> None:
+        self._link, self._tenant = link, tenant
+        self._submitted: dict[str, Future[Decision]] = {}
+
+    def submit(self, request: Request) -> str:
+        (future,) = self._link.send(Send(self._link.zone(), [request]))
+        self._submitted[request.request_id] = future
+        if len(self._submitted) > _REMEMBERED_SUBMITS:
+            self._submitted.pop(next(iter(self._submitted)), None)
+        return request.request_id
+
+    def find_answer(self, request_id: str) -> tuple[Future[Decision], Decision | None]:
+        """The answer to come, and the answer itself if it is already in `decisions`."""
+        if future := self._submitted.pop(request_id, None):
+            return future, None
+        self._link.connect()
+        ticket = self._link.zone(), key_of(self._tenant, request_id)
+        future = self._link.session.expect(ticket)
+        return future, self._link.look_back(ticket, future)
+
+    def vms(self) -> list[Placement]:
+        connection, prefix = self._link.connection, key_of(self._tenant, "")
+        return [
+            vm for zone in self._link.zones() for vm in views.running_vms(connection, zone, prefix)
+        ]
+
+    def explain(self, request_id: str, machine_id: str) -> "Explanation":
+        from berth.client.asking import explain_past  # loads Numba
+
+        link = self._link
+        return explain_past(link.connection, link.zone(), self._tenant, request_id, machine_id)
+
+    def dry_run(self, request: Request, machine_id: str) -> "Explanation":
+        from berth.client.asking import dry_run  # loads Numba
+
+        return dry_run(self._link.connection, self._link.zone(), request, machine_id)

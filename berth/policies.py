@@ -1,0 +1,31 @@
+"""Policies as users name them: a preset or a file."""
+
+import re
+from pathlib import Path
+
+from allocator.policy import PRESETS, PolicyError, check_policy, preset_text
+
+
+def policy_text(name_or_file: str | None, seed: int | None = None) -> str:
+    """The checked text, with the seed if one is given. Empty stands for the default."""
+    if not name_or_file:
+        text = "" if seed is None else preset_text()
+    elif name_or_file in PRESETS:
+        text = preset_text(name_or_file)
+    else:
+        try:
+            text = Path(name_or_file).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", "it is not UTF-8")
+            raise PolicyError(
+                f"{name_or_file}: neither a preset ({', '.join(PRESETS)}) "
+                f"nor a readable file: {cause}"
+            ) from None
+    try:
+        check_policy(text)
+    except PolicyError as error:
+        raise PolicyError(f"{name_or_file}: {error}") from None
+    if seed is not None:
+        return f"seed = {seed}\n" + re.sub(r"(?m)^\s*seed\s*=.*$", "", text)
+    # An empty file is a policy with no preferences, and not the default.
+    return text or ("\n" if name_or_file else "")

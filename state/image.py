@@ -1,0 +1,67 @@
+"""Between a zone in memory and its entries."""
+
+from collections.abc import Iterable, Iterator
+
+from allocator.columns import SERIAL
+from allocator.waitlist import Waiter
+from allocator.zone import Unsaved, Zone
+from schemas.keys import key_of
+from schemas.ledger import Tuned, VmChange
+from schemas.model import Quota, VmType
+from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
+from state import layout
+from state.layout import Entry, in_cluster
+
+
+def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
+    zone, checkpoint = Zone(name), Checkpoint()
+    for item in layout.items_in(entries):
+        if isinstance(item, VmChange):
+            zone.settle(key_of(item.tenant, item.vm.vm_id), item)
+        elif isinstance(item, StoredMachine):
+            zone.put_machine(item.machine, item.state, item.serial)
+        elif isinstance(item, StoredWaiter):
+            zone.waitlist.add(Waiter(item.request, item.since, item.sequence, item.holds))
+        elif isinstance(item, VmType):
+            zone.types[item.name] = item
+        elif isinstance(item, Quota):
+            zone.quotas.put(item, ())
+        elif isinstance(item, Tuned):
+            zone.packing.tune(item)
+        elif isinstance(item, Checkpoint):
+            checkpoint = item
+            zone.sequence, zone.now = item.sequence, item.time
+            zone.machines_added = item.machines_added
+            zone.set_policy(item.policy, item.policy_version)
+    return zone, checkpoint
+
+
+def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
+    """Each key that has changed since the last call, with its item, or None to delete it."""
+    unsaved, zone.unsaved = zone.unsaved, Unsaved()
+    assert unsaved is not None
+    fleet = zone.fleet
+    for key, was_in in unsaved.vms.items():
+        vm = zone.vms.get(key)
+        cluster = fleet.records[fleet.slot_of[vm.machine_id]].cluster if vm else None
+        if was_in and was_in != cluster:
+            yield in_cluster(layout.VMS, was_in, key), None
+        if cluster:
+            yield in_cluster(layout.VMS, cluster, key), vm
+    for machine_id, was_in in unsaved.machines.items():
+        if was_in:
+            yield in_cluster(layout.MACHINES, was_in, machine_id), None
+        if (slot := fleet.slot_of.get(machine_id)) is not None:
+            machine, serial = fleet.records[slot], fleet.machines.facts.item(SERIAL, slot)
+            stored = StoredMachine(machine, fleet.states[slot], serial)
+            yield in_cluster(layout.MACHINES, machine.cluster, machine_id), stored
+    for key in unsaved.waiters:
+        w = zone.waitlist.by_request.get(key)
+        waits = StoredWaiter(w.request, w.since, w.sequence, w.holds) if w else None
+        yield layout.WAITERS + key.encode(), waits
+    for name in unsaved.types:
+        yield layout.TYPES + name.encode(), zone.types.get(name)
+    for tenant in unsaved.quotas:
+        yield layout.QUOTAS + tenant.encode(), zone.quotas.records.get(tenant)
+    for name in unsaved.tuning:
+        yield layout.TUNING + name.encode(), Tuned(name, zone.packing.tuning[name])

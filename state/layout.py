@@ -1,0 +1,56 @@
+"""The keys and values of a zone's RocksDB and snapshots. It needs nothing of the allocator.
+
+Keys sort so that each thing comes after what it refers to. Machines and VMs are divided by cluster.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from schemas.codec import codec
+from schemas.outputs import Decision
+from schemas.snapshots import StateEntry, StateItem
+
+FORMAT = 1
+
+CHECKPOINT = b"a"
+MACHINES = b"m"  # cluster, NUL, machine
+QUOTAS = b"q"
+TYPES = b"t"
+TUNING = b"u"
+VMS = b"v"  # cluster, NUL, tenant/VM
+WAITERS = b"w"
+# From here on, what only a reconciler keeps.
+ANSWERS = b"x"  # tenant/request; the value is a stamp and then the Decision
+EXPIRIES = b"y"  # a stamp and a sequence; the value lists the keys answered then
+
+Entry = tuple[bytes, bytes]
+# Big-endian, so that stamps of times since 1970 sort as bytes.
+STAMP = struct.Struct(">d")
+
+
+class NewerFormat(Exception):
+    """A later release wrote this state."""
+
+
+def in_cluster(kind: bytes, cluster: str, name: str) -> bytes:
+    escaped = cluster.replace("\x01", "\x01\x02").replace("\0", "\x01\x01")
+    return kind + f"{escaped}\0{name}".encode()
+
+
+def value_of(item: StateItem) -> bytes:
+    return codec(StateEntry).encode(StateEntry(item))
+
+
+def decision_in(value: bytes) -> Decision:
+    return codec(Decision).decode(value[STAMP.size :])
+
+
+def items_in(
+    entries: Iterable[Entry], with_answers: bool = False
+) -> Iterator[StateItem | Decision]:
+    decode = codec(StateEntry).decode
+    for key, value in entries:
+        if key < ANSWERS:
+            yield decode(value).item
+        elif with_answers and key < EXPIRIES:
+            yield decision_in(value)

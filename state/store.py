@@ -1,0 +1,144 @@
+"""A zone's RocksDB. It is a copy of the ledger's outcome, so on any doubt it is built again."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import rocksdict
+
+from allocator.zone import Unsaved, Zone
+from schemas.outputs import Decision
+from schemas.snapshots import Checkpoint
+from state import image, layout
+from state.folder import StateFolder
+from state.layout import STAMP, Entry
+
+_ENTRIES_IN_A_WRITE = 10_000
+# More than a commit adds, so that forgetting keeps up, and few enough not to stall one.
+_FORGOTTEN_IN_A_SAVE = 16_384
+
+
+class StoreDamaged(Exception):
+    """The folder cannot be trusted, and is to be built again from Kafka."""
+
+
+def _options() -> rocksdict.Options:
+    tables = rocksdict.BlockBasedOptions()
+    tables.set_bloom_filter(10, False)  # nearly every request id that is looked up is new
+    tables.set_block_cache(rocksdict.Cache(64 << 20))
+    tables.set_cache_index_and_filter_blocks(True)
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(tables)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(32 << 20)
+    options.set_keep_log_file_num(2)
+    return options
+
+
+@contextmanager
+def _trusting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # rocksdict raises bare Exceptions
+        raise StoreDamaged(f"{type(error).__name__}: {error}") from error
+
+
+class ZoneStore:
+    def __init__(self, path: Path, zone_name: str) -> None:
+        self._folder, self._name = StateFolder(path), zone_name
+        self._db: Any = None
+        self._forgotten_up_to = layout.EXPIRIES
+
+    def load(self, origin: str) -> tuple[Zone, Checkpoint]:
+        """Raises StoreDamaged unless the folder is a sound copy of the ledger `origin`."""
+        if not self._folder.is_from(origin):
+            raise StoreDamaged("it is missing, unfinished, or from another Kafka cluster or zone")
+        with _trusting():
+            if self._db is None:
+                self._db = rocksdict.Rdict(str(self._folder.database), _options())
+            zone, checkpoint = image.restore(self._name, self.entries(end=layout.ANSWERS))
+        zone.unsaved = Unsaved()
+        return zone, checkpoint
+
+    def rebuild(self, origin: str, entries: Iterable[Entry]) -> None:
+        self._close_database()
+        self._folder.empty()
+        self._db = rocksdict.Rdict(str(self._folder.database), _options())
+        self._forgotten_up_to = layout.EXPIRIES
+        entries = iter(entries)
+        while run := list(islice(entries, _ENTRIES_IN_A_WRITE)):
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            for key, value in run:
+                batch.put(key, value)
+            self._db.write(batch)
+        self._db.flush_wal(True)
+        self._folder.label(origin)
+
+    def save(self, zone: Zone, checkpoint: Checkpoint, answers: Mapping[str, bytes]) -> None:
+        """One atomic write: the zone's changes, the encoded answers, and how far they reach."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        put, value_of = batch.put, layout.value_of
+        for key, item in image.take_unsaved(zone):
+            if item is None:
+                batch.delete(key)
+            else:
+                put(key, value_of(item))
+        put(layout.CHECKPOINT, value_of(checkpoint))
+        with _trusting():
+            if answers:
+                self._forget(batch, STAMP.pack(max(zone.now - zone.policy.request_id_seconds, 0)))
+                stamp, keys = STAMP.pack(zone.now), [layout.ANSWERS + k.encode() for k in answers]
+                for key, answer in zip(keys, answers.values(), strict=True):
+                    put(key, stamp + answer)
+                put(
+                    layout.EXPIRIES + stamp + zone.sequence.to_bytes(8),
+                    msgspec.msgpack.encode(keys),
+                )
+            self._db.write(batch)
+
+    def answers(self, keys: list[str]) -> dict[str, Decision]:
+        """The stored decisions among these. One call for many keys is much the cheaper."""
+        with _trusting():
+            values = self._db.get([layout.ANSWERS + key.encode() for key in keys])
+            found = zip(keys, values, strict=True) if any(values) else ()
+            return {key: layout.decision_in(value) for key, value in found if value}
+
+    def entries(self, start: bytes = b"", end: bytes = b"\xff") -> Iterator[Entry]:
+        """As they stood when the first was read."""
+        cursor = self._db.iter()
+        cursor.seek(start)
+        while cursor.valid() and (key := cursor.key()) < end:
+            yield key, cursor.value()
+            cursor.next()
+        with _trusting():
+            cursor.status()
+
+    def discard(self) -> None:
+        self._close_database()
+        self._folder.empty()
+
+    def close(self) -> None:
+        self._close_database()
+        self._folder.close()
+
+    def _forget(self, batch: rocksdict.WriteBatch, cutoff: bytes) -> None:
+        budget = _FORGOTTEN_IN_A_SAVE
+        expired = self.entries(self._forgotten_up_to, layout.EXPIRIES + cutoff)
+        for list_key, listed in expired:
+            keys = msgspec.msgpack.decode(listed)
+            for key, value in zip(keys, self._db.get(keys), strict=True):
+                if value and value[: STAMP.size] < cutoff:  # else the id has been used again
+                    batch.delete(key)
+            batch.delete(list_key)
+            self._forgotten_up_to = list_key
+            if (budget := budget - len(keys)) <= 0:
+                break
+
+    def _close_database(self) -> None:
+        database, self._db = self._db, None
+        if database is not None:
+            with suppress(Exception):  # closing flushes, which fails if the folder is gone
+                database.close()

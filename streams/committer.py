@@ -1,0 +1,122 @@
+"""Writes a batch's outputs and its ledger records in one Kafka transaction."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+
+from allocator.outputs import placement_of
+from allocator.recorder import Batch
+from schemas.codec import codec
+from schemas.keys import key_of
+from schemas.ledger import LedgerRecord, Position, VmChange
+from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
+from streams.connection import Connection, StreamError
+from streams.topics import TOPICS
+
+_EVENTS_IN_A_RECORD = 2048
+_TRANSACTION_SECONDS = 30
+_ATTEMPT_SECONDS = 5
+
+
+class Deposed(StreamError):
+    """The transaction did not commit, or it is unknown whether it did. The ledger will tell."""
+
+
+class Committer:
+    def __init__(self, connection: Connection, zone: str) -> None:
+        self._zone = zone
+        self._topics = {name: connection.topic(zone, name) for name in TOPICS}
+        self._producer = connection.producer(
+            transactional_id=connection.topic(zone, "reconciler"),
+            transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
+            linger_ms=50,  # the commit flushes
+        )
+        self.ledger_offset = -1
+
+    def fence(self) -> None:
+        """Ends any transaction of an earlier leader, which can never commit again."""
+        self._insist(self._producer.init_transactions)
+
+    def begin(self) -> None:
+        self._insist(lambda _: self._producer.begin_transaction())
+
+    def write_outputs(
+        self, batch: Batch, now: float, letters: Sequence[DeadLetter]
+    ) -> dict[str, bytes]:
+        """Returns the encoded decisions."""
+        produce, topics, zone = self._producer.produce, self._topics, self._zone
+        encode_decision, encode_placement = codec(Decision).encode, codec(Placement).encode
+        answers = {key: encode_decision(decision) for key, decision in batch.decisions.items()}
+        topic = topics["decisions"]
+        for key, answer in answers.items():
+            produce(topic, answer, key)
+        topic, time_text = topics["placements"], repr(now)
+        for sequence, event in enumerate(batch.events, batch.sequence):
+            if type(event) is not VmChange:
+                continue
+            key = key_of(event.tenant, event.vm.vm_id)
+            if event.machine_id:
+                produce(topic, encode_placement(placement_of(event, sequence, now, zone)), key)
+            else:
+                headers: list[tuple[str, Any]] = [
+                    ("cause", event.cause),
+                    ("previous_machine_id", event.previous_machine_id),
+                    ("generation", str(event.generation)),
+                    ("request_id", event.request_id),
+                    ("sequence", str(sequence)),
+                    ("time", time_text),
+                ]
+                produce(topic, None, key, headers=headers)
+        for repeat in batch.repeats:
+            produce(
+                topics["repeats"], encode_decision(repeat), key_of(repeat.tenant, repeat.request_id)
+            )
+        for letter in letters:
+            produce(topics["dead-letters"], codec(DeadLetter).encode(letter))
+        return answers
+
+    def write_ledger(self, batch: Batch, now: float, positions: tuple[Position, ...]) -> None:
+        events = batch.events
+
+        def record(first: int, end: int) -> LedgerRecord:
+            last = end == len(events)
+            run = tuple(events[first:end])
+            return LedgerRecord(batch.sequence + first, now, run, positions if last else (), last)
+
+        for first in range(0, max(len(events), 1), _EVENTS_IN_A_RECORD):
+            run = events[first : first + _EVENTS_IN_A_RECORD]
+            for value in codec(LedgerRecord).encode_split(run, record, first):
+                self._producer.produce(
+                    self._topics["ledger"], value, partition=0, on_delivery=self._stored
+                )
+
+    def write_summary(self, summary: ZoneSummary) -> None:
+        self._producer.produce(
+            self._topics["summary"], codec(ZoneSummary).encode(summary), self._zone
+        )
+
+    def commit(self) -> None:
+        self._insist(self._producer.commit_transaction)
+
+    def abandon(self) -> None:
+        """Whoever leads next aborts what is open."""
+        self._producer.purge(blocking=False)
+        self._producer.poll(0)
+
+    def _stored(self, error: KafkaError | None, message: Any) -> None:
+        if error is None:
+            self.ledger_offset = max(self.ledger_offset, message.offset())
+
+    def _insist(self, call: Callable[[float], None]) -> None:
+        """A call that timed out may have succeeded, so it is asked again and never undone."""
+        deadline = time.monotonic() + _TRANSACTION_SECONDS
+        while True:
+            try:
+                return call(_ATTEMPT_SECONDS)
+            except KafkaException as error:
+                cause = error.args[0]
+                timed_out = cause.code() == KafkaError._TIMED_OUT and not cause.txn_requires_abort()
+                if not (cause.retriable() or timed_out) or time.monotonic() > deadline:
+                    raise Deposed(cause.str()) from None

@@ -1,0 +1,101 @@
+"""Sends inputs and picks out their answers. One thread may send while another receives."""
+
+from confluent_kafka import KafkaError, TopicPartition
+
+from schemas.codec import codec
+from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request
+from schemas.intake import check_length
+from schemas.keys import key_of
+from schemas.outputs import Decision
+from schemas.validation import check
+from streams.connection import Connection, StreamError
+from streams.reading import Message, bounds_of, records_among, take
+from streams.topics import partitions_of
+
+Ticket = tuple[str, str]
+"""A zone, and the key of an answer there."""
+
+
+def ticket_of(zone: str, record: Input) -> Ticket:
+    return zone, key_of(record.tenant if type(record) is Request else OPERATOR, record.request_id)
+
+
+def encoded(record: Input) -> bytes:
+    """Raises InvalidInput for what the zone would only refuse."""
+    check(record)
+    value = codec(type(record)).encode(record)
+    check_length(value)
+    return value
+
+
+class Exchange:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._producer = connection.producer(
+            on_delivery=self._failed, delivery_report_only_error=True, message_timeout_ms=30_000
+        )
+        self._consumer = connection.consumer()
+        self._zone_of_topic: dict[str, str] = {}
+        self._topics: dict[str, dict[type, str]] = {}
+        self.awaited: set[Ticket] = set()
+        self._failure: str = ""
+
+    def listens_to(self, zone: str) -> bool:
+        return zone in self._topics
+
+    def listen(self, zone: str) -> None:
+        """From here on, no answer of the zone's is missed."""
+        connection, starts = self._connection, []
+        for name in ("decisions", "repeats"):
+            topic = connection.topic(zone, name)
+            self._zone_of_topic[topic] = zone
+            for partition in partitions_of(connection, zone, name):
+                end = bounds_of(self._consumer, topic, partition)[1]
+                starts.append(TopicPartition(topic, partition, end))
+        self._consumer.incremental_assign(starts)
+        names = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
+        self._topics[zone] = {kind: connection.topic(zone, name) for kind, name in names.items()}
+
+    def send(self, zone: str, record: Input, value: bytes) -> None:
+        """`value` is the encoded record."""
+        self.awaited.add(ticket_of(zone, record))
+        self._producer.produce(self._topics[zone][type(record)], value, _key(record))
+
+    def receive(self, timeout: float) -> list[tuple[Ticket, Decision]]:
+        """The answers that are awaited. Raises StreamError if an input could not be stored."""
+        self._producer.poll(0)
+        if self._failure:
+            failure, self._failure = self._failure, ""
+            raise StreamError(failure)
+        answers, decode = [], codec(Decision).decode
+        for message in records_among(take(self._consumer, 2048, timeout)):
+            ticket = (
+                self._zone_of_topic[message.topic()],
+                (message.key() or b"").decode(errors="replace"),
+            )
+            if ticket in self.awaited:
+                self.awaited.discard(ticket)
+                answers.append((ticket, decode(message.value())))
+        return answers
+
+    def close(self, timeout: float = 5) -> int:
+        """Returns how many inputs were left unsent."""
+        unsent = self._producer.flush(timeout)
+        self._producer.purge(blocking=False)
+        self._producer.poll(0)
+        self._consumer.close()
+        return unsent
+
+    def _failed(self, error: KafkaError | None, message: Message) -> None:
+        if error:
+            self._failure = f"cannot write to {message.topic()}: {error.str()}"
+
+
+def _key(record: Input) -> str:
+    if isinstance(record, Request):
+        return record.tenant
+    if isinstance(record, InventoryChange):
+        return record.machine.machine_id if record.machine else record.machine_id
+    if record.vm_type:
+        return record.vm_type.name
+    return record.quota.tenant if record.quota else record.name or "policy"

@@ -1,0 +1,71 @@
+"""Runs a worker for each zone in one process. A zone that fails does not stop the others."""
+
+import gc
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from allocator.warm_up import warm_up
+from streams.connection import BrokerDown, Connection
+from streams.topics import list_zones
+from streams.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_DISCOVERY_SECONDS = 1.0
+_STOP_SECONDS = 20
+
+
+class Service:
+    """With no zones named, it serves each zone that has topics, and those that come later."""
+
+    def __init__(
+        self, connection: Connection, zones: Sequence[str], make_worker: Callable[[str], Worker]
+    ) -> None:
+        self._connection, self._zones, self._make_worker = connection, zones, make_worker
+        self.workers: dict[str, Worker] = {}
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._reported: set[str] = set()
+
+    def run(self) -> None:
+        """Returns once `stopping` is set. Raises if no zone can be served."""
+        self._connection.metadata()
+        warm_up()
+        spare_the_collector()
+        try:
+            while not self.stopping.is_set():
+                self._start_new_zones()
+                self._report_failures()
+                self.stopping.wait(_DISCOVERY_SECONDS)
+        finally:
+            for worker in self.workers.values():
+                worker.stopping.set()
+            for thread in self._threads:
+                thread.join(_STOP_SECONDS)
+
+    def _start_new_zones(self) -> None:
+        try:
+            zones = self._zones or list_zones(self._connection)
+        except BrokerDown as error:
+            log.warning("%s", error)
+            return
+        for zone in zones:
+            if zone not in self.workers:
+                worker = self.workers[zone] = self._make_worker(zone)
+                self._threads.append(threading.Thread(target=worker.run, name=zone, daemon=True))
+                self._threads[-1].start()
+
+    def _report_failures(self) -> None:
+        failures = {zone: w.failure for zone, w in self.workers.items() if w.failure}
+        if failures and len(failures) == len(self.workers):
+            raise next(iter(failures.values()))
+        for zone in failures.keys() - self._reported:
+            self._reported.add(zone)
+            log.error("zone %s is no longer served: %s", zone, failures[zone])
+
+
+def spare_the_collector() -> None:
+    """A zone is millions of objects that form no cycles; walking them all would stall it."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
