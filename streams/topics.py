@@ -44,6 +44,9 @@ TOPICS: dict[str, TopicSpec] = {
     "summary": TopicSpec({**COMPACTED, "segment.ms": str(_HOUR)}),
     "snapshots": TopicSpec(UNTIL_TRIMMED),
     "manifests": TopicSpec(UNTIL_TRIMMED),
+    "alerts": TopicSpec(COMPACTED),
+    "observer-clusters": TopicSpec(COMPACTED),
+    "observer-windows": TopicSpec(COMPACTED),
 }
 
 

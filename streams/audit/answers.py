@@ -11,6 +11,7 @@ from streams.audit.asked import fault_in
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Report
 from streams.audit.rejections import RejectionChecks
+from streams.audit.start import Start
 from streams.audit.zone import Zone
 
 RequestKey = tuple[str, str]
@@ -24,7 +25,8 @@ _GRACE_SECONDS = 60.0
 class Waiter:
     priority: int
     deadline: float
-    holds: tuple[Hold, ...] = ()
+    sequence: int
+    holds: tuple[Hold, ...]
 
 
 class AnswerChecks:
@@ -41,17 +43,22 @@ class AnswerChecks:
         self._earliest_deadline = math.inf
         self._overdue_since = math.inf
 
-    def note_clock(self, time: float, sequence: int) -> None:
-        """No verdict before the sequence is later than the time."""
-        self._clock.append((time, sequence))
+    def restore(self, start: Start) -> None:
+        for sequence, time, tenant, request_id in sorted(start.answers):
+            self.answered[tenant, request_id] = sequence
+            if self._clock and self._clock[-1][0] == time:
+                self._clock.pop()
+            self._clock.append((time, sequence + 1))
+        for waiter in start.waiters:
+            self._wait(waiter.request, waiter.since, waiter.sequence, waiter.holds)
 
-    def wait(self, request: Request, since: float, holds: tuple[Hold, ...] = ()) -> None:
-        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), holds)
+    def _wait(self, request: Request, since: float, sequence: int, holds: tuple[Hold, ...]) -> None:
+        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence, holds)
         self.waiting[request.tenant, request.request_id] = waiter
         self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
 
     def start_commit(self, commit: Commit) -> None:
-        self.note_clock(commit.time, commit.end)
+        self._clock.append((commit.time, commit.end))
         self._forget(commit.time)
 
     def check(self, entry: Entry) -> None:
@@ -69,7 +76,7 @@ class AnswerChecks:
             elif key in self.waiting:
                 self._fail("one_answer", entry, "is already waiting")
             elif type(verdict.input) is Request:
-                self.wait(verdict.input, entry.time)
+                self._wait(verdict.input, entry.time, entry.sequence, ())
         if fault := fault_in(entry, self._zone):
             self._fail("as_asked", entry, fault)
         for _, change in entry.changes:

@@ -1,6 +1,7 @@
 """What a check reports."""
 
 from collections.abc import Callable
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -31,3 +32,8 @@ class Broken(Exception):
     def __init__(self, violation: Violation) -> None:
         super().__init__(str(violation))
         self.violation = violation
+
+
+def fail(check: str, topic: str, record: Any, fault: str, sequence: int | None = None) -> NoReturn:
+    """Blames a record that came from Kafka."""
+    raise Broken(Violation(check, topic, record.partition(), record.offset(), fault, sequence))

@@ -7,19 +7,23 @@ from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits
 from streams.audit.findings import Broken, Violation
 from streams.audit.safety import SafetyChecks
-from streams.audit.zone import Zone
+from streams.audit.start import Start
 
 
 class LedgerAudit:
     """Takes the ledger's records in order, and raises Broken at the first that is wrong."""
 
-    def __init__(self) -> None:
-        self.zone = Zone()
-        self.commits = Commits()
-        self.sequence = 0
+    def __init__(self, start: Start) -> None:
+        checkpoint, self.zone = start.checkpoint, start.zone
+        self.commits = Commits(checkpoint.sequence, checkpoint.time)
+        self.sequence = checkpoint.sequence
         """How many events have been checked."""
-        self.positions: dict[tuple[str, int], int] = {}
+        self.positions: dict[tuple[str, int], int] = {
+            (position.source, position.partition): position.offset
+            for position in checkpoint.positions
+        }
         self.answers = AnswerChecks(self.zone, self._note)
+        self.answers.restore(start)
         self._safety = SafetyChecks(self.zone, self._note)
         self._found: list[tuple[str, int, str]] = []
         self._codec = codec(LedgerRecord)
@@ -42,9 +46,9 @@ class LedgerAudit:
             self.sequence = commit.end
         return commit
 
-    def check_end(self) -> None:
-        """A commit is one transaction, so a reader of committed records never sees half of one."""
-        if self.commits.unfinished:
+    def check_end(self, end: int) -> None:
+        """A commit is one transaction, so the end of what is committed never falls inside one."""
+        if self.commits.unfinished and self.commits.unfinished[0][0] < end:
             offset = self.commits.unfinished[-1][0]
             raise Broken(Violation("sequence", "ledger", 0, offset, "its commit never ends"))
 

@@ -1,15 +1,14 @@
 """What `decisions` and `placements` must hold, by the ledger."""
 
 from array import array
+from bisect import bisect_right
 
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange
 from schemas.outputs import Decision, Placement
 from streams.audit.commits import Commit
-
-NOTHING = 0
-"""The digest of an event that publishes nothing."""
+from streams.audit.findings import Violation
 
 
 def digest_of_decision(key: str, decision: Decision) -> int:
@@ -128,3 +127,9 @@ class Expected:
         self.commit_ends.append(commit.end)
         self.commit_offsets.append(commit.last_offset)
         self.commit_times.append(commit.time)
+
+    def at_event(self, check: str, sequence: int, fault: str) -> Violation:
+        """Blames the last record of the event's commit."""
+        commit = bisect_right(self.commit_ends, sequence)
+        offset = self.commit_offsets[commit] if self.commit_offsets else 0
+        return Violation(check, "ledger", 0, offset, fault, sequence)

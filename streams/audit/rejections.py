@@ -25,7 +25,7 @@ class RejectionChecks:
         """`holds_against` gives the holds that a VM of some priority must leave alone."""
         self._zone, self._holds_against = zone, holds_against
         self.room = Room(zone)
-        self.proved = 0
+        self.searched = 0
         """Rejections for lack of room for which the zone was searched."""
 
     def in_rejection(self, verdict: Verdict) -> str:
@@ -60,7 +60,7 @@ class RejectionChecks:
         size, needs = kinds.pop()
         if kinds or size is None or any(g.hard for vm in request.vms for g in vm.groups):
             return ""
-        self.proved += 1
+        self.searched += 1
         holds = self._holds_against(request.priority)
         return _had_room(
             self.room.machines_for(request.tenant, size, needs, len(request.vms), holds)
@@ -72,7 +72,7 @@ class RejectionChecks:
         size, new_needs = size_and_needs(self._zone, asked)
         if request.op != "resize" or running is None or size is None or new_needs:
             return ""
-        self.proved += 1
+        self.searched += 1
         host, had = self._zone.hosts[running.machine_id], dict(amounts(running.vm.size))
         growth = tuple((n, a - had.get(n, 0)) for n, a in amounts(size) if a > had.get(n, 0))
         holds = list(self._holds_against(running.priority))

@@ -1,6 +1,6 @@
 """No change breaks capacity, a constraint, a group or a quota, or starts a second copy of a VM."""
 
-from schemas.inputs import ConfigChange, InventoryChange
+from schemas.inputs import InventoryChange
 from schemas.ledger import VmChange
 from schemas.units import describe
 from streams.audit.commits import Entry
@@ -25,9 +25,9 @@ class SafetyChecks:
         zone, verdict = self._zone, entry.verdict
         if verdict.outcome == "applied":
             if type(verdict.input) is InventoryChange:
-                self._change_inventory(entry.sequence, verdict.input)
-            elif type(verdict.input) is ConfigChange:
-                zone.change_config(verdict.input)
+                self._change_inventory(entry, verdict.input)
+            else:
+                zone.change_setup(verdict)
         for sequence, change in entry.changes:
             if change.generation != sequence + 1:
                 self._fail("generation", sequence, change, f"has generation {change.generation}")
@@ -45,14 +45,14 @@ class SafetyChecks:
     def _fail(self, check: str, sequence: int, change: VmChange, fault: str) -> None:
         self._report(check, sequence, f"VM {change.vm.vm_id!r} of tenant {change.tenant!r} {fault}")
 
-    def _change_inventory(self, sequence: int, change: InventoryChange) -> None:
+    def _change_inventory(self, entry: Entry, change: InventoryChange) -> None:
         machine_id = change.machine.machine_id if change.machine else change.machine_id
         before = self._zone.hosts.get(machine_id)
         if before is None or not before.vms:
-            self._zone.change_inventory(change)
+            self._zone.change_setup(entry.verdict)
             return
-        count, free = len(before.vms), dict(before.free)
-        self._zone.change_inventory(change)
+        sequence, count, free = entry.sequence, len(before.vms), dict(before.free)
+        self._zone.change_setup(entry.verdict)
         after = self._zone.hosts.get(machine_id)
         if after is None or any(after.domain(s) != before.domain(s) for s in _PLACES):
             fate = "is removed" if after is None else "changes its place"

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 
 from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import VmChange
+from schemas.ledger import Verdict, VmChange
 from schemas.model import Group, Machine, Quota, VmType
 from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
 
@@ -46,7 +46,14 @@ class Zone:
         self.has_own_validators = False
         """A user's validator may rule out any machine, and the log does not show which."""
 
-    def change_inventory(self, change: InventoryChange) -> None:
+    def change_setup(self, verdict: Verdict) -> None:
+        """Takes an inventory or config change, if the verdict applies one."""
+        if verdict.outcome == "applied" and type(verdict.input) is InventoryChange:
+            self._change_inventory(verdict.input)
+        elif verdict.outcome == "applied" and type(verdict.input) is ConfigChange:
+            self._change_config(verdict.input)
+
+    def _change_inventory(self, change: InventoryChange) -> None:
         if change.op == "put" and change.machine:
             known = self.hosts.get(change.machine.machine_id)
             self.put_machine(change.machine, known.state if known else "enabled")
@@ -55,7 +62,7 @@ class Zone:
         elif change.op in STATE_AFTER and change.machine_id in self.hosts:
             self.hosts[change.machine_id].state = STATE_AFTER[change.op]
 
-    def change_config(self, change: ConfigChange) -> None:
+    def _change_config(self, change: ConfigChange) -> None:
         if change.op == "put_type" and change.vm_type:
             self.types[change.vm_type.name] = change.vm_type
         elif change.op == "remove_type":

@@ -20,8 +20,9 @@ TENANTS = ("acme", "bank", "a/b%c")
 
 
 class Inputs:
-    def __init__(self, seed, machines=12):
+    def __init__(self, seed, machines=12, waits=(5.0, 60.0), policies=True):
         self._random, self._machines = random.Random(seed), machines
+        self._waits, self._policies = waits, policies
         self._count, self._created = 0, [("acme", "none", "none")]
 
     def start(self):
@@ -90,7 +91,7 @@ class Inputs:
             rng.choice(TENANTS),
             tuple(vms),
             priority=self._sometimes(rng.randint(-1, 2), 0, 0.3),
-            wait_seconds=self._sometimes(rng.choice((5.0, 60.0))),
+            wait_seconds=self._sometimes(rng.choice(self._waits)),
             actor=self._sometimes("=ops()", ""),
         )
 
@@ -128,13 +129,13 @@ class Inputs:
                 ConfigChange("put_quota", quota=Quota(tenant, 25, rng.randint(20, 80) * 1000)),
                 ConfigChange("remove_quota", name=tenant),
                 ConfigChange("put_policy", policy=f"request_id_seconds = {rng.choice((30, 999))}"),
-            )
+            )[: 5 if self._policies else 4]
         )
 
 
-def history(seed, commits=60, start=1_700_000_000.0):
+def history(seed, commits=60, start=1_700_000_000.0, **options):
     """The ledger's records, and the allocator's zone at their end."""
-    inputs, rng, decisions = Inputs(seed), random.Random(seed), {}
+    inputs, rng, decisions = Inputs(seed, **options), random.Random(seed), {}
     allocator, records, now = Allocator(Zone(), decisions.get), [], start
     for commit in range(commits):
         now += rng.choice((0.5, 2, 15))

@@ -7,6 +7,7 @@ from schemas.ledger import Held, Hold, LedgerRecord, Verdict, VmChange
 from schemas.model import Machine, Resources, Vm
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
+from streams.audit.start import Start
 
 TENANT = "acme"
 
@@ -110,11 +111,11 @@ class Script:
 
 
 def violation_in(records):
-    audit = LedgerAudit()
+    audit = LedgerAudit(Start())
     try:
         for offset, record in enumerate(records):
             audit.check(offset, record)
-        audit.check_end()
+        audit.check_end(len(records))
     except Broken as broken:
         return broken.violation
     return None

@@ -12,6 +12,7 @@ from schemas.ledger import Held, Hold, LedgerRecord, Position, Tuned, Verdict
 from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
+from streams.audit.start import Start
 from tests.audit.script import TENANT, Script, cores, violation_in, vm
 
 
@@ -288,7 +289,7 @@ def test_a_fault_in_a_commit_of_several_records_is_found_in_its_own():
 @pytest.mark.parametrize("value", [None, b"junk", codec(LedgerRecord).header])
 def test_an_unreadable_record_is_a_fault(value):
     with pytest.raises(Broken, match="unreadable: ledger partition 0, offset 7"):
-        LedgerAudit().read(7, value)
+        LedgerAudit(Start()).read(7, value)
 
 
 def test_the_audit_and_the_observer_import_nothing_from_the_allocator():

@@ -1,0 +1,1 @@
+"""Reads the past out of a zone's ledger."""

@@ -1,0 +1,55 @@
+"""A snapshot holds what the ledger held at its offset. Once the ledger is trimmed, it is too late
+to ask."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from schemas.ledger import VmChange
+from schemas.model import Quota, VmType
+from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
+from streams.audit.ledger import LedgerAudit
+
+
+def difference_from(ledger: LedgerAudit, items: Iterable[object]) -> str:
+    counts: Counter[type] = Counter()
+    for item in items:
+        if isinstance(item, StateItem) and (name := _differing(ledger, item)):
+            return f"{name} is not as in the ledger"
+        counts[type(item)] += 1
+    zone = ledger.zone
+    for kind, noun, count in (
+        (VmChange, "VMs", len(zone.vms)),
+        (StoredMachine, "machines", len(zone.hosts)),
+        (StoredWaiter, "waiting requests", len(ledger.answers.waiting)),
+        (VmType, "types", len(zone.types)),
+        (Quota, "quotas", len(zone.quotas)),
+        (Checkpoint, "checkpoints", 1),
+    ):
+        if counts[kind] != count:
+            return f"it has {counts[kind]} {noun}, where the ledger has {count}"
+    return ""
+
+
+def _differing(ledger: LedgerAudit, item: StateItem) -> str:
+    zone = ledger.zone
+    if type(item) is VmChange:
+        if zone.vms.get((item.tenant, item.vm.vm_id)) != item:
+            return f"VM {item.vm.vm_id!r} of tenant {item.tenant!r}"
+    elif type(item) is StoredMachine:
+        host = zone.hosts.get(item.machine.machine_id)
+        if host is None or (host.machine, host.state) != (item.machine, item.state):
+            return f"machine {item.machine.machine_id!r}"
+    elif type(item) is StoredWaiter:
+        waiter = ledger.answers.waiting.get((item.request.tenant, item.request.request_id))
+        if waiter is None or waiter.holds != item.holds:
+            return f"the waiting request {item.request.request_id!r}"
+    elif type(item) is VmType and zone.types.get(item.name) != item:
+        return f"type {item.name!r}"
+    elif type(item) is Quota and zone.quotas.get(item.tenant) != item:
+        return f"the quota of {item.tenant!r}"
+    elif type(item) is Checkpoint:
+        positions = {(p.source, p.partition): p.offset for p in item.positions}
+        stored: object = item.sequence, item.policy, positions
+        if stored != (ledger.sequence, zone.policy, ledger.positions):
+            return "its sequence, its policy or an input position"
+    return ""

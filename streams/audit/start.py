@@ -1,0 +1,53 @@
+"""Snapshots: one stands in for the head of a trimmed ledger, and the others must agree with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from schemas.ledger import VmChange
+from schemas.model import Quota, VmType
+from schemas.outputs import Decision
+from schemas.snapshots import Checkpoint, Manifest, StateItem, StoredMachine, StoredWaiter
+from state.layout import items_in
+from streams.audit.zone import Zone
+from streams.connection import Connection
+from streams.snapshots import read_snapshot
+
+
+@dataclass
+class Start:
+    """By default, the start of the ledger."""
+
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    zone: Zone = field(default_factory=Zone)
+    waiters: list[StoredWaiter] = field(default_factory=list)
+    answers: list[tuple[int, float, str, str]] = field(default_factory=list)
+    """The sequence, time, tenant and id of each remembered decision."""
+
+
+def read_start(
+    connection: Connection, zone: str, manifest: Manifest | None, with_answers: bool = False
+) -> Start:
+    return start_of(items_in(read_snapshot(connection, zone, manifest), with_answers))
+
+
+def start_of(items: Iterable[StateItem | Decision]) -> Start:
+    """Machines must come before their VMs."""
+    start = Start()
+    zone = start.zone
+    for item in items:
+        if type(item) is VmChange:
+            zone.change_vm(item)
+        elif type(item) is Decision:
+            start.answers.append((item.sequence, item.time, item.tenant, item.request_id))
+        elif type(item) is StoredMachine:
+            zone.put_machine(item.machine, item.state)
+        elif type(item) is StoredWaiter:
+            start.waiters.append(item)
+        elif type(item) is VmType:
+            zone.types[item.name] = item
+        elif type(item) is Quota:
+            zone.quotas[item.tenant] = item
+        elif type(item) is Checkpoint:
+            start.checkpoint = item
+            zone.set_policy(item.policy)
+    return start

@@ -1,0 +1,91 @@
+"""Runs the observer for some zones: the Faust app, and its API."""
+
+import asyncio
+import hashlib
+import logging
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from aiohttp import web
+
+from streams.connection import Connection, StreamError
+from streams.observer.api import Api
+from streams.observer.credentials import credentials_from
+from streams.observer.driver import App
+from streams.observer.follower import Follower
+from streams.observer.watch import TABLES
+from streams.topics import TOPICS, create_topics, origin_of, partitions_of
+
+log = logging.getLogger(__name__)
+
+_SAVE_SECONDS = 2.0
+_STOP_SECONDS = 10
+
+
+def observe(
+    connection: Connection, zones: Sequence[str], state: Path, host: str, port: int
+) -> None:
+    """Returns on SIGTERM or SIGINT. Of processes with the same zones, one works at a time."""
+    zones = sorted(set(zones))
+    for zone in zones:
+        partitions_of(connection, zone, "ledger")
+        create_topics(connection, zone, {name: TOPICS[name] for name in ("alerts", *TABLES)})
+    # Tables that came from another cluster, or from an earlier ledger, are never opened.
+    origins = "\n".join(origin_of(connection, zone) for zone in zones)
+    digest = hashlib.sha256(origins.encode()).hexdigest()[:12]
+    folder = state / connection.prefix / zones[0] / f"observer-{digest}"
+    folder.mkdir(parents=True, exist_ok=True)
+    asyncio.run(_serve(connection, zones, folder, host, port))
+
+
+def _app(connection: Connection, zones: Sequence[str], folder: Path) -> App:
+    return App(
+        ".".join([connection.topic(zones[0], "observer"), *zones[1:]]),
+        broker=[f"kafka://{address.strip()}" for address in connection.bootstrap.split(",")],
+        broker_credentials=credentials_from(connection.settings),
+        broker_session_timeout=6,
+        broker_heartbeat_interval=1,
+        # Ledger records are large, so few are taken at a time.
+        broker_max_poll_records=64,
+        stream_buffer_maxsize=256,
+        stream_wait_empty=False,
+        store="rocksdb://",
+        datadir=folder,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        topic_partitions=1,
+        web_enabled=False,
+    )
+
+
+async def _serve(
+    connection: Connection, zones: Sequence[str], folder: Path, host: str, port: int
+) -> None:
+    app = _app(connection, zones, folder)
+    followers = {zone: Follower(app, connection, zone, _SAVE_SECONDS) for zone in zones}
+    api = web.Application()
+    api.add_routes(Api(lambda: {z: f.watch_if_active() for z, f in followers.items()}).routes())
+    runner = web.AppRunner(api, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        raise StreamError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    log.info("the observer's API is on %s:%d", host, runner.addresses[0][1])
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    running = asyncio.create_task(_run(app))
+    await asyncio.wait(
+        [running, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED"
+    )
+    await runner.cleanup()
+    await asyncio.wait([asyncio.create_task(app.stop())], timeout=_STOP_SECONDS)
+    if not stopping.is_set():
+        raise StreamError(f"the observer has failed: {app.crash_reason or running.exception()!r}")
+
+
+async def _run(app: App) -> None:
+    await app.start()
+    await app.wait()

@@ -1,0 +1,102 @@
+"""One zone's Faust agent, with its two tables."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+from typing import Any
+
+from schemas.alerts import Alert
+from schemas.codec import codec
+from streams.audit.start import Start, read_start
+from streams.connection import Connection
+from streams.observer.checkpoints import Checkpoints
+from streams.observer.driver import App
+from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch, alert_key
+from streams.snapshots import starting_points
+
+log = logging.getLogger(__name__)
+
+_BYTES: dict[str, Any] = {"key_type": bytes, "value_type": bytes, "partitions": 1}
+_RAW = {"key_serializer": "raw", "value_serializer": "raw", **_BYTES}
+# Faust's defaults would let each table take over 2 GB.
+_ROCKSDB = {"block_cache_size": 32 << 20, "write_buffer_size": 16 << 20}
+_WORK_TO_SAVING = 4
+
+
+class Follower:
+    def __init__(self, app: App, connection: Connection, zone: str, save_seconds: float) -> None:
+        self._app, self._connection, self._zone = app, connection, zone
+        topic = partial(connection.topic, zone)
+        self._save_seconds, self._next_save = save_seconds, 0.0
+        self._ledger = topic("ledger")
+        self._alerts = app.topic(topic("alerts"), **_RAW)
+        self._tables: dict[str, Any] = {
+            name: app.Table(
+                topic(name),
+                changelog_topic=app.topic(topic(name), acks=False, **_RAW),
+                options=dict(_ROCKSDB),
+                **_BYTES,
+            )
+            for name in TABLES
+        }
+        self._checkpoints: Checkpoints | None = None
+        self._busy = asyncio.Lock()
+        self._watch: ZoneWatch | None = None
+        app.resumers[self._ledger] = self._resume
+
+        async def follow(stream: Any) -> None:
+            try:
+                async for event in stream.events():
+                    async with self._busy:
+                        await self._read(event.message.offset, event.message.value)
+            except Exception as error:
+                # Faust would restart the agent, and go on from the next record.
+                await app.crash(error)
+
+        app.agent(app.topic(self._ledger, **_RAW), name=f"follow-{zone}")(follow)
+
+    def watch_if_active(self) -> ZoneWatch | None:
+        active = any(tp.topic == self._ledger for tp in self._app.assignor.assigned_actives())
+        return self._watch if active and self._app.recovered else None
+
+    async def _resume(self) -> int:
+        async with self._busy:
+            if not (self._watch and self._checkpoints and self._checkpoints.is_current()):
+                saved = self._checkpoints = Checkpoints(self._tables)
+                self._watch = ZoneWatch(self._zone, saved.rows(CLUSTERS), saved.rows(WINDOWS))
+            await self._skip_what_is_trimmed(self._watch)
+            offset = self._watch.progress.next_offset
+            log.info("following zone %s from offset %d", self._zone, offset)
+            return offset
+
+    async def _read(self, offset: int, value: bytes | None) -> None:
+        watch, checkpoints = self._watch, self._checkpoints
+        assert watch is not None and checkpoints is not None
+        if watch.follows_a_gap(offset, value):
+            await self._skip_what_is_trimmed(watch)
+        # Alerts are in Kafka before any save that would keep them from being raised again.
+        await self._publish(watch.read(offset, value))
+        if watch.between_commits and (began := time.monotonic()) >= self._next_save:
+            await checkpoints.save(watch.take_changed())
+            now = time.monotonic()
+            self._next_save = now + max(self._save_seconds, _WORK_TO_SAVING * (now - began))
+
+    async def _skip_what_is_trimmed(self, watch: ZoneWatch) -> None:
+        if start := await asyncio.to_thread(self._start_if_trimmed, watch.progress.next_offset):
+            await self._publish(watch.skip_to(start))
+
+    def _start_if_trimmed(self, offset: int) -> Start | None:
+        """The oldest snapshot, if the ledger no longer reaches back to the offset."""
+        oldest = starting_points(self._connection, self._zone)[0]
+        if oldest is None or oldest.checkpoint.ledger_offset < offset:
+            return None
+        return read_start(self._connection, self._zone, oldest)
+
+    async def _publish(self, alerts: list[Alert]) -> None:
+        encode = codec(Alert).encode
+        for alert in alerts:
+            log.error("zone %s, offset %d: %s", alert.zone, alert.offset, alert.message)
+        await asyncio.gather(
+            *(self._alerts.send_soon(key=alert_key(alert), value=encode(alert)) for alert in alerts)
+        )

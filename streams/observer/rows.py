@@ -1,0 +1,113 @@
+"""A zone as rows of a table, whose keys start with the cluster, and which of them have changed."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from schemas.inputs import ConfigChange, InventoryChange
+from schemas.ledger import VmChange
+from schemas.model import Machine, Quota, Resources, VmType
+from streams.audit.commits import Entry
+from streams.audit.zone import Zone
+
+Name = tuple[str, ...]
+"""The kind of thing, then what identifies it."""
+
+WHOLE_ZONE = ""
+"""Stands where a key's cluster would. No cluster has this name."""
+
+key_for = msgspec.json.Encoder().encode
+encode = msgspec.msgpack.Encoder().encode
+_decode_key = msgspec.json.Decoder(tuple[str, ...]).decode
+_decode_vm = msgspec.msgpack.Decoder(VmChange).decode
+_decode_machine = msgspec.msgpack.Decoder(tuple[Machine, str]).decode
+
+
+def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
+    zone, vms = Zone(), []
+    sizes: dict[Resources | None, Resources | None] = {}  # one object for each, to save memory
+    for key, value in rows:
+        kind = _decode_key(key)[1]
+        if kind == "vm":
+            change = _decode_vm(value)
+            change.vm.size = sizes.setdefault(change.vm.size, change.vm.size)
+            vms.append(change)
+        elif kind == "machine":
+            zone.put_machine(*_decode_machine(value))
+        elif kind == "type":
+            vm_type = msgspec.msgpack.decode(value, type=VmType)
+            zone.types[vm_type.name] = vm_type
+        elif kind == "policy":
+            zone.set_policy(msgspec.msgpack.decode(value, type=str))
+        elif kind == "quota":
+            quota = msgspec.msgpack.decode(value, type=Quota)
+            zone.quotas[quota.tenant] = quota
+    for change in vms:
+        zone.change_vm(change)
+    return zone
+
+
+class ChangedRows:
+    def __init__(self, zone: Zone) -> None:
+        self._zone = zone
+        self._saved_under: dict[Name, str | None] = {}
+        """For each thing that has changed, the cluster of its saved row, if it has one."""
+
+    def note(self, entry: Entry) -> None:
+        """Call it before the zone has the entry."""
+        for _, change in entry.changes:
+            self._touch(("vm", change.tenant, change.vm.vm_id))
+        given = entry.verdict.input
+        if type(given) is InventoryChange:
+            machine_id = given.machine.machine_id if given.machine else given.machine_id
+            self._touch(("machine", machine_id))
+            if given.op in ("put", "remove") and (host := self._zone.hosts.get(machine_id)):
+                for key in host.vms:
+                    self._touch(("vm", *key))
+        elif type(given) is ConfigChange:
+            self._touch(("policy",))
+            self._touch(("type", given.vm_type.name if given.vm_type else given.name))
+            self._touch(("quota", given.quota.tenant if given.quota else given.name))
+
+    def replace_zone(self, zone: Zone) -> None:
+        for name in _names(self._zone):
+            self._touch(name)
+        for name in _names(zone):
+            self._saved_under.setdefault(name, None)
+        self._zone = zone
+
+    def take(self) -> dict[bytes, bytes | None]:
+        rows: dict[bytes, bytes | None] = {}
+        for name, saved_under in self._saved_under.items():
+            if saved_under is not None:
+                rows[key_for((saved_under, *name))] = None
+            cluster, thing = self._find(name)
+            if cluster is not None:
+                rows[key_for((cluster, *name))] = encode(thing)
+        self._saved_under = {}
+        return rows
+
+    def _touch(self, name: Name) -> None:
+        if name not in self._saved_under:
+            self._saved_under[name] = self._find(name)[0]
+
+    def _find(self, name: Name) -> tuple[str | None, object]:
+        zone, kind = self._zone, name[0]
+        if kind == "vm":
+            vm = zone.vms.get((name[1], name[2]))
+            return (zone.hosts[vm.machine_id].cluster.name if vm else None), vm
+        if kind == "machine":
+            host = zone.hosts.get(name[1])
+            return (host.cluster.name, (host.machine, host.state)) if host else (None, None)
+        if kind == "policy":
+            return WHOLE_ZONE, zone.policy
+        setting = zone.types.get(name[1]) if kind == "type" else zone.quotas.get(name[1])
+        return (WHOLE_ZONE if setting else None), setting
+
+
+def _names(zone: Zone) -> Iterable[Name]:
+    yield ("policy",)
+    yield from (("machine", machine_id) for machine_id in zone.hosts)
+    yield from (("vm", *key) for key in zone.vms)
+    yield from (("type", name) for name in zone.types)
+    yield from (("quota", tenant) for tenant in zone.quotas)

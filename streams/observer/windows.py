@@ -1,0 +1,139 @@
+"""Usage, rejections and conflicts for each minute of the zone's clock, and for each cluster."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from streams.audit.commits import Entry
+from streams.audit.hosts import Cluster
+from streams.audit.zone import Zone
+from streams.observer.rows import WHOLE_ZONE, encode, key_for
+
+WINDOW_SECONDS = 60
+KEPT_SECONDS = 24 * 3600
+_END_OF_TIME = 2**62
+
+
+class Usage(msgspec.Struct):
+    """Amounts are in the records' units: bytes, or thousandths."""
+
+    machines: int = 0
+    vms: int = 0
+    used: dict[str, int] = {}
+    usable: dict[str, int] = {}
+
+
+class Window(msgspec.Struct):
+    """A cluster's window has only usage and changes: a verdict belongs to no cluster."""
+
+    start: int
+    usage: Usage = msgspec.field(default_factory=Usage)
+    """At the window's end."""
+    changes: dict[str, int] = {}
+    """VM changes, by cause."""
+    outcomes: dict[str, int] = {}
+    """Final answers to tenants' requests."""
+    rejections: dict[str, int] = {}
+    """Those that are rejections, by code."""
+    creates: int = 0
+    conflicts: int = 0
+
+
+def usage_of(clusters: Iterable[Cluster]) -> Usage:
+    usage, used, usable = Usage(), Counter[str](), Counter[str]()
+    for cluster in clusters:
+        usage.machines += cluster.machines
+        usage.vms += cluster.vms
+        used.update(cluster.used)
+        usable.update(cluster.usable)
+    usage.used, usage.usable = dict(+used), dict(+usable)
+    return usage
+
+
+def _add(counts: dict[str, int], name: str, more: int = 1) -> None:
+    counts[name] = counts.get(name, 0) + more
+
+
+class Windows:
+    """A minute in which nothing happened has no window."""
+
+    def __init__(self, zone: Zone, rows: Iterable[tuple[bytes, bytes]] = ()) -> None:
+        self.zone = zone
+        self._by_start: dict[int, dict[str, Window]] = {}
+        """Oldest first."""
+        saved = [(msgspec.json.decode(key), value) for key, value in rows]
+        for (cluster, start), value in sorted(saved, key=lambda row: row[0][1]):
+            window = msgspec.msgpack.decode(value, type=Window)
+            self._by_start.setdefault(start, {})[cluster] = window
+        self._start = max(self._by_start, default=-WINDOW_SECONDS)
+        self._changed: set[tuple[str, int]] = set()
+
+    def note(self, entry: Entry) -> None:
+        """Call it before the zone has the entry."""
+        if self._start + WINDOW_SECONDS <= entry.time < _END_OF_TIME:
+            self._open(int(entry.time // WINDOW_SECONDS) * WINDOW_SECONDS)
+        verdict, whole = entry.verdict, self._window(WHOLE_ZONE)
+        whole.conflicts += verdict.contested
+        if verdict.tenant and verdict.outcome != "waiting":
+            _add(whole.outcomes, verdict.outcome)
+            whole.creates += verdict.op == "create"
+            if verdict.outcome == "rejected":
+                _add(whole.rejections, verdict.code)
+        hosts = self.zone.hosts
+        for _, change in entry.changes:
+            _add(whole.changes, change.cause)
+            ends = hosts.get(change.machine_id), hosts.get(change.previous_machine_id)
+            for cluster in {host.cluster.name for host in ends if host}:
+                _add(self._window(cluster).changes, change.cause)
+
+    def series(self, cluster: str, seconds: int, since: float) -> list[Window]:
+        """The minutes that end after `since`, joined into windows of that many seconds."""
+        self._measure()
+        joined: dict[int, Window] = {}
+        for start, windows in self._by_start.items():
+            if start + WINDOW_SECONDS > since and (minute := windows.get(cluster)):
+                window = joined.setdefault(start - start % seconds, Window(start - start % seconds))
+                window.usage = minute.usage
+                window.creates += minute.creates
+                window.conflicts += minute.conflicts
+                for field in ("changes", "outcomes", "rejections"):
+                    for name, count in getattr(minute, field).items():
+                        _add(getattr(window, field), name, count)
+        return list(joined.values())
+
+    def clear(self) -> None:
+        self._changed |= {
+            (name, start) for start, names in self._by_start.items() for name in names
+        }
+        self._by_start, self._start = {}, -WINDOW_SECONDS
+
+    def take_changed(self) -> dict[bytes, bytes | None]:
+        self._measure()
+        rows: dict[bytes, bytes | None] = {}
+        for cluster, start in self._changed:
+            window = self._by_start.get(start, {}).get(cluster)
+            rows[key_for((cluster, start))] = encode(window) if window else None
+        self._changed = set()
+        return rows
+
+    def _window(self, cluster: str) -> Window:
+        windows = self._by_start.setdefault(self._start, {})
+        if cluster not in windows:
+            windows[cluster] = Window(self._start)
+        return windows[cluster]
+
+    def _open(self, start: int) -> None:
+        self._measure()
+        self._start, self._by_start[start] = start, {}
+        while (oldest := next(iter(self._by_start))) <= start - KEPT_SECONDS:
+            self._changed.update((cluster, oldest) for cluster in self._by_start.pop(oldest))
+
+    def _measure(self) -> None:
+        clusters = self.zone.clusters
+        for name, window in self._by_start.get(self._start, {}).items():
+            if name == WHOLE_ZONE:
+                window.usage = usage_of(clusters.values())
+            else:
+                window.usage = usage_of([clusters[name]] if name in clusters else [])
+            self._changed.add((name, self._start))

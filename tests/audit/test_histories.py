@@ -1,0 +1,44 @@
+"""The audit against the real allocator: silent on its work, and loud once it is sabotaged."""
+
+import pytest
+
+from allocator.fencing import Fencing
+from allocator.fleet import Fleet
+from allocator.funnel import Refusals
+from allocator.placer import Placer
+from allocator.quotas import Quotas
+from allocator.recorder import Recorder
+from allocator.refusal import Refusal
+from schemas.ledger import VmChange
+from tests.audit.histories import history
+from tests.audit.script import violation_in
+
+
+def test_mixed_histories_are_clean():
+    causes = set()
+    for seed in range(12):
+        records, _ = history(seed)
+        assert violation_in(records) is None, f"seed {seed}"
+        causes |= {e.cause for record in records for e in record.events if type(e) is VmChange}
+    assert causes >= {"placed", "resized", "moved", "released", "preempted", "lost"}
+
+
+GROUP_RULES = {"apart", "together", "domains", "spread", "pinned"}
+NO_ROOM = Refusal("enough_resources", "no room")
+
+
+@pytest.mark.parametrize(
+    ("stand_ins", "checks"),
+    [
+        ([(Fleet, "charge", None)], {"capacity"}),
+        ([(Quotas, "check", None)], {"quota"}),
+        ([(Fencing, "hard", [])], GROUP_RULES),
+        ([(Placer, "place", None), (Refusals, "of", NO_ROOM)], {"rejection"}),
+        ([(Recorder, "answer_to", None)], {"one_answer"}),
+    ],
+)
+def test_an_allocator_with_a_part_switched_off_is_caught(monkeypatch, stand_ins, checks):
+    for owner, method, result in stand_ins:
+        monkeypatch.setattr(owner, method, lambda *_, result=result, **__: result)
+    violations = (violation_in(history(seed, commits=40)[0]) for seed in range(10))
+    assert next(filter(None, violations)).check in checks

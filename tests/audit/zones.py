@@ -1,0 +1,129 @@
+"""Zones on real Kafka, written by a real agent and reconciler."""
+
+import functools
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from click.testing import CliRunner
+
+from berth.cli import cli
+from schemas.codec import codec
+from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.ledger import LedgerRecord
+from streams.connection import Connection
+from streams.reading import TopicReader, read_all
+from streams.topics import create_zone
+from streams.trim import plan_trim, take_snapshot, trim
+from tests.audit.histories import Inputs
+from tests.streams.live import LiveZone, eventually
+
+ZONE = "z1"
+PARTITIONS = 2
+TOPIC_OF = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
+JUNK = [b"\xff junk", b'{"op": "create", "request_id": "no-vms", "tenant": "acme"}']
+
+
+def new_zone(bootstrap):
+    connection = Connection(bootstrap, f"t{uuid.uuid4().hex[:10]}")
+    create_zone(connection, ZONE, PARTITIONS)
+    return connection
+
+
+def berth(connection, *arguments):
+    where = ["--bootstrap", connection.bootstrap, "--prefix", connection.prefix, "--zone", ZONE]
+    return CliRunner().invoke(cli, [*map(str, arguments), *where])
+
+
+class Sender:
+    """Sends most inputs as Avro and some as JSON, and knows when the zone has handled them."""
+
+    def __init__(self, connection):
+        self._connection, self._producer, self._sent = connection, connection.producer(), {}
+
+    def send(self, records):
+        for number, record in enumerate(records):
+            topic, value = TOPIC_OF.get(type(record), "requests"), record
+            if not isinstance(record, bytes):
+                value = (codec(type(record)).encode if number % 7 else msgspec.json.encode)(record)
+            key = getattr(record, "tenant", "key")
+            self._producer.produce(
+                self._connection.topic(ZONE, topic), value, key, on_delivery=self._delivered
+            )
+        self._producer.flush()
+        return self
+
+    def await_handled(self):
+        with TopicReader(self._connection, ZONE, "ledger") as reader:
+            reader.start_at_first()
+            waiting = dict(self._sent)
+
+            def all_handled():
+                for message in reader.poll(0.1):
+                    for p in codec(LedgerRecord).decode(message.value()).positions:
+                        if p.offset >= waiting.get((p.source, p.partition), 0):
+                            waiting.pop((p.source, p.partition), None)
+                return not waiting
+
+            eventually(all_handled)
+        self._sent.clear()
+
+    def _delivered(self, error, message):
+        assert error is None
+        self._sent[message.topic().rpartition(".")[2], message.partition()] = message.offset()
+
+
+@contextmanager
+def pipeline(connection):
+    with (
+        TemporaryDirectory() as folder,
+        LiveZone(connection.bootstrap, connection.prefix, Path(folder), ZONE) as zone,
+    ):
+        zone.start("agent", "reconciler")
+        yield Sender(connection)
+
+
+def play_mixture(connection, seed):
+    """Every kind of input, with a snapshot halfway and requests still waiting at the end."""
+    inputs = Inputs(seed, waits=(3600.0,), policies=False)
+    with pipeline(connection) as sender:
+        sender.send(inputs.start()).await_handled()
+        for step in range(6):
+            sender.send([*(inputs.next() for _ in range(80)), *JUNK]).await_handled()
+            if step == 2:
+                take_snapshot(connection, ZONE)
+
+
+@functools.cache
+def recorded_zone(bootstrap):
+    """Shared by many tests, which must not write to it."""
+    play_mixture(connection := new_zone(bootstrap), seed=3)
+    return connection
+
+
+@functools.cache
+def trimmed_zone(bootstrap):
+    """The same, with its ledger as it was before the trim."""
+    play_mixture(connection := new_zone(bootstrap), seed=4)
+    whole = ledger_of(connection)
+    trim(connection, ZONE, plan_trim(connection, ZONE, time.time()))
+    return connection, whole
+
+
+def ledger_of(connection):
+    messages = read_all(connection, ZONE, "ledger")
+    return [(message.offset(), codec(LedgerRecord).decode(message.value())) for message in messages]
+
+
+def commit_records(connection, records, abort=False):
+    """Writes to the ledger as a reconciler would, a transaction for each record."""
+    producer = connection.producer(transactional_id=f"{connection.prefix}.forger")
+    producer.init_transactions()
+    for record in records:
+        producer.begin_transaction()
+        producer.produce(connection.topic(ZONE, "ledger"), codec(LedgerRecord).encode(record))
+        producer.flush()
+        producer.abort_transaction() if abort else producer.commit_transaction()

@@ -1,0 +1,147 @@
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import msgspec
+import pytest
+
+from schemas.alerts import Alert
+from schemas.codec import codec
+from schemas.ledger import LedgerRecord
+from streams.observer.watch import ZoneWatch
+from streams.observer.windows import usage_of
+from streams.reading import read_all
+from streams.views import running_vms
+from tests.audit.script import Script, vm
+from tests.audit.test_ledger_checks import member
+from tests.audit.zones import ZONE, commit_records, ledger_of, new_zone, trimmed_zone
+from tests.streams.live import eventually
+
+pytestmark = pytest.mark.kafka
+
+
+class Observer:
+    def __init__(self, connection, folder):
+        self._log = folder / "log"
+        command = [sys.executable, "-m", "berth", "observer", "--zone", ZONE, "--port", "0"]
+        command += ["--bootstrap", connection.bootstrap, "--prefix", connection.prefix]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen([*command, "--state", folder / "state"], stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        print(self._log.read_text())
+
+    def logged(self, pattern):
+        def found():
+            assert self.process.poll() is None
+            return re.search(pattern, self._log.read_text())
+
+        return eventually(found)[1]
+
+    def get(self, path):
+        address = self.logged(r"API is on (127\.0\.0\.1:\d+)")
+        try:
+            with build_opener(ProxyHandler({})).open(f"http://{address}{path}") as response:
+                return response.status, json.load(response)
+        except HTTPError as error:
+            return error.code, json.load(error)
+
+    def reach(self, sequence):
+        eventually(lambda: self.get(f"/zones/{ZONE}")[1].get("sequence") == sequence)
+        return self.get(f"/zones/{ZONE}")[1]
+
+
+def saves(connection):
+    return sum(m.key() == b"mark" for m in read_all(connection, ZONE, "observer-clusters"))
+
+
+def test_it_is_right_through_kills_and_ignores_aborted_transactions(kafka, tmp_path):
+    connection, script, written = new_zone(kafka.bootstrap), Script(time=600), 0
+
+    def write(abort=False):
+        nonlocal written
+        commit_records(connection, script.records[written:], abort)
+        written = written if abort else len(script.records)
+
+    script.machine("a", cluster="east").machine("b", cluster="west")
+    script.create(vm("x", 6), "a", contested=True).create(member("g1", "apart"), "b")
+    write()
+    forged = Script(time=600)
+    forged.sequence = script.sequence
+    commit_records(connection, forged.create(vm("aborted", 99), "a").records, abort=True)
+    with Observer(connection, tmp_path) as observer:
+        observer.reach(script.sequence)
+
+        def saved_with_the_vms():
+            script.commit()
+            write()
+            return saves(connection) >= 2
+
+        eventually(saved_with_the_vms)
+        script.later(60).reject(vm("z", 9)).create(vm("y", 1), "a")
+        write()
+        assert observer.reach(script.sequence)["alerts"] == 0
+
+    script.create(vm("over", 2), "a")
+    write()
+    with Observer(connection, tmp_path) as observer:
+        assert int(observer.logged(r"from offset (\d+)")) > 0
+        assert observer.reach(script.sequence)["alerts"] == 1
+
+    shutil.rmtree(tmp_path / "state")
+    script.create(member("g2", "apart"), "b")
+    write()
+    with Observer(connection, tmp_path) as observer:
+        assert int(observer.logged(r"from offset (\d+)")) > 0
+        summary = observer.reach(script.sequence)
+        assert (summary["alerts"], summary["usage"]["used"]) == (2, {"cpu": 11000})
+        windows = observer.get(f"/zones/{ZONE}/windows")[1]
+        assert [(w["creates"], w["conflict_rate"], w["rejections"]) for w in windows] == [
+            (2, 0.5, {}),
+            (4, 0, {"enough_resources": 1}),
+        ]
+        west = observer.get(f"/zones/{ZONE}/windows?cluster=west&seconds=120")[1]
+        assert [(w["start"], w["usage"]["vms"]) for w in west] == [(600, 2)]
+        clusters = observer.get(f"/zones/{ZONE}/clusters")[1]
+        assert [(c["cluster"], c["usage"]["vms"]) for c in clusters] == [("east", 3), ("west", 2)]
+        for path, status in (
+            ("/readyz", 200),
+            ("/zones/other", 404),
+            (f"/zones/{ZONE}/windows?cluster=none", 404),
+            (f"/zones/{ZONE}/windows?seconds=90", 400),
+            (f"/zones/{ZONE}/windows?since=nan", 400),
+            (f"/zones/{ZONE}/windows?second=60", 400),
+        ):
+            assert observer.get(path)[0] == status, path
+        listed = observer.get(f"/zones/{ZONE}/alerts")[1]
+        observer.process.send_signal(signal.SIGTERM)
+        assert observer.process.wait(30) == 0
+
+    published = {
+        m.key(): codec(Alert).decode(m.value()) for m in read_all(connection, ZONE, "alerts")
+    }
+    assert [alert.check for alert in published.values()] == ["capacity", "apart"]
+    assert msgspec.to_builtins(list(published.values())) == listed
+
+
+def test_it_starts_from_the_snapshot_of_a_trimmed_ledger(kafka, tmp_path):
+    connection, whole = trimmed_zone(kafka.bootstrap)
+    assert ledger_of(connection)[0][0] > 0
+    unbroken = ZoneWatch(ZONE)
+    for offset, record in whole:
+        unbroken.read(offset, codec(LedgerRecord).encode(record))
+    with Observer(connection, tmp_path) as observer:
+        summary = observer.reach(unbroken.progress.sequence)
+    assert summary["alerts"] == 0
+    assert summary["usage"] == msgspec.to_builtins(usage_of(unbroken.zone.clusters.values()))
+    assert summary["usage"]["vms"] == len(list(running_vms(connection, ZONE)))

@@ -1,0 +1,178 @@
+import asyncio
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from schemas.codec import codec
+from schemas.ledger import LedgerRecord
+from streams.observer.checkpoints import Checkpoints, NewerFormat
+from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch
+from streams.observer.windows import KEPT_SECONDS
+from tests.audit.histories import history
+from tests.audit.script import Script, vm
+from tests.audit.test_ledger_checks import FAULTS, zone
+
+# The others need every request id and every waiting request, and are left to the audit.
+AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
+
+
+class Killed(Exception):
+    pass
+
+
+class Disk:
+    """Tables whose writes land in any order until they are acknowledged, and then a kill."""
+
+    def __init__(self, seed):
+        self.random, self.writes_left = random.Random(seed), float("inf")
+        self.tables = {name: DiskTable(self) for name in TABLES}
+
+    def kill(self):
+        for table in self.tables.values():
+            for key, old in table.unacknowledged.items():
+                if self.random.random() < 0.5:
+                    dict.pop(table, key, None)
+                    table.update({} if old is None else {key: old})
+            table.unacknowledged = {}
+        raise Killed
+
+
+class DiskTable(dict):
+    def __init__(self, disk):
+        self.disk, self.unacknowledged = disk, {}
+
+    def _before_write(self, key):
+        self.disk.writes_left -= 1
+        if self.disk.writes_left < 0:
+            self.disk.kill()
+        self.unacknowledged.setdefault(key, self.get(key))
+
+    def __setitem__(self, key, value):
+        self._before_write(key)
+        super().__setitem__(key, value)
+
+    def __delitem__(self, key):
+        self._before_write(key)
+        super().__delitem__(key)
+
+    async def acknowledged(self):
+        self.unacknowledged = {}
+
+
+def read_all(watch, records):
+    encode = codec(LedgerRecord).encode
+    return [alert for at, record in enumerate(records) for alert in watch.read(at, encode(record))]
+
+
+def picture(watch):
+    zone = watch.zone
+    return (
+        replace(watch.progress, checksum=0),
+        (zone.vms, zone.types, zone.quotas, zone.policy),
+        {name: (host.machine, host.state, host.vms) for name, host in zone.hosts.items()},
+        [watch.windows.series(cluster, 60, 0) for cluster in ("", "c0", "c1", "c2")],
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTS if not name.startswith(AUDIT_ONLY)])
+def test_a_broken_placement_raises_an_alert(name):
+    records = FAULTS[name](zone()).records
+    alerts = read_all(ZoneWatch("z1"), records)
+    assert name.split(":")[0] in [alert.check for alert in alerts]
+    assert {(alert.zone, alert.offset) for alert in alerts} == {("z1", len(records) - 1)}
+
+
+def test_it_goes_on_after_an_alert_and_after_an_unreadable_record():
+    script = zone().create(vm("big", 8), "a").delete("big").create(vm("fine", 4), "a")
+    watch = ZoneWatch("z1")
+    assert [alert.check for alert in read_all(watch, script.records)] == ["capacity"]
+    assert [alert.check for alert in watch.read(99, b"junk")] == ["unreadable"]
+    script.create(vm("more"), "a")
+    assert watch.read(100, codec(LedgerRecord).encode(script.records[-1]))[0].check == "capacity"
+    assert watch.progress.alerts == 3
+
+
+def test_a_record_read_twice_counts_once():
+    records, once, twice = history(1)[0], ZoneWatch("z1"), ZoneWatch("z1")
+    assert (
+        read_all(once, records) == read_all(twice, records[:30]) == read_all(twice, records) == []
+    )
+    assert picture(once) == picture(twice)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kill_between_any_two_writes_loses_nothing(seed):
+    records, disk, kills = history(seed)[0], Disk(seed), 0
+    values = [codec(LedgerRecord).encode(record) for record in records]
+
+    def restart():
+        checkpoints = Checkpoints(disk.tables)
+        return checkpoints, ZoneWatch("z1", checkpoints.rows(CLUSTERS), checkpoints.rows(WINDOWS))
+
+    async def run():
+        checkpoints, watch = restart()
+        for offset in range(watch.progress.next_offset, len(values)):
+            assert watch.read(offset, values[offset]) == []
+            if watch.between_commits and (disk.random.random() < 0.4 or offset == len(values) - 1):
+                await checkpoints.save(watch.take_changed())
+
+    while True:
+        disk.writes_left = disk.random.randrange(80)
+        try:
+            asyncio.run(run())
+            break
+        except Killed:
+            kills += 1
+    unbroken = ZoneWatch("z1")
+    read_all(unbroken, records)
+    assert kills > 3
+    assert picture(restart()[1]) == picture(unbroken)
+    assert len(disk.tables[CLUSTERS]) < len(unbroken.zone.vms) + 25
+
+
+def test_tables_that_two_processes_wrote_at_once_are_rebuilt():
+    records, watch = history(2)[0], ZoneWatch("z1")
+    read_all(watch, records)
+    rows = watch.take_changed()
+    clusters = {key: value for key, value in rows[CLUSTERS].items() if value}
+    assert picture(ZoneWatch("z1", clusters.items(), rows[WINDOWS].items())) == picture(watch)
+    del clusters[next(key for key in clusters if b'"vm"' in key)]
+    mixed = ZoneWatch("z1", clusters.items(), rows[WINDOWS].items())
+    assert mixed.progress.next_offset == 0
+    assert read_all(mixed, records) == []
+    assert picture(mixed) == picture(watch)
+
+
+def test_tables_of_a_newer_format_are_refused():
+    tables = Disk(0).tables
+    tables[CLUSTERS][b"mark"] = b"\x81\xa6format\x02"
+    with pytest.raises(NewerFormat):
+        Checkpoints(tables)
+
+
+def test_windows_count_usage_rejections_and_conflicts():
+    script = Script(time=600).machine("a", cluster="east").machine("b", cluster="west")
+    script.create(vm("x", 2), "a", contested=True).create(vm("y", 4), "b").reject(vm("z", 9))
+    script.later(60).delete("y").later(120).reject(vm("z"), code="quota")
+    watch = ZoneWatch("z1")
+    read_all(watch, script.records)
+    first, second, third = watch.windows.series("", 60, 0)
+    assert (first.start, second.start, third.start) == (600, 660, 780)
+    assert (first.creates, first.conflicts, first.outcomes) == (3, 1, {"placed": 2, "rejected": 1})
+    assert (first.usage.used, first.usage.usable) == ({"cpu": 6000}, {"cpu": 16000})
+    assert (second.usage.vms, second.changes) == (1, {"released": 1})
+    (joined,) = watch.windows.series("", 300, 0)
+    assert (joined.rejections, joined.usage.vms) == ({"enough_resources": 1, "quota": 1}, 1)
+    assert [window.usage.vms for window in watch.windows.series("west", 60, 0)] == [1, 0]
+    assert [window.start for window in watch.windows.series("", 60, 700)] == [660, 780]
+
+
+def test_old_windows_are_dropped_from_memory_and_from_the_table():
+    script, watch = Script(time=600).machine("a").create(vm("x"), "a"), ZoneWatch("z1")
+    read_all(watch, script.records)
+    saved = watch.take_changed()[WINDOWS]
+    read_all(watch, script.later(KEPT_SECONDS).delete("x").records)
+    assert [window.start for window in watch.windows.series("", 60, 0)] == [600 + KEPT_SECONDS]
+    changed = watch.take_changed()[WINDOWS]
+    assert [changed[key] for key in saved] == [None, None]

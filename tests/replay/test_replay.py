@@ -1,0 +1,150 @@
+import csv
+import functools
+import json
+from collections import Counter
+
+import pytest
+from pyarrow import parquet
+
+from allocator.zone import Zone
+from berth.replay.what_if import WhatIf
+from schemas.ledger import VmChange
+from streams.audit.commits import Commits
+from streams.views import running_vms
+from tests.audit.histories import history
+from tests.audit.script import Script, vm
+from tests.audit.zones import ZONE, berth, commit_records, new_zone, recorded_zone, trimmed_zone
+
+NEW_YEAR = 1_735_689_600.0  # 2025-01-01T00:00:00Z
+FORMULA = "=cmd()\x1b[2J"
+
+
+@functools.cache
+def story(bootstrap):
+    """One commit a minute, at offsets 0, 2, 4 and so on."""
+    script = Script(time=NEW_YEAR).machine("a").later(60).machine("b").later(60)
+    script.create(vm("web", 2), "a", actor=FORMULA, reason="launch").later(60)
+    script.create(vm("web", 1), "b", tenant="bank").later(60).reject(vm("huge", 9)).later(60)
+    script.inventory("drain", "a").later(60).evacuate(web="b").later(60)
+    script.create(vm("urgent", 7), "b", victims=["web"], tenant="bank", priority=5)
+    commit_records(connection := new_zone(bootstrap), script.records)
+    return connection
+
+
+def replay(connection, *arguments):
+    result = berth(connection, "replay", *arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def places(rows):
+    return {(row["tenant"], row["vm_id"]): row["machine_id"] for row in rows}
+
+
+@pytest.mark.kafka
+def test_the_zone_as_of_a_time_or_an_offset(kafka):
+    connection = story(kafka.bootstrap)
+    early = replay(connection, "zone", "--vms", "--at", "2025-01-01T00:02:30Z")
+    assert places(early) == {("acme", "web"): "a"}
+    assert replay(connection, "zone", "--vms", "--offset", 5) == early
+    assert replay(connection, "zone", "--at", "2024-12-31") == []
+    machines = replay(connection, "zone", "--at", NEW_YEAR + 360)
+    assert [(m["state"], m["vms"], m["cpu_used"]) for m in machines] == [
+        ("draining", 0, 0),
+        ("enabled", 2, 3),
+    ]
+    assert "2 VMs on 2 machines, as of offset 14" in berth(connection, "replay", "zone").stdout
+
+
+@pytest.mark.kafka
+def test_the_history_of_a_vm_a_machine_and_a_tenant(kafka):
+    connection = story(kafka.bootstrap)
+    web = replay(connection, "history", "--vm", "web", "--tenant", "acme")
+    assert [(row["change"], row["machine_id"]) for row in web] == [
+        ("placed", "a"),
+        ("moved", "b"),
+        ("preempted", ""),
+    ]
+    assert (web[0]["claimed_actor"], web[0]["claimed_reason"]) == (FORMULA, "launch")
+    assert web[2]["request_tenant"] == "bank"
+    machine = replay(connection, "history", "--machine", "a", "--since", NEW_YEAR + 1)
+    assert [row["change"] or row["op"] for row in machine] == ["placed", "drain", "moved"]
+    tenant = replay(connection, "history", "--tenant", "acme", "--until", NEW_YEAR + 240)
+    assert [(row["vm_id"], row["code"]) for row in tenant] == [
+        ("web", ""),
+        ("huge", "enough_resources"),
+    ]
+    text = berth(connection, "replay", "history", "--vm", "web").stdout
+    assert "sender claims" in text and "a -> b" in text and "\x1b" not in text
+
+
+@pytest.mark.kafka
+def test_csv_and_parquet_hold_the_same_rows_and_no_formula(kafka, tmp_path):
+    for name in ("all.csv", "all.parquet"):
+        result = berth(story(kafka.bootstrap), "replay", "export", tmp_path / name)
+        assert "9 rows written" in result.stdout
+    with (tmp_path / "all.csv").open(newline="") as file:
+        texts = list(csv.DictReader(file))
+    typed = parquet.read_table(tmp_path / "all.parquet").to_pylist()
+    assert [(int(r["sequence"]), r["vm_id"]) for r in texts] == [
+        (r["sequence"], r["vm_id"]) for r in typed
+    ]
+    assert (texts[2]["claimed_actor"], typed[2]["claimed_actor"]) == (f"'{FORMULA}", FORMULA)
+    assert (texts[2]["time"], typed[2]["cpu"]) == ("2025-01-01T00:02:00.000Z", 2)
+    assert typed[2]["time"].timestamp() == NEW_YEAR + 120
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["all.csv", "all.parquet"]
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["zone", "--at", "teatime"], "teatime"),
+        (["history"], "give --vm, --machine or --tenant"),
+        (["history", "--vm", "v", "--since", "9", "--until", "5"], "--since is after --until"),
+        (["export", "all.xlsx"], "must end in .csv"),
+        (["export", "no/such/all.csv"], "there is no folder"),
+        (["what-if", "--policy", "nonesuch"], "neither a preset"),
+    ],
+)
+def test_bad_arguments_exit_2_with_the_cause(kafka, arguments, cause):
+    result = berth(story(kafka.bootstrap), "replay", *arguments)
+    assert result.exit_code == 2 and cause in result.stderr
+
+
+@pytest.mark.kafka
+def test_a_trimmed_ledger_is_replayed_from_its_snapshot_and_says_so(kafka):
+    connection, whole = trimmed_zone(kafka.bootstrap)
+    now = {(p.tenant, p.vm_id): p.machine_id for p in running_vms(connection, ZONE)}
+    assert places(replay(connection, "zone", "--vms")) == now
+    too_early = berth(connection, "replay", "zone", "--offset", whole[0][0])
+    assert too_early.exit_code == 1 and "is trimmed up to offset" in too_early.stderr
+    assert "is trimmed" in berth(connection, "replay", "history", "--tenant", "acme").stderr
+    assert replay(connection, "what-if", "--policy", "pack")["recorded"]["running"] == len(now)
+
+
+@pytest.mark.kafka
+def test_what_if_sets_another_policy_beside_what_happened(kafka, tmp_path):
+    connection = recorded_zone(kafka.bootstrap)
+    (policy := tmp_path / "shuffled.toml").write_text("seed = 7")
+    comparison = replay(connection, "what-if", "--policy", policy)
+    assert comparison["recorded"]["running"] == len(list(running_vms(connection, ZONE)))
+    assert comparison["recorded"] != comparison["what_if"]
+    assert comparison["differing"] == len(comparison["differences"]) > 0
+    assert "packing density" in berth(connection, "replay", "what-if", "--policy", policy).stdout
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_if_under_the_same_policy_changes_nothing(seed):
+    records, _ = history(seed, policies=False)
+    what_if, commits = WhatIf(Zone(), Zone(), {}, ""), Commits()
+    for offset, record in enumerate(records):
+        if commit := commits.add(offset, record):
+            what_if.play(commit)
+    comparison = what_if.comparison()
+    causes = Counter(e.cause for record in records for e in record.events if type(e) is VmChange)
+    assert (comparison.recorded.placed, comparison.recorded.lost) == (
+        causes["placed"],
+        causes["lost"],
+    )
+    assert (comparison.differences, comparison.what_if) == ([], comparison.recorded)
