@@ -33,7 +33,8 @@ def resolve_type(zone: Zone, vm: Vm) -> Vm:
 
 
 def claims_of(zone: Zone, request: Request) -> list[VmChange]:
-    tenant, claims, has_groups = request.tenant, [], False
+    tenant, has_groups = request.tenant, False
+    claims: list[VmChange] = []
     for vm in request.vms:
         key = key_of(tenant, vm.vm_id)
         waiter = zone.waitlist.by_vm.get(key)
@@ -43,7 +44,7 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
         claim = VmChange(
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
         )
-        zone.packing.forecast(claim, zone.policy)
+        zone.packing.forecast(claim, len(claims))
         claims.append(claim)
         if vm.groups:
             has_groups = True

@@ -39,12 +39,22 @@ SERIAL = 13  # its place in the order of arrival
 PRESENT, ENABLED = 14, 15
 DESCRIBED = 16  # the revision at the last change to anything but its usage
 ANCHORS = 17  # how many `together` groups live on it or in its rack
-MACHINE_FACTS = 18
+AMONG_BRIEF = 18  # above 0 if a VM that was forecast to be brief opened it
+SETTLED = 19  # a level that rises with the number of its VMs that are expected to last
+CHANCES, GENERATIONS = 20, 21  # the sums over its VMs from which that level comes
+HINTED, LAST_END = 22, 23  # how many of its VMs have a lifetime hint, and their latest end
+MACHINE_FACTS = 24
 
 # Further rows for clusters.
 NEWEST = 6  # the head of its journal
 FIRST_PAGE = 7
 CLUSTER_FACTS = 8
+
+# Rows of the zone's parameters, which have a column for each resource and one more.
+SCARCITY = 0  # from 0 to 1, for the resource that will run out first
+URGENCY = 1  # what it costs to waste it; falls much faster than scarcity
+MIX = 2  # the proportions in which the running VMs use the resources
+FIRST_GUARDED = 3  # each further row is a size that is short of room, and then its weight
 
 SCOPE_ROWS = {
     "machine": IN_MACHINE,
@@ -73,7 +83,8 @@ class Ask(NamedTuple):
 
     demand: Ints
     min_generation: int
-    weights: Floats  # how much each resource matters
+    brief: bool  # by the forecast
+    parameters: Floats
 
 
 @formula

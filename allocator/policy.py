@@ -9,7 +9,7 @@ import msgspec
 
 from allocator.rules import registry
 from allocator.rules.base import Preference, Rule, Validator
-from allocator.rules.dispatch import CLUSTER_PREFERENCES, MACHINE_PREFERENCES
+from allocator.rules.dispatch import CLUSTER_PREFERENCES, COMPILED_PREFERENCES
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 DEFAULT_PRESET = "pack"
@@ -65,10 +65,10 @@ def check_policy(text: str) -> Policy:
     for step in policy.validators:
         _check_rule(step, Validator, [])
     for step in policy.preferences:
-        if step.rule not in MACHINE_PREFERENCES:
-            _check_rule(step, Preference, [*MACHINE_PREFERENCES, *registry.PREFERENCES])
+        if step.rule not in COMPILED_PREFERENCES:
+            _check_rule(step, Preference, [*COMPILED_PREFERENCES, *registry.PREFERENCES])
     for step in (*policy.preferences, *policy.cluster_preferences):
-        if step.options and step.rule in (*MACHINE_PREFERENCES, *CLUSTER_PREFERENCES):
+        if step.options and step.rule in (*COMPILED_PREFERENCES, *CLUSTER_PREFERENCES):
             raise PolicyError(f"rule {step.rule!r} takes no options")
     return policy
 

@@ -43,10 +43,9 @@ class Allocator:
     def advance(self, now: float) -> None:
         """Sets the clock. All events of a batch share one time, so call it between batches."""
         zone = self.zone
-        if now > zone.now:
-            zone.now = now
-            for step in zone.packing.steps_due(now, zone.policy):
-                self._recorder.note(step)
+        before, zone.now = zone.now, max(now, zone.now)
+        for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
+            self._recorder.note(step)
         if zone.waitlist.in_order:
             self._settle()
 

@@ -96,6 +96,8 @@ class Recorder:
     def change(self, change: VmChange) -> None:
         zone = self.zone
         change.generation = zone.sequence + 1
+        if change.machine_id:
+            zone.packing.arrive(change)
         zone.apply_change(change)
         self.batch.events.append(change)
         if zone.waitlist.in_order:

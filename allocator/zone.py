@@ -104,7 +104,6 @@ class Zone:
             self.settle(key, change, occupied)
         if self.unsaved:
             self.unsaved.vms.setdefault(key, cluster)
-        self.packing.observe(change, self.now)
         self.sequence += 1
 
     def settle(self, key: str, vm: VmChange, occupied: bool = False) -> None:

@@ -3,9 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-import numpy as np
-
-from allocator.columns import Ask, Floats, Ints, Mask
+from allocator.columns import Ask, Ints, Mask
 from allocator.engine.rulebook import ArrayRule, Marks, Rulebook
 from allocator.fence import Fence
 from allocator.policy import Policy
@@ -29,16 +27,22 @@ class Engine(ABC):
             self._rulebook = Rulebook(policy)
         return self._rulebook
 
-    def weights(self) -> Floats:
-        return np.ones(len(self.fleet.resources))
-
     def traits_of(self, claim: VmChange) -> tuple[Hashable, ...]:
         """All that the policy's array rules read."""
         return trait_values(self.rulebook.traits, claim, self.fleet)
 
     def ask(self, claim: VmChange) -> Ask:
         generation = (claim.vm.needs or NO_NEEDS).min_hardware_generation
-        return Ask(self.fleet.demand(size_of(claim)), generation, self.weights())
+        brief = bool(claim.forecast & self.rulebook.forecast_mask)
+        demand = self.fleet.demand(size_of(claim))
+        return Ask(demand, generation, brief, self.zone.packing.parameters())
+
+    def hinted_span(self, claim: VmChange) -> tuple[int, int] | None:
+        """Now and the VM's end, if it has a lifetime hint and the policy reads those."""
+        lifetime = claim.vm.lifetime_seconds
+        if lifetime is None or not self.rulebook.hint_digit:
+            return None
+        return int(self.zone.now), int(claim.created + lifetime)
 
     @abstractmethod
     def best(self, claim: VmChange, fence: Fence = ()) -> int:
@@ -46,6 +50,7 @@ class Engine(ABC):
 
         Clusters are taken in order of preference until `clusters_kept` of them hold a valid
         machine. Among their machines, the least buckets win, and then the least rank.
+        With a lifetime hint, the best few of them are ranked again, `ends_together` included.
         """
 
     @abstractmethod

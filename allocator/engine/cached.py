@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from allocator.columns import PAGE, Ints, Mask
+from allocator.columns import NOWHERE, PAGE, Ints, Mask
 from allocator.engine import kernels
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
 from allocator.engine.rule_cache import RuleCache
 from allocator.engine.rulebook import INVALID, ArrayRule, Marks
+from allocator.engine.shortlist import rank_again
 from allocator.fence import Fence
+from allocator.rules.ends_together import SHORTLIST
 from allocator.rules.traits import trait_values
 from allocator.zone import Zone
 from schemas.ledger import VmChange
 
 CACHE_BYTES = 192 << 20
 _TRAITS_OUTSIDE_THE_KEY = ("type", "tenant", "priority")
+_NO_SLOTS = np.zeros(0, np.int64)
 
 
 class _Evaluation:
@@ -52,11 +55,14 @@ class CachedEngine(Engine):
         if not evaluation.arguments:
             pages = np.full(len(marks) // PAGE, kernels.NO_KEY)
             winners = np.tile([0, kernels.NO_KEY, 0], (len(self.fleet.cluster_names), 1))
-            demand, min_generation, _ = self.ask(claim)
-            evaluation.arguments = (demand, min_generation, pages, winners)
+            demand, min_generation, brief, _ = self.ask(claim)
+            evaluation.arguments = (demand, min_generation, brief, pages, winners)
         if fence:
-            return self._best_within(evaluation, marks, fence)
-        return kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, False)  # type: ignore[call-arg]
+            return self._best_within(claim, evaluation, marks, fence)
+        slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, False)  # type: ignore[call-arg]
+        if claim.vm.lifetime_seconds is None:
+            return slot
+        return self._by_hint(claim, slot, evaluation, marks, False)
 
     def admits(self, claim: VmChange, slot: int) -> bool:
         evaluation, marks = self._look_up(claim)
@@ -69,7 +75,9 @@ class CachedEngine(Engine):
     def suitable(self, claim: VmChange) -> Mask:
         return np.not_equal(self._look_up(claim)[1], INVALID)
 
-    def _best_within(self, evaluation: _Evaluation, marks: Marks, fence: Fence) -> int:
+    def _best_within(
+        self, claim: VmChange, evaluation: _Evaluation, marks: Marks, fence: Fence
+    ) -> int:
         topology = self.fleet.topology
         banned: list[int] = []
         only: set[int] | None = None
@@ -84,26 +92,49 @@ class CachedEngine(Engine):
         self._banned[banned] = True
         try:
             if only is None:
-                return kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, True)  # type: ignore[call-arg]
-            return kernels.best_among(
+                slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, True)  # type: ignore[call-arg]
+                return self._by_hint(claim, slot, evaluation, marks, True)
+            among = np.fromiter(only, np.int64, len(only))
+            demand, _, brief, _, _ = evaluation.arguments
+            slot = kernels.best_among(
                 *self.fleet.machines,
                 self._rulebook.plan,
                 self._banned,
-                self._weights,
-                evaluation.demand,
+                self._parameters,
+                demand,
+                brief,
                 marks,
-                np.fromiter(only, np.int64, len(only)),
+                among,
             )
+            return self._by_hint(claim, slot, evaluation, marks, True, among)
         finally:
             self._banned[banned] = False
+
+    def _by_hint(
+        self,
+        claim: VmChange,
+        winner: int,
+        evaluation: _Evaluation,
+        marks: Marks,
+        fenced: bool,
+        among: Ints = _NO_SLOTS,
+    ) -> int:
+        if winner == NOWHERE or not (span := self.hinted_span(claim)):
+            return winner
+        demand, _, _, pages, winners = evaluation.arguments
+        search = (demand, pages, winners, marks, fenced, among, winner)
+        return rank_again(*self._hint_arguments, *search, *span)  # type: ignore[call-arg]
 
     def _look_up(self, claim: VmChange) -> tuple[_Evaluation, Marks]:
         fleet, vm = self.fleet, claim.vm
         if self._layout != fleet.layout or self._policy is not (self.override or self.zone.policy):
             self._reset()
+        if self._tuned != self.zone.packing.version:
+            self._drop_evaluations()
         if self._described != fleet.described:
             self._gather_arguments()
-        key: Hashable = (vm.size, vm.needs, claim.tenant in fleet.reservations and claim.tenant)
+        reservation = claim.tenant in fleet.reservations and claim.tenant
+        key: Hashable = (vm.size, vm.needs, reservation, claim.forecast & self._forecast_mask)
         if self._other_traits:
             key = (key, trait_values(self._other_traits, claim, fleet))
         evaluation = self._evaluations.get(key) or self._evaluations.put(
@@ -115,13 +146,18 @@ class CachedEngine(Engine):
         fleet, book = self.fleet, self.rulebook
         self._layout, self._policy = fleet.layout, book.policy
         self._other_traits = tuple(t for t in book.traits if t in _TRAITS_OUTSIDE_THE_KEY)
+        self._forecast_mask = book.forecast_mask
+        self._rule_cache.reset(book)
+        self._order = np.tile(np.arange(len(fleet.cluster_names)), (3, 1))
+        self._drop_evaluations()
+
+    def _drop_evaluations(self) -> None:
+        fleet, packing = self.fleet, self.zone.packing
+        self._tuned, self._parameters = packing.version, packing.parameters()
         slots, clusters = fleet.machines.facts.shape[1], len(fleet.cluster_names)
         self._evaluations.reset(
             self._evaluation_bytes // (8 * slots // PAGE + 24 * clusters + 1024)
         )
-        self._rule_cache.reset(book)
-        self._order = np.tile(np.arange(clusters), (2, 1))
-        self._weights = self.weights()
         self._gather_arguments()
 
     def _gather_arguments(self) -> None:
@@ -136,5 +172,15 @@ class CachedEngine(Engine):
             book.policy.clusters_kept,
             self._order,
             self._banned,
-            self._weights,
+            self._parameters,
+        )
+        self._hint_arguments: tuple[Any, ...] = (
+            *fleet.machines,
+            fleet.clusters.facts,
+            book.plan,
+            self._order,
+            self._banned,
+            self._parameters,
+            np.zeros((2, 2, SHORTLIST), np.int64),
+            *(book.hint_digit or ()),
         )

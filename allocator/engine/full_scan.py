@@ -10,7 +10,8 @@ from allocator.fence import Fence
 from allocator.fleet import RANK_BITS
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
-from allocator.rules.dispatch import cluster_buckets, machine_buckets
+from allocator.rules.dispatch import bucket_of, cluster_buckets, machine_buckets
+from allocator.rules.ends_together import SHORTLIST, ends_together
 from allocator.rules.enough_resources import enough_resources
 from schemas.ledger import VmChange
 
@@ -26,14 +27,21 @@ class FullScanEngine(Engine):
         slots = np.flatnonzero(valid)
         if not any(limit.is_narrow() for limit in fence):
             slots = self.in_kept_clusters(claim, slots)
-        return int(slots[np.argmin(self.keys(claim, slots))]) if len(slots) else NOWHERE
+        if not len(slots):
+            return NOWHERE
+        keys = self.keys(claim, slots)
+        if self.hinted_span(claim):
+            shortlist = np.argsort(keys)[:SHORTLIST]
+            slots = slots[shortlist]
+            keys = keys[shortlist] + (self._hint_buckets(claim, slots) << RANK_BITS)
+        return int(slots[np.argmin(keys)])
 
     def admits(self, claim: VmChange, slot: int) -> bool:
         room = enough_resources(self.fleet.machines.free, slot, self.ask(claim).demand)
         return bool(room and self.suitable(claim)[slot])
 
     def suitable(self, claim: VmChange) -> Mask:
-        valid = self.fleet.machines.facts[col.PRESENT] > 0
+        valid: Mask = self.fleet.machines.facts[col.PRESENT] > 0
         slots = np.flatnonzero(valid)
         for rule in self.rulebook.validators:
             valid[slots[self.marks(rule, claim, slots) == INVALID]] = False
@@ -54,19 +62,29 @@ class FullScanEngine(Engine):
         return slots.compress(valid[cluster_of])
 
     def keys(self, claim: VmChange, slots: Ints) -> Ints:
-        """The machines' buckets above their ranks. The least wins."""
+        """The machines' buckets, but for that of a hint, above their ranks. The least wins."""
         book, machines = self.rulebook, self.fleet.machines
         buckets = np.zeros(len(slots), np.int64)
         buckets += machine_buckets(book.plan, machines, slots, self.ask(claim))
         for rule in book.array_rules[len(book.validators) :]:
             buckets += self.marks(rule, claim, slots)
-        return buckets << RANK_BITS | machines.facts[col.RANK].take(slots)
+        keys: Ints = buckets << RANK_BITS | machines.facts[col.RANK].take(slots)
+        return keys
 
     def buckets(self, claim: VmChange, slot: int) -> dict[str, int]:
         """One machine's bucket under each preference."""
-        total = int(self.keys(claim, np.array([slot]))[0]) >> RANK_BITS
+        slots = np.array([slot])
+        total = int((self.keys(claim, slots)[0] >> RANK_BITS) + self._hint_buckets(claim, slots)[0])
         named: dict[str, int] = {}
         for step, stride in self.rulebook.preferences:
             name = step.rule if step.rule not in named else f"{step.rule} ({len(named) + 1})"
             named[name] = total // stride % step.buckets
         return named
+
+    def _hint_buckets(self, claim: VmChange, slots: Ints) -> Ints:
+        span, digit = self.hinted_span(claim), self.rulebook.hint_digit
+        buckets = np.zeros(len(slots), np.int64)
+        if span and digit:
+            scores = ends_together(self.fleet.machines.facts, slots, *span)
+            buckets += bucket_of(scores, digit[0]) * digit[1]
+        return buckets

@@ -20,8 +20,8 @@ from allocator.rules.enough_resources import enough_resources
 NO_KEY = (1 << 63) - 1
 # What an evaluation holds for each cluster.
 SEEN, WINNING_KEY, WINNING_PAGE = 0, 1, 2
-# The rows of the clusters' order.
-SORTED_CLUSTER, SORTED_KEY = 0, 1
+# The rows of the clusters' order. The last lists those that a search kept, up to a NOWHERE.
+SORTED_CLUSTER, SORTED_KEY, KEPT = 0, 1, 2
 
 
 class Scoring(NamedTuple):
@@ -84,7 +84,7 @@ def _sort_clusters(plan: Ints, clusters: Clusters, order: Ints) -> None:
 
 
 @formula
-def _wide_ban(facts: Ints, column: int, banned: Mask) -> bool:
+def wide_ban(facts: Ints, column: int, banned: Mask) -> bool:
     return bool(
         banned[facts[col.IN_CLUSTER, column]]
         | banned[facts[col.IN_DATACENTER, column]]
@@ -93,7 +93,7 @@ def _wide_ban(facts: Ints, column: int, banned: Mask) -> bool:
 
 
 @formula
-def _narrow_ban(facts: Ints, slot: int, banned: Mask) -> bool:
+def narrow_ban(facts: Ints, slot: int, banned: Mask) -> bool:
     return bool(banned[facts[col.IN_MACHINE, slot]] | banned[facts[col.IN_RACK, slot]])
 
 
@@ -104,7 +104,7 @@ def _best_not_banned(scoring: Scoring, first: int, pages: Ints, banned: Mask) ->
     while first != NOWHERE:
         if pages[first >> PAGE_BITS] < best_key:
             for slot in range(first, first + PAGE):
-                if not _narrow_ban(facts, slot, banned):
+                if not narrow_ban(facts, slot, banned):
                     key = key_of(scoring, slot)
                     if key < best_key:
                         best_key, best_slot = key, slot
@@ -127,15 +127,16 @@ def best_in_zone(
     clusters_kept: int,
     order: Ints,
     banned: Mask,
-    weights: Floats,
+    parameters: Floats,
     demand: Ints,
     min_generation: int,
+    brief: bool,
     pages: Ints,
     winners: Ints,
     marks: Marks,
     fenced: bool,
 ) -> int:
-    ask = Ask(demand, min_generation, weights)
+    ask = Ask(demand, min_generation, brief, parameters)
     scoring = Scoring(Machines(free, capacity, facts), ask, plan, marks)
     clusters = Clusters(cluster_free, cluster_capacity, cluster_largest, cluster_facts)
     if 0 < clusters_kept < order.shape[1]:
@@ -143,7 +144,7 @@ def best_in_zone(
     best_key, best_slot, kept = NO_KEY, NOWHERE, 0
     for place in range(order.shape[1]):
         c = order[SORTED_CLUSTER, place]
-        if fenced and _wide_ban(cluster_facts, c, banned):
+        if fenced and wide_ban(cluster_facts, c, banned):
             continue
         if cluster_facts[col.REVISION, c] > winners[c, SEEN]:
             if not (supports_type(clusters, c, ask) and has_room(clusters, c, ask)):
@@ -151,14 +152,17 @@ def best_in_zone(
             _catch_up(scoring, clusters, c, pages, winners)
         key = winners[c, WINNING_KEY]
         slot = winners[c, WINNING_PAGE] * PAGE + key % PAGE
-        if fenced and key != NO_KEY and _narrow_ban(facts, slot, banned):
+        if fenced and key != NO_KEY and narrow_ban(facts, slot, banned):
             key, slot = _best_not_banned(scoring, cluster_facts[col.FIRST_PAGE, c], pages, banned)
         if key != NO_KEY:
             if key < best_key:
                 best_key, best_slot = key, slot
+            order[KEPT, kept] = c
             kept += 1
             if kept == clusters_kept:
                 break
+    if kept < order.shape[1]:
+        order[KEPT, kept] = NOWHERE
     return best_slot
 
 
@@ -169,15 +173,18 @@ def best_among(
     facts: Ints,
     plan: Ints,
     banned: Mask,
-    weights: Floats,
+    parameters: Floats,
     demand: Ints,
+    brief: bool,
     marks: Marks,
     slots: Ints,
 ) -> int:
-    scoring = Scoring(Machines(free, capacity, facts), Ask(demand, 0, weights), plan, marks)
+    scoring = Scoring(
+        Machines(free, capacity, facts), Ask(demand, 0, brief, parameters), plan, marks
+    )
     best_key, best_slot = NO_KEY, NOWHERE
     for slot in slots:
-        if not (_narrow_ban(facts, slot, banned) or _wide_ban(facts, slot, banned)):
+        if not (narrow_ban(facts, slot, banned) or wide_ban(facts, slot, banned)):
             key = key_of(scoring, slot)
             if key < best_key:
                 best_key, best_slot = key, slot

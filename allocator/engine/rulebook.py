@@ -8,10 +8,17 @@ from numpy.typing import NDArray
 
 from allocator.columns import Ints
 from allocator.fleet import Fleet
+from allocator.lifetimes import BRIEF
 from allocator.policy import Policy, Step
-from allocator.rules import registry
+from allocator.rules import ends_together, registry
 from allocator.rules.base import Preference, Rule, RuleError, Validator
-from allocator.rules.dispatch import CLUSTER_PREFERENCES, MACHINE_PREFERENCES, bucket_of
+from allocator.rules.dispatch import (
+    CLUSTER_PREFERENCES,
+    COMPILED_PREFERENCES,
+    MACHINE_PREFERENCES,
+    READERS_OF_BRIEF,
+    bucket_of,
+)
 from allocator.rules.traits import Traits, trait_values
 from allocator.rules.view import MachineView
 from schemas.ledger import VmChange
@@ -106,7 +113,12 @@ class Rulebook:
         self.array_rules = self.validators + [
             _load(step, Preference, stride)
             for step, stride in self.preferences
-            if step.rule not in MACHINE_PREFERENCES
+            if step.rule not in COMPILED_PREFERENCES
         ]
+        digits = {step.rule: (step.buckets, stride) for step, stride in reversed(self.preferences)}
+        self.hint_digit = digits.get(ends_together.NAME)
+        """The buckets and stride of the preference that reads lifetime hints."""
+        self.forecast_mask = BRIEF if digits.keys() & READERS_OF_BRIEF else 0
+        """The bits of a VM's forecast that the cached preferences read."""
         self.traits = tuple(sorted({name for rule in self.array_rules for name in rule.traits}))
         self.reads_usage = any(rule.rule.reads_usage for rule in self.array_rules)

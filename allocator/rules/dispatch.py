@@ -4,14 +4,37 @@ import numpy as np
 
 from allocator.columns import Ask, Clusters, Each, Ints, Machines
 from allocator.compiled import formula
+from allocator.rules import ends_together
 from allocator.rules.best_fit import best_fit
+from allocator.rules.brief_apart import brief_apart
 from allocator.rules.cluster_emptier import emptier
 from allocator.rules.cluster_fuller import fuller
+from allocator.rules.hardware_shape import hardware_shape
+from allocator.rules.keeps_balance import keeps_balance
+from allocator.rules.least_stranded import least_stranded
+from allocator.rules.most_free import most_free
 from allocator.rules.non_empty import non_empty
 from allocator.rules.room_for_groups import room_for_groups
+from allocator.rules.room_for_large import room_for_large
+from allocator.rules.settled import settled
+from allocator.rules.shape import shape
 
 # A rule's number is its place here, and in the branches below.
-MACHINE_PREFERENCES = ("non_empty", "room_for_groups", "best_fit")
+MACHINE_PREFERENCES = (
+    "non_empty",
+    "room_for_groups",
+    "best_fit",
+    "most_free",
+    "least_stranded",
+    "shape",
+    "hardware_shape",
+    "keeps_balance",
+    "room_for_large",
+    "brief_apart",
+    "settled",
+)
+COMPILED_PREFERENCES = (*MACHINE_PREFERENCES, ends_together.NAME)
+READERS_OF_BRIEF = ("brief_apart", "settled")
 CLUSTER_PREFERENCES = ("emptier", "fuller")
 
 # A plan has a row for each compiled preference of a policy.
@@ -24,7 +47,23 @@ def machine_score(number: int, machines: Machines, m: Each, ask: Ask) -> Each:
         return non_empty(machines, m, ask)
     if number == 1:
         return room_for_groups(machines, m, ask)
-    return best_fit(machines, m, ask)
+    if number == 2:
+        return best_fit(machines, m, ask)
+    if number == 3:
+        return most_free(machines, m, ask)
+    if number == 4:
+        return least_stranded(machines, m, ask)
+    if number == 5:
+        return shape(machines, m, ask)
+    if number == 6:
+        return hardware_shape(machines, m, ask)
+    if number == 7:
+        return keeps_balance(machines, m, ask)
+    if number == 8:
+        return room_for_large(machines, m, ask)
+    if number == 9:
+        return brief_apart(machines, m, ask)
+    return settled(machines, m, ask)
 
 
 @formula

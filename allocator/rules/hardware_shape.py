@@ -1,0 +1,9 @@
+from allocator.columns import Ask, Each, Machines
+from allocator.compiled import formula
+from allocator.rules.shape import likeness
+
+
+@formula
+def hardware_shape(machines: Machines, m: Each, ask: Ask) -> Each:
+    """How close the whole machine's shape is to the VM's. Keeps special machines for their VMs."""
+    return likeness(machines.capacity, m, ask.demand)
