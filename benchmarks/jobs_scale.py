@@ -118,9 +118,17 @@ def speed(servers: list[Server], view: ClusterView, now: float) -> None:
             JobGraph(wide_job(n, servers, batch, batch)) for n in range(50_000 // (batch + 24))
         ]
         schedulers = [scheduler_for(f"s{n}", graph, view) for n, graph in enumerate(graphs)]
+        everyone, nowhere = np.arange(batch, dtype=np.int32), np.empty((batch, 0), np.int32)
         cost = microseconds_a_decision(schedulers, now)
-        ratios = ", ".join(f"{scans[name] / cost:.1f}x {name}" for name in scans)
-        print(f"batches of {batch}: {cost:.1f} us, {1e6 / cost:,.0f} a second; {ratios}")
+        # The scans only choose, so they are compared with that part too, on fresh schedulers.
+        placers = [scheduler_for(f"c{n}", graph, view).placer for n, graph in enumerate(graphs)]
+        started = time.process_time()
+        for each in placers:
+            each.choose(everyone, nowhere, now)
+        choice = (time.process_time() - started) / len(placers) / batch * 1e6
+        for what, spent in (("decision", cost), ("choice alone", choice)):
+            ratios = ", ".join(f"{scans[name] / spent:.1f}x {name}" for name in scans)
+            print(f"batches of {batch}, {what}: {spent:.1f} us, {1e6 / spent:,.0f}/s; {ratios}")
 
 
 def pending(servers: list[Server], view: ClusterView, now: float, jobs: int) -> None:

@@ -8,8 +8,7 @@ from allocator.jobs.settings import Settings
 def doubtful_seconds_left(copy: Copy, placer: Placer, settings: Settings, now: float) -> float:
     """The time a regular copy still needs if it is queued or slow, and otherwise 0."""
     if copy.started is None:
-        # A queue that is already late will probably be later still.
-        wait = max(copy.expected_start - now, (now - copy.sent) / 2)
+        wait = _wait_left(copy, now)
         if wait < settings.duplicate_gain_seconds:
             return 0.0
         return wait + copy.initialization + placer.run_seconds(copy.task, copy.server)
@@ -33,6 +32,18 @@ def backlog_seconds(copies: list[Copy], ready: int) -> float:
         return 0.0
     waiting = ready + sum(copy.opportunistic and copy.started is None for copy in copies)
     return waiting / len(running) * sum(running) / len(running)
+
+
+def can_wait(copy: Copy, backlog: float, now: float) -> bool:
+    """Whether a duplicate could start later and still not be the last of its job to end."""
+    if copy.started is None and _wait_left(copy, now) > backlog:
+        return False
+    return backlog > copy.run_seconds
+
+
+def _wait_left(copy: Copy, now: float) -> float:
+    # A queue that is already late will probably be later still.
+    return max(copy.expected_start - now, (now - copy.sent) / 2)
 
 
 def is_clearly_better(estimate: float, seconds_left: float, settings: Settings) -> bool:

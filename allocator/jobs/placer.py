@@ -46,7 +46,7 @@ class Placer:
         )
         most_inputs = int(np.diff(graph.inputs.first).max())
         self._holders = np.empty(REPLICAS * most_inputs + SHUFFLE_SERVERS, np.int32)
-        self._servers_known = 0
+        self._locate_named_servers()
         self._warm = np.zeros(0, bool)
         self._finished = [0] * stages
         self._log_errors = [0.0] * stages
@@ -152,9 +152,14 @@ class Placer:
         )
 
     def _tally(self) -> Tally:
-        view, graph = self._view, self._graph
-        if self._servers_known != len(view):
-            self._servers_known = len(view)
-            named = [view.numbers.get(name, NOWHERE) for name in graph.named_servers]
-            self._data.location[graph.size :] = named
-        return Tally(view.server_bytes, view.rack_bytes, self._holders)
+        if self._servers_known != len(self._view):
+            self._locate_named_servers()
+        return Tally(self._view.server_bytes, self._view.rack_bytes, self._holders)
+
+    def _locate_named_servers(self) -> None:
+        """Servers that the job names may join the view at any time."""
+        graph, numbers = self._graph, self._view.numbers
+        located = self._data.location[graph.size :]
+        unknown = np.flatnonzero(located == NOWHERE)
+        located[unknown] = [numbers.get(graph.named_servers[n], NOWHERE) for n in unknown.tolist()]
+        self._servers_known = len(numbers)

@@ -7,7 +7,12 @@ import numpy as np
 
 from allocator.jobs import matching
 from allocator.jobs.copies import Attempts, Copy
-from allocator.jobs.correction import backlog_seconds, doubtful_seconds_left, is_clearly_better
+from allocator.jobs.correction import (
+    backlog_seconds,
+    can_wait,
+    doubtful_seconds_left,
+    is_clearly_better,
+)
 from allocator.jobs.dispatcher import Dispatcher
 from allocator.jobs.graph import JobGraph
 from allocator.jobs.placer import Placer
@@ -98,7 +103,7 @@ class JobScheduler:
             elif copy.opportunistic:
                 if copy.started is None and now - copy.sent > self._settings.opportunistic_patience:
                     self._withdraw(copy)
-            elif self._may_duplicate(copy, backlog):
+            elif self._may_duplicate(copy, backlog, now):
                 left = doubtful_seconds_left(copy, self.placer, self._settings, now)
                 if left:
                     doubts.append((self.graph.rank[copy.task], left, copy))
@@ -225,9 +230,8 @@ class JobScheduler:
         view = self._view
         return not view.alive[copy.server] or view.incarnations[copy.server] != copy.incarnation
 
-    def _may_duplicate(self, copy: Copy, backlog: float) -> bool:
-        # While a duplicate could start later and still not be last, the original gets its chance.
-        if not self._settings.use_correction or backlog > copy.run_seconds:
+    def _may_duplicate(self, copy: Copy, backlog: float, now: float) -> bool:
+        if not self._settings.use_correction or can_wait(copy, backlog, now):
             return False
         attempts = self._flight.attempts[copy.task]
         return len(attempts.copies) == 1 and attempts.failures < self.graph.max_attempts

@@ -25,22 +25,26 @@ JOBS, STATE, ORDERS, REPORTS, LOAD = (
 _MINUTE, _DAY = 60_000, 86_400_000
 
 
-def create_job_topics(
-    connection: Connection, zone: str, partitions: int = DEFAULT_PARTITIONS
-) -> int:
-    """Create those that are missing. Return the number of partitions that jobs are spread over."""
-    create_topics(connection, zone, {JOBS: TopicSpec(kept_for(7 * _DAY), partitions)})
-    partitions = len(partitions_of(connection, zone, JOBS))
+def job_topics(partitions: int) -> dict[str, TopicSpec]:
     # A server that has not reported for a day is forgotten.
     latest = {**kept_for(_DAY), "cleanup.policy": "compact,delete", "segment.ms": str(10 * _MINUTE)}
-    specs = {
+    return {
+        JOBS: TopicSpec(kept_for(7 * _DAY), partitions),
         STATE: TopicSpec(COMPACTED, partitions),
         REPORTS: TopicSpec(kept_for(7 * _DAY), partitions),
         ORDERS: TopicSpec(kept_for(_DAY), partitions),
         LOAD: TopicSpec(latest),
         "placements": TOPICS["placements"],
     }
-    create_topics(connection, zone, specs)
+
+
+def create_job_topics(
+    connection: Connection, zone: str, partitions: int = DEFAULT_PARTITIONS
+) -> int:
+    """Create those that are missing. Return the number of partitions that jobs are spread over."""
+    create_topics(connection, zone, {JOBS: job_topics(partitions)[JOBS]})
+    partitions = len(partitions_of(connection, zone, JOBS))
+    create_topics(connection, zone, job_topics(partitions))
     for name in (STATE, REPORTS, ORDERS):
         if (found := len(partitions_of(connection, zone, name))) != partitions:
             raise StreamError(

@@ -143,3 +143,16 @@ def test_a_resumed_scheduler_repeats_nothing_and_forgets_nothing():
     unlucky = scheduler_of(spec, view, saved, deepcopy(before.status))
     tell(unlucky, retry, "failed", 9.0, exit_status=1)
     assert unlucky.status.state == "failed"
+
+
+def test_a_straggler_is_left_alone_while_its_job_has_a_backlog():
+    view = view_of(load("a"), load("b"))
+    spec = spec_of(StageSpec("s", 12, seconds=10), cores=2)
+    scheduler = scheduler_of(spec, view, opportunistic_factor=0)
+    slow, order = scheduler.dispatch(0.0)
+    tell(scheduler, slow, "started", 0.0)
+    for now in range(10, 90, 10):
+        (order,) = tell(scheduler, order, "finished", now, 10.0)
+        tell(scheduler, order, "started", now)
+        review(scheduler, now)
+        assert scheduler.status.duplicates == (now == 80)  # Only one wave is then left.

@@ -142,3 +142,10 @@ def test_a_long_matrix_is_thinned_without_promising_too_much():
     assert len(steps) == MAX_STEPS
     assert all(cpu <= wait <= 100 for cpu, wait in enumerate(waits, 1))
     assert waits[:3] == [1, 2, 3]
+
+
+def test_a_server_that_joins_late_is_known_to_hold_its_data():
+    view = view_of(load("early"))
+    scheduler = scheduler_of(spec_of(StageSpec("s", tasks=(reading((900, ("late",))),))), view)
+    view.update(load("late", wait=1), 0.0)
+    assert [order.server for order in scheduler.dispatch(0.0)] == ["late"]
