@@ -1,5 +1,8 @@
 """Sends inputs and picks out their answers. One thread may send while another receives."""
 
+from collections import deque
+from contextlib import closing
+
 from confluent_kafka import KafkaError, TopicPartition
 
 from schemas.codec import codec
@@ -37,6 +40,7 @@ class Exchange:
         self._consumer = connection.consumer()
         self._zone_of_topic: dict[str, str] = {}
         self._topics: dict[str, dict[type, str]] = {}
+        self._unassigned: deque[TopicPartition] = deque()
         self.awaited: set[Ticket] = set()
         self._failure: str = ""
 
@@ -45,14 +49,15 @@ class Exchange:
 
     def listen(self, zone: str) -> None:
         """From here on, no answer of the zone's is missed."""
-        connection, starts = self._connection, []
-        for name in ("decisions", "repeats"):
-            topic = connection.topic(zone, name)
-            self._zone_of_topic[topic] = zone
-            for partition in partitions_of(connection, zone, name):
-                end = bounds_of(self._consumer, topic, partition)[1]
-                starts.append(TopicPartition(topic, partition, end))
-        self._consumer.incremental_assign(starts)
+        connection = self._connection
+        # A consumer serves one thread at a time, and the receiving thread hardly ever lets go.
+        with closing(connection.consumer()) as scout:
+            for name in ("decisions", "repeats"):
+                topic = connection.topic(zone, name)
+                self._zone_of_topic[topic] = zone
+                for partition in partitions_of(connection, zone, name):
+                    end = bounds_of(scout, topic, partition)[1]
+                    self._unassigned.append(TopicPartition(topic, partition, end))
         names = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
         self._topics[zone] = {kind: connection.topic(zone, name) for kind, name in names.items()}
 
@@ -63,6 +68,8 @@ class Exchange:
 
     def receive(self, timeout: float) -> list[tuple[Ticket, Decision]]:
         """The answers that are awaited. Raises StreamError if an input could not be stored."""
+        while self._unassigned:
+            self._consumer.incremental_assign([self._unassigned.popleft()])
         self._producer.poll(0)
         if self._failure:
             failure, self._failure = self._failure, ""
