@@ -111,4 +111,4 @@ def _rare_giant(capacity: Ints, few: int) -> tuple[int, ...]:
     """A VM as large as the largest machine, if few are like it. It may be asked for any day."""
     largest = capacity[:, np.lexsort(capacity[::-1])[-1]]
     alike = np.count_nonzero(enough_resources(capacity, slice(None), largest))
-    return tuple(largest.tolist()) if alike <= min(few, capacity.shape[1] // 2) else ()
+    return tuple(largest.tolist()) if alike <= min(few, max(capacity.shape[1] // 3, 1)) else ()

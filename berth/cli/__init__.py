@@ -20,6 +20,8 @@ from streams.connection import StreamError
 COMMANDS = {
     "agent": "services.agent",
     "audit": "audit.audit",
+    "capacity": "capacity.capacity",
+    "compare": "compare.compare",
     "explain": "explain.explain",
     "generate": "generate.generate",
     "import": "importing.import_trace",
@@ -34,6 +36,8 @@ COMMANDS = {
     "run": "run.run",
     "simulate": "simulate.simulate",
     "snapshot": "trim.snapshot",
+    "status": "status.status",
+    "topics": "topics.topics",
     "trim": "trim.trim",
     "types": "vm_types.types",
     "up": "up.up",
