@@ -4,7 +4,7 @@ import click
 
 from berth.cli.options import json_option, with_zone
 from berth.cli.output import print_json, say
-from berth.replay.bars import topic_progress
+from berth.replay.bars import ledger_progress
 from streams.audit.run import AuditReport, audit_zone
 from streams.connection import Connection
 
@@ -27,7 +27,7 @@ def audit(connection: Connection, zone: str, settled: bool, as_json: bool) -> No
     Example:
       berth audit --zone z1
     """
-    with topic_progress() as progress:
+    with ledger_progress() as progress:
         report = audit_zone(connection, zone, settled=settled, progress=progress)
     if as_json:
         print_json(report)

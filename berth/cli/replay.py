@@ -14,7 +14,7 @@ from berth.cli.options import FILE, Command, Decorator, json_option, together, w
 from berth.cli.output import print_json, print_table, say
 from berth.files import parse_time
 from berth.policies import policy_text
-from berth.replay.bars import topic_progress
+from berth.replay.bars import ledger_progress
 from berth.replay.export import SUFFIXES, export, iso
 from berth.replay.recording import Recording, Until
 from berth.replay.rows import EventRow, MachineRow, VmRow, machine_rows, moment, vm_rows
@@ -56,7 +56,7 @@ def _with_recording(time_flag: str) -> Decorator:
             connection: Connection, zone: str, time: float | None, offset: int | None, **rest: Any
         ) -> None:
             until = Until(*(math.inf if limit is None else limit for limit in (time, offset)))
-            with topic_progress() as progress:
+            with ledger_progress() as progress:
                 command(recording=Recording(connection, zone, progress), until=until, **rest)
 
         time_help = "Stop at this ISO date (UTC unless it says otherwise), or seconds since 1970."

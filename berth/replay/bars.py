@@ -1,4 +1,4 @@
-"""Progress through topics, on standard error."""
+"""Progress through a ledger, on standard error."""
 
 import sys
 from collections.abc import Iterator
@@ -10,14 +10,19 @@ from streams.audit.run import Progress
 
 
 @contextmanager
-def topic_progress() -> Iterator[Progress]:
+def ledger_progress() -> Iterator[Progress]:
     interval = 0.2 if sys.stderr.isatty() else 10
     with tqdm(
-        leave=False, unit=" offsets", mininterval=interval, miniters=0, delay=2 * interval
+        desc="Reading the ledger",
+        leave=False,
+        unit=" offsets",
+        mininterval=interval,
+        miniters=0,
+        delay=2 * interval,
     ) as bar:
 
-        def show(topic: str, done: int, total: int) -> None:
-            bar.total, bar.desc = total, f"Reading {topic}"
+        def show(done: int, total: int) -> None:
+            bar.total = total
             bar.update(done - bar.n)
 
         yield show

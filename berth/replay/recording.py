@@ -46,7 +46,7 @@ def _point(manifest: Manifest | None) -> Checkpoint:
 
 class Recording:
     def __init__(
-        self, connection: Connection, zone: str, progress: Callable[[str, int, int], None]
+        self, connection: Connection, zone: str, progress: Callable[[int, int], None]
     ) -> None:
         self._connection, self._zone, self._progress = connection, zone, progress
         self._starts = starting_points(connection, zone)
@@ -109,6 +109,6 @@ class Recording:
                     return
                 if fault := commits.discontinuity(record):
                     raise LedgerBroken(f"{reader.topic}, offset {offset}: {fault[1]}")
-                self._progress("ledger", offset - first, end - first)
+                self._progress(offset - first, end - first)
                 if commit := commits.add(offset, record):
                     yield commit

@@ -1,7 +1,7 @@
 """Each request gets one final answer, in time, which is true to what was asked."""
 
 import math
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class AnswerChecks:
         self.answered: dict[RequestKey, int] = {}
         """The sequence of each request's latest final verdict."""
         self.waiting: dict[RequestKey, Waiter] = {}
-        self.outcomes: Counter[str] = Counter()
+        self.outcomes: defaultdict[str, int] = defaultdict(int)
         self.rejections = RejectionChecks(zone, self._holds_against)
         self._clock: deque[tuple[float, int]] = deque()
         """Times, each with the sequence before which all verdicts are at least that old."""
@@ -72,14 +72,15 @@ class AnswerChecks:
             if outcome != "waiting":
                 self.answered[key] = entry.sequence
                 self.outcomes[outcome] += 1
-                self.waiting.pop(key, None)
+                if self.waiting:
+                    self.waiting.pop(key, None)
             elif key in self.waiting:
                 self._fail("one_answer", entry, "is already waiting")
             elif type(verdict.input) is Request:
                 self._wait(verdict.input, entry.time, entry.sequence, ())
         if fault := fault_in(entry, self._zone):
             self._fail("as_asked", entry, fault)
-        for _, change in entry.changes:
+        for _, change in entry.changes if self.rejections.room.known else ():
             if change.previous_machine_id:
                 self.rejections.room.note_gain(change.previous_machine_id)
         if outcome == "rejected":

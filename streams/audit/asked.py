@@ -72,7 +72,9 @@ def fault_in(entry: Entry, zone: Zone) -> str:
 def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
     if len(placed) != len(request.vms):
         return f"places {len(placed)} VMs, but asked for {len(request.vms)}"
-    by_id = {change.vm.vm_id: change for change in placed}
+    by_id = {}
+    for one in placed:
+        by_id[one.vm.vm_id] = one
     for asked in request.vms:
         change = by_id.get(asked.vm_id)
         if change is None:
@@ -81,7 +83,7 @@ def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
             return f"places VM {asked.vm_id!r} under another request id or priority"
         if change.vm.groups != asked.groups:
             return f"places VM {asked.vm_id!r} in other groups than were asked"
-        size, needs = size_and_needs(zone, asked)
+        size, needs = size_and_needs(zone, asked) if asked.type else (asked.size, asked.needs)
         if change.vm.size != size:
             return f"places VM {asked.vm_id!r} at another size than was asked"
         if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
@@ -99,13 +101,14 @@ def _covers(kept: Needs, asked: Needs) -> bool:
 
 
 def _in_delete(request: Request, released: list[VmChange], zone: Zone) -> str:
-    named = {vm.vm_id for vm in request.vms}
+    named = set()
+    for vm in request.vms:
+        named.add(vm.vm_id)
+        if (request.tenant, vm.vm_id) in zone.vms:
+            return f"leaves VM {vm.vm_id!r} running"
     for change in released:
         if change.vm.vm_id not in named:
             return f"releases VM {change.vm.vm_id!r}, which it does not name"
-    for vm_id in named:
-        if (request.tenant, vm_id) in zone.vms:
-            return f"leaves VM {vm_id!r} running"
     return ""
 
 

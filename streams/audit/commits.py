@@ -2,19 +2,20 @@
 
 from bisect import bisect_right
 
+from msgspec import Struct
+
 from schemas.ledger import Held, LedgerRecord, Position, Verdict, VmChange
 
 
-class Entry:
+class Entry(Struct, gc=False):
     """A verdict with the events that are its own."""
 
-    __slots__ = ("changes", "holds", "sequence", "time", "verdict")
-
-    def __init__(self, verdict: Verdict, sequence: int, time: float) -> None:
-        self.verdict, self.sequence, self.time = verdict, sequence, time
-        self.changes: list[tuple[int, VmChange]] = []
-        """Each with its sequence."""
-        self.holds: tuple[Held, ...] = ()
+    verdict: Verdict
+    sequence: int
+    time: float
+    changes: list[tuple[int, VmChange]] = []
+    """Each with its sequence."""
+    holds: tuple[Held, ...] = ()
 
 
 class Commit:

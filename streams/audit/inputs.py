@@ -1,64 +1,62 @@
 """Each record of the input topics has an answer or a dead letter, and no verdict is made up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from schemas.codec import codec
-from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request, Unreadable
+from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request, Unreadable
 from schemas.intake import Intake
 from schemas.outputs import DeadLetter
-from streams.audit.commits import Commit
-from streams.audit.findings import Violation, fail
+from streams.audit import digests
+from streams.audit.expected import Expected
+from streams.audit.findings import Broken, Violation, fail
+from streams.audit.gathering import INPUT_TOPICS, Gathered, Place
 from streams.audit.ledger import LedgerAudit
-from streams.reading import Message
-
-INPUT_TOPICS: dict[str, Any] = {
-    "requests": Request,
-    "inventory": InventoryChange,
-    "config": ConfigChange,
-}
+from streams.connection import Connection
+from streams.reading import Message, TopicReader
 
 Origin = tuple[str, int, int]
 """A topic less its prefix, a partition and an offset."""
 
+_RECORDS: dict[str, Any] = {
+    "requests": Request,
+    "inventory": InventoryChange,
+    "config": ConfigChange,
+}
+_WORTH_A_SEEK = 20_000
+
 
 class Inputs:
-    def __init__(self, ledger: LedgerAudit) -> None:
-        self._ledger = ledger
-        self._encoders = {kind: codec(kind).encode for kind in INPUT_TOPICS.values()}
-        self._waited_before = set(ledger.answers.waiting)
-        self._began_after = dict(ledger.positions)
-        self.unmatched: dict[int, int] = {}
-        """The hash of each input of the ledger that no topic has shown yet, with its event."""
-        self._unreadable: set[Origin] = set()
-        self._letters: dict[Origin, Message] = {}
+    def __init__(self, connection: Connection, zone: str, ledger: LedgerAudit) -> None:
+        self._connection, self._zone, self._ledger = connection, zone, ledger
+        self._began_after: Mapping[Place, int] = dict(ledger.positions)
+        self.unreadable: set[Origin] = set()
+        self._letters: set[Origin] = set()
         self.handled = self.pending = 0
 
-    def note(self, commit: Commit) -> None:
-        encoders, unmatched, waited = self._encoders, self.unmatched, self._waited_before
-        for entry in commit.entries:
-            verdict = entry.verdict
-            if (given := verdict.input) is None or type(given) not in encoders:
+    def compare(self, gathered: Gathered, expected: Expected, settled: bool) -> None:
+        """Most inputs are in the ledger byte for byte. Only the others are read again, closely."""
+        in_ledger = np.array(expected.inputs)
+        known, sent = np.sort(in_ledger), [np.zeros(1, np.uint64)]
+        for place, records in gathered.records.items():
+            if place[0] not in INPUT_TOPICS:
                 continue
-            if not waited or (verdict.tenant, verdict.request_id) not in waited:
-                unmatched[hash(encoders[type(given)](given))] = entry.sequence
-
-    def first_offset(self, topic: str, partition: int) -> int:
-        return self._began_after.get((topic, partition), -1) + 1
-
-    def read(self, topic: str, messages: Iterable[Message], settled: bool) -> None:
-        intake, match = Intake(INPUT_TOPICS[topic]), self.unmatched.pop
-        reached = {p: at for (source, p), at in self._ledger.positions.items() if source == topic}
-        for message in messages:
-            if message.offset() > reached.get(message.partition(), -1):
-                self.pending += 1
-                if settled:
-                    fail("one_answer", topic, message, "the zone has not handled this record")
-                continue
-            self.handled += 1
-            # Most records are in the ledger byte for byte, and need no decoding.
-            if match(hash(message.value()), None) is None:
-                self._read_closely(topic, message, intake)
+            offsets = np.array(records.offsets)
+            count = int(np.searchsorted(offsets, self._ledger.positions.get(place, -1), "right"))
+            self.handled, self.pending = self.handled + count, self.pending + len(offsets) - count
+            sent.append(np.array(records.digests)[:count])
+            others = offsets[:count][~_among(sent[-1], known)].tolist()
+            sent.append(np.fromiter(self._read_closely(place, others), np.uint64))
+            if settled and count < len(offsets):
+                fault = "the zone has not handled this record"
+                raise Broken(Violation("one_answer", *place, int(offsets[count]), fault))
+        made_up = ~_among(in_ledger, np.sort(np.concatenate(sent)))
+        if made_up.any():
+            sequence = expected.first_sequence + int(made_up.argmax())
+            fault = "its input is in none of the input topics"
+            raise Broken(expected.at_event("as_sent", sequence, fault))
 
     def read_dead_letters(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -66,40 +64,54 @@ class Inputs:
                 letter = codec(DeadLetter).decode(message.value() or b"")
             except ValueError as error:
                 fail("unreadable", "dead-letters", message, str(error))
-            origin = letter.topic.rpartition(".")[2], letter.partition, letter.offset
+            topic = letter.topic.rpartition(".")[2]
+            place, origin = (topic, letter.partition), (topic, letter.partition, letter.offset)
+            told = f"offset {letter.offset} of {topic} partition {letter.partition}"
             if origin in self._letters:
-                fail("one_answer", "dead-letters", message, f"{_told(origin)} has two dead letters")
-            self._letters[origin] = message
-            reached = self._ledger.positions.get(origin[:2], -1)
-            was_read = origin[0] in INPUT_TOPICS and self.first_offset(*origin[:2]) <= origin[2]
-            if was_read and origin[2] <= reached and origin not in self._unreadable:
-                fail("one_answer", "dead-letters", message, f"{_told(origin)} is readable")
+                fail("one_answer", "dead-letters", message, f"{told} has two dead letters")
+            self._letters.add(origin)
+            first, last = self._began_after.get(place, -1), self._ledger.positions.get(place, -1)
+            if (
+                topic in INPUT_TOPICS
+                and first < letter.offset <= last
+                and origin not in self.unreadable
+            ):
+                fail("one_answer", "dead-letters", message, f"{told} is readable")
 
     def first_without_letter(self) -> Violation | None:
-        origin = min(self._unreadable - self._letters.keys(), default=None)
+        origin = min(self.unreadable - self._letters, default=None)
         return origin and Violation("one_answer", *origin, "it is unreadable, with no dead letter")
 
-    @property
-    def dead_letters(self) -> int:
-        return len(self._unreadable)
+    def _read_closely(self, place: Place, offsets: list[int]) -> Iterator[int]:
+        """Yields the digest of each valid input, as the ledger would hold it."""
+        (topic, partition), answers = place, self._ledger.answers
+        intake = Intake(_RECORDS[topic])
+        for message in self._fetch(place, offsets):
+            default_id = "" if topic == "requests" else f"{topic}@{partition}:{message.offset()}"
+            record = intake.read(message.value(), default_id)
+            if isinstance(record, Unreadable):
+                self.unreadable.add((*place, message.offset()))
+                continue
+            key = getattr(record, "tenant", OPERATOR), record.request_id
+            if key not in answers.answered and key not in answers.waiting:
+                fault = f"the zone passed request {key[1]!r} of tenant {key[0]!r} without an answer"
+                fail("one_answer", topic, message, fault)
+            if isinstance(record, Input):
+                yield digests.of_input(codec(type(record)).encode(record))
 
-    def _read_closely(self, topic: str, message: Message, intake: Intake[Any]) -> None:
-        partition, offset = message.partition(), message.offset()
-        default_id = "" if topic == "requests" else f"{topic}@{partition}:{offset}"
-        record = intake.read(message.value(), default_id)
-        if isinstance(record, Unreadable):
-            self._unreadable.add((topic, partition, offset))
+    def _fetch(self, place: Place, offsets: list[int]) -> Iterator[Message]:
+        if not offsets:
             return
-        if encode := self._encoders.get(type(record)):
-            self.unmatched.pop(hash(encode(record)), None)
-        key, answers = (
-            (getattr(record, "tenant", OPERATOR), record.request_id),
-            self._ledger.answers,
-        )
-        if key not in answers.answered and key not in answers.waiting:
-            fault = f"the zone passed request {key[1]!r} of tenant {key[0]!r} without an answer"
-            fail("one_answer", topic, message, fault)
+        with TopicReader(self._connection, self._zone, place[0]) as reader:
+            at = -_WORTH_A_SEEK
+            for offset in offsets:
+                if offset - at >= _WORTH_A_SEEK:
+                    messages = reader.start_at({place[1]: offset}).to_end()
+                yield next(message for message in messages if message.offset() >= offset)
+                at = offset
 
 
-def _told(origin: Origin) -> str:
-    return f"offset {origin[2]} of {origin[0]} partition {origin[1]}"
+def _among(values: Any, ordered: Any) -> Any:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values

@@ -1,7 +1,5 @@
 """Every check that needs only the ledger."""
 
-from schemas.binary import DecodeError
-from schemas.codec import codec
 from schemas.ledger import LedgerRecord
 from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits
@@ -26,14 +24,6 @@ class LedgerAudit:
         self.answers.restore(start)
         self._safety = SafetyChecks(self.zone, self._note)
         self._found: list[tuple[str, int, str]] = []
-        self._codec = codec(LedgerRecord)
-
-    def read(self, offset: int, value: bytes | None) -> Commit | None:
-        try:
-            record = self._codec.decode(value or b"")
-        except DecodeError as error:
-            raise Broken(Violation("unreadable", "ledger", 0, offset, str(error))) from None
-        return self.check(offset, record)
 
     def check(self, offset: int, record: LedgerRecord) -> Commit | None:
         """Returns the commit that the record ends, if it ends one."""

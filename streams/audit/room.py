@@ -19,14 +19,14 @@ class Room:
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
         self._gained: list[str] = []
-        self._known: dict[_Question, tuple[int, list[str]]] = {}
+        self.known: dict[_Question, tuple[int, list[str]]] = {}
         self._reserving: set[str] | None = None
 
     def note_gain(self, machine_id: str) -> None:
-        if self._known:
+        if self.known:
             self._gained.append(machine_id)
-            if len(self._gained) + len(self._known) > _LONGEST_JOURNAL:
-                self._known.clear()
+            if len(self._gained) + len(self.known) > _LONGEST_JOURNAL:
+                self.known.clear()
                 self._gained.clear()
 
     def note_inventory(self, machine_id: str) -> None:
@@ -56,14 +56,14 @@ class Room:
             self._reserving = {host.machine.reserved_for for host in hosts.values()}
         question = (tenant if tenant in self._reserving else ""), size, needs
         found: Iterable[Host] = hosts.values()
-        if question in self._known:
-            seen, earlier = self._known[question]
+        if question in self.known:
+            seen, earlier = self.known[question]
             names = dict.fromkeys([*earlier, *self._gained[seen:]])
             found = [hosts[name] for name in names if name in hosts]
         for name, amount in amounts(size):
             found = [host for host in found if host.free.get(name, 0) >= amount]
         found = [host for host in found if not host.objection(tenant, needs)]
-        self._known[question] = len(self._gained), [host.machine.machine_id for host in found]
+        self.known[question] = len(self._gained), [host.machine.machine_id for host in found]
         return found
 
 

@@ -3,32 +3,36 @@
 import gc
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from itertools import takewhile
 
 import msgspec
 
+from schemas.binary import DecodeError
 from schemas.keys import key_of
 from schemas.snapshots import Manifest
-from state.layout import items_in
-from streams.audit.findings import Broken, Violation
-from streams.audit.inputs import INPUT_TOPICS, Inputs
+from state.layout import ANSWERS, items_in
+from streams.audit.expected import Expected
+from streams.audit.findings import Broken, Violation, fail
+from streams.audit.gathering import OUTPUT_TOPICS, Gathered, gathering
+from streams.audit.inputs import Inputs
 from streams.audit.ledger import LedgerAudit
 from streams.audit.outputs import Outputs
-from streams.audit.published import Expected
 from streams.audit.snapshots import difference_from
 from streams.audit.start import read_start
 from streams.connection import Connection
 from streams.ledger import RECORDS_AT_A_TIME
-from streams.reading import Message, TopicReader
+from streams.reading import TopicReader
 from streams.snapshots import SnapshotBroken, read_snapshot, starting_points
 from streams.topics import TOPICS
 
-Progress = Callable[[str, int, int], None]
-"""Takes a topic, the offsets of it that have been read, and how many it has."""
+Progress = Callable[[int, int], None]
+"""Takes how many of the ledger's offsets have been read, and how many it has."""
 
-# A transaction's markers reach its topics one by one, so what is missing may yet appear.
+# A transaction's markers reach its topics one by one, so what one lacks may yet appear.
 _PAUSES = (0.2, 1.0)
-_MESSAGES_BETWEEN_REPORTS = 4096
+_WORTH_A_PROCESS = 30_000
+"""Offsets of `decisions`."""
 
 
 class AuditReport(msgspec.Struct):
@@ -55,13 +59,17 @@ class AuditReport(msgspec.Struct):
 
 
 def audit_zone(
-    connection: Connection, zone: str, *, settled: bool = False, progress: Progress | None = None
+    connection: Connection,
+    zone: str,
+    *,
+    settled: bool = False,
+    progress: Progress = lambda *_: None,
 ) -> AuditReport:
     """Stops at the first violation. The zone may be running. With `settled`, an input that the
     zone has not reached, or a request that still waits, is a violation too."""
     began = time.monotonic()
-    with _no_collections(), ExitStack() as readers:
-        run = _Run(connection, zone, readers, progress)
+    with _no_collections(), TopicReader(connection, zone, "ledger") as ledger:
+        run = _Run(connection, zone, ledger, progress)
         try:
             run.check_outputs()
             run.check_inputs(settled)
@@ -84,59 +92,52 @@ def _no_collections() -> Iterator[None]:
 
 class _Run:
     def __init__(
-        self, connection: Connection, zone: str, stack: ExitStack, progress: Progress | None
+        self, connection: Connection, zone: str, reader: TopicReader, progress: Progress
     ) -> None:
-        self._connection, self._zone, self._stack, self._progress = (
-            connection,
-            zone,
-            stack,
-            progress,
-        )
-        self._readers: dict[str, TopicReader] = {}
+        self._connection, self._zone, self._progress = connection, zone, progress
         first, *later = starting_points(connection, zone)
         self._manifests = [manifest for manifest in later if manifest]
         start = read_start(connection, zone, first, with_answers=True)
-        self._ledger = LedgerAudit(start)
-        self._expected = Expected(start.checkpoint.sequence)
-        self._inputs = Inputs(self._ledger)
+        self._first_offset = start.checkpoint.ledger_offset + 1
+        self._reader = reader.start_at({0: self._first_offset})
+        self._ledger, self._expected = LedgerAudit(start), Expected(start)
+        self._inputs = Inputs(connection, zone, self._ledger)
+        self._gathered = Gathered(zone, self._ledger.positions)
         self.report = AuditReport(zone, first_sequence=start.checkpoint.sequence)
-        self._open("ledger").start_at({0: start.checkpoint.ledger_offset + 1})
+        self._settled_offset = reader.bounds()[1]
+        self._settled_sequence = start.checkpoint.sequence
+        """How far the ledger went when the audit began."""
+        self._busy: set[str] = set()
+        """The VMs that have changed since."""
 
     def check_outputs(self) -> None:
-        self._read_ledger()
-        settled, busy = self._ledger.sequence, set[str]()
-        outputs = Outputs(self._ledger, self._expected, self._zone)
-        for topic in ("placements", "decisions", "repeats"):
-            self._open(topic).start_at_first()
+        with TopicReader(self._connection, self._zone, "decisions") as decisions:
+            first, end = decisions.bounds()
+        with gathering(self._connection, self._gathered, end - first > _WORTH_A_PROCESS) as result:
+            self._read_ledger()
+            self._gathered = result()
+        expired = time.time() - int(TOPICS["decisions"].config["retention.ms"]) / 1000
 
-        def look() -> Violation | None:
-            outputs.read_placements(self._messages("placements"))
-            for topic in ("decisions", "repeats"):
-                outputs.read_decisions(topic, self._messages(topic))
-            self._read_ledger(busy)
-            outputs.judge_ahead()
-            expired = time.time() - int(TOPICS["decisions"].config["retention.ms"]) / 1000
-            return outputs.first_missing(settled, busy, expired)
+        def look(again: bool) -> Violation | None:
+            self._gathered.read_on(self._connection, OUTPUT_TOPICS if again else ())
+            self._read_ledger()
+            outputs = Outputs(self._ledger, self._expected, self._gathered)
+            return outputs.first_violation(self._settled_sequence, self._busy, expired)
 
         _patiently(look)
 
     def check_inputs(self, settled: bool) -> None:
         inputs, waiting = self._inputs, self._ledger.answers.waiting
-        for topic in INPUT_TOPICS:
-            reader = self._open(topic)
-            reader.start_at({p: inputs.first_offset(topic, p) for p in reader.partitions})
-            inputs.read(topic, self._messages(topic), settled)
-        if inputs.unmatched:
-            fault = "its input is in none of the input topics"
-            raise Broken(self._expected.at_event("as_sent", min(inputs.unmatched.values()), fault))
-        letters = self._open("dead-letters").start_at_first()
+        self._gathered.read_on(self._connection, self._gathered.behind(self._ledger.positions))
+        inputs.compare(self._gathered, self._expected, settled)
+        with TopicReader(self._connection, self._zone, "dead-letters") as letters:
+            some_expired = letters.start_at_first().bounds()[0] > 0
 
-        def look() -> Violation | None:
-            inputs.read_dead_letters(self._messages("dead-letters"))
-            some_expired = letters.bounds()[0] > 0
-            return None if some_expired else inputs.first_without_letter()
+            def look(_: bool) -> Violation | None:
+                inputs.read_dead_letters(letters.to_end())
+                return None if some_expired else inputs.first_without_letter()
 
-        _patiently(look)
+            _patiently(look)
         for (tenant, request_id), waiter in waiting.items() if settled else ():
             fault = f"request {request_id!r} of tenant {tenant!r} still waits"
             raise Broken(self._expected.at_event("one_answer", waiter.sequence, fault))
@@ -153,34 +154,25 @@ class _Run:
             machines=len(ledger.zone.hosts),
             inputs=inputs.handled,
             inputs_pending=inputs.pending,
-            dead_letters=inputs.dead_letters,
+            dead_letters=len(inputs.unreadable),
         )
 
-    def _open(self, topic: str) -> TopicReader:
-        reader = self._stack.enter_context(TopicReader(self._connection, self._zone, topic))
-        return self._readers.setdefault(topic, reader)
-
-    def _messages(
-        self, topic: str, at_a_time: int = _MESSAGES_BETWEEN_REPORTS
-    ) -> Iterator[Message]:
-        reader = self._readers[topic]
-        messages = reader.to_end(at_a_time)
-        if self._progress is None:
-            return messages
-        return _reported(messages, reader, topic, at_a_time, self._progress)
-
-    def _read_ledger(self, changed: set[str] | None = None) -> None:
-        end = self._readers["ledger"].bounds()[1]
-        for message in self._messages("ledger", RECORDS_AT_A_TIME):
-            commit = self._ledger.read(message.offset(), message.value())
-            if commit is None:
+    def _read_ledger(self) -> None:
+        first, end, manifests = self._first_offset, self._reader.bounds()[1], self._manifests
+        for message in self._reader.to_end(RECORDS_AT_A_TIME):
+            self._progress(min(message.offset(), end) - first, end - first)
+            try:
+                record = self._expected.decode(message.value() or b"")
+            except DecodeError as error:
+                fail("unreadable", "ledger", message, str(error))
+            if (commit := self._ledger.check(message.offset(), record)) is None:
                 continue
             self._expected.note(commit)
-            self._inputs.note(commit)
-            if changed is not None:
-                vms = (change for entry in commit.entries for _, change in entry.changes)
-                changed.update(key_of(change.tenant, change.vm.vm_id) for change in vms)
-            manifests = self._manifests
+            if commit.last_offset < self._settled_offset:
+                self._settled_sequence = commit.end
+            else:
+                changes = (change for entry in commit.entries for _, change in entry.changes)
+                self._busy.update(key_of(change.tenant, change.vm.vm_id) for change in changes)
             while manifests and manifests[0].checkpoint.ledger_offset <= commit.last_offset:
                 self._check_snapshot(manifests.pop(0), commit.last_offset)
         self._ledger.check_end(end)
@@ -190,7 +182,8 @@ class _Run:
             return  # of an empty ledger, or of the point that the audit started from
         try:
             entries = read_snapshot(self._connection, self._zone, manifest)
-            difference = difference_from(self._ledger, items_in(entries))
+            state = takewhile(lambda entry: entry[0] < ANSWERS, entries)
+            difference = difference_from(self._ledger, items_in(state))
         except (SnapshotBroken, ValueError) as error:
             difference = str(error)
         if difference:
@@ -199,21 +192,9 @@ class _Run:
         self.report.snapshots += 1
 
 
-def _patiently(look: Callable[[], Violation | None]) -> None:
+def _patiently(look: Callable[[bool], Violation | None]) -> None:
     pauses = list(_PAUSES)
-    while violation := look():
+    while violation := look(len(pauses) < len(_PAUSES)):
         if not pauses:
             raise Broken(violation)
         time.sleep(pauses.pop(0))
-
-
-def _reported(
-    messages: Iterator[Message], reader: TopicReader, topic: str, every: int, progress: Progress
-) -> Iterator[Message]:
-    bounds = {partition: reader.bounds(partition) for partition in reader.partitions}
-    total, done = sum(end - first for first, end in bounds.values()), dict.fromkeys(bounds, 0)
-    for count, message in enumerate(messages):
-        if not count % every:
-            done[message.partition()] = message.offset() - bounds[message.partition()][0]
-            progress(topic, min(sum(done.values()), total), total)
-        yield message

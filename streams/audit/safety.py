@@ -32,7 +32,8 @@ class SafetyChecks:
             if change.generation != sequence + 1:
                 self._fail("generation", sequence, change, f"has generation {change.generation}")
             before = zone.vms.get((change.tenant, change.vm.vm_id))
-            self._check_continuity(sequence, change, before)
+            if before is not None or change.cause != "placed" or not change.machine_id:
+                self._check_continuity(sequence, change, before)
             if change.machine_id:
                 self._arrive(sequence, change, before)
             else:

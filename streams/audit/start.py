@@ -46,7 +46,7 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
         elif type(item) is VmType:
             zone.types[item.name] = item
         elif type(item) is Quota:
-            zone.quotas[item.tenant] = item
+            zone.put_quota(item)
         elif type(item) is Checkpoint:
             start.checkpoint = item
             zone.set_policy(item.policy)

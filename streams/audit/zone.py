@@ -37,7 +37,9 @@ class Zone:
         self.vms: dict[VmKey, VmChange] = {}
         self.groups: dict[tuple[str, str], Members] = {}
         self.usage: dict[str, defaultdict[str, int]] = {}
-        """For each tenant that runs anything, its resources and its `vms`."""
+        """For each tenant that runs anything, its resources and its `vms`. Kept from the first
+        quota on, since few zones need it."""
+        self._counts_usage = False
         self.types: dict[str, VmType] = {}
         self.quotas: dict[str, Quota] = {}
         self.policy = ""
@@ -68,7 +70,7 @@ class Zone:
         elif change.op == "remove_type":
             self.types.pop(change.name, None)
         elif change.op == "put_quota" and change.quota:
-            self.quotas[change.quota.tenant] = change.quota
+            self.put_quota(change.quota)
         elif change.op == "remove_quota":
             self.quotas.pop(change.name, None)
         elif change.op == "put_policy":
@@ -80,6 +82,13 @@ class Zone:
             policy = tomllib.loads(text)
             self.has_own_validators = bool(policy.get("validators"))
             self.request_id_seconds = float(policy.get("request_id_seconds", _REQUEST_ID_SECONDS))
+
+    def put_quota(self, quota: Quota) -> None:
+        self.quotas[quota.tenant] = quota
+        if not self._counts_usage:
+            self._counts_usage = True
+            for change in self.vms.values():
+                self._count_usage(change, 1)
 
     def put_machine(self, machine: Machine, state: str) -> None:
         residents = self._take_out(machine.machine_id)
@@ -120,26 +129,31 @@ class Zone:
             host.cluster.usable[name] += step * amount
 
     def _count_vm(self, key: VmKey, change: VmChange, step: int) -> None:
-        host, tenant = self.hosts[change.machine_id], change.tenant
-        usage = self.usage.get(tenant)
-        if usage is None:
-            usage = self.usage[tenant] = defaultdict(int)
+        host, vm = self.hosts[change.machine_id], change.vm
         free, used = host.free, host.cluster.used
-        for name, amount in amounts(change.vm.size):
+        for name, amount in amounts(vm.size):
             amount *= step
             free[name] -= amount
             used[name] += amount
-            usage[name] += amount
         host.cluster.vms += step
-        usage["vms"] += step
         if step > 0:
             host.vms.add(key)
         else:
             host.vms.remove(key)
-            if not usage["vms"]:
-                del self.usage[tenant]
-        for group in change.vm.groups:
-            self._count_member(tenant, group, host, step)
+        if self._counts_usage:
+            self._count_usage(change, step)
+        for group in vm.groups:
+            self._count_member(change.tenant, group, host, step)
+
+    def _count_usage(self, change: VmChange, step: int) -> None:
+        usage = self.usage.get(change.tenant)
+        if usage is None:
+            usage = self.usage[change.tenant] = defaultdict(int)
+        for name, amount in amounts(change.vm.size):
+            usage[name] += step * amount
+        usage["vms"] += step
+        if not usage["vms"]:
+            del self.usage[change.tenant]
 
     def _count_member(self, tenant: str, group: Group, host: Host, step: int) -> None:
         members = self.groups.get((tenant, group.name))

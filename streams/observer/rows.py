@@ -40,8 +40,7 @@ def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
         elif kind == "policy":
             zone.set_policy(msgspec.msgpack.decode(value, type=str))
         elif kind == "quota":
-            quota = msgspec.msgpack.decode(value, type=Quota)
-            zone.quotas[quota.tenant] = quota
+            zone.put_quota(msgspec.msgpack.decode(value, type=Quota))
     for change in vms:
         zone.change_vm(change)
     return zone

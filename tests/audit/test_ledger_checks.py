@@ -6,13 +6,9 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from schemas.codec import codec
 from schemas.inputs import InventoryChange
-from schemas.ledger import Held, Hold, LedgerRecord, Position, Tuned, Verdict
+from schemas.ledger import Held, Hold, Position, Tuned, Verdict
 from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType
-from streams.audit.findings import Broken
-from streams.audit.ledger import LedgerAudit
-from streams.audit.start import Start
 from tests.audit.script import TENANT, Script, cores, violation_in, vm
 
 
@@ -284,12 +280,6 @@ def test_a_fault_in_a_commit_of_several_records_is_found_in_its_own():
     violation = violation_in(s.records)
     assert (violation.check, violation.offset) == ("capacity", len(s.records) - 2)
     assert "machine 'a' to 16 cores; it offers 8 cores" in violation.message
-
-
-@pytest.mark.parametrize("value", [None, b"junk", codec(LedgerRecord).header])
-def test_an_unreadable_record_is_a_fault(value):
-    with pytest.raises(Broken, match="unreadable: ledger partition 0, offset 7"):
-        LedgerAudit(Start()).read(7, value)
 
 
 def test_the_audit_and_the_observer_import_nothing_from_the_allocator():

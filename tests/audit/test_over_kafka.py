@@ -113,6 +113,12 @@ def letter_for_a_readable_record(records):
 CORRUPTIONS = {
     "an overfull machine": ("ledger", overfill, "capacity", "ledger"),
     "a lost ledger record": ("ledger", lambda r: r.pop(0), "sequence", "ledger"),
+    "a cut ledger record": (
+        "ledger",
+        lambda r: setattr(r[1], "value", r[1].value[:-3]),
+        "unreadable",
+        "ledger",
+    ),
     "a lost tail": ("ledger", lambda r: r.pop(), "placements decisions", "placements decisions"),
     "a placement on another machine": (
         "placements",
@@ -142,6 +148,12 @@ CORRUPTIONS = {
         "decisions",
         lambda r: edit(r[-1], Decision, code="x"),
         "decisions",
+        "decisions",
+    ),
+    "an answer under another key": (
+        "decisions",
+        lambda r: setattr(r[-1], "key", b"acme/other"),
+        "unreadable",
         "decisions",
     ),
     "an answer twice": ("decisions", lambda r: r.append(r[0]), "decisions", "decisions"),
@@ -245,7 +257,8 @@ def test_the_command_names_the_first_bad_offset_and_ignores_an_aborted_one(kafka
     assert "capacity: ledger partition 0, offset 4, event 2: VM 'big'" in result.stdout
 
 
-def test_a_zone_under_load_is_clean(kafka):
+def test_a_zone_under_load_is_clean_and_a_second_process_gathers(kafka, monkeypatch):
+    monkeypatch.setattr(run, "_WORTH_A_PROCESS", 0)
     connection, inputs, done = new_zone(kafka.bootstrap), Inputs(5), threading.Event()
 
     def load(sender):
@@ -258,9 +271,9 @@ def test_a_zone_under_load_is_clean(kafka):
         thread = threading.Thread(target=load, args=(sender,))
         thread.start()
         try:
-            reports = [audit_zone(connection, ZONE) for _ in range(3)]
+            reports = [audit_zone(connection, ZONE) for _ in range(2)]
         finally:
             done.set()
             thread.join()
-    assert [report.violation for report in reports] == [None] * 3
+    assert [report.violation for report in reports] == [None] * 2
     assert reports[0].events < reports[-1].events

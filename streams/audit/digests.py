@@ -1,0 +1,126 @@
+"""Checksums by which records are compared with the ledger, without keeping either.
+
+They are the same in every process. They catch faults, not a forger: whoever can write these
+topics can write the ledger too.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from zlib import adler32, crc32
+
+from msgspec import msgpack
+
+from schemas.inputs import Request
+from schemas.keys import split_key
+from schemas.ledger import VmChange
+from schemas.model import Resources
+from schemas.outputs import Decision, Placement
+from streams.audit.commits import Entry
+
+_pack = msgpack.Encoder().encode
+
+
+@lru_cache(maxsize=16384)
+def _of_size(size: Resources | None) -> int:
+    return crc32(_pack(size))
+
+
+def of_input(value: bytes) -> int:
+    """Wider than the others, since an input is looked for among all, and not at one event."""
+    return crc32(value) << 32 | adler32(value)
+
+
+def of_decision(decision: Decision) -> int:
+    fields = (
+        decision.tenant,
+        decision.request_id,
+        decision.op,
+        decision.outcome,
+        decision.code,
+        decision.reason,
+        [(vm.vm_id, vm.machine_id) for vm in decision.vms],
+        decision.zones,
+        decision.policy_version,
+        decision.time,
+    )
+    return crc32(_pack(fields))
+
+
+def of_verdict(entry: Entry, vms: list[tuple[str, str]]) -> int:
+    """That of the decision that it calls for."""
+    verdict, given = entry.verdict, entry.verdict.input
+    fields = (
+        verdict.tenant,
+        verdict.request_id,
+        verdict.op,
+        verdict.outcome,
+        verdict.code,
+        verdict.reason,
+        vms,
+        given.zones if verdict.op == "route" and type(given) is Request else (),
+        verdict.policy_version,
+        entry.time,
+    )
+    return crc32(_pack(fields))
+
+
+def of_placement(placement: Placement) -> int:
+    fields = (
+        placement.tenant,
+        placement.vm_id,
+        placement.machine_id,
+        placement.previous_machine_id,
+        placement.cause,
+        placement.generation,
+        placement.request_id,
+        placement.time,
+        _of_size(placement.size),
+        placement.type,
+        placement.image,
+        placement.priority,
+    )
+    return crc32(_pack(fields))
+
+
+def of_tombstone(key: str, headers: Mapping[str, Any]) -> int:
+    fields = (
+        *split_key(key),
+        headers["previous_machine_id"].decode(),
+        headers["cause"].decode(),
+        int(headers["generation"]),
+        headers["request_id"].decode(),
+        float(headers["time"]),
+    )
+    return crc32(_pack(fields))
+
+
+def of_change(change: VmChange, time: float) -> int:
+    """That of the placement or the tombstone that it calls for."""
+    vm, previous = change.vm, change.previous_machine_id
+    if not change.machine_id:
+        gone = (
+            change.tenant,
+            vm.vm_id,
+            previous,
+            change.cause,
+            change.generation,
+            change.request_id,
+            time,
+        )
+        return crc32(_pack(gone))
+    fields = (
+        change.tenant,
+        vm.vm_id,
+        change.machine_id,
+        previous,
+        change.cause,
+        change.generation,
+        change.request_id,
+        time,
+        _of_size(vm.size),
+        vm.type,
+        vm.needs.image if vm.needs else "",
+        change.priority,
+    )
+    return crc32(_pack(fields))
