@@ -10,6 +10,7 @@ from allocator.placer import Placer
 from allocator.preemption import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.spill import Spill
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -25,11 +26,14 @@ class Creating:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
         self._preemption = Preemption(placer)
         self.refusals = Refusals(placer)
+        self.spill = Spill(placer)
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
         claims = claims_of(self._zone, request)
         slots = self.placer.verify(claims, machine_ids) if machine_ids else None
         contested = bool(machine_ids) and slots is None
+        if contested:
+            slots = self.spill.place(claims)
         if slots := slots or self.placer.place(claims):
             self.commit(request, claims, (slots, []), contested)
             return

@@ -95,6 +95,11 @@ class Refusals:
                 reason += f" (for VM {stuck.vm.vm_id!r}, after {trial.mark()} of {len(claims)})"
         return Refusal(code, reason)
 
+    def _is_any_held(self, slots: Ints) -> bool:
+        holders = self._placer.zone.waitlist.holders
+        held = [slot for slot, waiters in holders.items() if not all(w.lifted for w in waiters)]
+        return bool(held) and bool(np.isin(held, slots).any())
+
     def _of_one(self, claim: VmChange) -> tuple[str, str]:
         slots = all_slots(self._placer)
         if not len(slots):
@@ -102,7 +107,7 @@ class Refusals:
         for sieve in sieves(self._placer, claim):
             left = slots[sieve.passes(slots)]
             if not len(left):
-                held = self._placer.zone.waitlist.holders and sieve.rule == "enough_resources"
+                held = sieve.rule == "enough_resources" and self._is_any_held(slots)
                 note = "; room is held for waiting requests" if held else ""
                 return sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}{note}"
             slots = left

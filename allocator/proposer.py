@@ -15,8 +15,8 @@ from schemas.inputs import OPERATOR, Request
 from schemas.keys import key_of
 from schemas.ledger import Event, Verdict, VmChange
 
-# Conflicts are counted over windows of this many creates.
-_WINDOW = 200
+# How many proposals may be uncommitted. Few keep a view fresh; many cover a round trip.
+LEAST_WINDOW, MOST_WINDOW = 64, 4096
 _CONTENDED_SHARE = 0.01
 # Sharing out hides the conflicts that it prevents, so only a quiet spell ends it.
 _QUIET_SECONDS = 5.0
@@ -39,8 +39,10 @@ class Proposer:
         self._by_partition: dict[int, deque[tuple[int, _Guess]]] = {}
         self._coming: dict[str, _Guess] = {}
         self._leaving: dict[str, _Guess] = {}
-        self._creates = self._conflicts = 0
+        self._creates = self._conflicts = self._committed = 0
         self._last_busy = 0.0
+        self.window = LEAST_WINDOW
+        """How many proposals should be uncommitted at most."""
         self.sharing_out = False
         """Whether this agent prefers machines of its own, which costs some density."""
 
@@ -96,13 +98,15 @@ class Proposer:
             zone.apply(event)
             if zone.policy is not policy:
                 self._share_out(self.sharing_out)
-        self._adapt()
 
-    def passed(self, partition: int, offset: int) -> None:
-        """The ledger has dealt with this partition up to here."""
+    def passed(self, partition: int, offset: int, proposals: int = 1) -> None:
+        """The ledger has dealt with this partition up to here, and so with that many proposals."""
+        self._committed += proposals
         guesses = self._by_partition.get(partition)
         while guesses and guesses[0][0] <= offset:
             self._withdraw(guesses.popleft()[1])
+        if self._committed >= self.window // 2:
+            self._adapt()
 
     def withdraw_all(self) -> None:
         for guesses in self._by_partition.values():
@@ -143,15 +147,20 @@ class Proposer:
             del guesses[guess.key]
 
     def _adapt(self) -> None:
-        if self._conflicts > _CONTENDED_SHARE * _WINDOW and not self.sharing_out:
-            self._last_busy = self.zone.now
-            self._share_out(True)
-        if self._creates >= _WINDOW:
-            self._creates = self._conflicts = 0
-            self._last_busy = self.zone.now
-        elif self.sharing_out and self.zone.now - self._last_busy > _QUIET_SECONDS:
-            self._creates = self._conflicts = 0
-            self._share_out(False)
+        """A conflict is placed anew where later proposals count on room, and so breeds more.
+
+        Narrowing the window lets the view catch up, which ends that.
+        """
+        contended = self._conflicts > _CONTENDED_SHARE * self._creates
+        if contended:
+            self.window = max(self.window // 2, LEAST_WINDOW)
+        else:
+            self.window = min(self.window * 5 // 4, MOST_WINDOW)
+        quiet = self.zone.now - self._last_busy > _QUIET_SECONDS
+        if self.sharing_out != (contended or (self.sharing_out and not quiet)):
+            self._share_out(not self.sharing_out)
+        self._last_busy = self.zone.now
+        self._creates = self._conflicts = self._committed = 0
 
     def _share_out(self, wanted: bool) -> None:
         partitions = sorted(self._by_partition)

@@ -76,6 +76,7 @@ class Allocator:
     def take_batch(self) -> Batch:
         if self._to_evacuate or self.zone.waitlist.in_order:
             self._settle()
+        self.creating.spill.start_batch()
         return self._recorder.take_batch()
 
     def _carry_out(self, record: Input, machine_ids: Sequence[str]) -> None:

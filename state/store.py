@@ -1,10 +1,11 @@
 """A zone's RocksDB. It is a copy of the ledger's outcome, so on any doubt it is built again."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 import rocksdict
@@ -50,6 +51,7 @@ class ZoneStore:
     def __init__(self, path: Path, zone_name: str) -> None:
         self._folder, self._name = StateFolder(path), zone_name
         self._db: Any = None
+        self._readings: WeakSet[Generator[Entry]] = WeakSet()
         self._forgotten_up_to = layout.EXPIRIES
 
     def load(self, origin: str) -> tuple[Zone, Checkpoint]:
@@ -108,13 +110,9 @@ class ZoneStore:
 
     def entries(self, start: bytes = b"", end: bytes = b"\xff") -> Iterator[Entry]:
         """As they stood when the first was read."""
-        cursor = self._db.iter()
-        cursor.seek(start)
-        while cursor.valid() and (key := cursor.key()) < end:
-            yield key, cursor.value()
-            cursor.next()
-        with _trusting():
-            cursor.status()
+        reading = self._read(start, end)
+        self._readings.add(reading)
+        return reading
 
     def discard(self) -> None:
         self._close_database()
@@ -123,6 +121,18 @@ class ZoneStore:
     def close(self) -> None:
         self._close_database()
         self._folder.close()
+
+    def _read(self, start: bytes, end: bytes) -> Generator[Entry]:
+        cursor = self._db.iter()
+        try:
+            cursor.seek(start)
+            while cursor.valid() and (key := cursor.key()) < end:
+                yield key, cursor.value()
+                cursor.next()
+            with _trusting():
+                cursor.status()
+        finally:
+            del cursor  # a traceback would keep it, and with it the database's lock
 
     def _forget(self, batch: rocksdict.WriteBatch, cutoff: bytes) -> None:
         budget = _FORGOTTEN_IN_A_SAVE
@@ -138,6 +148,8 @@ class ZoneStore:
                 break
 
     def _close_database(self) -> None:
+        for reading in list(self._readings):
+            reading.close()
         database, self._db = self._db, None
         if database is not None:
             with suppress(Exception):  # closing flushes, which fails if the folder is gone

@@ -22,13 +22,12 @@ from schemas.intake import Intake
 from schemas.proposals import Proposal, Proposals
 from streams.reading import Message, records_among, take
 from streams.replica import Replica
+from streams.timings import Latencies
 from streams.topics import partitions_of
 from streams.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# Bounds how stale a view can be. It must cover a round trip, or the agent would idle.
-MAX_UNCOMMITTED = 2048
 _REQUESTS_AT_A_TIME = 512
 _IDLE_SECONDS = 0.05
 # Proposals that the ledger has not dealt with after this long are taken for lost.
@@ -51,7 +50,7 @@ class Agent(Worker):
             shift = _Shift(self, replica, consumer)
             self.proposer = shift.proposer
             self.ready.set()
-            while not self.stopping.is_set():
+            while self.goes_on():
                 shift.step()
         replica.save({})
 
@@ -79,6 +78,7 @@ class _Shift:
         self._read = Intake(Request).read
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
+        self._latencies = Latencies(agent.seconds)
         self.proposer = Proposer(replica.zone, self._partition_count)
         replica.apply_events = self.proposer.apply  # type: ignore[method-assign]
         consumer.subscribe(
@@ -89,7 +89,9 @@ class _Shift:
         )
 
     def step(self) -> None:
-        room = MAX_UNCOMMITTED - sum(len(cursor.uncommitted) for cursor in self._cursors.values())
+        room = self.proposer.window - sum(
+            len(cursor.uncommitted) for cursor in self._cursors.values()
+        )
         messages = (
             take(self._consumer, min(room, _REQUESTS_AT_A_TIME), _IDLE_SECONDS) if room > 0 else []
         )
@@ -107,10 +109,12 @@ class _Shift:
             for position in commit.records[-1].positions:
                 cursor = self._cursors.get(position.partition)
                 if cursor and position.source == "requests":
-                    self.proposer.passed(position.partition, position.offset)
-                    cursor.progressed = time.monotonic()
+                    self._latencies.passed(position.partition, position.offset)
+                    cursor.progressed, before = time.monotonic(), len(cursor.uncommitted)
                     while cursor.uncommitted and cursor.uncommitted[0] <= position.offset:
                         cursor.uncommitted.popleft()
+                    committed = before - len(cursor.uncommitted)
+                    self.proposer.passed(position.partition, position.offset, committed)
 
     def _propose(self, messages: list[Message]) -> None:
         runs: list[tuple[int, list[Proposal]]] = []
@@ -126,6 +130,7 @@ class _Shift:
             if not runs or runs[-1][0] != partition:
                 runs.append((partition, []))
             runs[-1][1].append(proposal)
+        self._latencies.sample(messages)
         self._counts["proposals"] += len(messages)
         self._counts["unexpected_partition"] += misplaced
         for partition, run in runs:
@@ -146,7 +151,7 @@ class _Shift:
         done = self._replica.position("requests", partition)
         cursor.uncommitted.extend([proposal.offset for proposal in run if proposal.offset > done])
         cursor.last_read = run[-1].offset
-        self.proposer.passed(partition, done)
+        self.proposer.passed(partition, done, 0)
 
     def _is_stuck(self) -> bool:
         late = time.monotonic() - _REWIND_SECONDS
@@ -156,6 +161,7 @@ class _Shift:
         self._rebalanced = False
         self._counts["rewinds"] += 1
         self.proposer.withdraw_all()
+        self._latencies.forget()
         if self._cursors:
             starts = self._start_over(list(self._cursors))
             self._consumer.incremental_unassign(starts)

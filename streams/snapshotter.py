@@ -50,7 +50,7 @@ class Snapshotter:
             self._writing, self._due = None, replica.saved.sequence + LEAST_EVENTS_BETWEEN
 
     def close(self) -> None:
-        self._writing = None  # lets go of the RocksDB iterator, which would keep the folder locked
+        self._writing = None
 
     def _schedule_after(self, manifest: Manifest) -> None:
         self._due = manifest.checkpoint.sequence + max(2 * manifest.entries, LEAST_EVENTS_BETWEEN)

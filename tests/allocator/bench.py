@@ -23,8 +23,8 @@ def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, **needs):
 
 
 class Bench:
-    def __init__(self, engine=None, **cores):
-        self.zone, self.decisions, self.events = Zone(), {}, []
+    def __init__(self, engine=None, zone=None, **cores):
+        self.zone, self.decisions, self.events = zone or Zone(), {}, []
         self.allocator = Allocator(self.zone, self.decisions.get, engine and engine(self.zone))
         self._ids = (f"id{n}" for n in count())
         for machine_id, cpu in cores.items():

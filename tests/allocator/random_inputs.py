@@ -63,7 +63,7 @@ class RandomInputs:
 
     def config(self):
         pick = self.rng.choice
-        quota = Quota(pick("tu*"), pick([None, 30]), pick([None, 60_000, 500_000]))
+        quota = Quota(pick("tu*"), pick([None, 12]), pick([None, 20_000, 500_000]))
         return pick(
             [
                 ConfigChange("put_policy", self.id(), policy=pick(POLICIES)),

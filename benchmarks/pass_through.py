@@ -1,0 +1,86 @@
+"""The baseline pipeline: Berth's topics, codec and transactions, with no placement and no state.
+
+`python -m benchmarks.pass_through ROLE BOOTSTRAP PREFIX ZONE` runs one stage until it is ended.
+"""
+
+import sys
+import time
+from collections import Counter
+from itertools import groupby
+
+from confluent_kafka import TopicPartition
+
+from allocator.outputs import decision_of
+from allocator.recorder import Batch
+from schemas.codec import codec
+from schemas.inputs import Request
+from schemas.intake import Intake
+from schemas.keys import key_of
+from schemas.ledger import Verdict, VmChange
+from schemas.proposals import Proposal, Proposals
+from streams.committer import Committer
+from streams.connection import Connection
+from streams.inputs import Inputs
+from streams.reading import records_among, take
+from streams.service import spare_the_collector
+from streams.topics import partitions_of
+
+
+def first_stage(connection: Connection, zone: str) -> None:
+    consumer, producer = connection.consumer(), connection.producer(linger_ms=0)
+    requests, proposals = (connection.topic(zone, name) for name in ("requests", "proposals"))
+    previous = dict.fromkeys(partitions_of(connection, zone, "requests"), -1)
+    consumer.assign([TopicPartition(requests, partition, 0) for partition in previous])
+    read, encode = Intake(Request).read, codec(Proposals).encode
+    while True:
+        messages = records_among(take(consumer, 512, 0.05))
+        for partition, run in groupby(messages, lambda message: message.partition()):
+            sent = tuple([Proposal(m.offset(), read(m.value()), ("m12345",)) for m in run])
+            producer.produce(
+                proposals, encode(Proposals("a", partition, previous[partition], 0, sent))
+            )
+            previous[partition] = sent[-1].offset
+        producer.poll(0)
+
+
+class _Positions(dict):
+    """All that `Inputs` needs of a replica."""
+
+    def position(self, source: str, partition: int) -> int:
+        return self.get((source, partition), -1)
+
+
+def last_stage(connection: Connection, zone: str) -> None:
+    positions, committer, sequence = _Positions(), Committer(connection, zone), 0
+    positions.name = zone
+    inputs = Inputs(connection, positions, Counter())
+    committer.fence()
+    inputs.start()
+    while True:
+        arrivals = inputs.take(0.1)
+        if not arrivals.items:
+            continue
+        batch, now = Batch(sequence), time.time()
+        for request, (machine_id,), _ in arrivals.items:
+            tenant, request_id, creates = request.tenant, request.request_id, request.op == "create"
+            cause, ends = (
+                ("placed", (machine_id, "")) if creates else ("released", ("", machine_id))
+            )
+            verdict = Verdict(tenant, request_id, request.op, cause, request)
+            change = VmChange(cause, tenant, request.vms[0], *ends, request_id, 0, sequence, now)
+            batch.events += (verdict, change)
+            batch.decisions[key_of(tenant, request_id)] = decision_of(
+                verdict, [change], sequence, now, zone
+            )
+            sequence += 2
+        committer.begin()
+        committer.write_outputs(batch, now, ())
+        committer.write_ledger(batch, now, arrivals.positions())
+        committer.commit()
+        positions.update(arrivals.moved)
+
+
+if __name__ == "__main__":
+    role, bootstrap, prefix, zone = sys.argv[1:]
+    spare_the_collector()
+    {"agent": first_stage, "reconciler": last_stage}[role](Connection(bootstrap, prefix), zone)

@@ -1,0 +1,46 @@
+"""A zone on a real broker with real processes, for benchmarks to drive. It reads Linux's /proc."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from berth.processes import Processes
+from berth.pump import Pump
+from berth.setup_steps import setup_of
+from berth.trace import Step, Trace
+from streams.connection import Connection
+from streams.topics import create_zone
+
+ZONE = "z1"
+
+
+@contextmanager
+def running_zone(
+    connection: Connection, trace: Trace, policy: str = ""
+) -> Iterator[tuple[Processes, Pump]]:
+    """One agent and one reconciler, with the trace's machines loaded."""
+    create_zone(connection, ZONE)
+    arguments = [f"--zone={ZONE}", "--log-level=warning"]
+    with (
+        TemporaryDirectory() as state,
+        Processes(connection, Path(state), arguments) as processes,
+        closing(Pump(connection, [ZONE], processes.check)) as pump,
+    ):
+        processes.start("reconciler")
+        processes.start("agent")
+        pump.play(Step(0, ZONE, change) for change in setup_of(trace, ZONE, policy))
+        processes.await_agents(ZONE, 1)
+        yield processes, pump
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_gigabytes(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e9
