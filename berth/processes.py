@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from confluent_kafka import ConsumerGroupState
-
+from berth.connecting import environment_for
 from streams.connection import Connection, StreamError
+from streams.members import members_of
 
 _STOP_SECONDS = 25
 _START_SECONDS = 180
@@ -18,7 +18,7 @@ _START_SECONDS = 180
 class Processes:
     def __init__(self, connection: Connection, state: Path, arguments: Sequence[str] = ()) -> None:
         """`arguments` are given to each."""
-        self._connection, self._state, self._arguments = connection, state, arguments
+        self.connection, self._state, self._arguments = connection, state, arguments
         self.children: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -29,14 +29,20 @@ class Processes:
 
     def start(self, role: str, name: str = "") -> subprocess.Popen[bytes]:
         """`name` tells apart several of one role, and names the state folder."""
-        connection, name = self._connection, name or role
-        command = [sys.executable, "-P", "-m", "berth", role, "--end-with-stdin", *self._arguments]
-        command += ["--bootstrap", connection.bootstrap, "--prefix", connection.prefix]
-        command += ["--state", str(self._state / name)]
+        name = name or role
+        arguments = [role, "--end-with-stdin", "--log-format=text", *self._arguments]
+        arguments.append(f"--state={self._state / name}")
+        self.children[name] = self._spawn(name, arguments)
+        return self.children[name]
+
+    def _spawn(self, name: str, arguments: Sequence[str]) -> subprocess.Popen[bytes]:
         # In a session of its own, Ctrl-C reaches only the parent, which stops things in order.
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        self.children[name] = child
-        return child
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "berth", *arguments],
+            stdin=subprocess.PIPE,
+            env=environment_for(self.connection),
+            start_new_session=True,
+        )
 
     def stop(self, *names: str) -> None:
         children = [self.children.pop(name) for name in names]
@@ -56,14 +62,11 @@ class Processes:
 
     def await_agents(self, zone: str, count: int) -> None:
         """Until that many have joined the zone's group, and it has settled."""
-        group, deadline = self._connection.topic(zone, "agents"), time.monotonic() + _START_SECONDS
+        group, deadline = self.connection.topic(zone, "agents"), time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             self.check()
-            future = self._connection.admin.describe_consumer_groups([group])[group]
-            if not future.exception():
-                described = future.result()
-                stable = described.state == ConsumerGroupState.STABLE
-                if stable and len(described.members) >= count:
-                    return
+            members, is_settled = members_of(self.connection, group)
+            if is_settled and len(members) >= count:
+                return
             time.sleep(0.1)
         raise StreamError(f"the agents of zone {zone} did not start in {_START_SECONDS} s")

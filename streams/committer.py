@@ -12,6 +12,7 @@ from schemas.codec import codec
 from schemas.keys import key_of
 from schemas.ledger import LedgerRecord, Position, VmChange
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
+from streams.backlog import Positions, headers_with
 from streams.connection import Connection, StreamError
 from streams.topics import TOPICS
 
@@ -92,10 +93,9 @@ class Committer:
                     self._topics["ledger"], value, partition=0, on_delivery=self._stored
                 )
 
-    def write_summary(self, summary: ZoneSummary) -> None:
-        self._producer.produce(
-            self._topics["summary"], codec(ZoneSummary).encode(summary), self._zone
-        )
+    def write_summary(self, summary: ZoneSummary, positions: Positions) -> None:
+        value, headers = codec(ZoneSummary).encode(summary), headers_with(positions)
+        self._producer.produce(self._topics["summary"], value, self._zone, headers=headers)
 
     def commit(self) -> None:
         self._insist(self._producer.commit_transaction)

@@ -1,13 +1,15 @@
 """Where Kafka is, and the settings that every client of Berth's starts from."""
 
 import logging
+import os
 import re
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
@@ -15,6 +17,8 @@ DEFAULT_PREFIX = "berth"
 REACH_SECONDS = 5
 _ZONE = re.compile(r"[A-Za-z0-9_-]{1,100}")
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+_SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_TURNED_AWAY = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 kafka_log = logging.getLogger("berth.librdkafka")
 kafka_log.addHandler(logging.NullHandler())
@@ -26,6 +30,10 @@ class StreamError(Exception):
 
 class BrokerDown(StreamError):
     """No broker answers."""
+
+
+class Unfit(StreamError):
+    """Trying again cannot help: the operator must act."""
 
 
 def check_zone_name(zone: str) -> str:
@@ -40,6 +48,7 @@ class Connection:
     prefix: str = DEFAULT_PREFIX
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     """librdkafka's, such as TLS and SASL. They cannot override those that safety rests on."""
+    _refusals: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not _PREFIX.fullmatch(self.prefix):
@@ -51,14 +60,44 @@ class Connection:
         """Also names the zone's consumer groups and its transactional id."""
         return f"{self.prefix}.{check_zone_name(zone)}.{name}"
 
+    @property
+    def readers_group(self) -> str:
+        """Nobody joins it, but every consumer must name a group."""
+        return f"{self.prefix}.readers"
+
+    def check_settings(self) -> None:
+        """Raises ValueError for a setting that no client would take. It connects to nothing."""
+        try:
+            if self.settings:
+                Producer({**self.settings, "logger": kafka_log})
+        except KafkaException as error:
+            cause = self.redact(error.args[0].str())
+            raise ValueError(f"the Kafka settings cannot be used: {cause}") from None
+
+    def redact(self, text: str) -> str:
+        for name, value in self.settings.items():
+            if value and _SECRET.search(name):
+                text = text.replace(str(value), "[redacted]")
+        return text
+
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self._config({}, {}))
+        refusals = self._refusals  # not `self`, or the client would never be freed
+
+        def note(error: KafkaError) -> None:
+            if error.code() in _TURNED_AWAY:
+                refusals[:] = [error.str()]
+
+        return AdminClient(self._config({}, {"error_cb": note}))
 
     def metadata(self) -> ClusterMetadata:
         try:
             return self.admin.list_topics(timeout=REACH_SECONDS)
         except KafkaException as error:
+            self.admin.poll(0)
+            if self._refusals:
+                cause = self.redact(self._refusals.pop())
+                raise BrokerDown(f"cannot sign in to Kafka at {self.bootstrap}: {cause}") from None
             raise BrokerDown(
                 f"no Kafka broker answers at {self.bootstrap} ({error.args[0].str()}); "
                 "start one with `berth up`, or give --bootstrap"
@@ -68,7 +107,7 @@ class Connection:
         """In keyword arguments, `_` stands for `.`, but for the names of callbacks."""
         defaults = {"linger.ms": 1, "compression.type": "lz4", "queue.buffering.max.messages": 0}
         # Java's partitioner, so that a tenant's order holds across producers of both kinds.
-        safety = {"enable_idempotence": True, "partitioner": "murmur2_random"}
+        safety = {"enable_idempotence": True, "acks": "all", "partitioner": "murmur2_random"}
         return Producer(self._config(defaults, safety | required))
 
     def consumer(self, group_id: str = "", **required: Any) -> Consumer:
@@ -80,7 +119,7 @@ class Connection:
             "queued.max.messages.kbytes": 8192,
         }
         safety = {
-            "group_id": group_id or f"{self.prefix}.readers",
+            "group_id": group_id or self.readers_group,
             "isolation_level": "read_committed",
             "enable_auto_commit": False,
             "enable_auto_offset_store": False,
@@ -100,6 +139,7 @@ class Connection:
     def _config(self, defaults: Mapping[str, Any], required: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "logger": kafka_log,
+            "client.id": f"berth-{socket.gethostname()}-{os.getpid()}",
             "retry.backoff.ms": 5,
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,

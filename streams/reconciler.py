@@ -14,13 +14,15 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
+from allocator.engine.cached import CachedEngine
 from allocator.reconcile import Allocator
 from allocator.recorder import Batch
 from allocator.summary import summary_of
 from schemas.inputs import OPERATOR
 from schemas.keys import key_of
 from schemas.ledger import Verdict
-from schemas.outputs import Decision
+from schemas.outputs import Decision, ZoneSummary
+from streams.backlog import Positions
 from streams.committer import Committer, Deposed
 from streams.inputs import Arrivals, Inputs
 from streams.reading import records_among
@@ -42,7 +44,7 @@ class Reconciler(Worker):
         with closing(_Election(self)) as election:
             self.ready.set()
             while not election.is_won():
-                if self.stopping.is_set():
+                if not self.goes_on():
                     return
                 for _ in replica.poll(_IDLE_SECONDS):
                     pass
@@ -50,7 +52,7 @@ class Reconciler(Worker):
                 leader.take_over()
                 self.leader = leader
                 try:
-                    while not self.stopping.is_set():
+                    while self.goes_on():
                         if not election.is_won():
                             raise Deposed("another reconciler has been chosen")
                         leader.step()
@@ -92,12 +94,17 @@ class _Election:
 
 class Leader:
     def __init__(self, worker: Worker, replica: Replica) -> None:
-        self._replica, self._counts = replica, worker.counts
+        self._replica, self._counts, self._seconds = replica, worker.counts, worker.seconds
         self._committer = Committer(worker.connection, worker.zone)
         self._inputs = Inputs(worker.connection, replica, worker.counts)
         self._snapshotter = Snapshotter(worker.connection, replica)
         self._recalled: dict[str, Decision | None] = {}
-        self._summarised = (-1, 0.0)
+        self.summary: ZoneSummary | None = None
+        self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
+
+    @property
+    def positions(self) -> Positions:
+        return dict(self._replica.positions)
 
     def take_over(self) -> None:
         replica = self._replica
@@ -105,7 +112,8 @@ class Leader:
         for _ in replica.catch_up():
             pass
         replica.stop_following()
-        self.allocator = Allocator(replica.zone, self._recall)
+        self.engine = CachedEngine(replica.zone)
+        self.allocator = Allocator(replica.zone, self._recall, self.engine)
         self._inputs.start()
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
@@ -118,11 +126,13 @@ class Leader:
             or any(source != "proposals" for source, _ in arrivals.moved)
             or arrivals.letters
         ):
+            began, self._is_summary_stale = time.monotonic(), True
             self.commit(batch, arrivals)
+            self._seconds.add(time.monotonic() - began)
             self._count(batch, arrivals)
         elif self._is_summary_due(arrivals):
             self._committer.begin()
-            self._write_summary()
+            self._write_summary(self.positions)
             self._committer.commit()
         self._snapshotter.step()
 
@@ -142,7 +152,7 @@ class Leader:
         # 2. Answers, placements and dead letters.
         answers = committer.write_outputs(batch, replica.zone.now, arrivals.letters)
         if self._is_summary_due(arrivals):
-            self._write_summary()
+            self._write_summary(replica.positions | arrivals.moved)
         # 3. The ledger, with the input positions: an input is handled exactly if this commits.
         committer.write_ledger(batch, replica.zone.now, positions)
         # 4. Commit. Subscribers see all of it or none.
@@ -162,15 +172,15 @@ class Leader:
         return self._replica.store.answers([key]).get(key)
 
     def _is_summary_due(self, arrivals: Arrivals) -> bool:
-        sequence, written = self._summarised
-        if sequence == self._replica.zone.sequence:
+        if not self._is_summary_stale:
             return False
         new_machines = any(source == "inventory" for source, _ in arrivals.moved)
-        return new_machines or time.monotonic() - written > _SUMMARY_SECONDS
+        return new_machines or time.monotonic() - self._summarised_at > _SUMMARY_SECONDS
 
-    def _write_summary(self) -> None:
-        self._committer.write_summary(summary_of(self._replica.zone))
-        self._summarised = (self._replica.zone.sequence, time.monotonic())
+    def _write_summary(self, positions: Positions) -> None:
+        self.summary = summary_of(self._replica.zone)
+        self._committer.write_summary(self.summary, positions)
+        self._summarised_at, self._is_summary_stale = time.monotonic(), False
 
     def _count(self, batch: Batch, arrivals: Arrivals) -> None:
         self._counts["commits"] += 1

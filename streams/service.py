@@ -3,7 +3,10 @@
 import gc
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
+
+from confluent_kafka import KafkaException
 
 from allocator.warm_up import warm_up
 from streams.connection import BrokerDown, Connection
@@ -14,6 +17,9 @@ log = logging.getLogger(__name__)
 
 _DISCOVERY_SECONDS = 1.0
 _STOP_SECONDS = 20
+_STUCK_SECONDS = 120
+_ANSWER_SECONDS = 2
+ZONE_THREAD = "zone "
 
 
 class Service:
@@ -27,6 +33,7 @@ class Service:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._reported: set[str] = set()
+        self._has_started = False
 
     def run(self) -> None:
         """Returns once `stopping` is set. Raises if no zone can be served."""
@@ -36,13 +43,32 @@ class Service:
         try:
             while not self.stopping.is_set():
                 self._start_new_zones()
+                self._has_started = True
                 self._report_failures()
                 self.stopping.wait(_DISCOVERY_SECONDS)
         finally:
             for worker in self.workers.values():
                 worker.stopping.set()
+            deadline = time.monotonic() + _STOP_SECONDS
             for thread in self._threads:
-                thread.join(_STOP_SECONDS)
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def ailments(self) -> list[str]:
+        """What a restart of the process might cure. A broker that is down is not among them."""
+        late = time.monotonic() - _STUCK_SECONDS
+        stuck = [w for w in list(self.workers.values()) if w.ready.is_set() and w.stepped_at < late]
+        return [f"zone {worker.zone} has been stuck for {_STUCK_SECONDS} s" for worker in stuck]
+
+    def obstacles(self) -> list[str]:
+        """Why the process is not ready."""
+        if self.stopping.is_set() or not self._has_started:
+            return ["stopping" if self.stopping.is_set() else "starting"]
+        try:
+            self._connection.admin.describe_cluster(request_timeout=_ANSWER_SECONDS).result()
+        except KafkaException:
+            return ["no broker answers"]
+        unready = [worker for worker in list(self.workers.values()) if not worker.ready.is_set()]
+        return [f"zone {w.zone} {'has failed' if w.failure else 'is loading'}" for w in unready]
 
     def _start_new_zones(self) -> None:
         try:
@@ -53,8 +79,9 @@ class Service:
         for zone in zones:
             if zone not in self.workers:
                 worker = self.workers[zone] = self._make_worker(zone)
-                self._threads.append(threading.Thread(target=worker.run, name=zone, daemon=True))
-                self._threads[-1].start()
+                thread = threading.Thread(target=worker.run, name=ZONE_THREAD + zone, daemon=True)
+                self._threads.append(thread)
+                thread.start()
 
     def _report_failures(self) -> None:
         failures = {zone: w.failure for zone, w in self.workers.items() if w.failure}

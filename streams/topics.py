@@ -7,11 +7,16 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
-from streams.connection import Connection, StreamError
+from streams.connection import Connection, StreamError, Unfit
 
 DEFAULT_PARTITIONS = 8
 _HOUR, _DAY = 3_600_000, 86_400_000
 _ADMIN_SECONDS = 30
+_FORBIDDEN = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+)
 
 
 class TopicSpec(NamedTuple):
@@ -24,7 +29,7 @@ def kept_for(milliseconds: int) -> dict[str, str]:
 
 
 # Kafka's defaults would erase the record in a week.
-UNTIL_TRIMMED = {**kept_for(-1), "retention.bytes": "-1", "unclean.leader.election.enable": "false"}
+UNTIL_TRIMMED = {**kept_for(-1), "retention.bytes": "-1"}
 COMPACTED = {
     "cleanup.policy": "compact",
     "delete.retention.ms": str(7 * _DAY),
@@ -54,14 +59,23 @@ def zone_topics(partitions: int = DEFAULT_PARTITIONS) -> dict[str, TopicSpec]:
     return {**TOPICS, "requests": TOPICS["requests"]._replace(partitions=partitions)}
 
 
+def durable(spec: TopicSpec, replicas: int) -> TopicSpec:
+    """A write is confirmed only once it would outlive a broker, where there are enough."""
+    safe = {
+        "min.insync.replicas": str(min(max(replicas - 1, 1), 2)),
+        "unclean.leader.election.enable": "false",
+        "retention.bytes": "-1",
+    }
+    return spec._replace(config={**safe, **spec.config})
+
+
 def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSpec]) -> None:
     """Creates those that are missing, and returns once they can be used."""
     wanted = {connection.topic(zone, name): spec for name, spec in specs.items()}
     metadata = connection.metadata()
     replicas = min(len(metadata.brokers), 3)
-    durable = {"min.insync.replicas": str(max(replicas - 1, 1))}
     missing = [
-        NewTopic(topic, spec.partitions, replicas, config={**durable, **spec.config})
+        NewTopic(topic, spec.partitions, replicas, config=dict(durable(spec, replicas).config))
         for topic, spec in wanted.items()
         if topic not in metadata.topics
     ]
@@ -72,6 +86,12 @@ def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSp
         try:
             future.result()
         except KafkaException as error:
+            if error.args[0].code() in _FORBIDDEN:
+                raise Unfit(
+                    f"{topic} is missing or hidden by ACLs, and may not be created "
+                    f"({error.args[0].str()}); `berth topics --zone {zone} --print` gives the "
+                    "commands for Kafka's administrator"
+                ) from None
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise StreamError(f"cannot create {topic}: {error.args[0].str()}") from None
     deadline = time.monotonic() + _ADMIN_SECONDS
@@ -97,7 +117,8 @@ def partitions_of(connection: Connection, zone: str, name: str) -> list[int]:
     if topic is None:
         zones = ", ".join(list_zones(connection)) or "none"
         raise StreamError(
-            f"there is no topic {connection.topic(zone, name)}; the zones are: {zones}"
+            f"there is no topic {connection.topic(zone, name)}, or ACLs hide it; "
+            f"the zones are: {zones}"
         )
     return sorted(topic.partitions)
 

@@ -53,11 +53,16 @@ def past_decision(connection: Connection, zone: str, key: str) -> Decision | Non
 
 
 def zone_summary(connection: Connection, zone: str) -> ZoneSummary | None:
+    message = last_summary(connection, zone)
+    return codec(ZoneSummary).decode(message.value()) if message else None
+
+
+def last_summary(connection: Connection, zone: str) -> Message | None:
     with TopicReader(connection, zone, "summary") as reader:
         first, end = reader.bounds()
         for start in dict.fromkeys((max(first, end - _SUMMARY_TAIL), first)):
             if messages := list(reader.start_at({0: start}).to_end()):
-                return codec(ZoneSummary).decode(messages[-1].value())
+                return messages[-1]
     return None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import closing
@@ -11,18 +12,16 @@ from typing import ClassVar
 from state.folder import FolderInUse
 from state.layout import NewerFormat
 from state.store import StoreDamaged
-from streams.connection import Connection, StreamError
+from streams.connection import Connection, StreamError, Unfit
 from streams.ledger import LedgerBroken
 from streams.replica import Replica
-from streams.topics import DEFAULT_PARTITIONS, create_zone
+from streams.timings import Histogram
+from streams.topic_checks import refuse_unsafe_topics
+from streams.topics import DEFAULT_PARTITIONS, TOPICS, create_zone
 
 log = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.5
-
-
-class Unfit(StreamError):
-    """Trying again cannot help: the operator must act."""
 
 
 class Worker(ABC):
@@ -39,12 +38,16 @@ class Worker(ABC):
         """Set while it has caught up with the ledger, and works or stands by."""
         self.counts: Counter[str] = Counter()
         self.failure: Exception | None = None
-        self._rebuilt_for = ""
+        self.seconds = Histogram()
+        self.replica: Replica | None = None
+        """Set while it is loaded."""
+        self.stepped_at = time.monotonic()
+        self._rebuilt_for, self._has_topics = "", False
 
     def run(self) -> None:
         while not self.stopping.is_set():
             try:
-                create_zone(self.connection, self.zone, self._partitions)
+                self._prepare_topics()
                 replica = Replica(self.connection, self.zone, self._folder, self.keeps_answers)
                 with closing(replica):
                     self._run_once(replica)
@@ -58,19 +61,31 @@ class Worker(ABC):
                     "zone %s: %s starts over: %s", self.zone, self.role, error, exc_info=trace
                 )
                 self.stopping.wait(_PAUSE_SECONDS)
-            finally:
-                self.ready.clear()
+
+    def goes_on(self) -> bool:
+        """Call it at each step of the work. A worker that stops calling is reported as stuck."""
+        self.stepped_at = time.monotonic()
+        return not self.stopping.is_set()
 
     @abstractmethod
     def work(self, replica: Replica) -> None:
         """Returns when `stopping` is set. After an error, all in memory is dropped and reloaded."""
 
+    def _prepare_topics(self) -> None:
+        """Only once: a ledger that is deleted later must not be replaced by an empty one."""
+        if not self._has_topics:
+            create_zone(self.connection, self.zone, self._partitions)
+            refuse_unsafe_topics(self.connection, self.zone, TOPICS)
+            self._has_topics = True
+
     def _run_once(self, replica: Replica) -> None:
         try:
             replica.load()
+            self.replica = replica
             for _ in replica.catch_up():
-                if self.stopping.is_set():
+                if not self.goes_on():
                     return
+            self.stepped_at = time.monotonic()
             self.work(replica)
         except StoreDamaged:
             replica.store.discard()
@@ -81,3 +96,6 @@ class Worker(ABC):
             self._rebuilt_for = str(error)  # the fault may be the folder's
             replica.store.discard()
             raise
+        finally:
+            self.ready.clear()
+            self.replica = None

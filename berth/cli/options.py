@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from berth.client import Client
-from berth.connecting import connection_from
+from berth.connecting import connection_from, kafka_settings
 from streams.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX, Connection
 from streams.views import only_zone
 
@@ -34,6 +34,12 @@ prefix_option = click.option(
     "--prefix",
     show_default=f"$BERTH_PREFIX, or {DEFAULT_PREFIX}",
     help="The start of every topic's name.",
+)
+kafka_config_option = click.option(
+    "--kafka-config",
+    type=FILE,
+    show_default="$BERTH_KAFKA_CONFIG",
+    help="A file of librdkafka settings as name=value, such as TLS and SASL.",
 )
 zone_option = click.option(
     "--zone", envvar="BERTH_ZONE", show_default="$BERTH_ZONE, or the only zone", help="The zone."
@@ -62,13 +68,16 @@ sender_options = together(
 
 
 def with_connection(command: Command) -> Command:
-    """Adds --bootstrap and --prefix, and passes `connection`."""
+    """Adds --bootstrap, --prefix and --kafka-config, and passes `connection`."""
 
     @functools.wraps(command)
-    def connected(bootstrap: str | None, prefix: str | None, **arguments: Any) -> Any:
-        return command(connection=connection_from(bootstrap, prefix), **arguments)
+    def connected(
+        bootstrap: str | None, prefix: str | None, kafka_config: Path | None, **arguments: Any
+    ) -> Any:
+        connection = connection_from(bootstrap, prefix, kafka_settings(kafka_config))
+        return command(connection=connection, **arguments)
 
-    return together(bootstrap_option, prefix_option)(connected)
+    return together(bootstrap_option, prefix_option, kafka_config_option)(connected)
 
 
 def with_zone(command: Command) -> Command:

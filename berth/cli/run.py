@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from berth.broker import LocalKafka
-from berth.cli.options import prefix_option
+from berth.cli.options import kafka_config_option, prefix_option
 from berth.cli.trace_options import print_summary, quotas_in, trace_options
-from berth.connecting import connection_from
+from berth.connecting import connection_from, kafka_settings
 from berth.policies import policy_text
 from berth.run import is_prefix_used, run_trace, unused_prefix
 from berth.trace import load_trace
@@ -24,6 +24,7 @@ from streams.service import spare_the_collector
 )
 @click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
 @prefix_option
+@kafka_config_option
 def run(
     machines: Path,
     vms: Path,
@@ -34,6 +35,7 @@ def run(
     agents: int,
     bootstrap: str | None,
     prefix: str | None,
+    kafka_config: Path | None,
 ) -> None:
     """Place a file of VMs through real Kafka, agents and a reconciler.
 
@@ -55,11 +57,12 @@ def run(
     spare_the_collector()
     with ExitStack() as stack:
         broker = f"kafka at {bootstrap}"
+        settings = kafka_settings(kafka_config) if bootstrap else {}
         if not bootstrap:
             click.echo("Starting Kafka...", err=True)
             local = stack.enter_context(LocalKafka())
             bootstrap, broker = local.bootstrap, local.description
-        connection = connection_from(bootstrap, prefix)
+        connection = connection_from(bootstrap, prefix, settings)
         if prefix and is_prefix_used(connection):
             raise ValueError(f"the broker already has topics with the prefix {prefix!r}")
         connection = replace(connection, prefix=unused_prefix(connection))

@@ -3,7 +3,9 @@
 import logging
 import os
 import signal
+import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,16 @@ import click
 
 from berth.broker import data_folder
 from berth.cli.options import FOLDER, together, with_connection
+from berth.logs import start_logging
 from streams.agent import Agent
 from streams.connection import Connection, check_zone_name
+from streams.endpoints import serving
 from streams.reconciler import Reconciler
 from streams.service import Service
 from streams.topics import DEFAULT_PARTITIONS
 from streams.worker import Worker
+
+log = logging.getLogger(__name__)
 
 _options = together(
     click.option(
@@ -46,6 +52,19 @@ _options = together(
         show_default=True,
         help="The least that is logged.",
     ),
+    click.option(
+        "--log-format",
+        type=click.Choice(["json", "text"]),
+        default=lambda: "text" if sys.stderr.isatty() else "json",
+        show_default="text on a terminal, else json",
+        help="Of the log, which goes to stderr.",
+    ),
+    click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        help="Serve /metrics, /healthz and /readyz on this port.",
+    ),
+    click.option("--host", default="127.0.0.1", show_default=True, help="Where --port listens."),
     click.option("--end-with-stdin", is_flag=True, hidden=True),
     with_connection,
 )
@@ -86,16 +105,28 @@ def _serve(
     state: Path,
     partitions: int,
     log_level: str,
+    log_format: str,
+    port: int | None,
+    host: str,
     end_with_stdin: bool,
 ) -> None:
-    logging.getLogger().setLevel(log_level.upper())
+    start_logging(kind.role, log_level, log_format == "json", connection.redact)
     names = [check_zone_name(zone) for zone in zones]
     service = Service(connection, names, lambda zone: kind(connection, zone, state, partitions))
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: service.stopping.set())
+        # On a thread, since the handler may interrupt one that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=service.stopping.set).start())
     if end_with_stdin:
         threading.Thread(target=_stop_at_end_of_stdin, args=(service,), daemon=True).start()
-    service.run()
+    try:
+        with nullcontext() if port is None else serving(connection, service, host, port):
+            service.run()
+    except Exception as error:
+        if log_format == "text":
+            raise
+        log.critical("%s", error)
+        raise click.exceptions.Exit(1) from None
+    log.info("stopped")
 
 
 def _stop_at_end_of_stdin(service: Service) -> None:

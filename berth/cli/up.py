@@ -9,8 +9,8 @@ import click
 from allocator.warm_up import warm_up
 from berth.broker import LocalKafka, data_folder, detached
 from berth.cli.kafka import DEFAULT_PORT
-from berth.cli.options import FOLDER, prefix_option
-from berth.connecting import connection_from
+from berth.cli.options import FOLDER, kafka_config_option, prefix_option
+from berth.connecting import connection_from, kafka_settings
 from berth.processes import Processes
 from streams.connection import check_zone_name
 from streams.topics import create_zone, list_zones
@@ -37,8 +37,14 @@ from streams.views import DEFAULT_ZONE
 )
 @click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
 @prefix_option
+@kafka_config_option
 def up(
-    zones: tuple[str, ...], data: Path, port: int, bootstrap: str | None, prefix: str | None
+    zones: tuple[str, ...],
+    data: Path,
+    port: int,
+    bootstrap: str | None,
+    prefix: str | None,
+    kafka_config: Path | None,
 ) -> None:
     """Run a broker, an agent and a reconciler until Ctrl-C. The data stays.
 
@@ -49,12 +55,13 @@ def up(
       berth up
     """
     names = [check_zone_name(zone) for zone in zones]
+    settings = kafka_settings(kafka_config) if bootstrap else {}
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         click.echo("Starting...", err=True)
         if not bootstrap:
             running = detached.running(data / "kafka")
             bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
-        connection = connection_from(bootstrap, prefix)
+        connection = connection_from(bootstrap, prefix, settings)
         for zone in names or list_zones(connection) or [DEFAULT_ZONE]:
             create_zone(connection, zone)
         warm_up()  # once here, so that the children find it compiled

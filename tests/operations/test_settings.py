@@ -1,0 +1,70 @@
+import logging
+
+import pytest
+
+from berth.connecting import connection_from, environment_for, kafka_settings
+from berth.logs import LogFormatter
+from tests.operations.running import berth
+
+SECRET = "made-up=pass word#1"
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "kafka.properties"
+    lines = ["# a comment", "", "bootstrap.servers=127.0.0.1:1", "sasl.username = from-file"]
+    path.write_text("\r\n".join([*lines, f"sasl.password={SECRET}"]), encoding="utf-8-sig")
+    return path
+
+
+def test_the_environment_overrides_the_file(file, monkeypatch):
+    monkeypatch.setenv("BERTH_KAFKA_CONFIG", str(file))
+    monkeypatch.setenv("BERTH_KAFKA_SASL_USERNAME", "from-env")
+    connection = connection_from()
+    assert connection.settings == {"sasl.username": "from-env", "sasl.password": SECRET}
+    assert connection.bootstrap == "127.0.0.1:1"
+    assert connection_from("127.0.0.1:2").bootstrap == "127.0.0.1:2"
+    assert connection_from(settings={}).settings == {}
+    assert SECRET not in repr(connection)
+
+
+def test_a_child_gets_its_parents_settings_and_no_others(file, monkeypatch):
+    parent = connection_from(None, "own", kafka_settings(file) | {"log_level": "3"})
+    monkeypatch.setenv("BERTH_KAFKA_SECURITY_PROTOCOL", "SSL")
+    monkeypatch.setattr("os.environ", environment_for(parent))
+    assert connection_from() == parent
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (SECRET, "line 1"),
+        (f"sasl.password={SECRET}\nsasl.usrname=x", "sasl.usrname"),
+        (f'sasl.jaas.config=Module required password="{SECRET}";', "JAAS"),
+        (f"sasl.password={SECRET}\nsecurity.protocol={SECRET}", "security.protocol"),
+        ("security.protocol=SSL\nssl.ca.location=missing.pem", "ssl.ca.location"),
+    ],
+)
+def test_a_bad_setting_is_named_and_no_secret_is_shown(tmp_path, text, cause):
+    (tmp_path / "bad").write_text(text)
+    result = berth("status", "--bootstrap=127.0.0.1:1", "--kafka-config", tmp_path / "bad")
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert SECRET not in result.output
+
+
+def test_a_missing_file_is_bad_input(tmp_path):
+    result = berth("status", "--bootstrap=127.0.0.1:1", "--kafka-config", tmp_path / "none")
+    assert result.exit_code == 2
+    assert "cannot read" in result.stderr
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_a_secret_is_struck_from_messages_and_tracebacks(file, as_json):
+    formatter = LogFormatter(
+        "agent", as_json, connection_from(settings=kafka_settings(file)).redact
+    )
+    failure = (ValueError, ValueError(SECRET), None)
+    record = logging.LogRecord("x", logging.ERROR, "", 1, "with %s", (SECRET,), failure)
+    assert formatter.format(record).count("[redacted]") == 2
+    assert SECRET not in formatter.format(record)

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from streams.connection import Connection, Unfit
+from streams.reconciler import Reconciler
+from streams.topic_checks import replication_faults, topic_faults
+from streams.topics import TOPICS, TopicSpec, create_topics
+from tests.operations.running import berth
+
+UNSAFE = [
+    ("ledger", {"retention.ms": "604800000"}, "retention.ms=604800000, and needs -1"),
+    ("requests", {"retention.bytes": "1000000"}, "retention.bytes=1000000, and needs -1"),
+    ("inventory", {"cleanup.policy": "compact"}, "cleanup.policy=compact, and needs delete"),
+    ("config", {"unclean.leader.election.enable": "true"}, "=true, and needs false"),
+    ("placements", {"cleanup.policy": "delete"}, "cleanup.policy=delete, and needs compact"),
+    ("decisions", {"retention.ms": "1000"}, "retention.ms=1000, and needs at least 604800000"),
+    ("snapshots", {"max.message.bytes": "1000"}, "max.message.bytes=1000, and needs at least"),
+    ("alerts", {"delete.retention.ms": "1"}, "delete.retention.ms=1, and needs at least"),
+]
+
+
+@pytest.mark.kafka
+def test_each_setting_that_could_lose_data_is_named_and_refused(kafka, prefix, tmp_path):
+    connection = Connection(kafka.bootstrap, prefix)
+    specs = {name: TopicSpec({**TOPICS[name].config, **bad}) for name, bad, _ in UNSAFE}
+    create_topics(
+        connection, "z1", specs | {"manifests": TOPICS["manifests"]._replace(partitions=2)}
+    )
+    reconciler = Reconciler(connection, "z1", tmp_path)
+    reconciler.run()
+    assert isinstance(reconciler.failure, Unfit)
+    assert not any(tmp_path.iterdir())
+
+    faults = {fault.split()[0]: fault for fault in topic_faults(connection, "z1", TOPICS)}
+    for name, _, cause in [*UNSAFE, ("manifests", {}, "2 partitions, and needs 1")]:
+        assert cause in faults.pop(f"{prefix}.z1.{name}")
+        assert cause in str(reconciler.failure)
+    assert faults == {}
+
+
+@pytest.mark.parametrize(
+    ("replicas", "in_sync", "brokers", "safe"),
+    [(1, 1, 1, True), (1, 1, 3, False), (3, 1, 3, False), (3, 2, 2, True), (2, 1, 2, True)],
+)
+def test_a_write_must_outlive_a_broker_where_it_can(replicas, in_sync, brokers, safe):
+    faults = replication_faults(replicas, {"min.insync.replicas": str(in_sync)}, brokers)
+    assert (not list(faults)) == safe
+
+
+@pytest.mark.kafka
+def test_topics_are_reported_missing_until_they_are_created(kafka, prefix):
+    command = ["topics", "--zone=z1", f"--bootstrap={kafka.bootstrap}", f"--prefix={prefix}"]
+    before = berth(*command)
+    assert before.exit_code == 1
+    assert f"{prefix}.z1.ledger is missing" in before.stdout
+    after = berth(*command, "--create", "--partitions=3", "--json")
+    assert after.exit_code == 0
+    requests = {"topic": f"{prefix}.z1.requests", "partitions": 3, "replicas": 1}
+    assert requests in json.loads(after.stdout)["topics"]
+
+
+def test_only_the_reconciler_may_write_the_ledger_and_a_tenant_only_requests():
+    acls = json.loads(berth("topics", "--zone=z1", "--print", "--jobs", "--json").stdout)["acls"]
+    writes = {(acl["role"], acl["name"]) for acl in acls if "Write" in acl["operations"]}
+    assert [name for role, name in writes if role == "tenant"] == ["berth.z1.requests"]
+    assert [role for role, name in writes if name == "berth.z1.ledger"] == ["reconciler"]
+
+
+def test_a_principal_stays_text_in_the_script():
+    script = berth("topics", "--print", "--principal=tenant=User:CN=a b,O=$(c)").stdout
+    assert "--allow-principal 'User:CN=a b,O=$(c)'" in script
+    assert berth("topics", "--print", "--principal=king=User:a").exit_code == 2
