@@ -154,7 +154,10 @@ def history(
         "sender claims",
         "why",
     )
-    print_table(header, map(_story, rows))
+    if lines := [_story(row) for row in rows]:
+        print_table(header, lines)
+    else:
+        say("No event matches.")
 
 
 @replay.command("export")

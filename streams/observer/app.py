@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import signal
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from aiohttp import web
 
 from streams.connection import Connection, StreamError
 from streams.observer.api import Api
+from streams.observer.checkpoints import ROWS_IN_FLIGHT
 from streams.observer.credentials import credentials_from
 from streams.observer.driver import App
 from streams.observer.follower import Follower
@@ -33,10 +35,13 @@ def observe(
         create_topics(connection, zone, {name: TOPICS[name] for name in ("alerts", *TABLES)})
     # Tables that came from another cluster, or from an earlier ledger, are never opened.
     origins = "\n".join(origin_of(connection, zone) for zone in zones)
-    digest = hashlib.sha256(origins.encode()).hexdigest()[:12]
-    folder = state / connection.prefix / zones[0] / f"observer-{digest}"
+    folder = state / connection.prefix / zones[0] / f"observer-{_digest(origins)}"
     folder.mkdir(parents=True, exist_ok=True)
     asyncio.run(_serve(connection, zones, folder, host, port))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _app(connection: Connection, zones: Sequence[str], folder: Path) -> App:
@@ -44,6 +49,8 @@ def _app(connection: Connection, zones: Sequence[str], folder: Path) -> App:
         ".".join([connection.topic(zones[0], "observer"), *zones[1:]]),
         broker=[f"kafka://{address.strip()}" for address in connection.bootstrap.split(",")],
         broker_credentials=credentials_from(connection.settings),
+        # With a steady name, a restart need not wait for the old session to time out.
+        consumer_group_instance_id=_digest(f"{socket.gethostname()}:{folder.resolve()}"),
         broker_session_timeout=6,
         broker_heartbeat_interval=1,
         # Ledger records are large, so few are taken at a time.
@@ -87,5 +94,6 @@ async def _serve(
 
 
 async def _run(app: App) -> None:
+    app.producer.buffer.max_messages = ROWS_IN_FLIGHT  # or Faust warns at each save
     await app.start()
     await app.wait()

@@ -19,7 +19,7 @@ Rows = Mapping[bytes, bytes | None]
 
 FORMAT = 1
 _MARK_KEY = b"mark"
-_ROWS_IN_FLIGHT = 1000
+ROWS_IN_FLIGHT = 1000
 
 
 class NewerFormat(Exception):
@@ -86,7 +86,7 @@ class Checkpoints:
                         self._litter.add((name, key))
                     else:
                         self._litter.discard((name, key))
-                if count % _ROWS_IN_FLIGHT == 0:
+                if count % ROWS_IN_FLIGHT == 0:
                     await table.acknowledged()
             await table.acknowledged()
         self._mark.saves[self._run] = save
@@ -98,7 +98,7 @@ class Checkpoints:
         while self._litter:
             name, key = self._litter.pop()
             del self._tables[name][key]
-            if len(self._litter) % _ROWS_IN_FLIGHT == 0:
+            if len(self._litter) % ROWS_IN_FLIGHT == 0:
                 for table in self._tables.values():
                     await table.acknowledged()
 
