@@ -44,4 +44,5 @@ def start_logging(role: str, level: str, as_json: bool, redact: Callable[[str], 
     logging.captureWarnings(True)
     for package in _PACKAGES:
         logging.getLogger(package).setLevel(least)
-    kafka_log.setLevel(logging.DEBUG if least == logging.DEBUG else logging.CRITICAL)
+    # It calls a fenced producer fatal, which for Berth is an ordinary change of leader.
+    kafka_log.setLevel(logging.DEBUG if least == logging.DEBUG else logging.CRITICAL + 1)

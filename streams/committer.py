@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -102,8 +103,9 @@ class Committer:
 
     def abandon(self) -> None:
         """Whoever leads next aborts what is open."""
-        self._producer.purge(blocking=False)
-        self._producer.poll(0)
+        with suppress(KafkaException):  # a producer that is fenced raises it at every call
+            self._producer.purge(blocking=False)
+            self._producer.poll(0)
 
     def _stored(self, error: KafkaError | None, message: Any) -> None:
         if error is None:

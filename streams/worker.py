@@ -9,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import ClassVar
 
+from confluent_kafka import KafkaException
+
 from state.folder import FolderInUse
 from state.layout import NewerFormat
 from state.store import StoreDamaged
@@ -22,6 +24,7 @@ from streams.topics import DEFAULT_PARTITIONS, TOPICS, create_zone
 log = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.5
+_FORESEEN = (StreamError, StoreDamaged, KafkaException)
 
 
 class Worker(ABC):
@@ -56,7 +59,7 @@ class Worker(ABC):
                 return
             except Exception as error:
                 self.counts["restarts"] += 1
-                trace = None if isinstance(error, StreamError | StoreDamaged) else error
+                trace = None if isinstance(error, _FORESEEN) else error
                 log.warning(
                     "zone %s: %s starts over: %s", self.zone, self.role, error, exc_info=trace
                 )

@@ -1,14 +1,19 @@
 """Each part runs with no more than the ACLs that `berth topics --print` gives its role."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from confluent_kafka import KafkaError
 
 from berth import Client, Machine, Vm, size
 from berth.connecting import connection_from
+from berth.jobs.client import JobClient
 from berth.processes import Processes
 from streams.connection import StreamError
+from streams.jobs.service import JobService
+from streams.jobs.worker import Host, TaskWorker
 from streams.reading import read_all
 from streams.reconciler import Reconciler
 from tests.operations.running import berth, served
@@ -103,6 +108,22 @@ def test_the_observer_signs_in(secure, running):
         eventually(lambda: json.loads(observer.get("/zones/z1")[1])["usage"]["machines"] == 1)
         eventually(lambda: list(read_all(secure.administrator, "z1", "observer-clusters")))
     assert password_of("observer") not in observer.log.read_text()
+
+
+def test_a_job_runs(secure, tmp_path):
+    host = Host("server", "rack", 1000, 2**32, tmp_path / "data")
+    services = [
+        JobService(connection_of(secure, "job-scheduler"), "z1", tmp_path / "state"),
+        TaskWorker(connection_of(secure, "job-worker"), "z1", host),
+    ]
+    client = JobClient(secure.bootstrap, kafka_settings=secure.settings("job-client"))
+    with ThreadPoolExecutor() as pool, ExitStack() as stops:
+        for service in services:
+            stops.callback(pool.submit(service.run).result)
+            stops.callback(service.stopping.set)
+        eventually(client.servers)
+        job = client.submit({"stages": [{"name": "only", "command": ["echo", "done"]}]})
+        assert "".join(client.result(job, timeout=60).values()).strip() == "done"
 
 
 def test_no_password_is_in_a_log_or_on_a_command_line(running):
