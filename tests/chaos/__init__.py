@@ -1,0 +1,1 @@
+"""Seeded faults under load, with real processes on real Kafka: `python -m tests.chaos`."""

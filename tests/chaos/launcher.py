@@ -1,0 +1,104 @@
+"""Runs the `berth` command with traps between its commit steps, and with a safeguard off if asked.
+
+    python -m tests.chaos.launcher FOLDER WITHOUT ARGUMENTS...
+
+A trap is a file in FOLDER named STEP.SIGNAL. The first leader to finish that step takes the file,
+and sends itself the signal. Each leader writes its process id to FOLDER/leader after a commit.
+"""
+
+import os
+import signal
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from allocator.placer import Placer
+from berth.cli import main
+from streams import snapshotter
+from streams.committer import Committer
+from streams.connection import Connection
+from streams.reconciler import Leader
+
+# The steps of a commit that a method of the committer ends. Saving to RocksDB follows them.
+_METHODS = {
+    "begin": "begin",
+    "outputs": "write_outputs",
+    "ledger": "write_ledger",
+    "commit": "commit",
+}
+STEPS = (*_METHODS, "save")
+
+
+class Traps:
+    def __init__(self, folder):
+        self._folder, self._leader = folder, None
+
+    def lay(self):
+        commit = Leader.commit
+
+        def marked(leader, *arguments):
+            """A transaction that holds only a summary springs no trap."""
+            self._leader = leader
+            try:
+                commit(leader, *arguments)
+                self._publish("leader", self._folder / f"{os.getpid()}.draft")
+                self._spring("save")
+            finally:
+                self._leader = None
+
+        Leader.commit = marked
+        for step, name in _METHODS.items():
+            setattr(Committer, name, self._followed_by_trap(getattr(Committer, name), step))
+
+    def _followed_by_trap(self, method, step):
+        def trapped(*arguments):
+            result = method(*arguments)
+            if self._leader:
+                self._spring(step)
+            return result
+
+        return trapped
+
+    def _spring(self, step):
+        for number in (signal.SIGKILL, signal.SIGSTOP):
+            with suppress(FileNotFoundError):
+                taken = (self._folder / f"{step}.{number.name}").rename(self._folder / "taken")
+                self._leader._committer._producer.flush(5)  # so the broker has the open records
+                self._publish("sprung", taken)
+                signal.raise_signal(number)
+
+    def _publish(self, name, draft):
+        draft.write_text(str(os.getpid()))
+        draft.rename(self._folder / name)
+
+
+def switch_off_fencing():
+    """With a transactional id each, no leader can fence another."""
+    producer = Connection.producer
+
+    def unfenced(connection, **required):
+        if "transactional_id" in required:
+            required["transactional_id"] += uuid.uuid4().hex
+        return producer(connection, **required)
+
+    Connection.producer = unfenced
+
+
+def switch_off_conflict_check():
+    def believe(placer, claims, machine_ids):
+        slots = [placer.zone.fleet.slot_of.get(machine_id) for machine_id in machine_ids]
+        return slots if len(slots) == len(claims) and None not in slots else None
+
+    Placer.verify = believe
+
+
+SWITCHES = {"fencing": switch_off_fencing, "conflict-check": switch_off_conflict_check}
+
+if __name__ == "__main__":
+    folder, without = sys.argv.pop(1), sys.argv.pop(1)
+    Traps(Path(folder)).lay()
+    snapshotter.LEAST_EVENTS_BETWEEN = 2000  # so that faults meet snapshots, and rebuilds use them
+    if without:
+        SWITCHES[without]()
+    main()

@@ -1,0 +1,114 @@
+"""One run: a zone under load, faults, and then the verdict."""
+
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from schemas.ledger import Verdict
+from schemas.snapshots import Checkpoint
+from streams.audit.run import AuditReport, audit_zone
+from streams.connection import Connection, StreamError
+from streams.ledger import CommitReader
+from streams.reading import TopicReader
+from streams.topics import create_zone
+from tests.chaos.crew import ZONE, Crew
+from tests.chaos.faults import Faults
+from tests.chaos.load import PARTITIONS, Load
+
+# A shorter session than the default only makes room for more faults in a minute.
+QUICK_SESSIONS = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}
+EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
+
+
+@dataclass
+class Outcome:
+    faults: Counter = field(default_factory=Counter)
+    problems: list = field(default_factory=list)
+    audit: AuditReport | None = None
+    answers: Counter = field(default_factory=Counter)
+    """How many requests have no answer, how many have one, and so on."""
+    notable: Counter = field(default_factory=Counter)
+    """What the load drew out: conflicts, gangs and so on."""
+
+    def __str__(self):
+        audit, answers = self.audit, self.answers
+        counts = {
+            "faults": self.faults.total(),
+            "requests": answers.total(),
+            "answered_once": answers[1],
+            "unanswered": answers[0],
+            "answered_again": answers.total() - answers[0] - answers[1],
+            "placed": audit.outcomes.get("placed", 0),
+            "rejected": audit.outcomes.get("rejected", 0),
+            **dict(sorted(self.notable.items())),
+            "dead_letters": audit.dead_letters,
+            "snapshots": audit.snapshots,
+            "violations": int(audit.violation is not None),
+        }
+        verdict = "FAILED" if self.problems else "passed"
+        return f"chaos {verdict}: " + " ".join(f"{name}={n}" for name, n in counts.items())
+
+
+@contextmanager
+def zone_under_load(bootstrap, prefix, folder, *, seed=0, without="", names=EVERYONE):
+    """Yields the crew, the load and an outcome, which is filled in at the end."""
+    connection, outcome = Connection(bootstrap, prefix, QUICK_SESSIONS), Outcome()
+    create_zone(connection, ZONE, PARTITIONS)
+    with Crew(connection, folder, without) as crew:
+        crew.hire(*names)
+        crew.await_agents(ZONE, len(crew.awake("agent")))
+        with Load(connection, seed) as load:
+            try:
+                crew.next_to_commit()
+                yield crew, load, outcome
+                _settle(crew, load)
+            except StreamError as error:
+                outcome.problems.append(str(error))
+            load.stop()
+            outcome.problems += [f"not delivered: {error}" for error in load.undelivered[:1]]
+            _judge(connection, crew, load, outcome)
+
+
+def run_chaos(kafka, prefix, folder, faults, *, seed=0, **options):
+    zone = zone_under_load(kafka.bootstrap, prefix, folder, seed=seed, **options)
+    with zone as (crew, load, outcome):
+        injector = Faults(kafka, crew, load, seed)
+        for fault in faults:
+            injector.inject(fault)
+            outcome.faults[fault] += 1
+    return outcome
+
+
+def _settle(crew, load):
+    crew.wake(*crew.paused)
+    crew.next_to_commit()
+    load.stop()
+    load.send_barriers()
+    crew.until(load.is_answered, "every request to be answered")
+
+
+def _judge(connection, crew, load, outcome):
+    crew.kill(*crew.children)
+    outcome.audit = audit_zone(connection, ZONE, settled=not outcome.problems)
+    outcome.answers = load.answers_to_each()
+    if outcome.audit.violation:
+        outcome.problems.append(f"the audit found: {outcome.audit.violation}")
+    else:
+        outcome.notable.update(_notable(connection))
+    if set(outcome.answers) != {1}:
+        outcome.problems.append("not every request has exactly one answer")
+
+
+def _notable(connection):
+    with TopicReader(connection, ZONE, "ledger") as reader:
+        commits = CommitReader(reader, Checkpoint()).to_end()
+        events = (e for commit in commits for record in commit.records for e in record.events)
+        for verdict in (event for event in events if type(event) is Verdict):
+            vms = verdict.input.vms if verdict.outcome == "placed" else ()
+            marks = {
+                "conflicts": verdict.contested,
+                "gangs": len(vms) > 1,
+                "grouped": any(vm.groups for vm in vms),
+                "over_quota": "quota" in verdict.code,
+            }
+            yield from (name for name, applies in marks.items() if applies)

@@ -1,0 +1,116 @@
+from collections import Counter
+
+import pytest
+
+from berth.broker import LocalKafka
+from streams.audit.run import audit_zone
+from streams.status import zone_status
+from tests.chaos.crew import ZONE
+from tests.chaos.faults import ROUND, schedule
+from tests.chaos.launcher import STEPS
+from tests.chaos.run import run_chaos, zone_under_load
+
+SHORT_RUN = [
+    "send garbage",
+    "kill agent",
+    "pause agent",
+    *(f"crash-after {step}" for step in STEPS),
+    "send duplicates",
+    "wipe agent",
+    "broker restart",
+    "send proposals",
+    "wipe reconciler",
+    "terminate reconciler",
+]
+ONE_AGENT = ("agent-1", "reconciler-1", "reconciler-2")
+
+
+def assert_clean(outcome):
+    assert outcome.problems == []
+    assert outcome.audit.outcomes["placed"] > 20
+    assert set(outcome.answers) == {1}
+
+
+def test_a_seed_fixes_the_faults_and_a_round_has_every_kind():
+    size = sum(ROUND.values())
+    assert schedule(1, 200) == schedule(1, 200) != schedule(2, 200)
+    assert Counter(schedule(1, size)) == ROUND
+
+
+@pytest.mark.kafka
+def test_a_short_run_of_faults_loses_nothing(tmp_path):
+    with LocalKafka() as kafka:
+        outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN)
+    assert_clean(outcome)
+    assert outcome.audit.dead_letters > 0
+    assert set(outcome.notable) == {"conflicts", "gangs", "grouped", "over_quota"}
+    assert str(outcome).startswith(f"chaos passed: faults={len(SHORT_RUN)} ")
+
+
+@pytest.mark.kafka
+def test_a_paused_leader_that_wakes_commits_nothing(kafka, prefix, tmp_path):
+    outcome = run_chaos(kafka, prefix, tmp_path, ["freeze-after ledger"], names=ONE_AGENT)
+    assert_clean(outcome)
+    logs = "".join(log.read_text() for log in tmp_path.glob("reconciler-*.log"))
+    assert "fenced" in logs
+    assert "Traceback" not in logs
+
+
+@pytest.mark.kafka
+def test_without_fencing_that_leader_breaks_the_ledger(kafka, prefix, tmp_path):
+    faults = ["freeze-after ledger"]
+    outcome = run_chaos(kafka, prefix, tmp_path, faults, without="fencing", names=ONE_AGENT)
+    assert outcome.audit.violation.topic == "ledger"
+    assert str(outcome).startswith("chaos FAILED")
+
+
+@pytest.mark.kafka
+def test_without_the_conflict_check_the_audit_finds_a_bad_placement(kafka, prefix, tmp_path):
+    names = ("agent-1", "agent-2", "reconciler-1")
+    zone = zone_under_load(kafka.bootstrap, prefix, tmp_path, without="conflict-check", names=names)
+    with zone as (crew, _, outcome):
+        crew.until(lambda: audit_zone(crew.connection, ZONE).violation, "a violation")
+    assert outcome.audit.violation.topic == "ledger"
+    assert str(outcome).startswith("chaos FAILED")
+
+
+@pytest.mark.kafka
+def test_agents_join_and_leave_under_load(kafka, prefix, tmp_path):
+    names = ("agent-1", "reconciler-1")
+    with zone_under_load(kafka.bootstrap, prefix, tmp_path, names=names) as (crew, _, outcome):
+
+        def await_shares(*wanted):
+            def shares():
+                return [len(a.partitions) for a in zone_status(crew.connection, ZONE).agents]
+
+            crew.until(lambda: shares() == list(wanted), f"agents with {wanted} partitions")
+            crew.next_to_commit()
+
+        crew.hire("agent-2", "agent-3")
+        await_shares(2, 2, 2)
+        crew.retire("agent-1")
+        await_shares(3, 3)
+        crew.kill("agent-2")
+        await_shares(6)
+    assert_clean(outcome)
+
+
+@pytest.mark.kafka
+def test_nothing_is_lost_with_the_broker_that_leads_the_ledger(tmp_path):
+    names = ("agent-1", "reconciler-1")
+    with (
+        LocalKafka(brokers=3) as kafka,
+        zone_under_load(kafka.bootstrap, "three", tmp_path, names=names) as (crew, _, outcome),
+    ):
+
+        def ledger():
+            return crew.connection.metadata().topics[f"three.{ZONE}.ledger"].partitions[0]
+
+        crew.idle(1)
+        before = ledger()
+        assert len(before.isrs) == 3
+        kafka.kill(before.leader)
+        crew.until(lambda: ledger().leader not in (before.leader, -1), "a new leader")
+        crew.next_to_commit()
+        crew.idle(1)
+    assert_clean(outcome)
