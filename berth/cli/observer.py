@@ -1,17 +1,16 @@
 """`berth observer`."""
 
 import logging
+import sys
 from pathlib import Path
 
 import click
 
 from berth.broker import data_folder
 from berth.cli.options import FOLDER, with_connection
+from berth.logs import start_logging
 from streams.connection import Connection, check_zone_name
 from streams.views import only_zone
-
-# At lower levels these libraries log whole Kafka requests, the one with the password among them.
-_LIBRARIES = ("aiokafka", "faust", "mode", "streams.observer.driver")
 
 
 @click.command()
@@ -34,9 +33,20 @@ _LIBRARIES = ("aiokafka", "faust", "mode", "streams.observer.driver")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=6066, show_default=True, help="Its port."
 )
+@click.option(
+    "--log-format",
+    type=click.Choice(["json", "text"]),
+    default=lambda: "text" if sys.stderr.isatty() else "json",
+    help="By default, text on a terminal and otherwise JSON.",
+)
 @with_connection
 def observer(
-    connection: Connection, zones: tuple[str, ...], state: Path, host: str, port: int
+    connection: Connection,
+    zones: tuple[str, ...],
+    state: Path,
+    host: str,
+    port: int,
+    log_format: str,
 ) -> None:
     """Check each commit again as it lands, and serve figures for each minute as JSON.
 
@@ -50,8 +60,8 @@ def observer(
     """
     from streams.observer.app import observe  # Faust is slow to import
 
-    logging.getLogger("streams.observer").setLevel(logging.INFO)
-    for library in _LIBRARIES:
-        logging.getLogger(library).setLevel(logging.WARNING)
+    start_logging("observer", "info", log_format == "json", connection.redact)
+    # Faust's own chatter goes to the logger of whichever module subclasses it.
+    logging.getLogger("streams.observer.driver").setLevel(logging.WARNING)
     names = [check_zone_name(zone) for zone in zones] or [only_zone(connection)]
     observe(connection, names, state, host, port)

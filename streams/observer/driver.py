@@ -1,4 +1,4 @@
-"""Three changes to Faust: read committed records only, start where the tables say, and tell when
+"""Changes to Faust: it reads committed records only, starts where the tables say, and tells when
 the changelog has a write. They reach into Faust and aiokafka, whose versions are pinned."""
 
 import asyncio
