@@ -26,7 +26,7 @@ from schemas.model import Resources
 from schemas.units import GIB
 
 # The bits of `VmChange.forecast`, from the lowest. They are stored, so they never change.
-BRIEF = 1  # it was less than half as likely to last as the average VM
+BRIEF = 1  # it was clearly less than half as likely to last as the average VM
 AMONG_BRIEF = 2  # its machine was opened by a brief VM
 COHORT_SHIFT, BURST_BITS, CLASS_BITS = 2, 3, 5
 CHANCE_SHIFT, CERTAIN = 10, 1000  # its chance to last
@@ -59,7 +59,9 @@ class Forecaster:
 
     def read(self, tuning: Mapping[str, tuple[int, ...]]) -> None:
         """Takes up the tables in the ledger."""
-        self._census = tuning[CENSUS][0] if CENSUS in tuning else None
+        census = tuning.get(CENSUS)
+        self._census = census[0] if census else None
+        self._first_census = census[-1] if census else None
         self._cohorts = LifeTable(tuning.get(COHORTS, ()))
         self._tenants = LifeTable(tuning.get(TENANTS, ()))
         self._overall = self._cohorts.overall_survival()
@@ -87,7 +89,10 @@ class Forecaster:
         if (forecast := self._forecasts.get(key)) is None:
             survival = self._cohorts.survival(cohort, self._overall)
             chance = chance_to_last(self._tenants.survival(own, survival))
-            brief = chance < chance_to_last(self._overall) / 2
+            brief = chance < chance_to_last(self._overall) / 2 and (
+                self._cohorts.ends_sooner(cohort, self._overall)
+                or self._tenants.ends_sooner(own, self._overall)
+            )
             forecast = int(chance * CERTAIN) << CHANCE_SHIFT | cohort << COHORT_SHIFT
             forecast = self._forecasts[key] = forecast | brief * (BRIEF | AMONG_BRIEF)
         return forecast
@@ -104,24 +109,26 @@ class Forecaster:
     def take_census(self, generation: int) -> list[Tuned]:
         """At the start of a generation."""
         follows = self._census == generation - 1
+        first = generation if self._first_census is None else self._first_census
         latest = self._young.get(generation - 1, {})
         by_size = ((count, cohort) for cohort, count in latest.items() if cohort >= _COHORT_COUNT)
         busiest = (cohort for _, cohort in heapq.nlargest(_TENANT_RECORDS // 4, by_size))
-        cohorts = self._running(range(_COHORT_COUNT), generation)
-        tenants = self._running({*self._tenants.cohorts, *busiest}, generation)
+        cohorts = self._running(range(_COHORT_COUNT), first, generation)
+        tenants = self._running({*self._tenants.cohorts, *busiest}, first, generation)
         for by_age in tenants.values():
             by_age[HORIZON + 1 :] = 0  # a tenant's record is asked only about new VMs
         return [
             Tuned(COHORTS, self._cohorts.after_census(cohorts, follows, _COHORT_COUNT)),
             Tuned(TENANTS, self._tenants.after_census(tenants, follows, _TENANT_RECORDS)),
-            Tuned(CENSUS, (generation,)),
+            Tuned(CENSUS, (generation, first)),
         ]
 
-    def _running(self, cohorts: Iterable[int], now: int) -> dict[int, Ints]:
+    def _running(self, cohorts: Iterable[int], first: int, now: int) -> dict[int, Ints]:
+        """A zone's first VMs are often brought in from elsewhere, so their age says nothing."""
         cohorts = list(cohorts)
         table = np.zeros((len(cohorts), OLDEST + 2), np.int64)
         for generation, counts in [*self._young.items(), (now - OLDEST - 2, self._old)]:
-            if generation < now:
+            if first <= generation < now:
                 age = min(now - 1 - generation, OLDEST + 1)
                 table[:, age] += np.array([counts.get(cohort, 0) for cohort in cohorts], np.int64)
         return dict(zip(cohorts, table, strict=True))

@@ -26,6 +26,7 @@ _ROW = 1 + 3 * BANDS
 _UNIT, _FADE = 1000, 512
 # A cohort's own record weighs as much as the wider one once it has this many VMs.
 _CREDIBLE = 20 * _UNIT
+_DEVIATIONS = 3
 # Until there is evidence: the longer a VM has run, the longer it will.
 _FIRST_GUESS = 1 - 0.5 ** np.arange(1, BANDS + 1)
 
@@ -40,6 +41,15 @@ class LifeTable:
         """By band of age, the chance to last one more generation."""
         counts = self.cohorts.get(cohort)
         return wider if counts is None else _blend(counts, wider)
+
+    def ends_sooner(self, cohort: int, wider: Floats) -> bool:
+        """Whether more of the cohort have ended than chance could explain."""
+        counts = self.cohorts.get(cohort)
+        if counts is None:
+            return False
+        expected = (counts[AT_RISK] * (1 - wider)).sum() / _UNIT
+        ended = (counts[AT_RISK] - counts[SURVIVED]).sum() / _UNIT
+        return bool(ended > expected + _DEVIATIONS * expected**0.5)
 
     def overall_survival(self) -> Floats:
         return _blend(sum(self.cohorts.values(), np.zeros((3, BANDS), np.int64)), _FIRST_GUESS)

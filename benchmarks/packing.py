@@ -6,7 +6,6 @@ Give it a folder with a trace, as machines.csv and vms.csv.gz, to measure that t
 import argparse
 import gc
 import math
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ from allocator.engine.cached import CachedEngine
 from allocator.engine.full_scan import EVERY, FullScanEngine
 from allocator.fence import Fence
 from allocator.fleet import RANK_BITS
-from allocator.policy import PRESETS, parse_policy, preset_text
+from allocator.policy import PRESETS, preset_text
 from allocator.rules.enough_resources import enough_resources
 from allocator.zone import Zone
 from benchmarks.report import figure
@@ -93,14 +92,6 @@ def buckets(trace: Trace) -> None:
         figure(f"best fit, buckets: {name}", f"{result}, {left:.1%} of candidates left")
 
 
-def rules(trace: Trace) -> None:
-    idle = ("no_maintenance", "room_for_groups", "ends_together", "cached_image")
-    for step in parse_policy(preset_text()).preferences:
-        if step.rule not in idle:
-            policy = re.sub(f'.*"{step.rule}".*\n', "", preset_text())
-            measure(f"pack without {step.rule}", trace, policy)
-
-
 def period(trace: Trace, begin: float, end: float, shapes: list[Resources]) -> Trace:
     """The VMs that start in that share of the time, on a fleet 3% above their peak of cores."""
     vms, span = trace.vms, trace.last_start - trace.first_start
@@ -149,7 +140,6 @@ def main(arguments: list[str] | None = None) -> None:
     tables = {
         "presets": presets,
         "buckets": buckets,
-        "rules": rules,
         "periods": lambda trace: against_peers(other_cases(trace)),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -5,7 +5,7 @@ from allocator.compiled import formula
 
 LEVELS = 16
 # A machine on which this many VMs are expected to last is at the middle level.
-_MIDDLE = 3.0
+_MIDDLE = 1.0
 
 
 @formula

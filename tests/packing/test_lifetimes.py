@@ -165,3 +165,9 @@ def test_what_is_learnt_is_rebuilt_from_the_running_vms_and_the_last_steps():
         rebuilt.tune(Tuned(name, values))
     assert (facts[rows] == columns).all()
     assert rebuilt.steps_due(*due) == steps != []
+
+
+def test_where_lifetimes_are_pure_chance_no_vm_is_called_brief():
+    events = events_of(generate(Recipe(machines=150, hours=16, seed=1)))
+    placed = [event for _, event in events if getattr(event, "cause", "") == "placed"]
+    assert sum(change.forecast & BRIEF for change in placed) < len(placed) / 100
