@@ -39,7 +39,7 @@ def main(files: tuple[Path, Path] | None) -> None:
     )
     figure("the pipeline, with one agent", f"{written:.1f} s")
     figure("the audit of every topic", f"{report.seconds:.1f} s")
-    figure("the audit's CPU time for each request", f"{cpu / len(trace) * 1e6:.1f} µs")
+    figure("CPU time of its main process, for each request", f"{cpu / len(trace) * 1e6:.1f} µs")
     target("the audit's speed, in times the pipeline's", written / report.seconds, least=3)
 
 
