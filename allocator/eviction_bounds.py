@@ -89,9 +89,9 @@ class EvictionBounds:
         vms = [vm for slot in in_use for vm in residents[slot].values()]
         slots = np.repeat(in_use, [len(residents[slot]) for slot in in_use])
         priorities = np.array([vm.priority for vm in vms])
-        numbers: dict[object, int] = {}
-        size_numbers = np.array([numbers.setdefault(vm.vm.size, len(numbers)) for vm in vms])
-        firsts = np.unique(size_numbers, return_index=True)[1].tolist()
-        demands = np.array([fleet.demand(size_of(vms[first])) for first in firsts])
+        sizes = [size_of(vm) for vm in vms]
+        numbers = {size: number for number, size in enumerate(set(sizes))}
+        size_numbers = np.array([numbers[size] for size in sizes])
+        demands = np.array([fleet.demand(size) for size in numbers])
         order = np.lexsort((priorities, slots))
         _sum_up(self._levels, slots[order], priorities[order], demands[size_numbers[order]])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from allocator.columns import IN_MACHINE, SCOPE_ROWS
+from allocator.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
 from allocator.fence import Fence, Limit
@@ -86,7 +86,7 @@ class Fencing:
         demand = self._fleet.demand(size_of(claim))
         anchors = self._groups.anchors
         domain = roomiest_domain(self._fleet, group.scope, demand, allowed, anchors, avoid)
-        if domain is not None:
+        if domain != NOWHERE:
             yield Limit(group.rule, group.name, group.scope, {domain}, inside=True)
 
     def _eligible_domains(self, claim: VmChange, scope: str) -> list[int]:

@@ -1,8 +1,9 @@
 """Where the members of each group are."""
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import TypeVar
+
+import numpy as np
 
 from allocator import columns as col
 from allocator.fleet import Fleet
@@ -38,8 +39,14 @@ class Groups:
         self._fleet = fleet
         self.members: dict[tuple[str, str], Members] = {}
         """By tenant and name. A group exists while it has members."""
-        self.anchors: Counter[int] = Counter()
+        self._anchors = np.zeros(0, np.int64)
+
+    @property
+    def anchors(self) -> col.Ints:
         """How many `together` groups live in each domain."""
+        if (domains := len(self._fleet.topology.slots)) > len(self._anchors):
+            self._anchors = np.pad(self._anchors, (0, domains * 5 // 4 - len(self._anchors)))
+        return self._anchors
 
     def count(self, tenant: str, group: Group, slot: int, sign: int) -> None:
         members = self.members.get((tenant, group.name))
@@ -51,7 +58,7 @@ class Groups:
         if group.rule == "domains":
             add_count(members.by_fault_domain, (domain, group.fault_domain), sign)
         if members.group.rule == "together" and was_there != (domain in members.by_domain):
-            add_count(self.anchors, domain, -1 if was_there else 1)
+            self.anchors[domain] += -1 if was_there else 1
             if group.scope in ("machine", "rack"):
                 for neighbour in self._fleet.topology.slots[domain]:
                     self.mark_anchors(neighbour)
@@ -59,7 +66,9 @@ class Groups:
             del self.members[tenant, group.name]
 
     def mark_anchors(self, slot: int) -> None:
-        facts = self._fleet.machines.facts
-        machine, rack = int(facts[col.IN_MACHINE, slot]), int(facts[col.IN_RACK, slot])
-        facts[col.ANCHORS, slot] = self.anchors[machine] + self.anchors[rack]
-        self._fleet.touch(slot)
+        facts, anchors = self._fleet.machines.facts, self.anchors
+        machine, rack = facts.item(col.IN_MACHINE, slot), facts.item(col.IN_RACK, slot)
+        anchored = anchors.item(machine) + anchors.item(rack) > 0
+        if anchored != facts.item(col.ANCHORS, slot):
+            facts[col.ANCHORS, slot] = anchored
+            self._fleet.touch(slot)

@@ -56,6 +56,12 @@ class Preemption:
         for compared, (bound, slot) in enumerate(self._cheapest_first(bounds)):
             if bound >= best_cost or (best_victims and compared >= MAX_MACHINES_COMPARED):
                 break
+            if (
+                best_cost == bound + 1
+                and len(best_victims) == 2
+                and not self._has_lone_victim(claim, slot)
+            ):
+                continue  # the commonest case, and far cheaper to rule out than to solve
             if victims := self._victims(claim, slot, trial):
                 cost = cost_of(max(victim.priority for victim in victims), len(victims))
                 if cost < best_cost:
@@ -74,13 +80,21 @@ class Preemption:
                 yield least, slot
             bounds[tied] = IMPOSSIBLE
 
+    def _has_lone_victim(self, claim: VmChange, slot: int) -> bool:
+        demand = self._demand(claim)
+        shortfall = np.where(demand, demand - self._fleet.machines.free[:, slot], 0)
+        sizes = np.array([self._demand(vm) for vm in self._zone.residents[slot].values()])
+        return bool((sizes >= shortfall).all(axis=1).any())
+
     def _victims(self, claim: VmChange, slot: int, trial: Trial) -> list[Candidate]:
         demand = self._demand(claim)
         shortfall = demand - self._fleet.machines.free[:, slot]
         short = np.flatnonzero((shortfall > 0) & (demand > 0))
+        residents = self._zone.residents[slot]
+        amounts = np.array([self._demand(vm) for vm in residents.values()])[:, short].tolist()
         candidates = [
-            Candidate(vm.priority, tuple(self._demand(vm)[short].tolist()), -vm.created, key)
-            for key, vm in self._zone.residents[slot].items()
+            Candidate(vm.priority, amount, -vm.created, key)
+            for (key, vm), amount in zip(residents.items(), amounts, strict=True)
             if vm.priority < claim.priority and key not in trial.victims
         ]
         return fewest_evictions(candidates, shortfall[short].tolist())

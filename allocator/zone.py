@@ -134,7 +134,7 @@ class Zone:
         slot = self.fleet.put(machine, state, serial)
         if slot in self.residents:
             self.cpu_of_machines_in_use += self._cpu(slot)
-        if self.groups.anchors:
+        if self.groups.members:
             self.groups.mark_anchors(slot)
 
     def set_policy(self, text: str, version: int) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
+from operator import ge
 from typing import NamedTuple
 
 _MAX_COMBINATIONS = 4000
@@ -12,20 +13,21 @@ class Candidate(NamedTuple):
     """In order of who goes first."""
 
     priority: int
-    amounts: tuple[int, ...]
+    amounts: list[int]
     """Of the resources that are short."""
     age_order: float
     key: str
 
 
 def _covers(victims: Sequence[Candidate], shortfall: Sequence[int]) -> bool:
-    return all(sum(v.amounts[r] for v in victims) >= short for r, short in enumerate(shortfall))
+    totals = map(sum, zip(*[victim.amounts for victim in victims], strict=True))
+    return bool(victims) and all(map(ge, totals, shortfall))
 
 
 def fewest_evictions(candidates: list[Candidate], shortfall: Sequence[int]) -> list[Candidate]:
     """Empty if all of them together would not be enough."""
     for priority in sorted({candidate.priority for candidate in candidates}):
-        allowed = sorted(c for c in candidates if c.priority <= priority)
+        allowed = sorted([c for c in candidates if c.priority <= priority])
         if _covers(allowed, shortfall):
             return _fewest(allowed, shortfall)
     return []

@@ -1,47 +1,54 @@
 """A `together` group starts in the domain that has the most room for more of its first VM."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
-from allocator.columns import RANK, SCOPE_ROWS, Ints, Mask
+from allocator.columns import NOWHERE, RANK, SCOPE_ROWS, Floats, Ints, Mask
 from allocator.compiled import kernel
-from allocator.fleet import RANK_BITS, Fleet
+from allocator.fleet import Fleet
+from allocator.rules.enough_resources import enough_resources
 
-_MOST_COPIES = 1 << 12
+_MOST_COPIES = 4096.0
+_RULED_OUT = -np.inf
 
 
 @kernel
-def _count_copies(
-    free: Ints, demand: Ints, allowed: Mask, domain_of: Ints, rank: Ints, copies: Ints, first: Ints
-) -> None:
+def _roomiest(
+    free: Ints,
+    demand: Ints,
+    allowed: Mask,
+    domain_of: Ints,
+    rank: Ints,
+    anchors: Ints,
+    copies: Floats,
+) -> int:
     for slot in range(len(allowed)):
-        fit = float(_MOST_COPIES)
-        for resource in range(len(demand)):
-            if demand[resource]:
-                fit = min(fit, free[resource, slot] / demand[resource])
-        if allowed[slot] and fit >= 1:
+        if allowed[slot] and enough_resources(free, slot, demand):
+            fit = _MOST_COPIES
+            for resource in range(len(demand)):
+                if demand[resource]:
+                    fit = min(fit, free[resource, slot] / demand[resource])
             copies[domain_of[slot]] += int(fit)
-            first[domain_of[slot]] = min(first[domain_of[slot]], rank[slot])
+        else:
+            allowed[slot] = False
+    most, best = 0.0, NOWHERE
+    for slot in range(len(allowed)):
+        if allowed[slot]:
+            share = copies[domain_of[slot]] / (1 + max(anchors[domain_of[slot]], 0))
+            if share > most or (share == most and rank[slot] < rank[best]):
+                most, best = share, slot
+    return NOWHERE if best == NOWHERE else int(domain_of[best])
 
 
 def roomiest_domain(
-    fleet: Fleet,
-    scope: str,
-    demand: Ints,
-    allowed: Mask,
-    anchors: Mapping[int, int],
-    avoid: Collection[int],
-) -> int | None:
-    """Room is shared with the groups that already live there. Ties go by the machines' rank."""
+    fleet: Fleet, scope: str, demand: Ints, allowed: Mask, anchors: Ints, avoid: Collection[int]
+) -> int:
+    """Room is shared with the groups that already live there. Ties go by the machines' rank.
+
+    It spoils `allowed`, and gives NOWHERE if no machine has room.
+    """
     free, _, facts = fleet.machines
-    copies = np.zeros(len(fleet.topology.slots) + 1, np.int64)
-    first = np.full(len(copies), 1 << RANK_BITS)
-    _count_copies(free, demand, allowed, facts[SCOPE_ROWS[scope]], facts[RANK], copies, first)
-    copies[list(avoid)] = 0
-    copies <<= 10  # keeps the fractions of the division below
-    copies[list(anchors)] //= 1 + np.fromiter(map(abs, anchors.values()), np.int64, len(anchors))
-    if not (most := copies.max()):
-        return None
-    tied = np.flatnonzero(copies == most)
-    return int(tied[first[tied].argmin()])
+    copies = np.zeros(len(anchors))
+    copies[list(avoid)] = _RULED_OUT
+    return _roomiest(free, demand, allowed, facts[SCOPE_ROWS[scope]], facts[RANK], anchors, copies)
