@@ -8,8 +8,23 @@ from allocator.columns import RANK, Ints
 from allocator.placer import Placer, largest_first
 from allocator.rules.enough_resources import enough_resources
 from allocator.trial import Trial
+from allocator.waitlist import Waiter
 from allocator.zone import Zone, size_of
 from schemas.ledger import Hold, VmChange
+from schemas.validation import MAX_VMS
+
+# All holds of a request are one event, which must fit in a record.
+_MAX_NAME_BYTES = 100_000
+_MOST_ROUNDS = 4
+
+
+def holds_due(waiter: Waiter, now: float) -> int:
+    """A VM that never ends may block a held machine, so each quarter of the wait adds another."""
+    vms = waiter.request.vms
+    if len(vms) > MAX_VMS // _MOST_ROUNDS or any(vm.groups for vm in vms):
+        return len(vms)
+    waited = (now - waiter.since) / (waiter.request.wait_seconds or 1)
+    return len(vms) * min(1 + int(_MOST_ROUNDS * waited), _MOST_ROUNDS)
 
 
 def unheld_capacity(zone: Zone) -> Ints:
@@ -24,6 +39,8 @@ def unheld_capacity(zone: Zone) -> Ints:
 def choose_holds(placer: Placer, claims: Sequence[VmChange]) -> tuple[Hold, ...]:
     """For each VM, the machine that is nearest to fitting it. None unless all have one."""
     fleet, holds = placer.zone.fleet, []
+    if sum(len(a.name.encode()) + 10 for c in claims for a in size_of(c).custom) > _MAX_NAME_BYTES:
+        return ()
     unheld = unheld_capacity(placer.zone)
     with Trial(placer.zone) as trial:
         for claim in (claims[index] for index in largest_first(claims)):

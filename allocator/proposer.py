@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from allocator.claims import claims_of
 from allocator.engine.cached import CachedEngine
 from allocator.guard import refusal_for
+from allocator.lifetimes_table import GENERATION_SECONDS
 from allocator.placer import Placer
 from allocator.policy import Policy, Step
+from allocator.topology import paths_of
 from allocator.zone import Zone
-from schemas.inputs import OPERATOR, Request
+from schemas.inputs import InventoryChange, Request
 from schemas.keys import key_of
 from schemas.ledger import Event, Verdict, VmChange
 
@@ -20,6 +22,11 @@ LEAST_WINDOW, MOST_WINDOW = 64, 4096
 _CONTENDED_SHARE = 0.01
 # Sharing out hides the conflicts that it prevents, so only a quiet spell ends it.
 _QUIET_SECONDS = 5.0
+
+
+def _as_packing_sees(vm: VmChange) -> tuple[float, int]:
+    is_hinted = vm.vm.lifetime_seconds is not None
+    return vm.created if is_hinted else vm.created // GENERATION_SECONDS, vm.forecast
 
 
 class _Guess:
@@ -89,11 +96,11 @@ class Proposer:
             if type(event) is VmChange:
                 zone.apply_change(event, occupied=self._confirm(event))
                 continue
-            if type(event) is not Verdict or event.tenant == OPERATOR:
-                self.withdraw_all()  # guesses could not be undone under other machines or rules
-            elif event.op == "create":
+            if type(event) is Verdict and event.op == "create":
                 self._creates += 1
                 self._conflicts += event.contested
+            elif type(event) is Verdict and self._upsets_guesses(event):
+                self.withdraw_all()
             policy = zone.policy
             zone.apply(event)
             if zone.policy is not policy:
@@ -113,6 +120,18 @@ class Proposer:
             while guesses:
                 self._withdraw(guesses.pop()[1])
 
+    def _upsets_guesses(self, verdict: Verdict) -> bool:
+        """Whether a guess could not be undone afterwards: its machine goes, or counting begins."""
+        if verdict.op == "put" and isinstance(verdict.input, InventoryChange):
+            fleet, machine = self.zone.fleet, verdict.input.machine
+            slot = fleet.slot_of.get(machine.machine_id) if machine else None
+            return bool(
+                machine and slot is not None and paths_of(fleet.records[slot]) != paths_of(machine)
+            )
+        return verdict.op == "remove" or (
+            verdict.op == "put_quota" and not self.zone.quotas.counting
+        )
+
     def _guess(self, guess: _Guess, partition: int, offset: int) -> None:
         (self._coming if guess.sign > 0 else self._leaving)[guess.key] = guess
         self._by_partition[partition].append((offset, guess))
@@ -128,7 +147,7 @@ class Proposer:
             return False
         if guess is None or guess.vm.machine_id != machine_id or guess.vm.vm != change.vm:
             return False
-        if (guess.vm.created, guess.vm.forecast) != (change.created, change.forecast):
+        if _as_packing_sees(guess.vm) != _as_packing_sees(change):
             self.zone.packing.occupy(guess.vm, guess.slot, -guess.sign)
             self.zone.packing.occupy(change, guess.slot, guess.sign)
             self.zone.fleet.touch(guess.slot)

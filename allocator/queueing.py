@@ -6,7 +6,7 @@ from allocator.claims import claims_of
 from allocator.columns import Ints
 from allocator.creating import Creating
 from allocator.guard import refusal_for
-from allocator.holds import choose_holds
+from allocator.holds import choose_holds, holds_due
 from allocator.recorder import Recorder
 from allocator.rules.enough_resources import enough_resources
 from allocator.waitlist import Waiter
@@ -27,7 +27,8 @@ class _Prospects:
         self._too_large: set[tuple[Resources, bool]] = set()
 
     def may_help(self, waiter: Waiter) -> bool:
-        if_emptied = not waiter.holds or waiter.request.priority > self._lowest_priority
+        short_of_holds = len(waiter.holds) < holds_due(waiter, self._zone.now)
+        if_emptied = short_of_holds or waiter.request.priority > self._lowest_priority
         for vm in waiter.request.vms:
             vm_type = self._zone.types.get(vm.type)
             size = vm_type.size if vm_type else vm.size
@@ -91,12 +92,14 @@ class Queueing:
 
     def _retry(self, waiter: Waiter, due: bool, hold_anew: bool) -> None:
         creating, request = self._creating, waiter.request
-        claims = claims_of(self._zone, request)
+        claims, wanted = claims_of(self._zone, request), holds_due(waiter, self._zone.now)
         if plan := creating.plan(claims):
             creating.commit(request, claims, plan)
         elif due:
             refusal = creating.refusals.of(claims)
             reason = f"{refusal.reason}; waited {request.wait_seconds:g} s"
             self._recorder.rule(request, "rejected", (), refusal.code, reason)
-        elif hold_anew or not waiter.holds or any(claim.vm.groups for claim in claims):
-            self._recorder.hold(waiter, choose_holds(creating.placer, claims))
+        elif hold_anew or len(waiter.holds) < wanted or any(claim.vm.groups for claim in claims):
+            rounds = range(wanted // len(claims), 0, -1)
+            choices = (choose_holds(creating.placer, claims * copies) for copies in rounds)
+            self._recorder.hold(waiter, next(filter(None, choices), ()))

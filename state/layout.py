@@ -21,7 +21,7 @@ VMS = b"v"  # cluster, NUL, tenant/VM
 WAITERS = b"w"
 # From here on, what only a reconciler keeps.
 ANSWERS = b"x"  # tenant/request; the value is a stamp and then the Decision
-EXPIRIES = b"y"  # a stamp and a sequence; the value lists the keys answered then
+EXPIRIES = b"y"  # a stamp, a sequence and an index; the value lists keys answered then
 
 Entry = tuple[bytes, bytes]
 # Big-endian, so that stamps of times since 1970 sort as bytes.

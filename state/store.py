@@ -18,8 +18,10 @@ from state.folder import StateFolder
 from state.layout import STAMP, Entry
 
 _ENTRIES_IN_A_WRITE = 10_000
+# Each value must fit in a snapshot's record, however long the keys.
+_KEYS_IN_A_LIST = 256
 # More than a commit adds, so that forgetting keeps up, and few enough not to stall one.
-_FORGOTTEN_IN_A_SAVE = 16_384
+_FORGOTTEN_IN_A_SAVE = 65_536
 
 
 class StoreDamaged(Exception):
@@ -95,10 +97,9 @@ class ZoneStore:
                 stamp, keys = STAMP.pack(zone.now), [layout.ANSWERS + k.encode() for k in answers]
                 for key, answer in zip(keys, answers.values(), strict=True):
                     put(key, stamp + answer)
-                put(
-                    layout.EXPIRIES + stamp + zone.sequence.to_bytes(8),
-                    msgspec.msgpack.encode(keys),
-                )
+                for first in range(0, len(keys), _KEYS_IN_A_LIST):
+                    name = layout.EXPIRIES + stamp + zone.sequence.to_bytes(8) + first.to_bytes(4)
+                    put(name, msgspec.msgpack.encode(keys[first : first + _KEYS_IN_A_LIST]))
             self._db.write(batch)
 
     def answers(self, keys: list[str]) -> dict[str, Decision]:

@@ -86,3 +86,15 @@ def test_deleting_a_vm_that_waits_ends_the_wait():
     bench.delete("x")
     bench.delete("old")
     assert (bench.decisions["t/r"].outcome, bench.where()) == ("cancelled", {})
+
+
+def test_a_vm_that_never_ends_on_the_held_machine_does_not_starve_the_waiter():
+    bench = Bench(A=4, B=4)
+    bench.create(vm("for-ever", machine_id="A"))
+    bench.create(*(vm(f"v{n}", machine_id="B") for n in range(4)))
+    bench.create(vm("big", 4), wait_seconds=100)
+    for now in range(90):
+        bench.at(now)
+        bench.delete(f"v{now}")
+        bench.create(vm(f"v{now + 4}"))
+    assert bench.where()["big"] == "B"
