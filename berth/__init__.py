@@ -15,12 +15,19 @@ if TYPE_CHECKING:
     from allocator.rules.base import Preference, Validator
     from allocator.rules.traits import Traits
     from allocator.rules.view import MachineView
+    from berth.jobs.client import JobClient, JobFailed
+    from schemas.jobs import JobStatus, ServerLoad, TaskStatus
 
-# These bring in Numba, which a program that only asks for VMs should not wait for.
+# A program that only asks for VMs should not wait for these, some of which bring in Numba.
 _ON_FIRST_USE = {
     "Explanation": "allocator.explain",
+    "JobClient": "berth.jobs.client",
+    "JobFailed": "berth.jobs.client",
+    "JobStatus": "schemas.jobs",
     "MachineView": "allocator.rules.view",
     "Preference": "allocator.rules.base",
+    "ServerLoad": "schemas.jobs",
+    "TaskStatus": "schemas.jobs",
     "Traits": "allocator.rules.traits",
     "Validator": "allocator.rules.base",
 }
@@ -35,6 +42,9 @@ __all__ = [
     "Explanation",
     "Group",
     "InvalidInput",
+    "JobClient",
+    "JobFailed",
+    "JobStatus",
     "Machine",
     "MachineView",
     "Needs",
@@ -42,7 +52,9 @@ __all__ = [
     "Preference",
     "Quota",
     "Resources",
+    "ServerLoad",
     "StreamError",
+    "TaskStatus",
     "Traits",
     "Validator",
     "Vm",

@@ -1,4 +1,4 @@
-"""decisions.csv: a row for each VM that is placed, rejected or leaves, in commit order."""
+"""decisions.csv: a row for each VM that is placed, rejected, changed or leaves, in commit order."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,19 +9,21 @@ HEADER = ("time", "vm_id", "outcome", "machine_id", "reason")
 Row = tuple[str, str, str, str]
 """All but the time."""
 
+_REFUSED = {"create": "rejected", "resize": "not_resized"}
 
-def rows_of(events: Iterable[Event]) -> Iterator[Row]:
-    request_id = ""
+
+def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
+    """Each row with the verdict that caused it."""
     for event in events:
-        if type(event) is VmChange:
-            reason = f"for request {request_id}" if event.cause == "preempted" else ""
-            yield event.vm.vm_id, event.cause, event.machine_id or event.previous_machine_id, reason
-        elif type(event) is Verdict:
-            request_id = event.request_id
-            refused = event.op == "create" and event.outcome in ("rejected", "cancelled")
-            if refused and isinstance(event.input, Request):
-                for vm in event.input.vms:
-                    yield vm.vm_id, "rejected", "", event.reason
+        if type(event) is Verdict:
+            verdict, request = event, event.input
+            refused = event.outcome in ("rejected", "cancelled") and event.op in _REFUSED
+            for vm in request.vms if refused and isinstance(request, Request) else ():
+                yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason)
+        elif type(event) is VmChange:
+            reason = f"for request {verdict.request_id}" if event.cause == "preempted" else ""
+            machine_id = event.machine_id or event.previous_machine_id
+            yield verdict, (event.vm.vm_id, event.cause, machine_id, reason)
 
 
 def time_cell(seconds: float) -> float | int:

@@ -23,7 +23,7 @@ from schemas.model import Quota
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint
 from streams.connection import Connection
-from streams.exchange import Ticket
+from streams.exchange import Ticket, ticket_of
 from streams.ledger import CommitReader
 from streams.reading import TopicReader
 from streams.topics import DEFAULT_PARTITIONS, create_zone
@@ -90,30 +90,18 @@ def _write_decisions(
     connection: Connection, trace: Trace, out: Path, passed_on: set[Ticket]
 ) -> tuple[Counter[str], int]:
     """From the ledger, which alone has the commit order. Times are those of the input."""
-    vms, outcomes, conflicts = trace.vms, Counter[str](), 0
-    row_of = {vm_id: row for row, vm_id in enumerate(vms.vm_ids)}
-    starts, ends = vms.starts.tolist(), vms.ends.tolist()
+    outcomes, conflicts = Counter[str](), 0
+    time_of = {ticket_of("", step.record)[1]: step.time for step in trace.steps()}
     with csv_writer(out / "decisions.csv", HEADER) as write:
         for zone in trace.machines:
-            victims = []
             for events in progress(_commits(connection, zone), None, "Reading back", "commits"):
                 conflicts += sum(event.contested for event in events if type(event) is Verdict)
-                if passed_on:
-                    events = [e for e in events if _ticket(zone, e) not in passed_on]
-                for row in rows_of(events):
-                    vm_id, outcome = row[:2]
-                    outcomes[outcome] += 1
-                    victims.append(row)
-                    if outcome != "preempted":  # victims take the time of the placement after them
-                        cell = time_cell((ends if outcome == "released" else starts)[row_of[vm_id]])
-                        for held_back in victims:
-                            write((cell, *held_back))
-                        victims.clear()
+                for verdict, row in rows_of(events):
+                    key = key_of(verdict.tenant, verdict.request_id)
+                    if (zone, key) not in passed_on:
+                        outcomes[row[1]] += 1
+                        write((time_cell(time_of[key]), *row))
     return outcomes, conflicts
-
-
-def _ticket(zone: str, event: Event) -> Ticket | None:
-    return (zone, key_of(event.tenant, event.request_id)) if type(event) is Verdict else None
 
 
 def _commits(connection: Connection, zone: str) -> Iterator[list[Event]]:

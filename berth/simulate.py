@@ -44,10 +44,14 @@ class Simulation:
         self._busy: dict[str, Allocator] = {}
         self._zone_of_regional_vm: dict[str, str] = {}
         self._density_area = self._density_span = 0.0
+        edits = [change.record for change in trace.changes if isinstance(change.record, Request)]
+        # A trace repeats no request id, so only the answers that cancels will ask for are kept.
+        self._cancelled = {key_of(edit.tenant, edit.cancels) for edit in edits if edit.cancels}
+        self._answers: dict[str, Decision] = {}
         for name in trace.machines:
             zone = Zone(name)
             zone.now = trace.first_start
-            allocator = self.allocators[name] = Allocator(zone, engine=engine(zone))
+            allocator = self.allocators[name] = Allocator(zone, self._answers.get, engine(zone))
             for change in setup_of(trace, name, policy, quotas):
                 allocator.handle(change)
                 for decision in allocator.take_batch().decisions.values():
@@ -93,7 +97,10 @@ class Simulation:
 
     def _commit(self) -> Iterator[Committed]:
         for zone, allocator in self._busy.items():
-            yield self.now, zone, allocator.take_batch().events
+            batch = allocator.take_batch()
+            for key in self._cancelled.intersection(batch.decisions) if self._cancelled else ():
+                self._answers[key] = batch.decisions[key]
+            yield self.now, zone, batch.events
         self._busy.clear()
 
     def _advance(self, time: float) -> Iterator[Committed]:
@@ -181,7 +188,7 @@ def write_results(simulation: Simulation, steps: Iterable[Step], out: Path) -> d
         for part in (simulation.play(steps), simulation.finish()):
             for time, _, events in part:
                 cell = time_cell(time)
-                for row in rows_of(events):
+                for _, row in rows_of(events):
                     outcomes[row[1]] += 1
                     write((cell, *row))
     return write_summary(out, outcomes, packing_density=simulation.packing_density)

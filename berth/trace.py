@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.files import Change, VmTable, read_changes, read_machines, read_vm_types, read_vms
+from berth.files.edits import Edit, read_edits
 from berth.files.errors import FilePath
 from schemas.inputs import Input, Request
 from schemas.model import Machine, Vm, VmType
@@ -37,23 +38,25 @@ class Trace:
         changes: Sequence[Change] = (),
         lifetimes_known: bool = False,
         types: Sequence[VmType] = (),
+        edits: Sequence[Edit] = (),
     ) -> None:
-        self.machines, self.vms, self.changes = machines, vms, changes
+        self.machines, self.vms = machines, vms
         self.lifetimes_known, self.types = lifetimes_known, list(types)
         self.vm_count = len(vms)
         self.first_start = float(vms.starts.min()) if len(vms) else 0.0
         self.last_start = float(vms.starts.max()) if len(vms) else 0.0
         self._later_rows = vms.later_rows_of_requests()
-        self._times, self._kinds, self._rows = self._schedule()
         self._create_prefix = self._unused_prefix("create:")
         self._delete_prefix = self._unused_prefix("delete:")
+        self.changes = [*changes, *self._as_changes(edits)]
+        self._times, self._kinds, self._rows = self._schedule()
 
     def __len__(self) -> int:
         """The number of steps."""
         return len(self._times)
 
     def steps(self) -> Iterator[Step]:
-        """A create for each request, a delete for each VM that ends, and each machine change."""
+        """A create for each request, a delete for each VM that ends, and each change or edit."""
         for at in range(0, len(self), _CHUNK):
             times, kinds, rows = (
                 column[at : at + _CHUNK].tolist()
@@ -97,8 +100,20 @@ class Trace:
         members: tuple[Vm, ...] = (self._vm(row),)
         if row in self._later_rows:
             members += tuple(map(self._vm, self._later_rows[row]))
-        request_id = vms.request_ids[row] or _request_id(self._create_prefix, vms.vm_ids[row])
-        return vms.profiles[row].create(request_id, vms.tenants[row], members)
+        return vms.profiles[row].create(self._id_of_create(row), vms.tenants[row], members)
+
+    def _id_of_create(self, row: int) -> str:
+        return self.vms.request_ids[row] or _request_id(self._create_prefix, self.vms.vm_ids[row])
+
+    def _as_changes(self, edits: Sequence[Edit]) -> Iterator[Change]:
+        prefix = self._unused_prefix("edit:") if edits else ""
+        for number, (time, row, resized, allow_move) in enumerate(edits, 1):
+            request = Request("cancel", f"{prefix}{number}", self.vms.tenants[row])
+            if resized:
+                request.op, request.vms, request.allow_move = "resize", (resized,), allow_move
+            else:
+                request.cancels = self._id_of_create(row)
+            yield Change(time, self.vms.profiles[row].zone, request)
 
     def _delete(self, row: int) -> Request:
         vm_id = self.vms.vm_ids[row]
@@ -127,10 +142,12 @@ def load_trace(
     changes: FilePath | None = None,
     lifetimes_known: bool = False,
     types: FilePath | Sequence[VmType] | None = None,
+    edits: FilePath | None = None,
 ) -> Trace:
     """Reads and checks all the files, raising InputError before any step is made."""
     fleet = read_machines(machines)
     catalog = read_vm_types(types) if isinstance(types, str | PathLike) else types or ()
     workload = read_vms(vms, fleet, catalog)
     planned = () if changes is None else read_changes(changes, fleet)
-    return Trace(fleet, workload, planned, lifetimes_known, catalog)
+    edited = () if edits is None else read_edits(edits, workload)
+    return Trace(fleet, workload, planned, lifetimes_known, catalog, edited)

@@ -77,7 +77,8 @@ class _Berth(click.Group):
 def cli() -> None:
     """Berth decides which machine each VM runs on.
 
-    It exits 0 on success, 1 on a failure, 2 on bad input, and 3 if a request was rejected.
+    It exits 0 on success, 1 on a failure, 2 on bad input, 3 if a request was rejected, and 4 if
+    an audit found a violation.
 
     \b
     Example:

@@ -29,6 +29,7 @@ def run(
     machines: Path,
     vms: Path,
     out: Path,
+    edits: Path | None,
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
@@ -47,7 +48,7 @@ def run(
       berth run --machines machines.csv --vms vms.csv --out out
     """
     text, limits = policy_text(policy), quotas_in(quotas)
-    trace = load_trace(machines, vms, types=types)
+    trace = load_trace(machines, vms, types=types, edits=edits)
     try:
         for zone in trace.machines:
             check_zone_name(zone)

@@ -24,6 +24,7 @@ def simulate(
     machines: Path,
     vms: Path,
     out: Path,
+    edits: Path | None,
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
@@ -38,7 +39,7 @@ def simulate(
       berth simulate --machines machines.csv --vms vms.csv --out out
     """
     text = policy_text(policy, seed)
-    trace = load_trace(machines, vms, changes, lifetimes == "known", types)
+    trace = load_trace(machines, vms, changes, lifetimes == "known", types, edits)
     spare_the_collector()
     simulation = Simulation(trace, text, quotas_in(quotas))
     out.mkdir(parents=True, exist_ok=True)

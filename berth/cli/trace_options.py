@@ -17,6 +17,7 @@ trace_options = together(
     click.option("--machines", type=FILE, required=True, help="The fleet, as CSV."),
     click.option("--vms", type=FILE, required=True, help="The VMs, as CSV."),
     click.option("--out", type=FOLDER, required=True, help="For decisions.csv and summary.json."),
+    click.option("--edits", type=FILE, help="Resizes and cancels of those VMs, as CSV."),
     setup_options,
 )
 

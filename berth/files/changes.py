@@ -8,7 +8,7 @@ from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
 from berth.files.values import parse_time
-from schemas.inputs import InventoryChange, InventoryOp
+from schemas.inputs import InventoryChange, InventoryOp, Request
 from schemas.model import Machine
 from schemas.validation import check
 
@@ -23,7 +23,7 @@ _OPS: list[InventoryOp] = [op for op in get_args(InventoryOp) if op != "put"]
 class Change(NamedTuple):
     time: float
     zone: str
-    record: InventoryChange
+    record: InventoryChange | Request
 
 
 def read_changes(path: FilePath, machines: Mapping[str, Sequence[Machine]]) -> list[Change]:

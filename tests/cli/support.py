@@ -1,0 +1,38 @@
+import csv
+import json
+import subprocess
+import sys
+
+from click.testing import CliRunner
+
+from berth.cli import cli
+
+
+def berth(*arguments, exits=0):
+    """Runs a command in this process, and gives its standard output, or its error."""
+    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exits, result.output
+    return result.stdout or result.stderr
+
+
+def files(folder, **texts):
+    """Writes each as NAME.csv, and gives the options that name them."""
+    for name, text in texts.items():
+        (folder / f"{name}.csv").write_text(text)
+    return [f"--{name}={folder / name}.csv" for name in texts]
+
+
+def rows(out):
+    with (out / "decisions.csv").open() as file:
+        return [tuple(row)[:4] for row in csv.reader(file)][1:]
+
+
+def checked(shared, machines, vms, out, *options):
+    """The verdict of the independent checker that comes with the sample data."""
+    command = [sys.executable, shared / "tools" / "check_decisions.py", machines, vms]
+    done = subprocess.run(
+        [*command, out / "decisions.csv", *options], capture_output=True, text=True
+    )
+    report = json.loads(done.stdout)
+    assert report["violations"] == 0, report
+    return report
