@@ -6,9 +6,12 @@ class DecodeError(ValueError):
 
 
 def write_long(out: bytearray, value: int) -> None:
-    if not -(1 << 63) <= value < 1 << 63:
+    if 0 <= value < 1 << 63:
+        value <<= 1
+    elif -(1 << 63) <= value < 0:
+        value = ~value << 1 | 1
+    else:
         raise OverflowError(f"{value} does not fit in 64 bits")
-    value = (value << 1) ^ (value >> 63)
     while value > 127:
         out.append(value & 127 | 128)
         value >>= 7

@@ -7,6 +7,7 @@ Only schemas shipped in this package are compiled; no text from a record ever re
 
 import struct
 from collections.abc import Callable
+from itertools import groupby
 from textwrap import indent
 from typing import Any
 
@@ -52,6 +53,12 @@ _WRITE = {
 
 def _block(code: str) -> str:
     return indent(code, "    ")
+
+
+def _blank_of(field: dict[str, Any]) -> str | None:
+    """The field's default as source code, if Avro writes it as one zero byte."""
+    blanks = {"None": "None", "''": "''", "0": "0", "False": "False", "[]": "()", "()": "()"}
+    return blanks.get(repr(field.get("default", ...)))
 
 
 def _remembering_reader(read: Reader) -> Reader:
@@ -113,10 +120,9 @@ class Compiled:
     def _compile_record(self, schema: dict[str, Any]) -> None:
         name, reads, writes = schema["name"], "", ""
         fields = [field["name"] for field in schema["fields"]]
-        for field in schema["fields"]:
-            read, write = self._code(field["type"], f"_{field['name']}")
-            reads += read
-            writes += f"_{field['name']} = record.{field['name']}\n{write}"
+        for may_be_blank, run in groupby(schema["fields"], lambda f: _blank_of(f) is not None):
+            read, write = self._run_of_fields(list(run), may_be_blank)
+            reads, writes = reads + read, writes + write
         in_order = tuple(fields) == self._types[name].__struct_fields__[: len(fields)]
         arguments = ", ".join(f"_{f}" if in_order else f"{f}=_{f}" for f in fields)
         source = (
@@ -127,6 +133,23 @@ class Compiled:
         if issubclass(self._types[name], Shared):
             self._scope[f"read_{name}"] = _remembering_reader(self._scope[f"read_{name}"])
             self._scope[f"write_{name}"] = _remembering_writer(self._scope[f"write_{name}"])
+
+    def _run_of_fields(self, fields: list[Any], may_be_blank: bool) -> tuple[str, str]:
+        """Optional fields are mostly all left blank, which one comparison then finds."""
+        names = [f"_{field['name']}" for field in fields]
+        codes = [self._code(field["type"], v) for field, v in zip(fields, names, strict=True)]
+        reads, writes = ("".join(statements) for statements in zip(*codes, strict=True))
+        loads = "".join(f"{v} = record.{v[1:]}\n" for v in names)
+        if not may_be_blank or len(fields) < 3:
+            return reads, loads + writes
+        blanks, zeros = dict(zip(names, map(_blank_of, fields), strict=True)), bytes(len(fields))
+        assign = "; ".join(f"{v} = {blank}" for v, blank in blanks.items())
+        given = " or ".join(f"{v} is not None" if b == "None" else v for v, b in blanks.items())
+        return (
+            f"if data[at:at + {len(zeros)}] == {zeros!r}: {assign}; at += {len(zeros)}\n"
+            f"else:\n{_block(reads)}",
+            f"{loads}if {given}:\n{_block(writes)}else: out += {zeros!r}\n",
+        )
 
     def _code(self, schema: Any, v: str) -> tuple[str, str]:
         """The statements that read a value into the variable `v`, and those that write it."""
