@@ -1,9 +1,6 @@
 """`berth jobs`."""
 
 import functools
-import logging
-import signal
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,7 @@ import click
 from tqdm import tqdm
 
 from allocator.jobs.waits import expected_wait
-from berth.broker import data_folder
+from berth.cli.jobs_scheduler import scheduler
 from berth.cli.jobs_simulate import NumberRange, simulate
 from berth.cli.options import (
     FILE,
@@ -30,13 +27,11 @@ from berth.jobs.timeline import timeline_svg
 from schemas.jobs import JobStatus, ServerLoad
 from schemas.units import GIB, number_text
 from streams.connection import Connection
-from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
-from streams.topics import DEFAULT_PARTITIONS
 
 job_argument = click.argument("job")
 
 
-@click.group(commands=[simulate])
+@click.group(commands=[scheduler, simulate])
 def jobs() -> None:
     """Run batch jobs on the capacity that VMs leave.
 
@@ -225,51 +220,6 @@ def timeline(client: JobClient, job: str, out: Path) -> None:
       berth jobs timeline word-count-1f0c2d9e77ab --out timeline.svg
     """
     out.write_text(timeline_svg(client.tasks(job), client.status(job).submitted), encoding="utf-8")
-
-
-@jobs.command(context_settings={"show_default": True})
-@click.option(
-    "--state",
-    type=FOLDER,
-    default=lambda: data_folder() / "state",
-    show_default="~/.local/share/berth/state",
-    help="The folder for RocksDB. Two schedulers need one each.",
-)
-@click.option(
-    "--partitions",
-    type=click.IntRange(1, 1024),
-    default=DEFAULT_PARTITIONS,
-    help="Of the job topics, if they are new. It bounds the number of busy schedulers for good.",
-)
-@click.option(
-    "--server-timeout",
-    type=NumberRange(3, 3600),
-    default=DEFAULT_SERVER_TIMEOUT,
-    help="Seconds of silence after which a server's tasks run elsewhere.",
-)
-@with_zone
-def scheduler(
-    connection: Connection, zone: str, state: Path, partitions: int, server_timeout: float
-) -> None:
-    """Schedule a zone's jobs. Run as many as you like: they share the jobs.
-
-    \b
-    Example:
-      berth jobs scheduler --zone z1 --state /var/lib/berth
-    """
-    from streams.jobs.service import JobService
-
-    service = JobService(
-        connection, zone, state, partitions=partitions, server_timeout=server_timeout
-    )
-    serve_until_signalled(service.stopping)
-    service.run()
-
-
-def serve_until_signalled(stopping: threading.Event) -> None:
-    logging.getLogger().setLevel(logging.INFO)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
 
 
 def _client(connection: Connection, zone: str | None, timeout: float = 30) -> JobClient:

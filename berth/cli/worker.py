@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from berth.broker import data_folder
-from berth.cli.jobs import serve_until_signalled
+from berth.cli.jobs_scheduler import become_service
 from berth.cli.options import FOLDER, with_connection, zone_option
 from berth.files import parse_amount
 from schemas.validation import check_name
@@ -72,5 +72,5 @@ def worker(
     memory_bytes = parse_amount("memory", memory) if memory else installed
     host = Host(name, rack or name, cpu_millis, memory_bytes, data, suspend)
     server = TaskWorker(connection, zone or only_zone(connection), host)
-    serve_until_signalled(server.stopping)
+    become_service("job-worker", connection, server.stopping)
     server.run()

@@ -30,7 +30,8 @@ from streams.jobs.service import JobService
 from streams.jobs.topics import create_job_topics, partition_for
 from streams.jobs.worker import Host, TaskWorker
 from streams.reading import TopicReader, read_all
-from tests.jobs.test_processes import eventually, state_of
+from tests.jobs.test_processes import state_of
+from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
 
@@ -72,7 +73,7 @@ class Site:
             self.processes[name] = subprocess.Popen(command, stderr=log)
 
     def partitions_of(self, name):
-        lines = re.findall(r"partitions (\[.*\])", (self.folder / f"{name}.log").read_text())
+        lines = re.findall(r"partitions (\[.*?\])", (self.folder / f"{name}.log").read_text())
         return json.loads(lines[-1]) if lines else []
 
     def berth(self, *arguments):

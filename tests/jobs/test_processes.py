@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from allocator.jobs.server import Entry
 from schemas.jobs import TaskRun
 from streams.jobs.processes import STDOUT_BYTES, Processes
+from tests.streams.live import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -26,14 +26,6 @@ time.sleep(float(sys.argv[2]))
 
 def entry(*command, copy=0, stage="stage"):
     return Entry(("job", 0, copy), TaskRun(0, stage, 2, 5, 1000, 0, 1.0, False, command), False, 0)
-
-
-def eventually(probe, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.01)
-    return result
 
 
 def run(processes, task):
