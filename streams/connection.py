@@ -18,6 +18,7 @@ REACH_SECONDS = 5
 _ZONE = re.compile(r"[A-Za-z0-9_-]{1,100}")
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_OWN_TO_A_CLIENT = {"transactional.id", "group.instance.id"}
 _TURNED_AWAY = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 kafka_log = logging.getLogger("berth.librdkafka")
@@ -67,6 +68,8 @@ class Connection:
 
     def check_settings(self) -> None:
         """Raises ValueError for a setting that no client would take. It connects to nothing."""
+        for name in _OWN_TO_A_CLIENT & self.settings.keys():
+            raise ValueError(f"the Kafka settings cannot have {name}: all clients would share it")
         try:
             if self.settings:
                 Producer({**self.settings, "logger": kafka_log})
@@ -134,6 +137,8 @@ class Connection:
             partition_assignment_strategy="cooperative-sticky",
             session_timeout_ms=self.settings.get("session.timeout.ms", 6000),
             heartbeat_interval_ms=self.settings.get("heartbeat.interval.ms", 500),
+            # A fetch is unpacked whole, and what tenants send may have shrunk 250 times.
+            max_partition_fetch_bytes=self.settings.get("max.partition.fetch.bytes", 65536),
         )
 
     def _config(self, defaults: Mapping[str, Any], required: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,5 +151,6 @@ class Connection:
             **defaults,
             **self.settings,
             "bootstrap.servers": self.bootstrap,
+            "allow.auto.create.topics": False,  # they would get the broker's retention
             **{n if callable(v) else n.replace("_", "."): v for n, v in required.items()},
         }

@@ -1,10 +1,12 @@
 import json
+import random
 import socket
 import time
 
 import pytest
 
 from berth import Vm, size
+from schemas.outputs import DeadLetter
 from streams.agent import Agent, partition_of
 from streams.connection import Connection
 from streams.service import Service
@@ -22,6 +24,7 @@ def zone(kafka, prefix, tmp_path):
 
 def status_of(zone):
     result = berth("status", "--json", *zone.where)
+    assert result.stdout, result.stderr
     return result.exit_code, json.loads(result.stdout)[0]
 
 
@@ -78,6 +81,14 @@ def test_status_shows_who_serves_and_the_backlog(zone):
     assert shown.exit_code == 0
     for text in ("Zone z1: serving", "partitions 0, 1, 2, 3", "1 running", "0.250"):
         assert text in shown.stdout
+
+
+@pytest.mark.kafka
+def test_records_larger_than_an_agents_fetch_get_through(zone):
+    for partition in range(4):
+        zone.produce("requests", random.Random(partition).randbytes(900_000), partition=partition)
+    zone.start("agent", "reconciler")
+    eventually(lambda: len(zone.read("dead-letters", DeadLetter)) == 4)
 
 
 @pytest.mark.kafka

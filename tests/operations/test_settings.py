@@ -39,6 +39,7 @@ def test_a_child_gets_its_parents_settings_and_no_others(file, monkeypatch):
     ("text", "cause"),
     [
         (SECRET, "line 1"),
+        ("transactional.id=shared", "transactional.id"),
         (f"sasl.password={SECRET}\nsasl.usrname=x", "sasl.usrname"),
         (f'sasl.jaas.config=Module required password="{SECRET}";', "JAAS"),
         (f"sasl.password={SECRET}\nsecurity.protocol={SECRET}", "security.protocol"),
