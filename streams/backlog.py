@@ -1,5 +1,6 @@
 """How far a zone is behind its inputs."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,19 +31,29 @@ def positions_in(summary: Message) -> Positions:
 def backlog_of(
     connection: Connection, zone: str, positions: Positions, seconds: float
 ) -> dict[tuple[Source, int], int]:
-    """The offsets that the ledger has yet to deal with. Kafka gets `seconds` for each question."""
+    """The offsets that the ledger has yet to deal with. It gives up after about `seconds`."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            ends = _ends(connection, zone, seconds)
+        except KafkaException as error:
+            if time.monotonic() > deadline:
+                cause = error.args[0].str()
+                raise BrokerDown(f"cannot read the inputs of zone {zone}: {cause}") from None
+            time.sleep(0.05)  # a new topic, or one whose leader is changing
+        else:
+            return {at: max(end - 1 - positions.get(at, -1), 0) for at, end in ends.items()}
+
+
+def _ends(connection: Connection, zone: str, seconds: float) -> dict[tuple[Source, int], int]:
     admin, sources = connection.admin, {connection.topic(zone, name): name for name in INPUTS}
-    try:
-        topics = admin.describe_topics(TopicCollection(list(sources)), request_timeout=seconds)
-        latest = {
-            TopicPartition(topic, partition.id): OffsetSpec.latest()  # type: ignore[no-untyped-call]
-            for topic, future in topics.items()
-            for partition in future.result().partitions
-        }
-        futures = admin.list_offsets(
-            latest, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=seconds
-        )
-        ends = {(sources[p.topic], p.partition): f.result().offset for p, f in futures.items()}
-    except KafkaException as error:
-        raise BrokerDown(f"cannot reach the inputs of {zone}: {error.args[0].str()}") from None
-    return {place: max(end - 1 - positions.get(place, -1), 0) for place, end in ends.items()}
+    topics = admin.describe_topics(TopicCollection(list(sources)), request_timeout=seconds)
+    latest = {
+        TopicPartition(topic, partition.id): OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        for topic, future in topics.items()
+        for partition in future.result().partitions
+    }
+    futures = admin.list_offsets(
+        latest, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=seconds
+    )
+    return {(sources[p.topic], p.partition): f.result().offset for p, f in futures.items()}

@@ -13,14 +13,7 @@ from streams.topics import list_zones
 
 
 @click.command()
-@click.option(
-    "--zone",
-    "zones",
-    multiple=True,
-    envvar="BERTH_ZONE",
-    show_default="$BERTH_ZONE, or every zone",
-    help="A zone to show; repeat it for several.",
-)
+@click.option("--zone", "zones", multiple=True, help="A zone to show. Without it, every zone.")
 @json_option
 @with_connection
 def status(connection: Connection, zones: tuple[str, ...], as_json: bool) -> None:
