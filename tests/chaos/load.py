@@ -15,7 +15,7 @@ from tests.chaos.crew import ZONE
 
 PARTITIONS = 6
 _MACHINES = 80
-# About what the machines hold, so that the zone stays nearly full and agents' choices collide.
+# Beyond this many, the oldest are deleted, so that room keeps changing hands.
 _VMS_KEPT = 200
 _TICK_SECONDS = 0.1
 _TOPICS = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
