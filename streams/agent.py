@@ -50,8 +50,11 @@ class Agent(Worker):
             shift = _Shift(self, replica, consumer)
             self.proposer = shift.proposer
             self.ready.set()
-            while self.goes_on():
-                shift.step()
+            try:
+                while self.goes_on():
+                    shift.step()
+            finally:
+                self.proposer = None
         replica.save({})
 
 

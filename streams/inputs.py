@@ -13,7 +13,7 @@ from schemas.ledger import Position, Source
 from schemas.outputs import DeadLetter
 from schemas.proposals import Proposals
 from schemas.validation import InvalidInput, check
-from streams.connection import Connection
+from streams.connection import Connection, Unfit
 from streams.reading import Gap, Message, bounds_of, records_among, take
 from streams.replica import Replica
 from streams.topics import partitions_of
@@ -68,7 +68,9 @@ class Inputs:
                 first, end = bounds_of(self._consumer, topic, partition)
                 if not first <= start <= end:
                     if source != "proposals":
-                        raise Gap(f"{topic} has lost offset {start}, which was never handled")
+                        # An end that is too early may be a broker's that is still recovering.
+                        error = Unfit if start < first else Gap
+                        raise error(f"{topic} has lost offset {start}, which was never handled")
                     start = first  # agents send again whatever has expired
                 starts.append(TopicPartition(topic, partition, start))
         self._consumer.assign(starts)

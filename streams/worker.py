@@ -1,11 +1,11 @@
 """One zone's agent or reconciler, on a thread of its own, started again after any passing fault."""
 
+import gc
 import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 from typing import ClassVar
 
@@ -51,9 +51,10 @@ class Worker(ABC):
         while not self.stopping.is_set():
             try:
                 self._prepare_topics()
-                replica = Replica(self.connection, self.zone, self._folder, self.keeps_answers)
-                with closing(replica):
-                    self._run_once(replica)
+                gc.collect()  # or the zone of the last attempt would lie beside the next
+                self._run_once(
+                    Replica(self.connection, self.zone, self._folder, self.keeps_answers)
+                )
             except (Unfit, NewerFormat, FolderInUse, PermissionError) as error:
                 self.failure = error
                 return
@@ -102,3 +103,4 @@ class Worker(ABC):
         finally:
             self.ready.clear()
             self.replica = None
+            replica.close()

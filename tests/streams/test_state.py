@@ -150,6 +150,13 @@ def test_a_broken_snapshot_is_passed_over_and_never_trimmed_behind(stopped):
     assert_remembers_everything(stopped)
 
 
+def test_inputs_deleted_before_they_were_handled_are_never_skipped(stopped):
+    stopped.produce("inventory", b'{"op": "cordon", "machine_id": "A"}')
+    trim.trim(stopped.connection, "z1", {("inventory", 0): 3})
+    stopped.start("reconciler")
+    assert "lost offset 2" in str(eventually(lambda: stopped.workers["reconciler"].failure))
+
+
 def test_a_busy_reconciler_takes_its_own_snapshots(idle, monkeypatch):
     monkeypatch.setattr(snapshotter, "LEAST_EVENTS_BETWEEN", 50)
     idle.start(*ROLES).machines(**{f"m{n}": 4 for n in range(60)})
