@@ -11,6 +11,7 @@ from itertools import groupby
 from confluent_kafka import TopicPartition
 
 from allocator.outputs import decision_of
+from allocator.proposer import MOST_WINDOW
 from allocator.recorder import Batch
 from schemas.codec import codec
 from schemas.inputs import Request
@@ -20,8 +21,9 @@ from schemas.ledger import Verdict, VmChange
 from schemas.proposals import Proposal, Proposals
 from streams.committer import Committer
 from streams.connection import Connection
+from streams.gathering import Gatherer
 from streams.inputs import Inputs
-from streams.reading import records_among, take
+from streams.reading import records_among
 from streams.service import spare_the_collector
 from streams.topics import partitions_of
 
@@ -32,8 +34,9 @@ def first_stage(connection: Connection, zone: str) -> None:
     previous = dict.fromkeys(partitions_of(connection, zone, "requests"), -1)
     consumer.assign([TopicPartition(requests, partition, 0) for partition in previous])
     read, encode = Intake(Request).read, codec(Proposals).encode
+    gatherer = Gatherer(consumer)
     while True:
-        messages = records_among(take(consumer, 512, 0.05))
+        messages = records_among(gatherer.take(MOST_WINDOW))
         for partition, run in groupby(messages, lambda message: message.partition()):
             sent = tuple([Proposal(m.offset(), read(m.value()), ("m12345",)) for m in run])
             producer.produce(

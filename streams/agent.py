@@ -20,7 +20,8 @@ from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.intake import Intake
 from schemas.proposals import Proposal, Proposals
-from streams.reading import Message, records_among, take
+from streams.gathering import Gatherer
+from streams.reading import Message, records_among
 from streams.replica import Replica
 from streams.timings import Latencies
 from streams.topics import partitions_of
@@ -28,7 +29,6 @@ from streams.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_REQUESTS_AT_A_TIME = 512
 _IDLE_SECONDS = 0.05
 # Proposals that the ledger has not dealt with after this long are taken for lost.
 _REWIND_SECONDS = 10
@@ -78,6 +78,7 @@ class _Shift:
         self._partition_count = len(partitions_of(connection, zone, "requests"))
         self._name = uuid.uuid4().hex[:8]
         self._producer = connection.producer(linger_ms=0, message_timeout_ms=_REWIND_SECONDS * 1000)
+        self._gatherer = Gatherer(consumer)
         self._read = Intake(Request).read
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
@@ -95,9 +96,7 @@ class _Shift:
         room = self.proposer.window - sum(
             len(cursor.uncommitted) for cursor in self._cursors.values()
         )
-        messages = (
-            take(self._consumer, min(room, _REQUESTS_AT_A_TIME), _IDLE_SECONDS) if room > 0 else []
-        )
+        messages = self._gatherer.take(room) if room > 0 else []
         self._follow_ledger(0 if room > 0 else _IDLE_SECONDS)
         if self._rebalanced or self._is_stuck():
             # What was just read may be from before the change, and must not be taken for what

@@ -35,7 +35,10 @@ class Exchange:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._producer = connection.producer(
-            on_delivery=self._failed, delivery_report_only_error=True, message_timeout_ms=30_000
+            on_delivery=self._failed,
+            delivery_report_only_error=True,
+            message_timeout_ms=30_000,
+            linger_ms=5,
         )
         self._consumer = connection.consumer()
         self._zone_of_topic: dict[str, str] = {}

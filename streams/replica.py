@@ -22,9 +22,9 @@ from streams.topics import origin_of
 
 log = logging.getLogger(__name__)
 
-# Without answers to keep, saving is only for a quick restart. Many VMs come and go in between.
+# Without answers to keep, saving is only for a quick restart. Requests wait while it lasts.
 _SAVE_EVERY_SECONDS = 10
-_SAVE_EVERY_VMS = 50_000
+_SAVE_EVERY_VMS = 1000
 
 
 class Replica:
