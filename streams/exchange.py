@@ -38,7 +38,7 @@ class Exchange:
             on_delivery=self._failed,
             delivery_report_only_error=True,
             message_timeout_ms=30_000,
-            linger_ms=5,
+            linger_ms=10,
         )
         self._consumer = connection.consumer()
         self._zone_of_topic: dict[str, str] = {}
