@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 from numba.extending import register_jitable
@@ -29,11 +29,13 @@ def formula(function: F) -> F:
 
     A rule's formula indexes its columns by `m`, which is one machine in a kernel and many in NumPy.
     """
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    registered: F = register_jitable(forceinline=True, **_OPTIONS)(function)
+    return registered
 
 
 def kernel(function: F) -> F:
     """Compiled on first use, and cached on disk."""
     # Numba's cache watches only the kernel's own file, not those of the formulas that it calls.
     function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    compiled: F = numba.njit(cache=True, **_OPTIONS)(function)
+    return compiled

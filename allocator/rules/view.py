@@ -53,12 +53,14 @@ class MachineView:
         return self._fact(col.ENABLED) > 0
 
     def _fact(self, row: int) -> Ints:
-        return self._fleet.machines.facts[row].take(self._slots)
+        facts: Ints = self._fleet.machines.facts[row, self._slots]
+        return facts
 
     def _amounts(self, table: Ints, resource: str) -> Floats:
         if resource not in self._fleet.resources:
             return np.zeros(len(self))
-        return table[self._fleet.resources.index(resource), self._slots] / per_unit(resource)
+        amounts: Ints = table[self._fleet.resources.index(resource), self._slots]
+        return amounts / per_unit(resource)
 
     def _check_shows_usage(self) -> None:
         if not self._shows_usage:
