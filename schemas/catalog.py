@@ -1,6 +1,7 @@
 """Which record each topic holds. `make schemas` writes avsc/NAME.avsc for each entry."""
 
 from schemas.alerts import Alert
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.jobs import JobChange, JobRequest, ServerLoad, TaskOrder, TaskReport
 from schemas.ledger import LedgerRecord
@@ -17,6 +18,8 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "ledger": LedgerRecord,
     "decisions": Decision,
     "placements": Placement,
+    "machines": MachineStatus,
+    "stops": StopOrder,
     "dead-letters": DeadLetter,
     "summary": ZoneSummary,
     "snapshots": SnapshotChunk,

@@ -2,11 +2,24 @@
 
 from typing import Literal
 
-from schemas.model import Machine, Quota, Record, Vm, VmType
+from schemas.model import Machine, MachineState, Quota, Record, Vm, VmType, Window
 
 RequestOp = Literal["create", "delete", "resize", "cancel", "route"]
-InventoryOp = Literal["put", "remove", "enable", "cordon", "drain", "unreachable", "fenced"]
-ConfigOp = Literal["put_type", "remove_type", "put_quota", "remove_quota", "put_policy"]
+StateOp = Literal["enable", "cordon", "drain", "unreachable", "fenced"]
+HostAnswer = Literal["started", "start_failed", "stopped"]
+FleetOp = Literal["confirm_failover", "maintenance", "move", "cancel_move", "adopt"]
+InventoryOp = Literal["put", "remove", StateOp, HostAnswer, FleetOp]
+ConfigOp = Literal[
+    "put_type", "remove_type", "put_quota", "remove_quota", "put_policy", "put_setting"
+]
+
+STATE_AFTER: dict[str, MachineState] = {
+    "enable": "enabled",
+    "cordon": "cordoned",
+    "drain": "draining",
+    "unreachable": "unreachable",
+    "fenced": "fenced",
+}
 
 # Answers to inventory and config changes are filed under a name that no tenant can have.
 OPERATOR = ""
@@ -39,21 +52,58 @@ class Request(Record):
     """Why, as claimed by the sender."""
 
 
+class VmRef(Record):
+    """One generation of a VM."""
+
+    tenant: str
+    """The owner."""
+    vm_id: str
+    """The VM."""
+    generation: int
+    """As in the placement or the stop order. An operator may give 0 for whichever is current."""
+
+
+class Adoptee(Record):
+    """A VM that already runs."""
+
+    tenant: str
+    """The owner."""
+    vm: Vm
+    """With a size, a type of the catalog, or both."""
+    priority: int = 0
+    """As for a request."""
+
+
 class InventoryChange(Record):
     """A record of `inventory`, keyed by machine."""
 
     op: InventoryOp
-    """`put` adds a machine or changes it, keeping its state. The last five set its state."""
+    """`put` adds a machine or changes it, keeping its state. `enable` to `fenced` set its state.
+    Hosts answer with `started`, `start_failed` and `stopped`."""
     request_id: str = ""
     """Names the answer. If empty, it is `inventory@PARTITION:OFFSET`."""
     machine_id: str = ""
-    """For every op but `put`."""
+    """For a host's answer, that host. For `move`, where to; empty lets Berth choose. Not needed
+    with `machine` or for `cancel_move`. For `confirm_failover`, empty means every machine."""
     machine: Machine | None = None
-    """For `put`."""
+    """For `put`. For `adopt`, the machine to add if the zone lacks it."""
     actor: str = ""
     """Who asks, as claimed by the sender."""
     reason: str = ""
     """Why, as claimed by the sender."""
+    vm: VmRef | None = None
+    """For a host's answer, `move` and `cancel_move`."""
+    windows: tuple[Window, ...] = ()
+    """For `maintenance`: replaces the machine's windows."""
+    adoptees: tuple[Adoptee, ...] = ()
+    """For `adopt`: VMs on the machine. Those that the zone already has are left as they are."""
+    state: MachineState = "enabled"
+    """For `adopt`: the state of the machine, if it is added."""
+
+    @property
+    def subject(self) -> str:
+        """The id of the machine."""
+        return self.machine.machine_id if self.machine else self.machine_id
 
 
 class ConfigChange(Record):
@@ -64,7 +114,7 @@ class ConfigChange(Record):
     request_id: str = ""
     """Names the answer. If empty, it is `config@PARTITION:OFFSET`."""
     name: str = ""
-    """The type or the tenant, for the two removals."""
+    """The type or the tenant, for the two removals. The setting, for `put_setting`."""
     vm_type: VmType | None = None
     """For `put_type`."""
     quota: Quota | None = None
@@ -75,6 +125,8 @@ class ConfigChange(Record):
     """Who asks, as claimed by the sender."""
     reason: str = ""
     """Why, as claimed by the sender."""
+    value: str = ""
+    """For `put_setting`: `true`, `false` or a number."""
 
 
 class Invalid(Record):

@@ -2,12 +2,15 @@
 
 from typing import Literal
 
+from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.model import Record, Resources, Vm
 
 Source = Literal["requests", "inventory", "config", "proposals"]
 Outcome = Literal["placed", "released", "resized", "applied", "cancelled", "rejected", "waiting"]
-Cause = Literal["placed", "resized", "moved", "released", "preempted", "lost"]
+Running = Literal["placed", "resized", "moving", "moved", "returned", "restarted", "adopted"]
+Gone = Literal["released", "preempted", "lost", "stranded"]
+Cause = Literal[Running, Gone]
 
 
 class Verdict(Record):
@@ -15,6 +18,8 @@ class Verdict(Record):
 
     An inventory or config change takes effect at its verdict, if that is `applied`. The op
     `evacuate` has no input and no id: it heads the moves off drained and fenced machines.
+    A create that waits with the code `failover` has no input record either: it is Berth's own, for
+    a VM that was `stranded`.
     """
 
     tenant: str
@@ -24,7 +29,8 @@ class Verdict(Record):
     op: str
     """The op of the input."""
     outcome: Outcome
-    """All but `waiting` are final. A request that waits gets a second verdict later."""
+    """All but `waiting` are final. A request that waits gets another verdict later, and a further
+    `waiting` each time that it preempts."""
     input: Request | InventoryChange | ConfigChange | None = None
     """Null if it was invalid, or cancelled before it arrived."""
     code: str = ""
@@ -41,13 +47,13 @@ class VmChange(Record):
     """A VM came, changed or went. The last change of a running VM is all that is known of it."""
 
     cause: Cause
-    """After the last three, the VM is gone."""
+    """From `released` on, the VM is gone."""
     tenant: str
     """The owner."""
     vm: Vm
     """With its type's size and needs filled in."""
     machine_id: str
-    """Where it runs now. Empty once it is gone."""
+    """Where it runs now, or is `moving` to. Empty once it is gone."""
     previous_machine_id: str
     """Where it ran before, if anywhere."""
     request_id: str
@@ -60,6 +66,37 @@ class VmChange(Record):
     """When it was first placed, in seconds since 1970."""
     forecast: int = 0
     """What the packing rules expected of its lifetime then."""
+    failed_on: tuple[str, ...] = ()
+    """Machines on which it has just failed to start, or to which it has just failed to move."""
+
+
+class Remnant(Record):
+    """A copy of a VM on a machine that is no longer the VM's own.
+
+    It replaces any remnant of the same machine and generation.
+    """
+
+    copy: VmChange
+    """The VM as it was on that machine."""
+    generation: int
+    """Of the change that left it behind."""
+    cause: str
+    """Of that change."""
+    kind: Literal["source", "stopping", "away"]
+    """The `source` of a move in flight holds its room, and counts in its `apart` and `domains`
+    groups. One that is `stopping` holds its room, and its host is sent a stop order. One that is
+    `away`, on an unreachable or fenced machine, holds nothing until the machine is back."""
+    stop_at: float = 0.0
+    """When its notice ends, in seconds since 1970."""
+
+
+class Cleared(Record):
+    """A remnant is gone."""
+
+    machine_id: str
+    """Its machine."""
+    generation: int
+    """Its generation."""
 
 
 class Hold(Record):
@@ -80,6 +117,8 @@ class Held(Record):
     """The request."""
     holds: tuple[Hold, ...]
     """Replaces any earlier holds."""
+    until: float | None = None
+    """If set, the request waits for hosts to stop VMs, and does so at least until then."""
 
 
 class Tuned(Record):
@@ -91,7 +130,7 @@ class Tuned(Record):
     """Its new value."""
 
 
-Event = Verdict | VmChange | Held | Tuned
+Event = Verdict | VmChange | Held | Tuned | Remnant | Cleared | MachineStatus
 
 
 class Position(Record):
@@ -112,7 +151,7 @@ class LedgerRecord(Record):
     """How many events came before this record."""
     time: float
     """The zone's clock for these events, in seconds since 1970. It never runs backwards."""
-    events: tuple[Verdict | VmChange | Held | Tuned, ...]
+    events: tuple[Event, ...]
     """In order. A verdict's changes may run on into the next record of the commit."""
     positions: tuple[Position, ...] = ()
     """The input positions that moved, on the last record of a commit."""

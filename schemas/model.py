@@ -7,6 +7,7 @@ import msgspec
 Scope = Literal["machine", "rack", "cluster", "datacenter", "zone"]
 GroupRule = Literal["apart", "together", "domains", "spread"]
 MachineState = Literal["enabled", "cordoned", "draining", "unreachable", "fenced"]
+OnFailure = Literal["restart", "wait", "stay", "lose"]
 
 
 class Record(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -89,6 +90,20 @@ class Vm(Record):
     """The groups that the VM joins."""
     lifetime_seconds: float | None = None
     """How long the VM is expected to run. A hint for packing: it never ends the VM."""
+    on_failure: OnFailure = "restart"
+    """If its machine is fenced: place it again or else lose it (restart), the same but wait for
+    room (wait), keep it for when the machine is back (stay), or give it up (lose)."""
+    migratable: bool = True
+    """If false, no drain, defragmentation or operator moves it while it runs."""
+
+
+class Window(Record):
+    """A time in which a machine is to be maintained."""
+
+    start: float
+    """Seconds since 1970."""
+    end: float
+    """Seconds since 1970."""
 
 
 class Machine(Record):

@@ -4,6 +4,7 @@ Outcomes, codes and causes are strings and not enums, so that a new one breaks n
 """
 
 from schemas.model import Record, Resources
+from schemas.settings import Settings
 
 
 class Assignment(Record):
@@ -59,11 +60,12 @@ class Placement(Record):
     vm_id: str
     """The VM."""
     machine_id: str
-    """Where it must run now. Empty once it is gone."""
+    """Where it must run now, or is `moving` to. Empty once it is gone."""
     previous_machine_id: str
     """Where it ran before, if anywhere."""
     cause: str
-    """`placed`, `resized` or `moved`; once it is gone, `released`, `preempted` or `lost`."""
+    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted` or `adopted`; once it is
+    gone, `released`, `preempted`, `lost` or `stranded`."""
     generation: int
     """Grows with each change to this VM id, through a delete and a new create too."""
     size: Resources | None = None
@@ -126,3 +128,13 @@ class ZoneSummary(Record):
     """How many events the ledger holds."""
     time: float
     """Seconds since 1970."""
+    held_failovers: int = 0
+    """Fenced machines whose VMs wait for an operator to confirm."""
+    moves: int = 0
+    """Moves in flight."""
+    unconfirmed_stops: int = 0
+    """Copies of VMs whose room is held until their hosts answer."""
+    avoided_machines: int = 0
+    """Machines that are avoided because starts failed on them."""
+    settings: Settings | None = None
+    """The zone's settings."""

@@ -1,8 +1,10 @@
 """A zone's state, as it is kept in RocksDB and copied to Kafka."""
 
+from schemas.hosts import MachineStatus
 from schemas.inputs import Request
-from schemas.ledger import Hold, Position, Tuned, VmChange
+from schemas.ledger import Hold, Position, Remnant, Tuned, VmChange
 from schemas.model import Machine, MachineState, Quota, Record, VmType
+from schemas.settings import Settings
 
 
 class Checkpoint(Record):
@@ -22,6 +24,8 @@ class Checkpoint(Record):
     """How many policies the zone has been given."""
     machines_added: int = 0
     """The next machine's serial."""
+    settings: Settings | None = None
+    """Null for the defaults."""
 
 
 class StoredMachine(Record):
@@ -46,15 +50,27 @@ class StoredWaiter(Record):
     """The position of its first verdict."""
     holds: tuple[Hold, ...]
     """The room held for it."""
+    until: float | None = None
+    """As in `Held`."""
 
 
-StateItem = Checkpoint | StoredMachine | StoredWaiter | VmChange | VmType | Quota | Tuned
+StateItem = (
+    Checkpoint
+    | StoredMachine
+    | StoredWaiter
+    | VmChange
+    | VmType
+    | Quota
+    | Tuned
+    | Remnant
+    | MachineStatus
+)
 
 
 class StateEntry(Record):
     """A value in a zone's RocksDB."""
 
-    item: Checkpoint | StoredMachine | StoredWaiter | VmChange | VmType | Quota | Tuned
+    item: StateItem
     """A VmChange stands for a running VM."""
 
 

@@ -10,6 +10,7 @@ GIB = 1 << 30
 STANDARD = ("cpu", "memory", "disk", "gpu")
 # 8 PiB. Sums over a large zone are kept as floats or Python integers.
 MAX_AMOUNT = 1 << 53
+MAX_SECONDS = 100 * 365 * 86400
 
 
 def per_unit(resource: str) -> int:

@@ -2,19 +2,31 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import get_args
 
-from schemas.inputs import ConfigChange, Input, InventoryChange, Request
+from schemas.inputs import Adoptee, ConfigChange, HostAnswer, Input, InventoryChange, Request
+from schemas.keys import key_of
 from schemas.model import Group, Machine, Needs, Quota, Resources, Vm
-from schemas.units import MAX_AMOUNT, STANDARD, amounts_of
+from schemas.settings import Settings, with_setting
+from schemas.units import MAX_AMOUNT, MAX_SECONDS, STANDARD, amounts_of
 
 MAX_NAME_BYTES = 255
 MAX_TEXT_BYTES = 4096
 MAX_VMS = 1000
 MAX_GROUPS = 8
 MAX_LIST = 256
-MAX_SECONDS = 100 * 365 * 86400
 MAX_PRIORITY = 2**31 - 1
+_LAST_TIME = 1e11
 MAX_OVERCOMMIT_PERCENT = 10_000
+
+_ABOUT_A_VM = (*get_args(HostAnswer), "move", "cancel_move")
+# The ops of `inventory` that take each field.
+_TAKEN_BY = {
+    "machine": ("put", "adopt"),
+    "vm": _ABOUT_A_VM,
+    "windows": ("maintenance",),
+    "adoptees": ("adopt",),
+}
 
 
 class InvalidInput(ValueError):
@@ -165,16 +177,40 @@ def check_machine(machine: Machine) -> None:
 
 def _check_inventory(change: InventoryChange) -> None:
     _check_text("request_id", change.request_id)
-    if change.op != "put":
-        check_name("machine_id", change.machine_id)
-        if change.machine is not None:
-            raise InvalidInput(f"{change.op} takes a machine_id, not a machine")
-    elif change.machine is None:
-        raise InvalidInput("put needs a machine")
-    elif change.machine_id not in ("", change.machine.machine_id):
-        raise InvalidInput("machine_id differs from the machine's own")
-    else:
+    for field, ops in _TAKEN_BY.items():
+        if getattr(change, field) and change.op not in ops:
+            raise InvalidInput(f"{change.op} takes no {field}")
+    if change.state != "enabled" and change.op != "adopt":
+        raise InvalidInput(f"{change.op} takes no state")
+    if change.machine is not None:
+        if change.machine_id not in ("", change.machine.machine_id):
+            raise InvalidInput("machine_id differs from the machine's own")
         check_machine(change.machine)
+    elif change.op == "put":
+        raise InvalidInput("put needs a machine")
+    elif change.machine_id or change.op not in ("confirm_failover", "move", "cancel_move"):
+        check_name("machine_id", change.machine_id)
+    if change.vm is not None:
+        check_name("tenant", change.vm.tenant)
+        check_name("vm_id", change.vm.vm_id)
+        _check_range("generation", change.vm.generation, 0, 2**63 - 1)
+    elif change.op in _ABOUT_A_VM:
+        raise InvalidInput(f"{change.op} needs a vm")
+    _check_range("the number of windows", len(change.windows), 0, MAX_LIST)
+    for window in change.windows:
+        if not -_LAST_TIME <= window.start < window.end <= _LAST_TIME:
+            raise InvalidInput("a window must end after it starts, in seconds since 1970")
+    if change.adoptees:
+        _check_adoptees(change.adoptees)
+
+
+def _check_adoptees(adoptees: tuple[Adoptee, ...]) -> None:
+    _check_range("the number of VMs in an adopt", len(adoptees), 0, MAX_VMS)
+    for adoptee in adoptees:
+        check_name("tenant", adoptee.tenant)
+        _check_range("priority", adoptee.priority, -MAX_PRIORITY, MAX_PRIORITY)
+        _check_vm(adoptee.vm, sized=adoptee.vm.size is None)
+    _check_distinct("VM", (key_of(adoptee.tenant, adoptee.vm.vm_id) for adoptee in adoptees))
 
 
 def _check_quota(quota: Quota) -> None:
@@ -198,3 +234,9 @@ def _check_config(change: ConfigChange) -> None:
     field = needed.get(change.op, "name")
     if not getattr(change, field):
         raise InvalidInput(f"{change.op} needs a {field}")
+    _check_text("value", change.value)
+    if change.op == "put_setting":
+        try:
+            with_setting(Settings(), change.name, change.value)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None

@@ -44,12 +44,13 @@ _GROUPS = ("agents", "reconcilers")
 ROLES = {
     "tenant": Role(_OUTPUTS, ("requests",)),
     "operator": Role(_ALL, _INPUTS, checks=_ALL, watches=_GROUPS),
+    "dispatcher": Role((*_OUTPUTS, "machines", "stops"), ("inventory",)),
     "auditor": Role(_ALL, checks=_ALL, watches=_GROUPS),
     "trimmer": Role((*_RECORD, *_INPUTS), _SNAPSHOTS, trims=("ledger", "snapshots", *_INPUTS)),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
         ("inventory", "config", "proposals", *_RECORD),
-        (*_RECORD, *_OUTPUTS, "dead-letters"),
+        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters"),
         checks=_ALL,
         joins=("reconcilers",),
         transacts=("reconciler",),

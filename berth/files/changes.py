@@ -8,7 +8,7 @@ from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
 from berth.files.values import parse_time
-from schemas.inputs import InventoryChange, InventoryOp, Request
+from schemas.inputs import InventoryChange, InventoryOp, Request, StateOp
 from schemas.model import Machine
 from schemas.validation import check
 
@@ -17,7 +17,7 @@ _LAYOUT = Layout(
     texts=("machine_id", "change", "zone", "actor", "reason"),
     numbers=("time",),
 )
-_OPS: list[InventoryOp] = [op for op in get_args(InventoryOp) if op != "put"]
+_OPS: list[InventoryOp] = ["remove", *get_args(StateOp)]
 
 
 class Change(NamedTuple):
