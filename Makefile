@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
 
-.PHONY: help install java demo test lint schemas bench chaos
+.PHONY: help install java demo test lint schemas bench race chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +29,9 @@ schemas: $(INSTALLED) ## Write the .avsc files from the record types
 
 bench: install ## Measure speed and memory
 	$(BIN)/python -m benchmarks $(ARGS)
+
+race: install ## Race kube-scheduler; ARGS go to the race
+	$(BIN)/python -m benchmarks.race $(ARGS)
 
 chaos: install ## Inject faults under load, then audit
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from berth.broker import LocalKafka
 from berth.processes import Processes
 from berth.pump import Pump
 from berth.setup_steps import setup_of
@@ -33,6 +34,15 @@ def running_zone(
         pump.play(Step(0, ZONE, change) for change in setup_of(trace, ZONE, policy))
         processes.await_agents(ZONE, 1)
         yield processes, pump
+
+
+def broker_pid(kafka: LocalKafka) -> int:
+    """The JVM's, which is its keeper's one child."""
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # a process may end at any moment
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == kafka.pid():
+                return int(stat.parent.name)
+    raise LookupError("the broker does not run")
 
 
 def cpu_seconds(pid: int) -> float:

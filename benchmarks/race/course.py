@@ -1,0 +1,56 @@
+"""What both contenders are given, and how both are timed and checked."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+
+from benchmarks.rig import cpu_seconds
+from berth.generate import Recipe, generate
+from schemas.units import amounts_of
+
+
+class Course:
+    """An empty zone, and creates of one VM each. The first few are placed before the clock runs."""
+
+    def __init__(self, machines: int, warm_up: int, timed: int) -> None:
+        self.trace = generate(Recipe(machines=machines, hours=0))
+        (self.machines,) = self.trace.machines.values()
+        steps = list(islice(self.trace.steps(), warm_up + timed))
+        if len(steps) < warm_up + timed:
+            raise ValueError(f"{machines} machines are given at most {len(steps)} requests")
+        self.warm_up, self.timed = steps[:warm_up], steps[warm_up:]
+
+    def check(self, machine_of: Mapping[str, str]) -> None:
+        """Raises unless every VM has a machine, and no machine is over its capacity."""
+        free = {m.machine_id: Counter(dict(amounts_of(m.capacity))) for m in self.machines}
+        for step in self.warm_up + self.timed:
+            (vm,) = step.record.vms
+            if vm.vm_id not in machine_of:
+                raise AssertionError(f"{vm.vm_id} was not placed")
+            free[machine_of[vm.vm_id]].subtract(dict(amounts_of(vm.size)))
+        if over := [machine for machine, left in free.items() if min(left.values()) < 0]:
+            raise AssertionError(f"{len(over)} machines are over capacity, such as {over[0]}")
+
+
+@dataclass
+class Result:
+    machine_of: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0
+    cpu_seconds: dict[str, float] = field(default_factory=dict)
+    backlogs: list[int] = field(default_factory=list)
+    """At each binding, how many pods were stored and not yet bound. Near 0, the sender lags."""
+
+    @contextmanager
+    def timing(self, pids: Mapping[str, int]) -> Iterator[None]:
+        """Wraps the time from the first request sent to the last answer read."""
+        pids = {"sender": os.getpid(), **pids}
+        self.backlogs.clear()
+        before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+        began = time.monotonic()
+        yield
+        self.seconds = time.monotonic() - began
+        self.cpu_seconds = {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
