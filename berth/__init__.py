@@ -4,9 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from berth.client import AsyncClient, Client
+from berth.client.hosts import Adoption, Answer
 from berth.sizes import size
-from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType
+from schemas.hosts import MachineStatus, StopOrder
+from schemas.inputs import Adoptee
+from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType, Window
 from schemas.outputs import Assignment, Decision, Placement
+from schemas.settings import Settings
 from schemas.validation import InvalidInput
 from streams.connection import BrokerDown, StreamError
 
@@ -33,7 +37,10 @@ _ON_FIRST_USE = {
 }
 
 __all__ = [
+    "Adoptee",
+    "Adoption",
     "Amount",
+    "Answer",
     "Assignment",
     "AsyncClient",
     "BrokerDown",
@@ -46,6 +53,7 @@ __all__ = [
     "JobFailed",
     "JobStatus",
     "Machine",
+    "MachineStatus",
     "MachineView",
     "Needs",
     "Placement",
@@ -53,12 +61,15 @@ __all__ = [
     "Quota",
     "Resources",
     "ServerLoad",
+    "Settings",
+    "StopOrder",
     "StreamError",
     "TaskStatus",
     "Traits",
     "Validator",
     "Vm",
     "VmType",
+    "Window",
     "size",
 ]
 

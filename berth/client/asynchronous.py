@@ -1,40 +1,67 @@
 """The asyncio client. Whatever would block runs on a thread; waiting for an answer takes none."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Generic, Self
 
+from berth.client import subscription
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Conversation, Operations
-from berth.client.subscription import Subscription
+from berth.client.subscription import Event, Subscription
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
+from schemas.settings import Settings
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
 
 
-class AsyncSubscription:
-    """It misses nothing that is committed after `async with` has entered it."""
+class AsyncSubscription(Generic[Event]):
+    """A `Subscription`, to be awaited. It is made when `async with` enters it."""
 
-    def __init__(self, opening: Coroutine[Any, Any, Subscription]) -> None:
+    def __init__(self, opening: Coroutine[Any, Any, Subscription[Event]]) -> None:
         self._opening = opening
-        self._polling: asyncio.Future[list[Placement]] | None = None
+        self._fetching: asyncio.Future[int] | None = None
+        self._ready = 0
 
-    async def __aenter__(self) -> AsyncIterator[Placement]:
+    async def __aenter__(self) -> Self:
         self._subscription = await self._opening
-        return self._placements()
+        return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._polling:
-            await asyncio.wait([self._polling])  # a consumer must not be closed while it is read
+        await self._rest()
         await asyncio.to_thread(self._subscription.close)
 
-    async def _placements(self) -> AsyncIterator[Placement]:
-        while True:
-            self._polling = asyncio.ensure_future(asyncio.to_thread(self._subscription.poll))
-            for placement in await asyncio.shield(self._polling):
-                yield placement
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._ready:
+            await self._fetch(to_end=False)
+        return self._take()
+
+    @property
+    def position(self) -> str:
+        return self._subscription.position
+
+    async def catch_up(self) -> list[Event]:
+        await self._fetch(to_end=True)
+        return [self._take() for _ in range(self._ready)]
+
+    def _take(self) -> Event:
+        self._ready -= 1
+        return next(self._subscription)
+
+    async def _fetch(self, to_end: bool) -> None:
+        await self._rest()
+        self._fetching = asyncio.ensure_future(asyncio.to_thread(self._subscription.fetch, to_end))
+        self._ready = await asyncio.shield(self._fetching)
+
+    async def _rest(self) -> None:
+        """A fetch outlives a cancelled task, and a consumer serves one thread at a time."""
+        if self._fetching:
+            await asyncio.wait([self._fetching])
 
 
 class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, list[Decision]]]):
@@ -59,8 +86,25 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
         finally:
             future.cancel()
 
-    def placements(self, from_start: bool = False) -> AsyncSubscription:
-        return AsyncSubscription(asyncio.to_thread(Subscription, self._link, from_start))
+    def placements(
+        self, from_start: bool = False, after: str | None = None
+    ) -> AsyncSubscription[Placement]:
+        return AsyncSubscription(
+            asyncio.to_thread(subscription.placements, self._link, from_start, after)
+        )
+
+    def stop_orders(
+        self, from_start: bool = False, after: str | None = None
+    ) -> AsyncSubscription[StopOrder]:
+        return AsyncSubscription(
+            asyncio.to_thread(subscription.stop_orders, self._link, from_start, after)
+        )
+
+    async def machine_statuses(self) -> list[MachineStatus]:
+        return await asyncio.to_thread(self._queries.machine_statuses)
+
+    async def settings(self) -> Settings:
+        return await asyncio.to_thread(self._queries.settings)
 
     async def vms(self) -> list[Placement]:
         return await asyncio.to_thread(self._queries.vms)

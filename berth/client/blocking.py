@@ -4,11 +4,14 @@ import time
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
+from berth.client import subscription
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Conversation, Operations
 from berth.client.subscription import Subscription
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
+from schemas.settings import Settings
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
@@ -48,9 +51,28 @@ class Client(Operations[Decision, list[Decision]]):
         finally:
             future.cancel()
 
-    def placements(self, from_start: bool = False) -> Subscription:
-        """Of every tenant. From the start, they add up to all that runs."""
-        return Subscription(self._link, from_start)
+    def placements(
+        self, from_start: bool = False, after: str | None = None
+    ) -> Subscription[Placement]:
+        """Of every tenant. From the start, they add up to all that runs.
+
+        `after` is the `position` of an earlier subscription. If given, it overrides `from_start`.
+        """
+        return subscription.placements(self._link, from_start, after)
+
+    def stop_orders(
+        self, from_start: bool = False, after: str | None = None
+    ) -> Subscription[StopOrder]:
+        """For every machine. It starts as `placements` does."""
+        return subscription.stop_orders(self._link, from_start, after)
+
+    def machine_statuses(self) -> list[MachineStatus]:
+        """Of the machines whose state, health or windows have ever changed."""
+        return self._queries.machine_statuses()
+
+    def settings(self) -> Settings:
+        """As of the zone's last summary, which follows a change within about a second."""
+        return self._queries.settings()
 
     def vms(self) -> list[Placement]:
         """This tenant's running VMs."""

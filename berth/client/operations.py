@@ -5,13 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
+import msgspec
+
 from allocator.routing import route
+from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
 from berth.connecting import connection_from
-from schemas.inputs import ConfigChange, Input, InventoryChange, Request
-from schemas.model import Machine, Quota, Vm, VmType
+from schemas.inputs import ConfigChange, Input, InventoryChange, Request, StateOp, VmRef
+from schemas.model import Machine, Quota, Vm, VmType, Window
 from schemas.outputs import Decision
+from schemas.validation import check_name
 from streams.exchange import encoded
 
 One = TypeVar("One")
@@ -20,7 +24,7 @@ Many = TypeVar("Many")
 Conversation = Generator[Send, list[Decision], list[Decision]]
 """Yields what to send, is sent the answers, and returns those that the caller wants."""
 
-MachineChange = Literal["enable", "cordon", "drain", "unreachable", "fenced", "remove"]
+MachineChange = Literal[StateOp, "remove"]
 _RECORDS_AT_A_TIME = 4096
 # After this long without an answer, a client makes sure that the broker is still there.
 CHECK_SECONDS = 3.0
@@ -84,18 +88,68 @@ class Operations(ABC, Generic[One, Many]):
 
     def load_machines(self, machines: Iterable[Machine]) -> Many:
         """Adds machines or changes them, and makes the zone's topics if it has none."""
-        changes = [InventoryChange("put", new_id(), machine=m, actor=self._actor) for m in machines]
-        return self._many(self._in_zone(changes), makes_zone=True)
+        changes = (InventoryChange("put", machine=machine) for machine in machines)
+        return self._many(self._signed(changes), makes_zone=True)
+
+    def adopt(self, adoptions: Iterable[Adoption], *, reason: str = "") -> Many:
+        """Takes in machines and the VMs on them. What the zone already has is left as it is."""
+        changes = (adoption.record() for adoption in adoptions)
+        return self._many(self._signed(changes, reason), makes_zone=True)
 
     def change_machines(self, change: MachineChange, *machine_ids: str, reason: str = "") -> Many:
-        changes = [
-            InventoryChange(change, new_id(), m, None, self._actor, reason) for m in machine_ids
-        ]
-        return self._many(self._in_zone(changes))
+        changes = (InventoryChange(change, machine_id=m) for m in machine_ids)
+        return self._many(self._signed(changes, reason))
+
+    def confirm_failover(self, *machine_ids: str, reason: str = "") -> Many:
+        """Lets the held failovers of these machines go. With no machine, it lets all go."""
+        for machine_id in machine_ids:
+            check_name("machine_id", machine_id)  # an empty one would mean all
+        changes = (InventoryChange("confirm_failover", machine_id=m) for m in machine_ids or [""])
+        return self._many(self._signed(changes, reason))
+
+    def set_maintenance(self, windows: Mapping[str, Iterable[Window]], *, reason: str = "") -> Many:
+        """Replaces the maintenance windows of each machine."""
+        changes = (
+            InventoryChange("maintenance", machine_id=machine_id, windows=tuple(its_own))
+            for machine_id, its_own in windows.items()
+        )
+        return self._many(self._signed(changes, reason))
+
+    def move(
+        self,
+        vm_id: str,
+        to: str = "",
+        *,
+        tenant: str | None = None,
+        generation: int = 0,
+        request_id: str | None = None,
+        reason: str = "",
+    ) -> One:
+        """Starts a move. Berth chooses the machine unless `to` names one."""
+        vm = VmRef(tenant or self._tenant, vm_id, generation)
+        return self._one(
+            self._signed([InventoryChange("move", request_id or "", to, vm=vm)], reason)
+        )
+
+    def cancel_move(
+        self,
+        vm_id: str,
+        *,
+        tenant: str | None = None,
+        generation: int = 0,
+        request_id: str | None = None,
+        reason: str = "",
+    ) -> One:
+        vm = VmRef(tenant or self._tenant, vm_id, generation)
+        change = InventoryChange("cancel_move", request_id or "", vm=vm)
+        return self._one(self._signed([change], reason))
+
+    def answer(self, *answers: Answer) -> Many:
+        """Tells the zone what hosts did. One that comes too late is rejected as `stale`."""
+        return self._many(self._signed(answer.record() for answer in answers))
 
     def load_types(self, types: Iterable[VmType]) -> Many:
-        changes = [ConfigChange("put_type", new_id(), vm_type=t, actor=self._actor) for t in types]
-        return self._many(self._in_zone(changes))
+        return self._many(self._signed(ConfigChange("put_type", vm_type=t) for t in types))
 
     def remove_type(self, name: str) -> One:
         return self._configure(ConfigChange("remove_type", name=name))
@@ -108,6 +162,10 @@ class Operations(ABC, Generic[One, Many]):
 
     def apply_policy(self, toml: str) -> One:
         return self._configure(ConfigChange("put_policy", policy=toml))
+
+    def set_setting(self, name: str, value: bool | float | str) -> One:
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return self._configure(ConfigChange("put_setting", name=name, value=text))
 
     @abstractmethod
     def _one(self, conversation: Conversation) -> One: ...
@@ -149,8 +207,16 @@ class Operations(ABC, Generic[One, Many]):
         return request
 
     def _configure(self, change: ConfigChange) -> One:
-        change.request_id, change.actor = new_id(), self._actor
-        return self._one(self._in_zone([change]))
+        return self._one(self._signed([change]))
+
+    def _signed(
+        self, changes: Iterable[InventoryChange | ConfigChange], reason: str = ""
+    ) -> Conversation:
+        records = list(changes)
+        for change in records:
+            change.request_id = change.request_id or new_id()
+            change.actor, change.reason = self._actor, change.reason or reason
+        return self._in_zone(records)
 
     def _in_zone(self, records: Sequence[Input]) -> Conversation:
         decisions: list[Decision] = []

@@ -4,10 +4,12 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from berth.client.link import Link, Send
+from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
-from streams import views
+from schemas.settings import Settings
+from streams import fleet_views, views
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
@@ -41,6 +43,13 @@ class Queries:
         return [
             vm for zone in self._link.zones() for vm in views.running_vms(connection, zone, prefix)
         ]
+
+    def machine_statuses(self) -> list[MachineStatus]:
+        return fleet_views.machine_statuses(self._link.connection, self._link.zone())
+
+    def settings(self) -> Settings:
+        summary = views.zone_summary(self._link.connection, self._link.zone())
+        return (summary and summary.settings) or Settings()
 
     def explain(self, request_id: str, machine_id: str) -> "Explanation":
         from berth.client.asking import explain_past  # loads Numba

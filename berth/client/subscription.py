@@ -1,23 +1,52 @@
-"""Placements as they happen."""
+"""The events of one topic as they happen."""
 
-from typing import Self
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, Self, TypeVar
+
+import msgspec
 
 from berth.client.link import Link
+from schemas.hosts import StopOrder
 from schemas.outputs import Placement
-from streams.reading import TopicReader
+from streams.fleet_views import stop_order_in
+from streams.reading import Message, TopicReader
 from streams.views import placement_in
+
+Event = TypeVar("Event")
+_Offsets = dict[str, dict[int, int]]
+"""The next offset of each partition of each topic."""
 
 _POLL_SECONDS = 0.1
 
 
-class Subscription:
-    """It misses nothing that is committed after it is made."""
+class Subscription(Generic[Event]):
+    """It misses nothing that is committed after it is made, or after the position it is given."""
 
-    def __init__(self, link: Link, from_start: bool) -> None:
-        self._readers = {z: TopicReader(link.connection, z, "placements") for z in link.zones()}
-        self._arrived: list[Placement] = []
-        for reader in self._readers.values():
-            reader.start_at_first() if from_start else reader.start_at_end()
+    def __init__(
+        self,
+        link: Link,
+        name: str,
+        decode: Callable[[Message, str], Event],
+        from_start: bool,
+        after: str | None,
+    ) -> None:
+        self._decode = decode
+        self._readers: dict[str, TopicReader] = {}
+        self._offsets: _Offsets = {}
+        self._arrived: deque[tuple[Message, str]] = deque()
+        try:
+            for zone in link.zones():
+                reader = self._readers[zone] = TopicReader(link.connection, zone, name)
+                self._offsets[reader.topic] = (
+                    _resumed(reader, after)
+                    if after
+                    else {p: reader.bounds(p)[0 if from_start else 1] for p in reader.partitions}
+                )
+                reader.start_at(self._offsets[reader.topic])
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -28,20 +57,54 @@ class Subscription:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Placement:
-        while not self._arrived:
-            self._arrived = self.poll()[::-1]
-        return self._arrived.pop()
+    def __next__(self) -> Event:
+        while not self.fetch():
+            pass
+        return self._take()
 
-    def poll(self) -> list[Placement]:
+    @property
+    def position(self) -> str:
+        """Keep this, and give it as `after` to go on behind the last event that was handed out."""
+        return msgspec.json.encode(self._offsets).decode()
+
+    def poll(self) -> list[Event]:
         """What has arrived, after waiting a tenth of a second at most."""
-        arrived, self._arrived = self._arrived[::-1], []
-        return arrived or [
-            placement_in(message, zone)
-            for zone, reader in self._readers.items()
-            for message in reader.poll(_POLL_SECONDS / len(self._readers))
-        ]
+        return [self._take() for _ in range(self.fetch())]
+
+    def catch_up(self) -> list[Event]:
+        """All that has been committed by now."""
+        return [self._take() for _ in range(self.fetch(to_end=True))]
+
+    def fetch(self, to_end: bool = False) -> int:
+        """Reads on without handing anything out, and says how many events are ready."""
+        if to_end or not self._arrived:
+            seconds = _POLL_SECONDS / max(len(self._readers), 1)
+            for zone, reader in self._readers.items():
+                messages = reader.to_end() if to_end else reader.poll(seconds)
+                self._arrived.extend((message, zone) for message in messages)
+        return len(self._arrived)
 
     def close(self) -> None:
         while self._readers:
             self._readers.popitem()[1].close()
+
+    def _take(self) -> Event:
+        message, zone = self._arrived.popleft()
+        self._offsets[message.topic()][message.partition()] = message.offset() + 1
+        return self._decode(message, zone)
+
+
+def placements(link: Link, from_start: bool, after: str | None) -> Subscription[Placement]:
+    return Subscription(link, "placements", placement_in, from_start, after)
+
+
+def stop_orders(link: Link, from_start: bool, after: str | None) -> Subscription[StopOrder]:
+    return Subscription(link, "stops", lambda m, _: stop_order_in(m), from_start, after)
+
+
+def _resumed(reader: TopicReader, position: str) -> dict[int, int]:
+    try:
+        offsets = msgspec.json.decode(position, type=_Offsets)[reader.topic]
+    except (msgspec.MsgspecError, KeyError):
+        raise ValueError(f"{position!r} is no position in {reader.topic}") from None
+    return {partition: offsets.get(partition, 0) for partition in reader.partitions}
