@@ -148,6 +148,6 @@ def load_trace(
     fleet = read_machines(machines)
     catalog = read_vm_types(types) if isinstance(types, str | PathLike) else types or ()
     workload = read_vms(vms, fleet, catalog)
-    planned = () if changes is None else read_changes(changes, fleet)
+    planned = () if changes is None else read_changes(changes, fleet, workload)
     edited = () if edits is None else read_edits(edits, workload)
     return Trace(fleet, workload, planned, lifetimes_known, catalog, edited)

@@ -9,7 +9,7 @@ import click
 from berth.cli.options import Command, together
 from berth.files import parse_amount, parse_seconds
 from berth.files.cells import one_of
-from schemas.model import Group, GroupRule, Needs, Scope, Vm
+from schemas.model import Group, GroupRule, Needs, OnFailure, Scope, Vm
 from schemas.units import STANDARD, resources_of
 
 VmMaker = Callable[[str], Vm]
@@ -49,6 +49,14 @@ need_options = together(
     click.option("--fault-domain", default="", help="With the rule domains."),
     click.option("--max-skew", type=int, default=1, help="With the rule spread; 1 unless given."),
     click.option("--lifetime", help="How long it is expected to run, such as 3600 or 2h."),
+    click.option(
+        "--on-failure",
+        type=click.Choice(get_args(OnFailure)),
+        default="restart",
+        help="If its machine is fenced: place it again (the default), the same but wait for room, "
+        "keep it for when the machine is back, or give it up.",
+    ),
+    click.option("--no-migrate", is_flag=True, help="No drain or defragmentation may move it."),
 )
 
 
@@ -70,21 +78,26 @@ def with_vm(command: Command) -> Command:
     def with_maker(vm_type: str, **arguments: Any) -> Any:
         amounts = take_amounts(arguments)
         size = resources_of(amounts) if amounts else None
-        rest = _take_needs(arguments) if "requires" in arguments else ()
-        return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, *rest), **arguments)
+        rest = _take_needs(arguments) if "requires" in arguments else {}
+        return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, **rest), **arguments)
 
     return together(amount_options, _type_option)(with_maker)
 
 
-def _take_needs(arguments: dict[str, Any]) -> tuple[Needs | None, tuple[Group, ...], float | None]:
+def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
     needs = Needs(*map(arguments.pop, ("requires", "forbids", "min_generation", "image", "pin")))
     terms = arguments.pop("fault_domain"), arguments.pop("max_skew")
     groups = _groups(arguments.pop("groups"), True, *terms) + _groups(
         arguments.pop("wishes"), False, *terms
     )
     lifetime = arguments.pop("lifetime")
-    seconds = None if lifetime is None else parse_seconds("--lifetime", lifetime)
-    return needs if needs != Needs() else None, groups, seconds
+    return {
+        "needs": needs if needs != Needs() else None,
+        "groups": groups,
+        "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
+        "on_failure": arguments.pop("on_failure"),
+        "migratable": not arguments.pop("no_migrate"),
+    }
 
 
 def _groups(

@@ -30,7 +30,6 @@ class Edit(NamedTuple):
 
 
 def read_edits(path: FilePath, vms: VmTable) -> list[Edit]:
-    row_of = {vm_id: row for row, vm_id in enumerate(vms.vm_ids)}
     table, edits = Table(path, _LAYOUT), []
     with table.blame():
         cells = Cells(table)
@@ -39,10 +38,7 @@ def read_edits(path: FilePath, vms: VmTable) -> list[Edit]:
                 parse_time("time", cells.text("time"), table.decimal_mark),
                 cells.text("vm_id"),
             )
-            if (row := row_of.get(vm_id)) is None:
-                raise ValueError(f"vm_id {shown(vm_id)} is not in the file of VMs")
-            if time <= vms.starts[row]:
-                raise ValueError(f"the time must be after the start of {shown(vm_id)}")
+            row = vms.row_started_before(vm_id, time)
             if not vms.profiles[row].zone:
                 raise ValueError(f"{shown(vm_id)} names a region; to edit it, give it a zone")
             resized = None

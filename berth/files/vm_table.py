@@ -1,13 +1,15 @@
 """A workload in columns: millions of VMs take far less memory this way than as requests."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.files.errors import shown
 from schemas.inputs import Request
-from schemas.model import Group, Needs, Resources, Vm
+from schemas.model import Group, Needs, OnFailure, Resources, Vm
 
 
 class Profile(msgspec.Struct, frozen=True, gc=False):
@@ -25,10 +27,21 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     wait_seconds: float | None = None
     actor: str = ""
     reason: str = ""
+    on_failure: OnFailure = "restart"
+    migratable: bool = True
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime
-        return Vm(vm_id, self.size, self.type, self.needs, self.groups, lifetime)
+        return Vm(
+            vm_id,
+            self.size,
+            self.type,
+            self.needs,
+            self.groups,
+            lifetime,
+            self.on_failure,
+            self.migratable,
+        )
 
     def create(self, request_id: str, tenant: str, vms: tuple[Vm, ...]) -> Request:
         return Request(
@@ -58,6 +71,18 @@ class VmTable:
 
     def __len__(self) -> int:
         return len(self.vm_ids)
+
+    def row_started_before(self, vm_id: str, time: float) -> int:
+        """For a row of another file that is about a VM. Raises ValueError with the cause."""
+        if (row := self._row_of.get(vm_id)) is None:
+            raise ValueError(f"vm_id {shown(vm_id)} is not in the file of VMs")
+        if time <= self.starts[row]:
+            raise ValueError(f"the time must be after the start of {shown(vm_id)}")
+        return row
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {vm_id: row for row, vm_id in enumerate(self.vm_ids)}
 
     def later_rows_of_requests(self) -> dict[int, list[int]]:
         """For the first row of each request for several VMs, its other rows."""

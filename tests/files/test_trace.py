@@ -1,13 +1,18 @@
 import pytest
 
-from berth.files import InputError
+from berth.files import InputError, read_vms, write_vms
 from berth.trace import load_trace
-from schemas.inputs import Request
+from schemas.inputs import Request, VmRef
 from schemas.validation import MAX_SECONDS, MAX_VMS, check
 
 ONE_ZONE = "machine_id,cpu,memory_gib\nm1,8,32\n"
 TWO_ZONES = "machine_id,region,zone,cpu,memory_gib\nm1,eu,z1,8,32\nm1,eu,z2,8,32\nm2,eu,z2,8,32\n"
+WIDE = "time,machine_id,change,vm_id,tenant,start,end\n"
 TYPES = "vm_type,cpu,memory_gib\nsmall,1,1\n"
+
+
+def with_header(changes):
+    return changes if changes.startswith("time") else f"time,machine_id,change\n{changes}"
 
 
 @pytest.fixture
@@ -17,7 +22,7 @@ def load(save):
         return load_trace(
             save(machines, "machines.csv"),
             save(vms, "vms.csv"),
-            changes and save(f"time,machine_id,change\n{changes}", "changes.csv"),
+            changes and save(with_header(changes), "changes.csv"),
             types=types and save(types, "types.csv"),
             **options,
         )
@@ -92,6 +97,35 @@ def test_a_type_may_stand_in_for_a_size(save):
         load_trace(*files)
 
 
+def test_a_change_may_be_about_a_vm_and_finds_its_tenant_and_zone(load):
+    changes = WIDE + "1,m1,start_failed,a,,,\n2,,move,a,t,,\n3,m2,move,b,,,"
+    trace = load("tenant,zone,region", "a,t,z2,", "b,,,eu", machines=TWO_ZONES, changes=changes)
+    assert [(c.zone, c.record.machine_id, c.record.vm) for c in trace.changes] == [
+        ("z2", "m1", VmRef("t", "a", 0)),
+        ("z2", "", VmRef("t", "a", 0)),
+        ("z2", "m2", VmRef("default", "b", 0)),
+    ]
+
+
+def test_maintenance_rows_add_up_in_order_of_time_until_one_clears_them(load):
+    rows = ("2,m1,maintenance,,,1h,2h", "1,m1,maintenance,,,,9", "10,m1,maintenance,,,20,30")
+    trace = load("start", changes=WIDE + "\n".join([*rows, "11,m1,maintenance,,,,"]))
+    assert [[(w.start, w.end) for w in step.record.windows] for step in trace.steps()] == [
+        [(1, 9)],
+        [(1, 9), (3600, 7200)],
+        [(3600, 7200), (20, 30)],
+        [],
+    ]
+
+
+def test_a_vm_says_what_a_failure_or_a_drain_may_do_to_it(load, tmp_path):
+    trace = load("on_failure,migratable", "a,,", "b,Stay,no")
+    write_vms(tmp_path / "again.csv", trace.vms)
+    assert read_vms(tmp_path / "again.csv").profiles == trace.vms.profiles
+    vms = [step.record.vms[0] for step in trace.steps()]
+    assert [(vm.on_failure, vm.migratable) for vm in vms] == [("restart", True), ("stay", False)]
+
+
 def test_a_file_with_no_vms_has_no_steps(load):
     assert story(load("start")) == []
 
@@ -122,6 +156,16 @@ def test_a_file_with_no_vms_has_no_steps(load):
         (["start"], {"changes": "1,m9,drain"}, "changes.csv, line 2: machine_id 'm9' is not in"),
         (["start"], {"changes": "1,m1,burn"}, "line 2: change must be one of"),
         (["start"], {"changes": "1,m1,drain", "machines": TWO_ZONES}, "line 2: .*several zones"),
+        (["on_failure", "a,reboot"], {}, "line 2: on_failure must be one of restart, "),
+        (["start", "a,0"], {"changes": "1,m1,move"}, "line 2: move needs a vm_id"),
+        (["start", "a,0"], {"changes": WIDE + "1,m1,move,b,,,"}, "'b' is not in the file of VMs"),
+        (["start", "a,1"], {"changes": WIDE + "1,m1,move,a,,,"}, "after the start of 'a'"),
+        (["start", "a,0"], {"changes": WIDE + "1,m1,move,a,u,,"}, "belongs to .* 'default'"),
+        (["start", "a,0"], {"changes": WIDE + "1,,start_failed,a,,,"}, "machine_id is empty"),
+        (["start", "a,0"], {"changes": WIDE + "1,m1,drain,a,,,"}, "takes no vm_id"),
+        (["start"], {"changes": WIDE + "1,m1,cordon,,,5,9"}, "are for maintenance"),
+        (["start"], {"changes": WIDE + "1,m1,maintenance,,,5,"}, "needs an end"),
+        (["start"], {"changes": WIDE + "9,m1,maintenance,,,2,5"}, "must be after the start and"),
     ],
 )
 def test_a_workload_that_cannot_be_played_is_refused(load, table, options, cause):
