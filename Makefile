@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
 
-.PHONY: help install java demo test lint schemas bench race chaos
+.PHONY: help install java tools demo test lint schemas bench race chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -16,7 +16,7 @@ demo: install ## Place a generated workload through Kafka
 		--grouped 0.1 --ganged 0.1 --urgent 0.01
 	@$(BIN)/berth run --machines $(DEMO)/machines.csv --vms $(DEMO)/vms.csv --out $(DEMO)
 
-test: install ## Run the tests; ARGS go to pytest
+test: install tools ## Run the tests; ARGS go to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(INSTALLED) ## Check style, formatting and types
@@ -30,11 +30,14 @@ schemas: $(INSTALLED) ## Write the .avsc files from the record types
 bench: install ## Measure speed and memory
 	$(BIN)/python -m benchmarks $(ARGS)
 
-race: install ## Race kube-scheduler; ARGS go to the race
+race: install tools ## Race kube-scheduler; ARGS go to the race
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
 chaos: install ## Inject faults under load, then audit
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+tools: $(INSTALLED) ## Install the programs that the tests and the race need
+	@sh scripts/install-tools.sh .venv/tools
 
 java: $(INSTALLED)
 	@sh scripts/install-java.sh .venv/java

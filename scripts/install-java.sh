@@ -5,7 +5,7 @@ folder=$1
 # The order in which Berth looks for these programs.
 PATH="${JAVA_HOME:+$JAVA_HOME/bin:}${MAVEN_HOME:+$MAVEN_HOME/bin:}$folder/bin:$PATH"
 
-has() { command -v "$1" >/dev/null; }
+. "$(dirname "$0")/shell-helpers.sh"
 
 ready() {
     hash -r
@@ -13,16 +13,11 @@ ready() {
     [ "${major:-0}" -ge 17 ] && { [ -n "${KAFKA_HOME:-}" ] || has mvn; }
 }
 
-as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else has sudo && sudo -n "$@"; fi
-}
-
 ready && exit
 if has apt-get && as_root true 2>/dev/null; then
     echo "Installing Java and Maven with apt-get..." >&2
     as_root apt-get update -qq || true
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends default-jre-headless maven >/dev/null || true
+    apt_install default-jre-headless maven || true
     ready && exit
 fi
 for conda in micromamba mamba conda; do
