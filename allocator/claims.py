@@ -1,6 +1,9 @@
 """Turns a create into claims, VMs that look for machines, or refuses it before any search."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from allocator.groups import terms_of
 from allocator.refusal import Refusal
@@ -28,8 +31,7 @@ def resolve_type(zone: Zone, vm: Vm) -> Vm:
     vm_type = zone.types.get(vm.type)
     if vm_type is None:
         raise Refusal("unknown_type", f"the catalog has no VM type {vm.type!r}")
-    needs = _both(vm.needs, vm_type.needs)
-    return Vm(vm.vm_id, vm_type.size, vm.type, needs, vm.groups, vm.lifetime_seconds)
+    return replace(vm, size=vm_type.size, needs=_both(vm.needs, vm_type.needs))
 
 
 def claims_of(zone: Zone, request: Request) -> list[VmChange]:
@@ -40,7 +42,10 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
         waiter = zone.waitlist.by_vm.get(key)
         if key in zone.vms or (waiter and waiter.request is not request):
             raise Refusal("vm_exists", f"the tenant already has a VM {vm.vm_id!r}")
-        sized = resolve_type(zone, vm) if vm.type else vm
+        if key in zone.remnants.by_vm and (remnant := zone.remnants.may_still_run(key)):
+            where = remnant.copy.machine_id
+            raise Refusal("vm_stopping", f"an earlier VM {vm.vm_id!r} may still run on {where!r}")
+        sized = resolve_type(zone, vm) if vm.size is None else vm
         claim = VmChange(
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
         )
@@ -49,18 +54,18 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
         if vm.groups:
             has_groups = True
     if has_groups:
-        _check_groups_agree(zone, request)
+        check_groups_agree(zone, claims)
     if zone.quotas.records:
         zone.quotas.check(tenant, [size_of(claim) for claim in claims], None)
     return claims
 
 
-def _check_groups_agree(zone: Zone, request: Request) -> None:
-    first_seen: dict[str, Group] = {}
-    for vm in request.vms:
-        for group in vm.groups:
-            members = zone.groups.members.get((request.tenant, group.name))
-            known = members.group if members else first_seen.setdefault(group.name, group)
+def check_groups_agree(zone: Zone, claims: Sequence[VmChange]) -> None:
+    first_seen: dict[tuple[str, str], Group] = {}
+    for claim in claims:
+        for group in claim.vm.groups:
+            members = zone.groups.members.get(name := (claim.tenant, group.name))
+            known = members.group if members else first_seen.setdefault(name, group)
             if terms_of(known) != terms_of(group):
                 raise Refusal(
                     "group_conflict",

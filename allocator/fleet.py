@@ -48,6 +48,10 @@ class Fleet:
         self.states: dict[int, MachineState] = {}
         self.reservations: Counter[str] = Counter()
         """How many machines are reserved for each tenant that has any."""
+        self.avoided: set[str] = set()
+        """Machines on which starts keep failing."""
+        self.in_maintenance: set[str] = set()
+        """Machines with a maintenance window that is near or open."""
         self.slot_count = 0
         self.cluster_names: list[str] = []
         self.revision = 0
@@ -67,6 +71,16 @@ class Fleet:
         while self._unsummed:
             self._sum_up(self._unsummed.pop())
         return self._clusters
+
+    def state_of(self, machine_id: str) -> MachineState:
+        return self.states[self.slot_of[machine_id]]
+
+    def flag(self, flagged: set[str], machine_id: str, is_on: bool) -> None:
+        """Changes `avoided` or `in_maintenance`."""
+        if is_on != (machine_id in flagged):
+            flagged ^= {machine_id}
+            if machine_id in self.slot_of:
+                self._redescribe(self.slot_of[machine_id])
 
     def demand(self, size: Resources) -> Ints:
         """The size by row. One that asks for a resource which no machine has fits nowhere."""

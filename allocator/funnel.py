@@ -1,6 +1,6 @@
 """Passes a zone's machines through the validators one at a time, to say which removed which."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -50,6 +50,17 @@ def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
     )
 
 
+def refusal_on(
+    placer: Placer, claim: VmChange, slot: int, waived: Collection[str] = ()
+) -> Refusal | None:
+    """Why this one machine cannot take the VM."""
+    slots = np.array([slot])
+    for sieve in sieves(placer, claim):
+        if sieve.rule not in waived and not sieve.passes(slots)[0]:
+            return Refusal(sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}")
+    return None
+
+
 def _among(fence: Sequence[Limit]) -> str:
     terms = [
         f"the pin to {limit.subject!r}"
@@ -95,10 +106,16 @@ class Refusals:
                 reason += f" (for VM {stuck.vm.vm_id!r}, after {trial.mark()} of {len(claims)})"
         return Refusal(code, reason)
 
-    def _is_any_held(self, slots: Ints) -> bool:
-        holders = self._placer.zone.waitlist.holders
-        held = [slot for slot, waiters in holders.items() if not all(w.lifted for w in waiters)]
-        return bool(held) and bool(np.isin(held, slots).any())
+    def _note_on_held_room(self, slots: Ints) -> str:
+        zone = self._placer.zone
+        holders, remnants = zone.waitlist.holders, zone.remnants
+        unconfirmed = [r.copy for r in (*remnants.sources.values(), *remnants.stopping.values())]
+        held = {
+            "waiting requests": [s for s, ws in holders.items() if not all(w.lifted for w in ws)],
+            "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
+        }
+        purposes = [purpose for purpose, at in held.items() if at and np.isin(at, slots).any()]
+        return f"; room is held for {' and '.join(purposes)}" if purposes else ""
 
     def _of_one(self, claim: VmChange) -> tuple[str, str]:
         slots = all_slots(self._placer)
@@ -107,8 +124,7 @@ class Refusals:
         for sieve in sieves(self._placer, claim):
             left = slots[sieve.passes(slots)]
             if not len(left):
-                held = sieve.rule == "enough_resources" and self._is_any_held(slots)
-                note = "; room is held for waiting requests" if held else ""
+                note = self._note_on_held_room(slots) if sieve.rule == "enough_resources" else ""
                 return sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}{note}"
             slots = left
         raise AssertionError("a machine passes every validator, but the engine found none")

@@ -36,14 +36,20 @@ def unheld_capacity(zone: Zone) -> Ints:
     return unheld
 
 
-def choose_holds(placer: Placer, claims: Sequence[VmChange]) -> tuple[Hold, ...]:
-    """For each VM, the machine that is nearest to fitting it. None unless all have one."""
-    fleet, holds = placer.zone.fleet, []
+def holds_on(zone: Zone, claims: Sequence[VmChange], slots: Sequence[int]) -> tuple[Hold, ...]:
     if sum(len(a.name.encode()) + 10 for c in claims for a in size_of(c).custom) > _MAX_NAME_BYTES:
         return ()
+    machines = (zone.fleet.records[slot] for slot in slots)
+    return tuple(Hold(m.machine_id, size_of(c)) for m, c in zip(machines, claims, strict=True))
+
+
+def choose_holds(placer: Placer, claims: Sequence[VmChange]) -> tuple[Hold, ...]:
+    """For each VM, the machine that is nearest to fitting it. None unless all have one."""
+    fleet, chosen = placer.zone.fleet, []
+    claims = [claims[index] for index in largest_first(claims)]
     unheld = unheld_capacity(placer.zone)
     with Trial(placer.zone) as trial:
-        for claim in (claims[index] for index in largest_first(claims)):
+        for claim in claims:
             demand = fleet.demand(size_of(claim))
             able = placer.engine.suitable(claim) & enough_resources(unheld, slice(None), demand)
             for limit in placer.fencing.hard(claim):
@@ -57,5 +63,5 @@ def choose_holds(placer: Placer, claims: Sequence[VmChange]) -> tuple[Hold, ...]
             slot = int(nearest[fleet.machines.facts[RANK, nearest].argmin()])
             trial.add(claim, slot)
             unheld[:, slot] -= demand
-            holds.append(Hold(fleet.records[slot].machine_id, size_of(claim)))
-    return tuple(holds)
+            chosen.append(slot)
+    return holds_on(placer.zone, claims, chosen)

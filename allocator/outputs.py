@@ -1,9 +1,10 @@
-"""The records of `decisions` and `placements`, which follow from the ledger's events."""
+"""The records of `decisions`, `placements` and `stops`, which follow from the ledger's events."""
 
 from collections.abc import Iterator, Sequence
 
+from schemas.hosts import StopOrder
 from schemas.inputs import Request
-from schemas.ledger import LedgerRecord, Verdict, VmChange
+from schemas.ledger import LedgerRecord, Remnant, Verdict, VmChange
 from schemas.outputs import Assignment, Decision, Placement
 
 
@@ -43,6 +44,12 @@ def decisions_in(commit: Sequence[LedgerRecord], zone: str) -> Iterator[Decision
             elif type(event) is VmChange:
                 rulings[-1][1].append(event)
     return filter(None, (decision_of(*ruling, zone) for ruling in rulings))
+
+
+def order_of(remnant: Remnant, sequence: int, time: float, zone: str) -> StopOrder:
+    copy = remnant.copy
+    whom = (copy.machine_id, copy.tenant, copy.vm.vm_id, remnant.generation)
+    return StopOrder(*whom, remnant.cause, remnant.stop_at, sequence, time, zone)
 
 
 def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Placement:

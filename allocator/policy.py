@@ -49,9 +49,9 @@ def parse_policy(text: str) -> Policy:
     except (ValueError, RecursionError) as error:
         raise PolicyError(str(error)) from None
     for steps in (policy.preferences, policy.cluster_preferences):
-        # One bit stays free for the preference that agents add under contention.
-        if math.prod(step.buckets for step in steps) > MAX_COMBINATIONS // 2:
-            raise PolicyError("the buckets multiply to 2^30 or more; use fewer")
+        # Two bits stay free: for `healthy`, and for the preference that agents add.
+        if math.prod(step.buckets for step in steps) > MAX_COMBINATIONS // 4:
+            raise PolicyError("the buckets multiply to 2^29 or more; use fewer")
     for step in policy.cluster_preferences:
         if step.rule not in CLUSTER_PREFERENCES:
             known = ", ".join(CLUSTER_PREFERENCES)

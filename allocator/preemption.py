@@ -23,9 +23,12 @@ class Preemption:
         self._placer, self._zone, self._fleet = placer, placer.zone, placer.zone.fleet
         self._bounds = EvictionBounds(placer.zone)
 
+    def is_possible(self, priority: int) -> bool:
+        return priority > min(self._zone.priorities, default=priority)
+
     def plan(self, claims: Sequence[VmChange]) -> tuple[list[int], list[VmChange]] | None:
         """The claims' slots and the victims, if evictions let every claim be placed."""
-        if claims[0].priority <= min(self._zone.priorities, default=claims[0].priority):
+        if not self.is_possible(claims[0].priority):
             return None
         with Trial(self._zone) as trial:
             slots = self._placer.search(claims, trial, self._evict_for)

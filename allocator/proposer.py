@@ -64,7 +64,7 @@ class Proposer:
     def propose(self, request: Request, partition: int, offset: int) -> tuple[str, ...]:
         """A machine for each VM of a create. Anything harder is left to the reconciler."""
         zone = self.zone
-        if request.op == "delete":
+        if request.op == "delete" and not zone.settings.confirm_release:
             for vm in request.vms:
                 key = key_of(request.tenant, vm.vm_id)
                 if key in self._leaving:

@@ -8,6 +8,7 @@ from allocator.creating import Creating
 from allocator.guard import refusal_for
 from allocator.holds import choose_holds, holds_due
 from allocator.recorder import Recorder
+from allocator.refusal import Refusal
 from allocator.rules.enough_resources import enough_resources
 from allocator.waitlist import Waiter
 from allocator.zone import Zone
@@ -27,11 +28,13 @@ class _Prospects:
         self._too_large: set[tuple[Resources, bool]] = set()
 
     def may_help(self, waiter: Waiter) -> bool:
+        if waiter.until is not None and self._index.keys() & self._zone.waitlist.slots_of(waiter):
+            return True
         short_of_holds = len(waiter.holds) < holds_due(waiter, self._zone.now)
         if_emptied = short_of_holds or waiter.request.priority > self._lowest_priority
         for vm in waiter.request.vms:
             vm_type = self._zone.types.get(vm.type)
-            size = vm_type.size if vm_type else vm.size
+            size = vm.size or (vm_type.size if vm_type else None)
             if size is None:
                 return True
             if (size, if_emptied) not in self._too_large:
@@ -84,22 +87,33 @@ class Queueing:
                     self._retry(waiter, due, everyone)
                 except Exception as error:
                     refusal = refusal_for(error)
-                    self._recorder.rule(
-                        waiter.request, "rejected", (), refusal.code, refusal.reason
-                    )
+                    if due or refusal.code != "vm_stopping":
+                        outcome = (refusal.code, refusal.reason)
+                        self._recorder.rule(waiter.request, "rejected", (), *outcome)
             waitlist.restore(waiter)
             prospects.pass_by(waiter)
 
     def _retry(self, waiter: Waiter, due: bool, hold_anew: bool) -> None:
         creating, request = self._creating, waiter.request
         claims, wanted = claims_of(self._zone, request), holds_due(waiter, self._zone.now)
-        if plan := creating.plan(claims):
-            creating.commit(request, claims, plan)
+        # While hosts are silent, more victims would only be lost too.
+        may_evict = not (due and waiter.until is not None)
+        if slots := creating.placer.place(claims):
+            creating.commit(request, claims, slots)
+        elif may_evict and creating.by_force(request, claims):
+            pass
         elif due:
-            refusal = creating.refusals.of(claims)
-            reason = f"{refusal.reason}; waited {request.wait_seconds:g} s"
+            refusal = self._silent_host(waiter) or creating.refusals.of(claims)
+            reason = f"{refusal.reason}; waited {round(waiter.deadline - waiter.since, 3):g} s"
             self._recorder.rule(request, "rejected", (), refusal.code, reason)
         elif hold_anew or len(waiter.holds) < wanted or any(claim.vm.groups for claim in claims):
             rounds = range(wanted // len(claims), 0, -1)
             choices = (choose_holds(creating.placer, claims * copies) for copies in rounds)
             self._recorder.hold(waiter, next(filter(None, choices), ()))
+
+    def _silent_host(self, waiter: Waiter) -> Refusal | None:
+        for hold in waiter.holds if waiter.until is not None else ():
+            if any(r.kind == "stopping" for r in self._zone.remnants.on(hold.machine_id)):
+                reason = f"the host of {hold.machine_id!r} has not said that its VMs have stopped"
+                return Refusal("stop_unconfirmed", reason)
+        return None

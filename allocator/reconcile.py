@@ -5,14 +5,15 @@ commits if it still holds, however stale. Otherwise the same engine chooses agai
 nothing loops, and only this step rejects or preempts.
 """
 
+import math
 from collections.abc import Sequence
 
-from allocator import operating, releasing
+from allocator import releasing
 from allocator.creating import Creating
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
-from allocator.evacuation import evacuate
 from allocator.guard import refusal_for
+from allocator.operations.desk import Desk
 from allocator.placer import Placer
 from allocator.queueing import Queueing
 from allocator.recorder import Batch, Recall, Recorder
@@ -25,15 +26,24 @@ from schemas.ledger import Verdict
 
 class Allocator:
     def __init__(
-        self, zone: Zone, recall: Recall = lambda _: None, engine: Engine | None = None
+        self,
+        zone: Zone,
+        recall: Recall = lambda _: None,
+        engine: Engine | None = None,
+        failover_step: float = math.inf,
     ) -> None:
+        """A batch fails over or drains about `failover_step` VMs, and leaves the rest to later."""
         self.zone = zone
         self.engine = engine or CachedEngine(zone)
         self._recorder = Recorder(zone, recall)
         self.creating = Creating(self._recorder, Placer(self.engine))
         self._queueing = Queueing(self._recorder, self.creating)
-        self._to_evacuate: dict[str, None] = {}
-        self._zone_was_changed = False
+        self._desk = Desk(self._recorder, self.creating, failover_step)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the next batch may decide something, even with no input."""
+        return self._desk.has_work
 
     @property
     def next_deadline(self) -> float | None:
@@ -46,14 +56,15 @@ class Allocator:
         before, zone.now = zone.now, max(now, zone.now)
         for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
             self._recorder.note(step)
+        self._desk.health.tick()
         if zone.waitlist.in_order:
-            self._settle()
+            self._serve_waiters()
 
     def handle(self, record: Input | Invalid, machine_ids: Sequence[str] = ()) -> None:
         """Takes a record that has passed `schemas.validation`, with an agent's choice if any."""
         recorder, zone = self._recorder, self.zone
         key = key_of(getattr(record, "tenant", OPERATOR), record.request_id)
-        if self._to_evacuate or zone.waitlist.in_order:
+        if self._desk.to_evacuate or zone.waitlist.in_order:
             self._settle_before(record)
         if earlier := recorder.answer_to(key):
             recorder.batch.repeats.append(earlier)
@@ -74,15 +85,19 @@ class Allocator:
                 recorder.rule(record, "rejected", (), refusal.code, refusal.reason)
 
     def take_batch(self) -> Batch:
-        if self._to_evacuate or self.zone.waitlist.in_order:
-            self._settle()
+        self._desk.work()
+        if self.zone.waitlist.in_order:
+            self._serve_waiters()
+        self._desk.end_batch()
         self.creating.spill.start_batch()
         return self._recorder.take_batch()
 
     def _carry_out(self, record: Input, machine_ids: Sequence[str]) -> None:
         recorder = self._recorder
-        if not isinstance(record, Request):
-            self._operate(record)
+        if isinstance(record, InventoryChange):
+            self._desk.operate(record)
+        elif isinstance(record, ConfigChange):
+            self._desk.configure(record)
         elif record.op == "create":
             self.creating.create(record, machine_ids)
         elif record.op == "delete":
@@ -94,20 +109,6 @@ class Allocator:
         else:
             recorder.rule(record, "applied")
 
-    def _operate(self, change: InventoryChange | ConfigChange) -> None:
-        zone = self.zone
-        if isinstance(change, ConfigChange):
-            operating.check_config(zone, change)
-        else:
-            operating.check_inventory(zone, change)
-            slot = zone.fleet.slot_of.get(_machine_id(change), -1)
-            for waiter in sorted(zone.waitlist.holders.get(slot, ()), key=lambda w: w.sequence):
-                self._recorder.hold(waiter, ())
-            if change.op in ("drain", "fenced"):
-                self._to_evacuate[change.machine_id] = None
-        self._recorder.rule(change, "applied")
-        self._zone_was_changed = bool(zone.waitlist.in_order)
-
     def _settle_before(self, record: Input | Invalid) -> None:
         """Waiters and evacuees go ahead of any request for room.
 
@@ -115,22 +116,15 @@ class Allocator:
         next record drains.
         """
         if isinstance(record, InventoryChange):
-            if _machine_id(record) in self._to_evacuate:
-                self._evacuate()
-        elif isinstance(record, Request) and (self._to_evacuate or record.op != "delete"):
-            self._settle()
+            if record.subject in self._desk.to_evacuate:
+                self._desk.work()
+        elif isinstance(record, Request):
+            if self._desk.to_evacuate:
+                self._desk.work()
+            elif record.op == "delete":
+                return
+            self._serve_waiters()
 
-    def _settle(self) -> None:
-        self._evacuate()
-        everyone, self._zone_was_changed = self._zone_was_changed, False
+    def _serve_waiters(self) -> None:
+        everyone, self._desk.zone_was_changed = self._desk.zone_was_changed, False
         self._queueing.serve(everyone)
-
-    def _evacuate(self) -> None:
-        if self._to_evacuate:
-            slots = [self.zone.fleet.slot_of[machine_id] for machine_id in self._to_evacuate]
-            self._to_evacuate = {}
-            evacuate(self._recorder, self.creating, slots)
-
-
-def _machine_id(change: InventoryChange) -> str:
-    return change.machine.machine_id if change.machine else change.machine_id

@@ -1,13 +1,18 @@
 """The one way in which a decision takes effect: its events are applied, and kept for the ledger."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from msgspec.structs import replace
+
+from allocator.leaving import left_behind
 from allocator.outputs import decision_of
 from allocator.waitlist import Waiter
 from allocator.zone import Zone
+from schemas.hosts import MachineStatus
 from schemas.inputs import OPERATOR, Input, Request
 from schemas.keys import key_of
-from schemas.ledger import Cause, Event, Held, Hold, Outcome, Tuned, Verdict, VmChange
+from schemas.ledger import Cause, Cleared, Event, Held, Hold, Note, Outcome, Verdict, VmChange
 from schemas.outputs import Decision
 
 Recall = Callable[[str], Decision | None]
@@ -64,6 +69,14 @@ class Recorder:
             return decision
         return None
 
+    def knows(self, key: str) -> bool:
+        return key in self.zone.waitlist.by_request or self.answer_to(key) is not None
+
+    def evacuate(self, changes: Sequence[VmChange], reason: str = "") -> None:
+        """For changes that follow from machines' states, and answer no one input."""
+        if changes:
+            self.record(Verdict(OPERATOR, "", "evacuate", "applied", reason=reason), changes)
+
     def rule(
         self,
         source: Input,
@@ -89,28 +102,55 @@ class Recorder:
         zone.apply(verdict)
         batch.events.append(verdict)
         for change in changes:
-            self.change(change)
+            self._change(change, verdict.op)
         if decision := decision_of(verdict, changes, sequence, zone.now, zone.name):
             batch.decisions[key] = decision
 
-    def change(self, change: VmChange) -> None:
-        zone = self.zone
+    def _change(self, change: VmChange, op: str) -> None:
+        zone, aftermath = self.zone, None
         change.generation = zone.sequence + 1
+        if change.previous_machine_id and (change.cause != "released" or self._keeps_copies()):
+            before = zone.vms[key_of(change.tenant, change.vm.vm_id)]
+            aftermath = left_behind(zone, before, change, has_vanished=op == "start_failed")
         if change.machine_id:
             zone.packing.arrive(change)
         zone.apply_change(change)
         self.batch.events.append(change)
+        if aftermath:
+            self.note(*aftermath)
         if zone.waitlist.in_order:
             if change.previous_machine_id:
                 self.freed.add(zone.fleet.slot_of[change.previous_machine_id])
             if change.vm.groups:
                 self.regrouped.add(change.tenant)
 
-    def hold(self, waiter: Waiter, holds: tuple[Hold, ...]) -> None:
-        if holds != waiter.holds:
-            self.freed |= self.zone.waitlist.slots_of(waiter)
-            self.note(Held(waiter.request.tenant, waiter.request.request_id, holds))
+    def _keeps_copies(self) -> bool:
+        """Whether a delete may leave anything behind."""
+        zone = self.zone
+        return bool(zone.settings.confirm_release or zone.remnants.sources or zone.statuses)
 
-    def note(self, event: Held | Tuned) -> None:
-        self.zone.apply(event)
-        self.batch.events.append(event)
+    def hold(self, waiter: Waiter, holds: tuple[Hold, ...], until: float | None = None) -> None:
+        if holds != waiter.holds or until is not None:
+            self.freed |= self.zone.waitlist.slots_of(waiter)
+            request, until = waiter.request, waiter.until if until is None else until
+            self.note(Held(request.tenant, request.request_id, holds, until))
+
+    def report(self, machine_id: str, **fields: Any) -> None:
+        """Changes these fields of a machine's status, if they differ."""
+        before = self.zone.statuses.of(machine_id)
+        if (status := replace(before, **fields)) != before:
+            self.report_anew(status)
+
+    def report_anew(self, status: MachineStatus) -> None:
+        self.note(replace(status, sequence=self.zone.sequence, time=self.zone.now))
+
+    def note(self, *events: Note) -> None:
+        zone = self.zone
+        for event in events:
+            if type(event) is Cleared and zone.waitlist.in_order:
+                copy = zone.remnants.by_machine[event.machine_id][event.generation].copy
+                self.freed.add(zone.fleet.slot_of[event.machine_id])
+                if copy.vm.groups or key_of(copy.tenant, copy.vm.vm_id) in zone.waitlist.by_vm:
+                    self.regrouped.add(copy.tenant)
+            zone.apply(event)
+            self.batch.events.append(event)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from allocator.claims import resolve_type
 from allocator.columns import NOWHERE
 from allocator.creating import Creating
-from allocator.funnel import sieves
+from allocator.funnel import refusal_on
+from allocator.operations import moves
 from allocator.placer import Placer
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
@@ -26,6 +27,8 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
     before = zone.vms.get(key_of(request.tenant, asked.vm_id))
     if before is None:
         raise Refusal("unknown_vm", f"the tenant has no VM {asked.vm_id!r} in this zone")
+    if before.cause == "moving" or zone.fleet.state_of(before.machine_id) == "fenced":
+        moves.check_free_to_move(zone, before)
     after = changed(before, "resized", before.machine_id)
     after.vm = _resized(zone, before.vm, asked)
     zone.quotas.check(request.tenant, [size_of(after)], instead_of=size_of(before))
@@ -35,11 +38,10 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
         if refusal := _refusal_in_place(creating.placer, before, after, home):
             if not request.allow_move:
                 raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")
-            if zone.fleet.states[home] == "unreachable":
-                raise Refusal("enabled", "its machine is unreachable, so it may not be moved")
+            moves.check_free_to_move(zone, before)
             if (slot := creating.placer.choose(after)) == NOWHERE:
                 raise creating.refusals.of([after])
-            after.cause, after.machine_id = "moved", zone.fleet.records[slot].machine_id
+            after = replace(moves.moving(zone, before, slot), vm=after.vm)
     recorder.rule(request, "resized", [after])
 
 
@@ -67,13 +69,10 @@ def _refusal_in_place(
     placer: Placer, before: VmChange, after: VmChange, home: int
 ) -> Refusal | None:
     """Staying put changes no group, and only what grows needs room or an enabled machine."""
-    fleet, slots = placer.zone.fleet, np.array([home])
+    fleet = placer.zone.fleet
     demand = fleet.demand(size_of(after))
     growing = np.where(demand > fleet.demand(size_of(before)), demand, 0)
     waived = [*_GROUP_RULES] if growing.any() else [*_GROUP_RULES, "enabled"]
     if enough_resources(fleet.machines.free, home, growing):
         waived.append("enough_resources")
-    for sieve in sieves(placer, after):
-        if sieve.rule not in waived and not sieve.passes(slots)[0]:
-            return Refusal(sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}")
-    return None
+    return refusal_on(placer, after, home, waived)

@@ -32,4 +32,9 @@ def summary_of(zone: Zone) -> ZoneSummary:
         policy_version=zone.policy_version,
         sequence=zone.sequence,
         time=zone.now,
+        held_failovers=len(zone.statuses.held),
+        moves=len(zone.remnants.sources),
+        unconfirmed_stops=len(zone.remnants.stopping),
+        avoided_machines=len(fleet.avoided),
+        settings=zone.settings,
     )

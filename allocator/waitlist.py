@@ -16,6 +16,8 @@ class Waiter:
     since: float
     sequence: int
     holds: tuple[Hold, ...] = ()
+    until: float | None = None
+    """If set, it waits for hosts to stop VMs, and does so at least until then."""
     lifted: bool = True
     """While true, its holds do not count against the fleet."""
 
@@ -25,7 +27,12 @@ class Waiter:
 
     @property
     def deadline(self) -> float:
-        return self.since + (self.request.wait_seconds or 0)
+        deadline = self.since + (self.request.wait_seconds or 0)
+        return deadline if self.until is None else max(deadline, self.until)
+
+
+def _by_deadline(waiter: Waiter) -> tuple[float, int]:
+    return waiter.deadline, waiter.sequence
 
 
 class Waitlist:
@@ -43,8 +50,14 @@ class Waitlist:
         self.by_request[waiter.key] = waiter
         self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
         insort(self.in_order, waiter, key=lambda w: (-w.request.priority, w.sequence))
-        insort(self.by_deadline, waiter, key=lambda w: (w.deadline, w.sequence))
+        insort(self.by_deadline, waiter, key=_by_deadline)
         self.set_holds(waiter, waiter.holds)
+
+    def extend(self, waiter: Waiter, until: float | None) -> None:
+        if until != waiter.until:
+            self.by_deadline.remove(waiter)
+            waiter.until = until
+            insort(self.by_deadline, waiter, key=_by_deadline)
 
     def remove(self, waiter: Waiter) -> None:
         self.set_holds(waiter, ())

@@ -1,5 +1,6 @@
 """All that is known of a zone. It changes only through `apply`, so the ledger can rebuild it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from allocator.columns import CPU, SERIAL
@@ -8,20 +9,16 @@ from allocator.groups import Groups, add_count
 from allocator.packing import Packing
 from allocator.policy import parse_policy, preset_text
 from allocator.quotas import Quotas
+from allocator.remnants import Identity, Remnants
+from allocator.statuses import Statuses
 from allocator.topology import paths_of
 from allocator.waitlist import Waiter, Waitlist
-from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.hosts import MachineStatus
+from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
 from schemas.keys import key_of
-from schemas.ledger import Event, Held, Tuned, Verdict, VmChange
+from schemas.ledger import Cleared, Event, Held, Remnant, Tuned, Verdict, VmChange
 from schemas.model import Machine, MachineState, Resources, VmType
-
-STATE_AFTER: dict[str, MachineState] = {
-    "enable": "enabled",
-    "cordon": "cordoned",
-    "drain": "draining",
-    "unreachable": "unreachable",
-    "fenced": "fenced",
-}
+from schemas.settings import Settings, with_setting
 
 
 def size_of(vm: VmChange) -> Resources:
@@ -40,6 +37,8 @@ class Unsaved:
     quotas: set[str] = field(default_factory=set)
     waiters: set[str] = field(default_factory=set)
     tuning: set[str] = field(default_factory=set)
+    remnants: set[Identity] = field(default_factory=set)
+    statuses: set[str] = field(default_factory=set)
 
 
 class Zone:
@@ -54,6 +53,9 @@ class Zone:
         self.groups = Groups(self.fleet)
         self.quotas = Quotas()
         self.waitlist = Waitlist(self.fleet)
+        self.remnants = Remnants(self.fleet, self.groups)
+        self.statuses = Statuses(self.fleet)
+        self.settings = Settings()
         self.packing = Packing(self.fleet)
         self.types: dict[str, VmType] = {}
         self.policy_text = ""
@@ -71,21 +73,17 @@ class Zone:
         in_use = self.cpu_of_machines_in_use
         return self.cpu_allocated / in_use if in_use else None
 
+    def residents_of(self, machine_id: str) -> Collection[VmChange]:
+        return self.residents.get(self.fleet.slot_of[machine_id], {}).values()
+
     def apply(self, event: Event) -> None:
         if type(event) is VmChange:
             self.apply_change(event)
             return
         if type(event) is Verdict:
             self._apply_verdict(event)
-        elif type(event) is Held:
-            key = key_of(event.tenant, event.request_id)
-            self.waitlist.set_holds(self.waitlist.by_request[key], event.holds)
-            if self.unsaved:
-                self.unsaved.waiters.add(key)
-        elif type(event) is Tuned:
-            self.packing.tune(event)
-            if self.unsaved:
-                self.unsaved.tuning.add(event.name)
+        else:
+            self._apply_note(event, self.unsaved or Unsaved())
         self.sequence += 1
 
     def apply_change(self, change: VmChange, occupied: bool = False) -> None:
@@ -151,6 +149,25 @@ class Zone:
         self.cpu_allocated += sign * size_of(vm).cpu_millis
         add_count(self.priorities, vm.priority, sign)
 
+    def _apply_note(self, event: Event, unsaved: Unsaved) -> None:
+        if type(event) is Remnant:
+            self.remnants.put(event)
+            unsaved.remnants.add((event.copy.machine_id, event.generation))
+        elif type(event) is Cleared:
+            self.remnants.clear(event.machine_id, event.generation)
+            unsaved.remnants.add((event.machine_id, event.generation))
+        elif type(event) is MachineStatus:
+            self.statuses.put(event)
+            unsaved.statuses.add(event.machine_id)
+        elif type(event) is Held:
+            waiter = self.waitlist.by_request[key_of(event.tenant, event.request_id)]
+            self.waitlist.set_holds(waiter, event.holds)
+            self.waitlist.extend(waiter, event.until)
+            unsaved.waiters.add(waiter.key)
+        elif type(event) is Tuned:
+            self.packing.tune(event)
+            unsaved.tuning.add(event.name)
+
     def _apply_verdict(self, verdict: Verdict) -> None:
         source = verdict.input
         if verdict.outcome == "applied" and isinstance(source, InventoryChange):
@@ -161,7 +178,8 @@ class Zone:
             key = key_of(verdict.tenant, verdict.request_id)
             if verdict.outcome == "waiting":
                 assert isinstance(source, Request)
-                self.waitlist.add(Waiter(source, self.now, self.sequence))
+                if key not in self.waitlist.by_request:
+                    self.waitlist.add(Waiter(source, self.now, self.sequence))
             elif waiter := self.waitlist.by_request.get(key):
                 self.waitlist.remove(waiter)
             else:
@@ -170,15 +188,17 @@ class Zone:
                 self.unsaved.waiters.add(key)
 
     def _apply_inventory(self, change: InventoryChange) -> None:
-        fleet = self.fleet
-        machine_id = change.machine.machine_id if change.machine else change.machine_id
+        fleet, machine_id = self.fleet, change.subject
         slot = fleet.slot_of.get(machine_id)
+        is_added = change.machine is not None and slot is None
+        if not (is_added or change.op in ("put", "remove", *STATE_AFTER)):
+            return
         if self.unsaved:
             cluster = None if slot is None else fleet.records[slot].cluster
             self.unsaved.machines.setdefault(machine_id, cluster)
         if slot is None:
             assert change.machine is not None
-            self.put_machine(change.machine, "enabled", self.machines_added)
+            self.put_machine(change.machine, change.state, self.machines_added)
             self.machines_added += 1
         elif change.op == "remove":
             fleet.remove(machine_id)
@@ -191,6 +211,8 @@ class Zone:
         unsaved = self.unsaved or Unsaved()
         if change.op == "put_policy":
             self.set_policy(change.policy, self.policy_version + 1)
+        elif change.op == "put_setting":
+            self.settings = with_setting(self.settings, change.name, change.value)
         elif change.op == "put_type" and change.vm_type:
             self.types[change.vm_type.name] = change.vm_type
             unsaved.types.add(change.vm_type.name)

@@ -23,7 +23,13 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
         elif type(event) is VmChange:
             reason = f"for request {verdict.request_id}" if event.cause == "preempted" else ""
             machine_id = event.machine_id or event.previous_machine_id
-            yield verdict, (event.vm.vm_id, event.cause, machine_id, reason)
+            yield verdict, (event.vm.vm_id, _outcome(event), machine_id, reason)
+
+
+def _outcome(change: VmChange) -> str:
+    if change.cause == "restarted" and change.machine_id != change.previous_machine_id:
+        return "moved"
+    return "lost" if change.cause == "stranded" else change.cause
 
 
 def time_cell(seconds: float) -> float | int:

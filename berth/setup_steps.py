@@ -6,6 +6,9 @@ from berth.trace import Trace
 from schemas.inputs import ConfigChange, InventoryChange
 from schemas.model import Quota
 
+# Nobody is there to confirm a move or a failover.
+_WITHOUT_HOSTS = {"confirm_moves": "false", "failover_hold_percent": "100"}
+
 
 class SetupError(ValueError):
     """A zone refused one of the machines, types, quotas or the policy."""
@@ -15,6 +18,8 @@ def setup_of(
     trace: Trace, zone: str, policy: str = "", quotas: Sequence[Quota] = ()
 ) -> Iterator[InventoryChange | ConfigChange]:
     """`policy` is the text of one; if empty, the default applies."""
+    for name, value in _WITHOUT_HOSTS.items():
+        yield ConfigChange("put_setting", f"setting:{name}", name, value=value)
     if policy:
         yield ConfigChange("put_policy", "policy", policy=policy)
     for number, vm_type in enumerate(trace.types):

@@ -26,6 +26,8 @@ class MachineStatus(Record):
     """The machine."""
     state: str = "enabled"
     """`enabled`, `cordoned`, `draining`, `unreachable`, `fenced` or `removed`."""
+    state_sequence: int = 0
+    """The position among the ledger's events at which that state was last set."""
     fenced_at: float | None = None
     """When it was fenced, until it comes back or an operator confirms the failovers."""
     failover_held: bool = False

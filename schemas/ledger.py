@@ -88,6 +88,8 @@ class Remnant(Record):
     `away`, on an unreachable or fenced machine, holds nothing until the machine is back."""
     stop_at: float = 0.0
     """When its notice ends, in seconds since 1970."""
+    destination: str = ""
+    """For a source: where the VM is moving to."""
 
 
 class Cleared(Record):
@@ -130,7 +132,8 @@ class Tuned(Record):
     """Its new value."""
 
 
-Event = Verdict | VmChange | Held | Tuned | Remnant | Cleared | MachineStatus
+Note = Held | Tuned | Remnant | Cleared | MachineStatus
+Event = Verdict | VmChange | Note
 
 
 class Position(Record):

@@ -9,6 +9,9 @@ GroupRule = Literal["apart", "together", "domains", "spread"]
 MachineState = Literal["enabled", "cordoned", "draining", "unreachable", "fenced"]
 OnFailure = Literal["restart", "wait", "stay", "lose"]
 
+# States in which a host hears nothing.
+OUT_OF_TOUCH = ("unreachable", "fenced")
+
 
 class Record(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     """Base of all records. They form no cycles, so the garbage collector need not track them."""

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from allocator.columns import SERIAL
 from allocator.waitlist import Waiter
 from allocator.zone import Unsaved, Zone
+from schemas.hosts import MachineStatus
 from schemas.keys import key_of
-from schemas.ledger import Tuned, VmChange
+from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
 from state import layout
@@ -21,7 +22,13 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
         elif isinstance(item, StoredMachine):
             zone.put_machine(item.machine, item.state, item.serial)
         elif isinstance(item, StoredWaiter):
-            zone.waitlist.add(Waiter(item.request, item.since, item.sequence, item.holds))
+            zone.waitlist.add(
+                Waiter(item.request, item.since, item.sequence, item.holds, item.until)
+            )
+        elif isinstance(item, Remnant):
+            zone.remnants.put(item)
+        elif isinstance(item, MachineStatus):
+            zone.statuses.put(item)
         elif isinstance(item, VmType):
             zone.types[item.name] = item
         elif isinstance(item, Quota):
@@ -32,6 +39,7 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
             checkpoint = item
             zone.sequence, zone.now = item.sequence, item.time
             zone.machines_added = item.machines_added
+            zone.settings = item.settings or zone.settings
             zone.set_policy(item.policy, item.policy_version)
     return zone, checkpoint
 
@@ -57,8 +65,13 @@ def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
             yield in_cluster(layout.MACHINES, machine.cluster, machine_id), stored
     for key in unsaved.waiters:
         w = zone.waitlist.by_request.get(key)
-        waits = StoredWaiter(w.request, w.since, w.sequence, w.holds) if w else None
+        waits = StoredWaiter(w.request, w.since, w.sequence, w.holds, w.until) if w else None
         yield layout.WAITERS + key.encode(), waits
+    for machine_id, generation in unsaved.remnants:
+        remnant = zone.remnants.by_machine.get(machine_id, {}).get(generation)
+        yield layout.REMNANTS + generation.to_bytes(8) + machine_id.encode(), remnant
+    for machine_id in unsaved.statuses:
+        yield layout.STATUSES + machine_id.encode(), zone.statuses.get(machine_id)
     for name in unsaved.types:
         yield layout.TYPES + name.encode(), zone.types.get(name)
     for tenant in unsaved.quotas:

@@ -38,6 +38,17 @@ _COUNTS = {
         ("takeovers", "takeovers", "Times that this process became the leader."),
     ),
 }
+# A field of the zone's summary, the metric's name, and its meaning.
+_FIGURES = (
+    ("machines", "machines", "Machines in any state."),
+    ("machines_in_use", "machines_in_use", "Machines with a VM."),
+    ("vms", "vms", "Running VMs."),
+    ("waiting", "waiting_requests", "Requests that wait for room."),
+    ("held_failovers", "held_failovers", "Fenced machines whose VMs wait for an operator."),
+    ("moves", "moves_in_flight", "Moves that no host has confirmed."),
+    ("unconfirmed_stops", "unconfirmed_stops", "Copies of VMs that hold room until they stop."),
+    ("avoided_machines", "avoided_machines", "Machines on which starts keep failing."),
+)
 
 
 class Metrics(Collector):
@@ -82,10 +93,8 @@ class Metrics(Collector):
     def _of_leader(self, make: "_Maker", zone: str, leader: Leader) -> Iterator[Metric]:
         yield from make.caches(leader.engine.cache_counts())
         if summary := leader.summary:
-            yield make.gauge("machines", "Machines in any state.", summary.machines)
-            yield make.gauge("machines_in_use", "Machines with a VM.", summary.machines_in_use)
-            yield make.gauge("vms", "Running VMs.", summary.vms)
-            yield make.gauge("waiting_requests", "Requests that wait for room.", summary.waiting)
+            for field, name, meaning in _FIGURES:
+                yield make.gauge(name, meaning, getattr(summary, field))
             if (density := summary.packing_density) is not None:
                 meaning = "Allocated cores over the cores of machines in use."
                 yield make.gauge("packing_density", meaning, density)

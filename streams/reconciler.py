@@ -24,6 +24,7 @@ from schemas.ledger import Verdict
 from schemas.outputs import Decision, ZoneSummary
 from streams.backlog import Positions
 from streams.committer import Committer, Deposed
+from streams.encoding import RECONCILER_OUTPUTS
 from streams.inputs import Arrivals, Inputs
 from streams.reading import records_among
 from streams.replica import Replica
@@ -34,10 +35,13 @@ log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.1
 _SUMMARY_SECONDS = 1.0
+# The VMs that one commit fails over or drains: about a tenth of a second's work.
+_FAILOVER_STEP = 512
 
 
 class Reconciler(Worker):
     role, keeps_answers = "reconciler", True
+    publishes = RECONCILER_OUTPUTS
     leader: "Leader | None" = None
 
     def work(self, replica: Replica) -> None:
@@ -113,13 +117,14 @@ class Leader:
             pass
         replica.stop_following()
         self.engine = CachedEngine(replica.zone)
-        self.allocator = Allocator(replica.zone, self._recall, self.engine)
+        self.allocator = Allocator(replica.zone, self._recall, self.engine, _FAILOVER_STEP)
         self._inputs.start()
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
 
     def step(self) -> None:
-        arrivals = self._inputs.take(0.005 if self._snapshotter.is_writing else _IDLE_SECONDS)
+        patience = 0.005 if self._snapshotter.is_writing else _IDLE_SECONDS
+        arrivals = self._inputs.take(0 if self.allocator.has_work else patience)
         batch = self.decide(arrivals)
         if (
             batch.events
@@ -174,8 +179,8 @@ class Leader:
     def _is_summary_due(self, arrivals: Arrivals) -> bool:
         if not self._is_summary_stale:
             return False
-        new_machines = any(source == "inventory" for source, _ in arrivals.moved)
-        return new_machines or time.monotonic() - self._summarised_at > _SUMMARY_SECONDS
+        is_described_anew = any(source in ("inventory", "config") for source, _ in arrivals.moved)
+        return is_described_anew or time.monotonic() - self._summarised_at > _SUMMARY_SECONDS
 
     def _write_summary(self, positions: Positions) -> None:
         self.summary = summary_of(self._replica.zone)

@@ -87,6 +87,7 @@ class Replica:
             zone.policy_text,
             zone.policy_version,
             zone.machines_added,
+            zone.settings,
         )
         self.store.save(zone, self.saved, answers)
         self._saved_at = time.monotonic()

@@ -27,6 +27,8 @@ Marks = NDArray[np.int32]
 """For each machine: INVALID, or its buckets times their strides."""
 INVALID = -1
 _MAX_OBJECTION = 1000
+# Comes first in every policy that does not give it another place.
+_HEALTHY = Step("healthy")
 
 
 class ArrayRule:
@@ -105,7 +107,9 @@ def _plan(steps: list[tuple[Step, int]], compiled: tuple[str, ...]) -> Ints:
 class Rulebook:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.preferences = _with_strides(policy.preferences)
+        names_health = any(step.rule == _HEALTHY.rule for step in policy.preferences)
+        first = () if names_health else (_HEALTHY,)
+        self.preferences = _with_strides((*first, *policy.preferences))
         self.plan = _plan(self.preferences, MACHINE_PREFERENCES)
         self.cluster_plan = _plan(_with_strides(policy.cluster_preferences), CLUSTER_PREFERENCES)
         self.validators = [ArrayRule(name, rule) for name, rule in registry.VALIDATORS.items()]

@@ -8,4 +8,4 @@ class NoMaintenance(Preference):
     """A VM on a machine with maintenance due would soon have to move."""
 
     def score(self, machines: MachineView, vm: Traits) -> Mask:
-        return machines.each(lambda machine: not machine.maintenance_due)
+        return ~machines.maintenance_due()

@@ -7,6 +7,7 @@ from allocator.rules.base import Preference, Rule, Validator
 from allocator.rules.cached_image import CachedImage
 from allocator.rules.enabled import Enabled
 from allocator.rules.hardware_generation import HardwareGeneration
+from allocator.rules.healthy import Healthy
 from allocator.rules.labels import Labels
 from allocator.rules.no_maintenance import NoMaintenance
 from allocator.rules.own_share import OwnShare
@@ -21,6 +22,7 @@ VALIDATORS: dict[str, Validator] = {
     "labels": Labels(),
 }
 PREFERENCES: dict[str, type[Preference]] = {
+    "healthy": Healthy,
     "no_maintenance": NoMaintenance,
     "cached_image": CachedImage,
     "own_share": OwnShare,

@@ -52,6 +52,19 @@ class MachineView:
     def enabled(self) -> Mask:
         return self._fact(col.ENABLED) > 0
 
+    def failing(self) -> Mask:
+        """Whether so many starts have failed on it of late that it is to be avoided."""
+        return self._among(self._fleet.avoided)
+
+    def maintenance_due(self) -> Mask:
+        """By its inventory record, or because one of its windows is near or open."""
+        flagged: Mask = self.each(lambda machine: machine.maintenance_due).astype(bool)
+        return flagged | self._among(self._fleet.in_maintenance)
+
+    def _among(self, machine_ids: set[str]) -> Mask:
+        slot_of = self._fleet.slot_of
+        return np.isin(self._slots, [slot_of[name] for name in machine_ids if name in slot_of])
+
     def _fact(self, row: int) -> Ints:
         facts: Ints = self._fleet.machines.facts[row, self._slots]
         return facts

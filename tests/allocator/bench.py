@@ -4,8 +4,9 @@ from itertools import count
 
 from allocator.reconcile import Allocator
 from allocator.zone import Zone
-from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.inputs import ConfigChange, InventoryChange, Request, VmRef
 from schemas.keys import key_of
+from schemas.ledger import VmChange
 from schemas.model import Machine, Needs, Vm
 from schemas.units import resources_of, to_integer
 from schemas.validation import check
@@ -57,6 +58,26 @@ class Bench:
 
     def config(self, op, **fields):
         return self.send(ConfigChange(op, **fields))
+
+    def settings(self, **values):
+        for name, value in values.items():
+            assert self.config("put_setting", name=name, value=str(value).lower()).code == ""
+
+    def about(self, op, vm_id, machine_id="", generation=0, tenant="t"):
+        """A host's answer, a move or a cancel."""
+        ref = VmRef(tenant, vm_id, generation)
+        return self.send(InventoryChange(op, machine_id=machine_id, vm=ref))
+
+    def moving(self):
+        return {vm.vm.vm_id: vm.machine_id for vm in self.zone.vms.values() if vm.cause == "moving"}
+
+    def confirm_moves(self):
+        for vm_id, machine_id in self.moving().items():
+            assert self.about("started", vm_id, machine_id).outcome == "applied"
+
+    @property
+    def changes(self):
+        return [event for event in self.events if type(event) is VmChange]
 
     def request(self, op, *vms, request_id="", tenant="t", proposed=(), **fields):
         return self.send(Request(op, request_id, tenant, vms, **fields), proposed=proposed)

@@ -39,7 +39,10 @@ def test_it_counts_what_each_rule_removed_and_changes_nothing(bench):
         "enough_resources": 2,
         "clusters_kept": 1,
     }
-    assert (found.winner.machine_id, found.winner.buckets) == ("used", {"non_empty": 0})
+    assert (found.winner.machine_id, found.winner.buckets) == (
+        "used",
+        {"healthy": 0, "non_empty": 0},
+    )
     assert [standing.machine_id for standing in found.runners_up] == ["twin", "empty"]
     assert (bench.zone.fleet.machines.free == before).all()
 

@@ -135,7 +135,7 @@ def test_a_resize_moves_only_if_allowed():
     bench.machine("B", 8)
     assert "no move is allowed" in bench.request("resize", vm("x", 6)).reason
     assert bench.request("resize", vm("x", 6), allow_move=True).vms[0].machine_id == "B"
-    assert (bench.events[-1].cause, bench.events[-1].previous_machine_id) == ("moved", "A")
+    assert (bench.changes[-1].cause, bench.changes[-1].previous_machine_id) == ("moving", "A")
 
 
 def test_a_vm_on_an_unreachable_machine_may_shrink_but_never_moves():

@@ -16,18 +16,25 @@ MAX_RESOURCES = 64
 
 
 def check_inventory(zone: Zone, change: InventoryChange) -> None:
-    if change.machine:
+    slot = zone.fleet.slot_of.get(change.subject)
+    if change.machine and (change.op == "put" or slot is None):
         _check_place(zone, change.machine)
         _check_keeps_its_vms(zone, change.machine)
         if len({*zone.fleet.resources, *usable_amounts(change.machine)}) > MAX_RESOURCES:
             raise Refusal("invalid", f"a zone may have at most {MAX_RESOURCES} resources")
-        return
-    slot = zone.fleet.slot_of.get(change.machine_id)
-    if slot is None:
-        raise Refusal("unknown_machine", f"the zone has no machine {change.machine_id!r}")
-    if change.op == "remove" and slot in zone.residents:
-        count = len(zone.residents[slot])
-        raise Refusal("machine_in_use", f"{change.machine_id!r} holds {count} VMs; drain it first")
+    elif slot is None and change.subject:
+        raise Refusal("unknown_machine", f"the zone has no machine {change.subject!r}")
+    elif change.op == "remove":
+        _check_is_empty(zone, change.subject)
+
+
+def _check_is_empty(zone: Zone, machine_id: str) -> None:
+    if count := len(zone.residents_of(machine_id)):
+        raise Refusal("machine_in_use", f"{machine_id!r} holds {count} VMs; drain it first")
+    is_off = zone.fleet.state_of(machine_id) == "fenced"
+    if any(remnant.kind == "source" or not is_off for remnant in zone.remnants.on(machine_id)):
+        reason = f"{machine_id!r} may still run VMs that have left; wait for its host, or fence it"
+        raise Refusal("machine_in_use", reason)
 
 
 def _check_place(zone: Zone, machine: Machine) -> None:
@@ -43,16 +50,19 @@ def _check_place(zone: Zone, machine: Machine) -> None:
 
 def _check_keeps_its_vms(zone: Zone, machine: Machine) -> None:
     slot = zone.fleet.slot_of.get(machine.machine_id)
-    if slot not in zone.residents:
+    if slot is None:
         return
-    if paths_of(zone.fleet.records[slot]) != paths_of(machine):
+    copies = [remnant.copy for remnant in zone.remnants.holding_room_on(machine.machine_id)]
+    vms, before = [*zone.residents_of(machine.machine_id), *copies], zone.fleet.records[slot]
+    if vms and paths_of(before) != paths_of(machine):
         raise Refusal("machine_in_use", "a machine that holds VMs cannot change rack or cluster")
     used: Counter[str] = Counter()
-    for vm in zone.residents[slot].values():
+    for vm in vms:
         used.update(dict(amounts_of(size_of(vm))))
-    usable = usable_amounts(machine)
+    usable, was_usable = usable_amounts(machine), usable_amounts(before)
     for name, amount in sorted(used.items()):
-        if amount > usable.get(name, 0):
+        # A machine that was adopted overfull may change, but not for the worse.
+        if usable.get(name, 0) < min(amount, was_usable.get(name, 0)):
             left = number_text(name, usable.get(name, 0))
             reason = f"its VMs use {describe(name, amount)}; the change would leave {left}"
             raise Refusal("machine_in_use", reason)

@@ -1,0 +1,52 @@
+"""Takes in VMs that already run. They are facts, so no rule can refuse them."""
+
+from allocator.claims import check_groups_agree, resolve_type
+from allocator.fleet import usable_amounts
+from allocator.recorder import Recorder
+from allocator.refusal import Refusal
+from allocator.zone import Zone
+from schemas.inputs import Adoptee, InventoryChange
+from schemas.keys import key_of
+from schemas.ledger import VmChange
+from schemas.model import Machine
+from schemas.units import amounts_of
+
+_MAX_REPORTED = 20
+
+
+def adopt(recorder: Recorder, change: InventoryChange) -> None:
+    zone, slot = recorder.zone, recorder.zone.fleet.slot_of.get(change.subject)
+    machine = change.machine if slot is None else zone.fleet.records[slot]
+    assert machine is not None
+    changes, notes = [], []
+    for adoptee in change.adoptees:
+        key = key_of(adoptee.tenant, adoptee.vm.vm_id)
+        if known := zone.vms.get(key):
+            if known.machine_id != machine.machine_id:
+                notes.append(f"{key} is left on {known.machine_id!r}")
+        elif key in zone.waitlist.by_vm or key in zone.remnants.by_vm:
+            notes.append(f"{key} is not adopted, since it waits for room or is to be stopped")
+        else:
+            changes.append(_adopted(zone, adoptee, machine, change.request_id))
+    check_groups_agree(zone, changes)
+    recorder.rule(change, "applied", changes, reason="\n".join(notes[:_MAX_REPORTED]))
+
+
+def _adopted(zone: Zone, adoptee: Adoptee, machine: Machine, request_id: str) -> VmChange:
+    vm = resolve_type(zone, adoptee.vm) if adoptee.vm.size is None else adoptee.vm
+    assert vm.size is not None
+    offered = usable_amounts(machine)
+    for name, _ in amounts_of(vm.size):
+        if name not in offered:
+            raise Refusal("invalid", f"VM {vm.vm_id!r} uses {name}, of which its machine has none")
+    return VmChange(
+        "adopted",
+        adoptee.tenant,
+        vm,
+        machine.machine_id,
+        "",
+        request_id,
+        adoptee.priority,
+        0,
+        zone.now,
+    )

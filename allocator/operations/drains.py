@@ -1,0 +1,162 @@
+"""Moves VMs off draining machines, within the limits, and reports what is left."""
+
+from allocator.columns import NOWHERE
+from allocator.creating import Creating
+from allocator.guard import refusal_for
+from allocator.operations import moves
+from allocator.operations.stuck import Stuck
+from allocator.operations.ties import Ties, by_priority
+from allocator.recorder import Recorder
+from allocator.refusal import Refusal
+from allocator.trial import Trial
+from schemas.keys import key_of
+from schemas.ledger import VmChange
+from schemas.model import Group
+
+_MAX_LEFT = 64
+
+
+def _holds_together(group: Group) -> bool:
+    return group.rule == "together" and group.hard
+
+
+class Drains:
+    def __init__(self, recorder: Recorder, creating: Creating) -> None:
+        self._recorder, self._zone, self._creating = recorder, recorder.zone, creating
+        self.machines = {name for name, s in self._zone.statuses.items() if s.state == "draining"}
+        self.due = set(self.machines)
+        """Those on which something has changed since they were last looked at."""
+        self.throttled: set[str] = set()
+        """Those that wait for a move to end."""
+        self.has_move_ended = False
+        self.stuck = Stuck(creating.placer.engine)
+        self._ties: Ties | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.machines and (self.due or (self.throttled and self.has_move_ended)))
+
+    def look_again(self) -> None:
+        """After a change whose effect is not known by machine."""
+        self.stuck.forget_all()
+        self.due = set(self.machines)
+
+    def step(self, budget: float) -> int:
+        """Tries about that many VMs, the earliest drain first, and returns how many."""
+        statuses, tried, self._ties = self._zone.statuses, 0, None
+        self.due = (self.due | self.stuck.release()) & self.machines
+        waiting = self.throttled & self.machines if self.has_move_ended else set()
+        for machine_id in sorted(self.due | waiting, key=lambda m: statuses[m].state_sequence):
+            if tried >= budget:
+                return tried
+            if machine_id not in self.due and self._is_zone_busy():
+                continue
+            self.due.discard(machine_id)
+            self.throttled.discard(machine_id)
+            tried += self._drain(machine_id)
+            self._report(machine_id)
+        self.has_move_ended = False
+        return tried
+
+    def _is_zone_busy(self) -> bool:
+        return len(self._zone.remnants.sources) >= self._zone.settings.moves_per_zone
+
+    def _drain(self, machine_id: str) -> int:
+        zone, tried = self._zone, 0
+        for vm in sorted(zone.residents_of(machine_id), key=by_priority):
+            if vm.generation in self.stuck.reasons or not self._is_current(vm):
+                continue
+            if refusal := self._reason_to_stay(vm):
+                self.stuck.add(vm, refusal.code, refusal.reason, room_would_help=False)
+            elif vm.cause == "moving" or moves.limit_in_the_way(zone, [vm]):
+                self.throttled.add(machine_id)
+            else:
+                tried += 1
+                self._move(vm)
+        return tried
+
+    def _is_current(self, vm: VmChange) -> bool:
+        return self._zone.vms.get(key_of(vm.tenant, vm.vm.vm_id)) is vm
+
+    def _failed_on(self, vm: VmChange) -> tuple[str, ...]:
+        """Since this drain began."""
+        is_recent = vm.generation > self._zone.statuses[vm.machine_id].state_sequence
+        return vm.failed_on if vm.cause == "returned" and is_recent else ()
+
+    def _reason_to_stay(self, vm: VmChange) -> Refusal | None:
+        if vm.cause == "moving":
+            return None
+        if not vm.vm.migratable:
+            return Refusal(*moves.NOT_MIGRATABLE)
+        if (failures := len(self._failed_on(vm))) >= self._zone.settings.start_attempts:
+            return Refusal("move_failed", f"{failures} moves have failed; drain again to retry")
+        return None
+
+    def _move(self, vm: VmChange) -> None:
+        zone = self._zone
+        try:
+            with self._creating.lower_holds_lifted(vm.priority):
+                plan = self._with_its_group(vm) or [(vm, self._alone(vm))]
+        except Exception as error:
+            refusal = refusal_for(error)
+            self.stuck.add(vm, refusal.code, refusal.reason, room_would_help=True)
+            return
+        changes = []
+        for member, slot in plan:
+            changes.append(moves.moving(zone, member, slot))
+            changes[-1].failed_on = self._failed_on(member) if zone.settings.confirm_moves else ()
+        destinations = [change.machine_id for change in changes]
+        if moves.limit_in_the_way(zone, [member for member, _ in plan], destinations):
+            self.throttled.add(vm.machine_id)
+        else:
+            self._recorder.evacuate(changes)
+
+    def _alone(self, vm: VmChange) -> int:
+        """A machine that is busy with other moves is given only if no other will do."""
+        zone, placer, failed_on = self._zone, self._creating.placer, self._failed_on(vm)
+        with Trial(zone) as trial:
+            trial.take_out(vm)
+            if busy := moves.busy_machines(zone):
+                slot = placer.choose(vm, moves.excluding(zone, [*failed_on, *busy]))
+                if slot != NOWHERE:
+                    return slot
+            if (slot := placer.choose(vm, moves.excluding(zone, failed_on))) != NOWHERE:
+                return slot
+            if failed_on and placer.choose(vm) != NOWHERE:
+                raise Refusal("move_failed", "it has failed to move to each machine that fits it")
+            raise self._creating.refusals.of([vm])
+
+    def _with_its_group(self, vm: VmChange) -> list[tuple[VmChange, int]]:
+        """Members of a `together` group can leave their domain only all at once."""
+        if not any(map(_holds_together, vm.vm.groups)):
+            return []
+        zone, placer = self._zone, self._creating.placer
+        if self._ties is None:
+            residents = (each for name in self.machines for each in zone.residents_of(name))
+            self._ties = Ties(residents, _holds_together)
+        members = self._ties.around([vm], self._can_go)
+        with Trial(zone) as trial:
+            for member in members:
+                trial.take_out(member)
+            slots = placer.search(members, trial) if len(members) > 1 else None
+        if slots is None:
+            return []
+        with Trial(zone) as trial:
+            trial.take_out(vm)
+            stays_with_the_rest = placer.admits(vm, slots[members.index(vm)])
+        return [] if stays_with_the_rest else list(zip(members, slots, strict=True))
+
+    def _can_go(self, vm: VmChange) -> bool:
+        return self._is_current(vm) and vm.cause != "moving" and not self._reason_to_stay(vm)
+
+    def _report(self, machine_id: str) -> None:
+        residents = sorted(self._zone.residents_of(machine_id), key=by_priority)
+        reasons = self.stuck.reasons
+        left = [reasons[vm.generation] for vm in residents if vm.generation in reasons]
+        self._recorder.report(
+            machine_id,
+            vms=len(residents),
+            leaving=len(self._zone.remnants.holding_room_on(machine_id)),
+            stuck=len(left),
+            left=tuple(left[:_MAX_LEFT]),
+        )

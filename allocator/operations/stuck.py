@@ -1,0 +1,67 @@
+"""The VMs that a drain cannot move, and when it is worth trying them again."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from allocator.columns import Ints
+from allocator.engine.base import Engine
+from allocator.rules.base import RuleError
+from allocator.rules.enough_resources import enough_resources
+from allocator.zone import size_of
+from schemas.hosts import Left
+from schemas.keys import key_of
+from schemas.ledger import VmChange
+
+# VMs that a group rule keeps back look hopeful whenever room is freed. Beyond a few, each one that
+# is tried again buys a pause, so that they cannot take over the reconciler.
+_TRIES_WITHOUT_PAUSE = 32
+_PAUSE_SECONDS = 0.002
+
+
+class Stuck:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._zone = engine, engine.zone
+        self.reasons: dict[int, Left] = {}
+        """By generation, of those that are not worth a try now."""
+        self._hopeful: dict[Hashable, list[VmChange]] = {}
+        """Of those, the ones that room would help, by what they ask for."""
+        self.freed: set[int] = set()
+        self.regrouped: set[str] = set()
+        self._paused_until = -np.inf
+
+    def add(self, vm: VmChange, code: str, reason: str, room_would_help: bool) -> None:
+        self.reasons[vm.generation] = Left(vm.tenant, vm.vm.vm_id, code, reason[:400])
+        if room_would_help:
+            kind = (vm.vm.size, vm.vm.needs, bool(vm.vm.groups), self._engine.traits_of(vm))
+            self._hopeful.setdefault(kind, []).append(vm)
+
+    def forget_all(self) -> None:
+        self.reasons, self._hopeful, self.freed, self.regrouped = {}, {}, set(), set()
+
+    def release(self) -> set[str]:
+        """Forgets those that freed room or changed groups may help. Gives their machines."""
+        if self._zone.now < self._paused_until or not (self.freed or self.regrouped):
+            return set()
+        slots = np.fromiter(self.freed, np.int64, len(self.freed))
+        released: list[VmChange] = []
+        for kind, vms in list(self._hopeful.items()):
+            regrouped = vms[0].vm.groups and any(vm.tenant in self.regrouped for vm in vms)
+            if regrouped or self._fits_any(vms[0], slots):
+                released += self._hopeful.pop(kind)
+        self.freed, self.regrouped = set(), set()
+        beyond = max(len(released) - _TRIES_WITHOUT_PAUSE, 0)
+        self._paused_until = self._zone.now + beyond * _PAUSE_SECONDS
+        for vm in released:
+            self.reasons.pop(vm.generation, None)
+        running = self._zone.vms
+        return {vm.machine_id for vm in released if key_of(vm.tenant, vm.vm.vm_id) in running}
+
+    def _fits_any(self, vm: VmChange, slots: Ints) -> bool:
+        fleet = self._zone.fleet
+        has_room = enough_resources(fleet.machines.free, slots, fleet.demand(size_of(vm)))
+        roomy = slots[np.broadcast_to(has_room, slots.shape)].tolist()
+        try:
+            return any(self._engine.admits(vm, slot) for slot in roomy)
+        except RuleError:
+            return False
