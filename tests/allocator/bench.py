@@ -1,12 +1,13 @@
 """A zone to try things on, in few words."""
 
+import math
 from itertools import count
 
 from allocator.reconcile import Allocator
 from allocator.zone import Zone
 from schemas.inputs import ConfigChange, InventoryChange, Request, VmRef
 from schemas.keys import key_of
-from schemas.ledger import VmChange
+from schemas.ledger import Remnant, VmChange
 from schemas.model import Machine, Needs, Vm
 from schemas.units import resources_of, to_integer
 from schemas.validation import check
@@ -17,16 +18,22 @@ def size(cpu=0, memory=0, **others):
     return resources_of({name: to_integer(name, amount) for name, amount in amounts.items()})
 
 
-def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, **needs):
+def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, on_failure="restart", migratable=True, **needs):
     return Vm(
-        vm_id, size(cpu, memory, gpu=gpu), needs=Needs(**needs) if needs else None, groups=groups
+        vm_id,
+        size(cpu, memory, gpu=gpu),
+        needs=Needs(**needs) if needs else None,
+        groups=groups,
+        on_failure=on_failure,
+        migratable=migratable,
     )
 
 
 class Bench:
-    def __init__(self, engine=None, zone=None, **cores):
+    def __init__(self, engine=None, zone=None, step=math.inf, **cores):
         self.zone, self.decisions, self.events = zone or Zone(), {}, []
-        self.allocator = Allocator(self.zone, self.decisions.get, engine and engine(self.zone))
+        engine = engine and engine(self.zone)
+        self.allocator = Allocator(self.zone, self.decisions.get, engine, step)
         self._ids = (f"id{n}" for n in count())
         for machine_id, cpu in cores.items():
             self.machine(machine_id, cpu)
@@ -74,6 +81,12 @@ class Bench:
     def confirm_moves(self):
         for vm_id, machine_id in self.moving().items():
             assert self.about("started", vm_id, machine_id).outcome == "applied"
+
+    @property
+    def orders(self):
+        """Each stop order so far, as its machine and its VM."""
+        stops = [e.copy for e in self.events if type(e) is Remnant and e.kind == "stopping"]
+        return [(copy.machine_id, copy.vm.vm_id) for copy in stops]
 
     @property
     def changes(self):

@@ -13,11 +13,18 @@ def test_two_evacuations_at_once_never_put_an_apart_group_on_one_machine(change)
     bench = Bench(A=8, B=8)
     bench.create(vm("x", 1, 1, APART), vm("y", 1, 1, APART))
     bench.machine("C")
+    bench.settings(failover_hold_percent=100, moves_per_group=2)
     bench.inventory(change, "A", "B")
+    bench.confirm_moves()
     assert list(bench.where().values()).count("C") == 1
     assert len(bench.where()) == (2 if change == "drain" else 1)
-    report = next(e.reason for e in bench.events if getattr(e, "op", "") == "evacuate")
-    assert "t/y" in report and "apart" in report
+    if change == "drain":
+        assert [(left.vm_id, left.code) for left in bench.zone.statuses["B"].left] == [
+            ("y", "apart")
+        ]
+    else:
+        report = next(e.reason for e in bench.events if getattr(e, "op", "") == "evacuate")
+        assert "t/y is lost: apart" in report
 
 
 def test_a_resize_does_not_count_the_vm_twice():  # Nova 1790204
@@ -27,14 +34,26 @@ def test_a_resize_does_not_count_the_vm_twice():  # Nova 1790204
     assert bench.free_cores("A") == 2
 
 
-def test_deleting_a_moved_vm_leaves_both_machines_empty():  # Nova 1848343
+@pytest.mark.parametrize("confirm_release", [False, True])
+@pytest.mark.parametrize("mover", ["operator", "drain", "resize"])
+def test_deleting_a_moving_vm_leaves_both_machines_empty(mover, confirm_release):  # Nova 1848343
     bench = Bench(A=4)
+    bench.settings(confirm_release=confirm_release)
     bench.create(vm("x", 4))
     bench.machine("B", 8)
-    bench.request("resize", vm("x", 6), allow_move=True, request_id="move")
+    {
+        "operator": lambda: bench.about("move", "x", "B"),
+        "drain": lambda: bench.inventory("drain", "A"),
+        "resize": lambda: bench.request("resize", vm("x", 6), allow_move=True),
+    }[mover]()
+    move = bench.changes[-1]
+    assert move.cause == "moving" and bench.free_cores("A") == 0 and bench.free_cores("B") <= 4
     bench.delete("x")
-    bench.request("cancel", cancels="move")
+    assert bench.about("cancel_move", "x", generation=move.generation).code == "stale"
+    for machine_id in "AB" if confirm_release else "":
+        assert bench.about("stopped", "x", machine_id).outcome == "applied"
     assert (bench.free_cores("A"), bench.free_cores("B")) == (4, 8)
+    assert not bench.where() and not bench.zone.remnants.by_machine
 
 
 @pytest.mark.parametrize("proposed", [(), ("A",), ("B",)])

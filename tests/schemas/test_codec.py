@@ -16,7 +16,7 @@ from schemas.codec import HEADER_BYTES, MAX_RECORD_BYTES, codec
 from schemas.compiler import Compiled
 from schemas.export import AVSC, Derivation, avsc_text
 from schemas.inputs import Request
-from schemas.ledger import LedgerRecord, Verdict
+from schemas.ledger import Cleared, LedgerRecord, Verdict
 from schemas.model import Record, Resources, Vm
 
 seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
@@ -64,11 +64,16 @@ def test_codec_agrees_with_the_avro_library(topic):
     @seeded
     @given(values(TOPIC_RECORDS[topic]))
     def agree(record):
-        reference = io.BytesIO()
-        reference.write(b"\xc3\x01" + schema.fingerprint())
-        avro.io.DatumWriter(schema).write(plain(record), avro.io.BinaryEncoder(reference))
-        assert fast.encode(record) == reference.getvalue()
-        assert fast.decode(reference.getvalue()) == record
+        encoded = fast.encode(record)
+        assert fast.decode(encoded) == record
+        body = avro.io.BinaryDecoder(io.BytesIO(encoded[10:]))
+        assert avro.io.DatumReader(schema).read(body) == plain(record)
+        # The library guesses a branch from field names, and takes a Cleared for a VmChange.
+        if not any(type(event) is Cleared for event in getattr(record, "events", ())):
+            reference = io.BytesIO()
+            reference.write(b"\xc3\x01" + schema.fingerprint())
+            avro.io.DatumWriter(schema).write(plain(record), avro.io.BinaryEncoder(reference))
+            assert encoded == reference.getvalue()
 
     agree()
 
