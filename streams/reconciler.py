@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.1
 _SUMMARY_SECONDS = 1.0
 # The VMs that one commit fails over or drains: about a tenth of a second's work.
-_FAILOVER_STEP = 512
+FAILOVER_STEP = 512
 
 
 class Reconciler(Worker):
@@ -117,7 +117,7 @@ class Leader:
             pass
         replica.stop_following()
         self.engine = CachedEngine(replica.zone)
-        self.allocator = Allocator(replica.zone, self._recall, self.engine, _FAILOVER_STEP)
+        self.allocator = Allocator(replica.zone, self._recall, self.engine, FAILOVER_STEP)
         self._inputs.start()
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
