@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from streams.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX, Connection
+from streams.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX, REGISTRY_URL, Connection
 
 _SETTING_VARIABLES = "BERTH_KAFKA_"
 _FILE_VARIABLE = "BERTH_KAFKA_CONFIG"
+REGISTRY_VARIABLE = "BERTH_SCHEMA_REGISTRY"
 _LINE = re.compile(r"([a-z][a-z0-9_]*(?:\.[a-z0-9_]+)+|debug|acks|retries|log_level)\s*=\s*(.*)")
 
 
@@ -16,9 +17,12 @@ def connection_from(
     bootstrap: str | None = None,
     prefix: str | None = None,
     settings: Mapping[str, str] | None = None,
+    schema_registry: str | None = None,
 ) -> Connection:
     """Given `settings`, even none at all, it takes no others from a file or the environment."""
     found = dict(kafka_settings() if settings is None else settings)
+    if schema_registry:
+        found[REGISTRY_URL] = schema_registry
     in_settings = found.pop("bootstrap.servers", None)
     connection = Connection(
         bootstrap or os.environ.get("BERTH_BOOTSTRAP") or in_settings or DEFAULT_BOOTSTRAP,
@@ -37,12 +41,15 @@ def kafka_settings(file: Path | None = None) -> dict[str, str]:
         if variable.startswith(_SETTING_VARIABLES) and variable != _FILE_VARIABLE and value:
             name = variable.removeprefix(_SETTING_VARIABLES).lower()
             settings[name if name == "log_level" else name.replace("_", ".")] = value
+    if url := os.environ.get(REGISTRY_VARIABLE):
+        settings[REGISTRY_URL] = url
     return settings
 
 
 def environment_for(connection: Connection) -> dict[str, str]:
     """A child's way to the same connection. Any user could read it on a command line."""
-    inherited = {n: v for n, v in os.environ.items() if not n.startswith(_SETTING_VARIABLES)}
+    replaced = (_SETTING_VARIABLES, REGISTRY_VARIABLE)
+    inherited = {n: v for n, v in os.environ.items() if not n.startswith(replaced)}
     settings = {
         _SETTING_VARIABLES + name.upper().replace(".", "_"): str(value)
         for name, value in connection.settings.items()

@@ -12,6 +12,7 @@ from schemas.binary import DecodeError
 from schemas.compiler import Compiled, Reader
 from schemas.export import AVSC, Derivation
 from schemas.model import Record
+from schemas.wire import NO_REGISTRY, schema_id_in
 
 R = TypeVar("R", bound=Record)
 Item = TypeVar("Item")
@@ -33,7 +34,7 @@ class Codec(Generic[R]):
     def __init__(self, record: type[R]) -> None:
         self._name = record.__name__
         self._derived = Derivation(record)
-        compiled = Compiled(self._derived.schema, self._derived.types)
+        compiled = self._compiled = Compiled(self._derived.schema, self._derived.types)
         self.header = header_of(self._derived.schema)
         self._write = compiled.write
         self._readers: dict[bytes, Reader] = {self.header: compiled.read}
@@ -70,17 +71,23 @@ class Codec(Generic[R]):
             yield from self.encode_split(items[:half], build, start)
             yield from self.encode_split(items[half:], build, start + half)
 
-    def _released_reader(self, data: bytes) -> Reader:
-        if not data.startswith(MARKER):
-            raise DecodeError("it does not start with Avro's single-object marker, C3 01")
-        if not self._knows_released:
+    def reads(self, header: bytes) -> bool:
+        """Whether it is the header of the current schema or of a released one."""
+        if header not in self._readers and not self._knows_released:
             for path in AVSC.glob("released/*/*.avsc"):
                 schema = json.loads(path.read_text())
                 if schema["name"] == self._derived.schema["name"]:
                     read = Compiled(schema, self._derived.types).read
                     self._readers.setdefault(header_of(schema), read)
             self._knows_released = True
-        if data[:HEADER_BYTES] not in self._readers:
+        return header in self._readers
+
+    def _released_reader(self, data: bytes) -> Reader:
+        if schema_id_in(data):
+            raise DecodeError(NO_REGISTRY)
+        if not data.startswith(MARKER):
+            raise DecodeError("it does not start with Avro's single-object marker, C3 01")
+        if not self.reads(data[:HEADER_BYTES]):
             fingerprint = data[len(MARKER) : HEADER_BYTES].hex()
             raise DecodeError(f"no known schema of {self._name} has the fingerprint {fingerprint}")
         return self._readers[data[:HEADER_BYTES]]

@@ -1,6 +1,7 @@
-"""Reads whatever arrives on an input topic, as Avro or as plain JSON. It never raises."""
+"""Reads whatever arrives on an input topic, as Avro or as plain JSON. No record makes it raise."""
 
 import json
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import msgspec
@@ -9,28 +10,32 @@ from schemas.binary import DecodeError
 from schemas.codec import MARKER, Codec, codec
 from schemas.inputs import OPERATOR, ConfigChange, Invalid, InventoryChange, Request, Unreadable
 from schemas.validation import InvalidInput, check, check_name
+from schemas.wire import MAGIC
 
 R = TypeVar("R", Request, InventoryChange, ConfigChange)
 
 # Leaves room for the proposal and the ledger record that wrap an input.
 MAX_INPUT_BYTES = 400 * 1024
 FIRST_BYTES = 1024
+_AVRO_STARTS = (MARKER, MAGIC)
 
 
 class Intake(Generic[R]):
-    def __init__(self, record: type[R]) -> None:
+    def __init__(self, record: type[R], decode: Callable[[bytes], R] | None = None) -> None:
+        """`decode` reads Avro in place of the plain codec, where there is a schema registry."""
         self._record: type[R] = record
         self._codec: Codec[R] = codec(record)
+        self._decode: Callable[[bytes], R] = decode or self._codec.decode
         self._json: msgspec.json.Decoder[R] = msgspec.json.Decoder(record)
 
     def read(self, data: bytes | None, default_id: str = "") -> R | Invalid | Unreadable:
         """`default_id` names an inventory or config change that has no id of its own."""
         if not data:
             return Unreadable("the record is empty", b"")
-        is_avro = data.startswith(MARKER)
+        is_avro = data.startswith(_AVRO_STARTS)
         record: R
         try:
-            record = self._codec.decode(data) if is_avro else self._json.decode(data)
+            record = self._decode(data) if is_avro else self._json.decode(data)
         except DecodeError as error:
             return _unreadable(str(error), data)
         except (ValueError, RecursionError) as error:
@@ -38,7 +43,8 @@ class Intake(Generic[R]):
         record.request_id = record.request_id or default_id
         try:
             check(record)
-            if len(data) > MAX_INPUT_BYTES // 2:  # Avro is never twice as long as the JSON
+            # Avro is never twice as long as the JSON, but a foreign schema's defaults may be.
+            if len(data) > MAX_INPUT_BYTES // 2 or not data[0]:
                 check_length(self._codec.encode(record))
         except InvalidInput as error:
             tenant = record.tenant if isinstance(record, Request) else OPERATOR

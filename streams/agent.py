@@ -18,8 +18,9 @@ from confluent_kafka import Consumer, TopicPartition
 from allocator.proposer import Proposer
 from schemas.codec import codec
 from schemas.inputs import Request
-from schemas.intake import Intake
 from schemas.proposals import Proposal, Proposals
+from streams.encoding import intake_of
+from streams.gate import Gate
 from streams.gathering import Gatherer
 from streams.reading import Message, records_among
 from streams.replica import Replica
@@ -79,7 +80,8 @@ class _Shift:
         self._name = uuid.uuid4().hex[:8]
         self._producer = connection.producer(linger_ms=0, message_timeout_ms=_REWIND_SECONDS * 1000)
         self._gatherer = Gatherer(consumer)
-        self._read = Intake(Request).read
+        self._gate = Gate(connection, consumer)
+        self._read = intake_of(connection, Request).read
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
         self._latencies = Latencies(agent.seconds)
@@ -102,7 +104,7 @@ class _Shift:
             # What was just read may be from before the change, and must not be taken for what
             # follows the ledger's position.
             self._rewind()
-        elif messages:
+        elif messages := self._gate.admit(messages):
             self._propose(records_among(messages))
         self._producer.poll(0)
 

@@ -7,14 +7,16 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from allocator.outputs import placement_of
+from allocator.outputs import order_of, placement_of
 from allocator.recorder import Batch
 from schemas.codec import codec
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
-from schemas.ledger import LedgerRecord, Position, VmChange
+from schemas.ledger import LedgerRecord, Position, Remnant, VmChange
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from streams.backlog import Positions, headers_with
 from streams.connection import Connection, StreamError
+from streams.encoding import RECONCILER_OUTPUTS, publisher
 from streams.topics import TOPICS
 
 _EVENTS_IN_A_RECORD = 2048
@@ -35,6 +37,7 @@ class Committer:
             transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
             linger_ms=50,  # the commit flushes
         )
+        self._publish = publisher(connection, zone, RECONCILER_OUTPUTS, self._producer.produce)
         self.ledger_offset = -1
 
     def fence(self) -> None:
@@ -48,7 +51,7 @@ class Committer:
         self, batch: Batch, now: float, letters: Sequence[DeadLetter]
     ) -> dict[str, bytes]:
         """Returns the encoded decisions."""
-        produce, topics, zone = self._producer.produce, self._topics, self._zone
+        produce, topics, zone = self._publish, self._topics, self._zone
         encode_decision, encode_placement = codec(Decision).encode, codec(Placement).encode
         answers = {key: encode_decision(decision) for key, decision in batch.decisions.items()}
         topic = topics["decisions"]
@@ -57,6 +60,12 @@ class Committer:
         topic, time_text = topics["placements"], repr(now)
         for sequence, event in enumerate(batch.events, batch.sequence):
             if type(event) is not VmChange:
+                if type(event) is MachineStatus:
+                    status = codec(MachineStatus).encode(event)
+                    produce(topics["machines"], status, event.machine_id)
+                elif type(event) is Remnant and event.kind == "stopping":
+                    order = order_of(event, sequence, now, zone)
+                    produce(topics["stops"], codec(StopOrder).encode(order), order.machine_id)
                 continue
             key = key_of(event.tenant, event.vm.vm_id)
             if event.machine_id:
@@ -96,7 +105,7 @@ class Committer:
 
     def write_summary(self, summary: ZoneSummary, positions: Positions) -> None:
         value, headers = codec(ZoneSummary).encode(summary), headers_with(positions)
-        self._producer.produce(self._topics["summary"], value, self._zone, headers=headers)
+        self._publish(self._topics["summary"], value, self._zone, headers=headers)
 
     def commit(self) -> None:
         self._insist(self._producer.commit_transaction)

@@ -6,18 +6,25 @@ import re
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
+if TYPE_CHECKING:
+    from streams.registry import Registry
+
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
 DEFAULT_PREFIX = "berth"
 REACH_SECONDS = 5
+REGISTRY_SETTINGS = "schema.registry."
+REGISTRY_URL = "schema.registry.url"
 _ZONE = re.compile(r"[A-Za-z0-9_-]{1,100}")
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,100}")
-_SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_SECRET = re.compile(
+    r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config|user\.info|auth\.token|\.proxy"
+)
 _OWN_TO_A_CLIENT = {"transactional.id", "group.instance.id"}
 _TURNED_AWAY = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
@@ -33,6 +40,10 @@ class BrokerDown(StreamError):
     """No broker answers."""
 
 
+class RegistryDown(StreamError):
+    """The schema registry does not answer, or will not. It says nothing about any record."""
+
+
 class Unfit(StreamError):
     """Trying again cannot help: the operator must act."""
 
@@ -43,12 +54,22 @@ def check_zone_name(zone: str) -> str:
     return zone
 
 
+def _redact(settings: Mapping[str, str], text: str) -> str:
+    for name, value in settings.items():
+        if value and _SECRET.search(name):
+            text = text.replace(str(value), "[redacted]")
+    return text
+
+
 @dataclass(frozen=True)
 class Connection:
     bootstrap: str = DEFAULT_BOOTSTRAP
     prefix: str = DEFAULT_PREFIX
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """librdkafka's, such as TLS and SASL. They cannot override those that safety rests on."""
+    """librdkafka's, such as TLS and SASL. They cannot override those that safety rests on.
+
+    Those that start with `schema.registry.` are for the registry's client instead.
+    """
     _refusals: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -71,17 +92,32 @@ class Connection:
         for name in _OWN_TO_A_CLIENT & self.settings.keys():
             raise ValueError(f"the Kafka settings cannot have {name}: all clients would share it")
         try:
-            if self.settings:
-                Producer({**self.settings, "logger": kafka_log})
+            if self._kafka_settings:
+                Producer({**self._kafka_settings, "logger": kafka_log})
         except KafkaException as error:
             cause = self.redact(error.args[0].str())
             raise ValueError(f"the Kafka settings cannot be used: {cause}") from None
+        self.registry  # noqa: B018 (making it checks its settings)
 
     def redact(self, text: str) -> str:
-        for name, value in self.settings.items():
-            if value and _SECRET.search(name):
-                text = text.replace(str(value), "[redacted]")
-        return text
+        return _redact(self.settings, text)
+
+    @cached_property
+    def registry(self) -> "Registry | None":
+        settings = {
+            name.removeprefix(REGISTRY_SETTINGS): value
+            for name, value in self.settings.items()
+            if name.startswith(REGISTRY_SETTINGS)
+        }
+        if not settings:
+            return None
+        from streams.registry import Registry  # slow to import, and most zones have none
+
+        return Registry(settings, partial(_redact, self.settings))
+
+    @property
+    def _kafka_settings(self) -> dict[str, str]:
+        return {n: v for n, v in self.settings.items() if not n.startswith(REGISTRY_SETTINGS)}
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -149,7 +185,7 @@ class Connection:
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,
             **defaults,
-            **self.settings,
+            **self._kafka_settings,
             "bootstrap.servers": self.bootstrap,
             "allow.auto.create.topics": False,  # they would get the broker's retention
             **{n if callable(v) else n.replace("_", "."): v for n, v in required.items()},

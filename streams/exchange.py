@@ -12,6 +12,8 @@ from schemas.keys import key_of
 from schemas.outputs import Decision
 from schemas.validation import check
 from streams.connection import Connection, StreamError
+from streams.encoding import Produce, decoder, publisher
+from streams.gate import Gate
 from streams.reading import Message, bounds_of, records_among, take
 from streams.topics import partitions_of
 
@@ -41,6 +43,8 @@ class Exchange:
             linger_ms=10,
         )
         self._consumer = connection.consumer()
+        self._gate, self._decode = Gate(connection, self._consumer), decoder(connection, Decision)
+        self._publishers: dict[str, Produce] = {}
         self._zone_of_topic: dict[str, str] = {}
         self._topics: dict[str, dict[type, str]] = {}
         self._unassigned: deque[TopicPartition] = deque()
@@ -53,6 +57,9 @@ class Exchange:
     def listen(self, zone: str) -> None:
         """From here on, no answer of the zone's is missed."""
         connection = self._connection
+        names = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
+        partitions_of(connection, zone, "requests")  # no subject is made for a zone that is none
+        self._publishers[zone] = publisher(connection, zone, names.values(), self._producer.produce)
         # A consumer serves one thread at a time, and the receiving thread hardly ever lets go.
         with closing(connection.consumer()) as scout:
             for name in ("decisions", "repeats"):
@@ -61,13 +68,12 @@ class Exchange:
                 for partition in partitions_of(connection, zone, name):
                     end = bounds_of(scout, topic, partition)[1]
                     self._unassigned.append(TopicPartition(topic, partition, end))
-        names = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
         self._topics[zone] = {kind: connection.topic(zone, name) for kind, name in names.items()}
 
     def send(self, zone: str, record: Input, value: bytes) -> None:
-        """`value` is the encoded record."""
+        """`value` is the record from the plain codec."""
         self.awaited.add(ticket_of(zone, record))
-        self._producer.produce(self._topics[zone][type(record)], value, _key(record))
+        self._publishers[zone](self._topics[zone][type(record)], value, _key(record))
 
     def receive(self, timeout: float) -> list[tuple[Ticket, Decision]]:
         """The answers that are awaited. Raises StreamError if an input could not be stored."""
@@ -77,8 +83,8 @@ class Exchange:
         if self._failure:
             failure, self._failure = self._failure, ""
             raise StreamError(failure)
-        answers, decode = [], codec(Decision).decode
-        for message in records_among(take(self._consumer, 2048, timeout)):
+        answers, decode = [], self._decode
+        for message in records_among(self._gate.admit(take(self._consumer, 2048, timeout))):
             ticket = (
                 self._zone_of_topic[message.topic()],
                 (message.key() or b"").decode(errors="replace"),

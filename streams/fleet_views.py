@@ -1,21 +1,29 @@
-"""What hosts and operators read from `machines` and `stops`."""
+"""What hosts and operators read from `machines`."""
 
-from schemas.codec import codec
-from schemas.hosts import MachineStatus, StopOrder
+from collections.abc import Generator
+
+from schemas.hosts import MachineStatus
 from streams.connection import Connection
-from streams.reading import Message, read_all
-
-
-def stop_order_in(message: Message) -> StopOrder:
-    return codec(StopOrder).decode(message.value())
-
-
-def machine_status_in(message: Message) -> MachineStatus:
-    return codec(MachineStatus).decode(message.value())
+from streams.encoding import decoder
+from streams.reading import TopicReader, read_all
 
 
 def machine_statuses(connection: Connection, zone: str) -> list[MachineStatus]:
     """The latest of each machine that has one and is still in the zone, by id."""
     latest = {message.key(): message for message in read_all(connection, zone, "machines")}
-    statuses = (machine_status_in(latest[key]) for key in sorted(latest) if latest[key].value())
+    decode = decoder(connection, MachineStatus)
+    statuses = (decode(latest[key].value()) for key in sorted(latest) if latest[key].value())
     return [status for status in statuses if status.state != "removed"]
+
+
+def follow_statuses(
+    connection: Connection, zone: str
+) -> Generator[list[MachineStatus], None, None]:
+    """All that the topic holds, and then for ever what has come since, which may be nothing."""
+    decode = decoder(connection, MachineStatus)
+    with TopicReader(connection, zone, "machines") as reader:
+        messages = list(reader.start_at_first().to_end())
+        while True:
+            yield [decode(message.value()) for message in messages if message.value()]
+            if messages := reader.poll(0.2):
+                messages += reader.to_end()  # half of a commit would mislead

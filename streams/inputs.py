@@ -8,12 +8,14 @@ from confluent_kafka import TopicPartition
 from schemas.binary import DecodeError
 from schemas.codec import codec
 from schemas.inputs import ConfigChange, Input, Invalid, InventoryChange, Request, Unreadable
-from schemas.intake import FIRST_BYTES, Intake
+from schemas.intake import FIRST_BYTES
 from schemas.ledger import Position, Source
 from schemas.outputs import DeadLetter
 from schemas.proposals import Proposals
 from schemas.validation import InvalidInput, check
 from streams.connection import Connection, Unfit
+from streams.encoding import intake_of
+from streams.gate import Gate
 from streams.reading import Gap, Message, bounds_of, records_among, take
 from streams.replica import Replica
 from streams.topics import partitions_of
@@ -51,10 +53,11 @@ class Inputs:
     def __init__(self, connection: Connection, replica: Replica, counts: Counter[str]) -> None:
         self._replica, self._counts = replica, counts
         self._consumer = connection.consumer()
+        self._gate = Gate(connection, self._consumer)
         self._requests = connection.topic(replica.name, "requests")
         self._intakes = {
-            "inventory": Intake(InventoryChange).read,
-            "config": Intake(ConfigChange).read,
+            "inventory": intake_of(connection, InventoryChange).read,
+            "config": intake_of(connection, ConfigChange).read,
         }
         sources: tuple[Source, ...] = ("inventory", "config", "proposals")
         self._sources = {connection.topic(replica.name, source): source for source in sources}
@@ -85,7 +88,7 @@ class Inputs:
             and size < _BYTES_IN_A_BATCH
         ):
             messages = take(self._consumer, _MESSAGES_AT_A_TIME, timeout)
-            for message in records_among(messages):
+            for message in records_among(self._gate.admit(messages)):
                 size += len(message)
                 source = self._sources[message.topic()]
                 arrivals.moved[source, message.partition()] = message.offset()

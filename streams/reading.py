@@ -8,6 +8,7 @@ from typing import Any, Self
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streams.connection import REACH_SECONDS, BrokerDown, Connection, StreamError
+from streams.gate import Gate
 from streams.topics import partitions_of
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ class TopicReader:
         self.topic = connection.topic(zone, name)
         self.partitions = partitions_of(connection, zone, name)
         self._consumer = connection.consumer(enable_partition_eof=True)
+        self.connection, self._gate = connection, Gate(connection, self._consumer)
         self._reached: dict[int, int] = {}
 
     def __enter__(self) -> Self:
@@ -96,11 +98,16 @@ class TopicReader:
             {partition: self.bounds(partition)[1] for partition in self.partitions}
         )
 
+    @property
+    def reached(self) -> dict[int, int]:
+        """The next offset of each partition, past any commit markers."""
+        return dict(self._reached)
+
     def stop(self) -> None:
         self._consumer.unassign()
 
     def poll(self, timeout: float, limit: int = 1000) -> list[Message]:
-        messages = take(self._consumer, limit, timeout)
+        messages = self._gate.admit(take(self._consumer, limit, timeout))
         records = records_among(messages)
         for message in messages:
             # Only the notice of a partition's end tells that its last commit marker is passed.
@@ -119,6 +126,8 @@ class TopicReader:
             if progress != self._reached:
                 progress, since = dict(self._reached), time.monotonic()
             elif time.monotonic() - since > _STALLED_SECONDS:
+                if self.connection.registry and self._gate.has_held:
+                    raise self.connection.registry.outage()
                 raise BrokerDown(f"nothing has come from {self.topic} for {_STALLED_SECONDS} s")
 
 

@@ -4,10 +4,10 @@ import time
 
 import msgspec
 
-from schemas.codec import codec
 from schemas.outputs import ZoneSummary
 from streams.backlog import INPUTS, backlog_of, positions_in
 from streams.connection import REACH_SECONDS, Connection
+from streams.encoding import decoder
 from streams.members import Member, members_of
 from streams.topics import partitions_of
 from streams.views import last_summary
@@ -47,7 +47,7 @@ def zone_status(connection: Connection, zone: str) -> ZoneStatus:
         [member for member in reconcilers if member is not leader],
         agents,
         {name: sum(lag for (source, _), lag in lags.items() if source == name) for name in INPUTS},
-        codec(ZoneSummary).decode(message.value()) if message else None,
+        decoder(connection, ZoneSummary)(message.value()) if message else None,
     )
 
 

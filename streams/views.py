@@ -1,11 +1,11 @@
 """What users read from a zone's output topics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from schemas.codec import codec
 from schemas.keys import split_key
 from schemas.outputs import Decision, Placement, ZoneSummary
 from streams.connection import Connection, StreamError
+from streams.encoding import decoder
 from streams.reading import Message, TopicReader, read_all
 from streams.topics import list_zones
 
@@ -14,10 +14,10 @@ DEFAULT_ZONE = "default"
 _SUMMARY_TAIL = 32
 
 
-def placement_in(message: Message, zone: str) -> Placement:
+def placement_in(message: Message, zone: str, decode: Callable[[bytes], Placement]) -> Placement:
     """A tombstone becomes a placement with no machine."""
     if value := message.value():
-        return codec(Placement).decode(value)
+        return decode(value)
     told = {name: (text or b"").decode() for name, text in message.headers() or ()}
     return Placement(
         *split_key(message.key().decode()),
@@ -40,7 +40,7 @@ def running_vms(connection: Connection, zone: str, key_prefix: str = "") -> Iter
             latest[message.key()] = value
         else:
             latest.pop(message.key(), None)
-    return (codec(Placement).decode(latest[key]) for key in sorted(latest))
+    return map(decoder(connection, Placement), (latest[key] for key in sorted(latest)))
 
 
 def past_decision(connection: Connection, zone: str, key: str) -> Decision | None:
@@ -49,12 +49,12 @@ def past_decision(connection: Connection, zone: str, key: str) -> Decision | Non
     for message in read_all(connection, zone, "decisions"):
         if message.key() == wanted:
             found = message.value()
-    return codec(Decision).decode(found) if found else None
+    return decoder(connection, Decision)(found) if found else None
 
 
 def zone_summary(connection: Connection, zone: str) -> ZoneSummary | None:
     message = last_summary(connection, zone)
-    return codec(ZoneSummary).decode(message.value()) if message else None
+    return decoder(connection, ZoneSummary)(message.value()) if message else None
 
 
 def last_summary(connection: Connection, zone: str) -> Message | None:

@@ -15,6 +15,7 @@ from state.folder import FolderInUse
 from state.layout import NewerFormat
 from state.store import StoreDamaged
 from streams.connection import Connection, StreamError, Unfit
+from streams.encoding import register
 from streams.ledger import LedgerBroken
 from streams.replica import Replica
 from streams.timings import Histogram
@@ -30,6 +31,8 @@ _FORESEEN = (StreamError, StoreDamaged, KafkaException)
 class Worker(ABC):
     role: ClassVar[str]
     keeps_answers: ClassVar[bool]
+    publishes: ClassVar[tuple[str, ...]] = ()
+    """Public topics, whose schemas are registered first: a takeover then needs no registry."""
 
     def __init__(
         self, connection: Connection, zone: str, state: Path, partitions: int = DEFAULT_PARTITIONS
@@ -51,6 +54,7 @@ class Worker(ABC):
         while not self.stopping.is_set():
             try:
                 self._prepare_topics()
+                register(self.connection, self.zone, self.publishes)
                 gc.collect()  # or the zone of the last attempt would lie beside the next
                 self._run_once(
                     Replica(self.connection, self.zone, self._folder, self.keeps_answers)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from berth.client import Client
-from berth.connecting import connection_from, kafka_settings
+from berth.connecting import REGISTRY_VARIABLE, connection_from, kafka_settings
 from streams.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX, Connection
 from streams.views import only_zone
 
@@ -24,6 +24,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+reason_option = click.option("--reason", default="", help="Why; kept in the ledger as a claim.")
 bootstrap_option = click.option(
     "--bootstrap",
     metavar="HOST:PORT",
@@ -40,6 +41,13 @@ kafka_config_option = click.option(
     type=FILE,
     show_default="$BERTH_KAFKA_CONFIG",
     help="A file of librdkafka settings as name=value, such as TLS and SASL.",
+)
+schema_registry_option = click.option(
+    "--schema-registry",
+    metavar="URL",
+    envvar=REGISTRY_VARIABLE,
+    show_default=f"${REGISTRY_VARIABLE}, or none",
+    help="Read and write the Confluent wire format, with this registry.",
 )
 zone_option = click.option(
     "--zone", envvar="BERTH_ZONE", show_default="$BERTH_ZONE, or the only zone", help="The zone."
@@ -68,16 +76,23 @@ sender_options = together(
 
 
 def with_connection(command: Command) -> Command:
-    """Adds --bootstrap, --prefix and --kafka-config, and passes `connection`."""
+    """Adds the options that say where Kafka and its registry are, and passes `connection`."""
 
     @functools.wraps(command)
     def connected(
-        bootstrap: str | None, prefix: str | None, kafka_config: Path | None, **arguments: Any
+        bootstrap: str | None,
+        prefix: str | None,
+        kafka_config: Path | None,
+        schema_registry: str | None,
+        **arguments: Any,
     ) -> Any:
-        connection = connection_from(bootstrap, prefix, kafka_settings(kafka_config))
+        connection = connection_from(
+            bootstrap, prefix, kafka_settings(kafka_config), schema_registry
+        )
         return command(connection=connection, **arguments)
 
-    return together(bootstrap_option, prefix_option, kafka_config_option)(connected)
+    where = together(bootstrap_option, prefix_option, kafka_config_option, schema_registry_option)
+    return where(connected)
 
 
 def with_zone(command: Command) -> Command:

@@ -47,10 +47,12 @@ class Operations(ABC, Generic[One, Many]):
         actor: str = "",
         prefix: str | None = None,
         kafka_settings: Mapping[str, str] | None = None,
+        schema_registry: str | None = None,
         timeout: float = 30.0,
     ) -> None:
         """With neither zone nor region, it speaks to the only zone. It connects on first use."""
-        self._link = Link(connection_from(bootstrap, prefix, kafka_settings), zone, region)
+        connection = connection_from(bootstrap, prefix, kafka_settings, schema_registry)
+        self._link = Link(connection, zone, region)
         self._queries = Queries(self._link, tenant)
         self._tenant, self._actor, self._timeout = tenant, actor, timeout
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, Self, TypeVar
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from berth.client.link import Link
 from schemas.hosts import StopOrder
 from schemas.outputs import Placement
-from streams.fleet_views import stop_order_in
+from streams.encoding import decoder
 from streams.reading import Message, TopicReader
 from streams.views import placement_in
 
@@ -65,6 +66,8 @@ class Subscription(Generic[Event]):
     @property
     def position(self) -> str:
         """Keep this, and give it as `after` to go on behind the last event that was handed out."""
+        if not self._arrived:  # past the commit markers, which retention would later leave a gap at
+            self._offsets = {reader.topic: reader.reached for reader in self._readers.values()}
         return msgspec.json.encode(self._offsets).decode()
 
     def poll(self) -> list[Event]:
@@ -95,11 +98,13 @@ class Subscription(Generic[Event]):
 
 
 def placements(link: Link, from_start: bool, after: str | None) -> Subscription[Placement]:
-    return Subscription(link, "placements", placement_in, from_start, after)
+    read = partial(placement_in, decode=decoder(link.connection, Placement))
+    return Subscription(link, "placements", read, from_start, after)
 
 
 def stop_orders(link: Link, from_start: bool, after: str | None) -> Subscription[StopOrder]:
-    return Subscription(link, "stops", lambda m, _: stop_order_in(m), from_start, after)
+    decode = decoder(link.connection, StopOrder)
+    return Subscription(link, "stops", lambda m, _: decode(m.value()), from_start, after)
 
 
 def _resumed(reader: TopicReader, position: str) -> dict[int, int]:

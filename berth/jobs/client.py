@@ -41,10 +41,11 @@ class JobClient:
         zone: str | None = None,
         prefix: str | None = None,
         kafka_settings: Mapping[str, str] | None = None,
+        schema_registry: str | None = None,
         timeout: float = 30.0,
     ) -> None:
         """`timeout` is how long to wait for a scheduler to take up a submission or a cancel."""
-        self._connection = connection_from(bootstrap, prefix, kafka_settings)
+        self._connection = connection_from(bootstrap, prefix, kafka_settings, schema_registry)
         self._given_zone, self._timeout = zone, timeout
 
     def submit(self, job: str | PathLike[str] | dict[str, Any], *, commands: bool = True) -> str:

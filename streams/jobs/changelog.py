@@ -12,9 +12,10 @@ from pathlib import Path
 from confluent_kafka import KafkaError
 
 from schemas.codec import codec
-from schemas.jobs import TaskOrder
+from schemas.jobs import JobChange, TaskOrder
 from state.jobs import Changes, JobStore
 from streams.connection import Connection
+from streams.encoding import publisher, unframer
 from streams.jobs.topics import ORDERS, STATE, partition_for
 from streams.reading import Message, TopicReader
 
@@ -33,6 +34,8 @@ class Changelog:
             transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
             linger_ms=50,  # The commit flushes.
         )
+        self._publish = publisher(connection, zone, [STATE], self._producer.produce)
+        self._plain = unframer(connection, JobChange)
         self._partitions = self._next_offset = 0
 
     def take_over(self, reader: TopicReader) -> None:
@@ -41,7 +44,8 @@ class Changelog:
         first, _ = reader.bounds(self._number)
         messages = reader.start_at({self._number: max(self.store.offset, first)}).to_end()
         while batch := list(islice(messages, _RESTORE_BATCH)):
-            self.store.write({m.key(): m.value() for m in batch if m.key()}, batch[-1].offset() + 1)
+            changes = {m.key(): self._plain(m.value()) for m in batch if m.key()}
+            self.store.write(changes, batch[-1].offset() + 1)
         reader.stop()
 
     def commit(self, orders: list[TaskOrder], changes: Changes) -> None:
@@ -51,9 +55,7 @@ class Changelog:
             partition = partition_for(order.server, self._partitions)
             producer.produce(self._orders, encode(order), order.server, partition=partition)
         for key, value in changes.items():
-            producer.produce(
-                self._state, value, key, partition=self._number, on_delivery=self._stored
-            )
+            self._publish(self._state, value, key, partition=self._number, on_delivery=self._stored)
         producer.commit_transaction(TRANSACTION_SECONDS)
         self.store.write(changes, self._next_offset)
 

@@ -10,6 +10,7 @@ from schemas.codec import codec
 from schemas.jobs import JobChange, JobRequest, JobStatus, ServerLoad, TaskStatus
 from state.jobs import status_key, task_key
 from streams.connection import Connection, StreamError
+from streams.encoding import decoder, publisher
 from streams.jobs.monitor import latest_loads
 from streams.jobs.records import check_length
 from streams.jobs.topics import JOBS, LOAD, STATE, create_job_topics, partition_for
@@ -29,7 +30,7 @@ class JobExchange:
         create_job_topics(self._connection, self._zone)
         errors: list[KafkaError | None] = []
         producer = self._connection.producer(message_timeout_ms=_SEND_SECONDS * 1000)
-        producer.produce(
+        publisher(self._connection, self._zone, [JOBS], producer.produce)(
             self._connection.topic(self._zone, JOBS),
             value,
             request.job,
@@ -54,19 +55,19 @@ class JobExchange:
         with self._reader(STATE, job) as reader:
             messages: Iterable[Message] = reader.to_end()
             while True:
-                items = _latest(message for message in messages if message.key() == key)
+                items = self._latest(message for message in messages if message.key() == key)
                 yield from (item for item in items if isinstance(item, JobStatus))
                 if time.monotonic() >= deadline:
                     return
                 messages = reader.poll(0.2)
 
     def statuses(self) -> list[JobStatus]:
-        items = _latest(read_all(self._connection, self._zone, STATE), status_key(""))
+        items = self._latest(read_all(self._connection, self._zone, STATE), status_key(""))
         return [item for item in items if isinstance(item, JobStatus)]
 
     def tasks(self, job: str) -> list[TaskStatus]:
         with self._reader(STATE, job) as reader:
-            items = _latest(reader.to_end(), task_key(job, ""))
+            items = self._latest(reader.to_end(), task_key(job, ""))
         return [item for item in items if isinstance(item, TaskStatus)]
 
     def servers(self) -> list[ServerLoad]:
@@ -84,7 +85,7 @@ class JobExchange:
         reader = TopicReader(self._connection, self._zone, name)
         return reader.start_at({partition: reader.bounds(partition)[0]})
 
-
-def _latest(messages: Iterable[Message], prefix: bytes = b"") -> list[object]:
-    values = {m.key(): m.value() for m in messages if (m.key() or b"").startswith(prefix)}
-    return [codec(JobChange).decode(value).item for value in values.values() if value]
+    def _latest(self, messages: Iterable[Message], prefix: bytes = b"") -> list[object]:
+        values = {m.key(): m.value() for m in messages if (m.key() or b"").startswith(prefix)}
+        decode = decoder(self._connection, JobChange)
+        return [decode(value).item for value in values.values() if value]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import TypeVar
 
@@ -30,9 +31,10 @@ def check_length(encoded: bytes) -> None:
         )
 
 
-def read(kind: type[R], message: Message) -> R | None:
+def read(kind: type[R], message: Message, decode: Callable[[bytes], R] | None = None) -> R | None:
+    """A public topic needs `decode`, which knows the zone's encodings."""
     try:
-        record = codec(kind).decode(message.value() or b"")
+        record = (decode or codec(kind).decode)(message.value() or b"")
         fault = "" if _is_sound(record) else "a value is out of range"
     except DecodeError as error:
         fault = str(error)

@@ -14,6 +14,7 @@ from schemas.jobs import JobRequest, TaskReport
 from state.folder import StateFolder
 from state.layout import NewerFormat
 from streams.connection import Connection, StreamError
+from streams.encoding import decoder, register
 from streams.jobs.changelog import Changelog
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT, ResourceMonitor
 from streams.jobs.partition import JobPartition
@@ -73,6 +74,8 @@ class _Tenure:
     def __init__(self, service: JobService, stack: ExitStack) -> None:
         connection, zone = service.connection, service.zone
         self._service = service
+        register(connection, zone, [STATE])  # before joining, since it may have to wait
+        self._decode_request = decoder(connection, JobRequest)
         self._origin = state_origin(connection, zone)
         self._monitor = ResourceMonitor(connection, zone, service.server_timeout)
         stack.callback(self._monitor.close)
@@ -112,7 +115,7 @@ class _Tenure:
         for message in self._requests.poll(0, limit=100):
             partition = self._partitions[message.partition()]
             partition.positions.requests = message.offset() + 1
-            if request := read(JobRequest, message):
+            if request := read(JobRequest, message, self._decode_request):
                 partition.request(request, now)
         if time.monotonic() >= self._next_review:
             self._monitor.check_silence()

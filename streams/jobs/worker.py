@@ -17,6 +17,7 @@ from schemas.jobs import ServerLoad, TaskOrder, TaskReport
 from schemas.model import Resources
 from schemas.outputs import Placement
 from streams.connection import Connection, StreamError
+from streams.encoding import decoder
 from streams.jobs.processes import Processes
 from streams.jobs.records import read
 from streams.jobs.topics import LOAD, ORDERS, REPORTS, create_job_topics, partition_for
@@ -62,6 +63,7 @@ class TaskWorker:
         )
         # A report that never arrived would leave its job waiting, so none times out.
         self._producer = connection.producer(message_timeout_ms=0)
+        self._decode_placement = decoder(connection, Placement)
         self._vms: dict[bytes, Resources] = {}
         self._changed, self._reported = True, -HEARTBEAT_SECONDS
         self._failure = ""
@@ -111,7 +113,7 @@ class TaskWorker:
 
     def _size_if_here(self, value: bytes) -> Resources | None:
         try:
-            placement = codec(Placement).decode(value)
+            placement = self._decode_placement(value)
         except DecodeError as error:
             log.warning("skipped a placement: %s", error)
             return None
