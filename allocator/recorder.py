@@ -1,6 +1,6 @@
 """The one way in which a decision takes effect: its events are applied, and kept for the ledger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -72,10 +72,15 @@ class Recorder:
     def knows(self, key: str) -> bool:
         return key in self.zone.waitlist.by_request or self.answer_to(key) is not None
 
-    def evacuate(self, changes: Sequence[VmChange], reason: str = "") -> None:
-        """For changes that follow from machines' states, and answer no one input."""
-        if changes:
-            self.record(Verdict(OPERATOR, "", "evacuate", "applied", reason=reason), changes)
+    def evacuate(self, changes: Iterable[VmChange]) -> Verdict:
+        """For changes that follow from machines' states, and answer no one input.
+
+        Each takes effect before the next is drawn.
+        """
+        self.record(verdict := Verdict(OPERATOR, "", "evacuate", "applied"))
+        for change in changes:
+            self._change(change, verdict.op)
+        return verdict
 
     def rule(
         self,

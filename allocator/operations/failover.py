@@ -3,6 +3,8 @@
 What is left to do follows from the zone alone, so a new leader carries on where the last stopped.
 """
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from allocator.creating import MAX_WAITING, Creating
@@ -10,7 +12,6 @@ from allocator.guard import refusal_for
 from allocator.operations import moves
 from allocator.operations.ties import Ties, by_priority
 from allocator.recorder import Recorder, changed
-from allocator.trial import Trial
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -75,44 +76,59 @@ class Failover:
                 changes.append(moves.returned(zone, vm))
             elif self._is_off(vm.previous_machine_id) and not self._is_held(vm.machine_id):
                 changes.append(replace(moves.arrived(vm), cause="restarted"))
-        self._recorder.evacuate(changes)
+        if changes:
+            self._recorder.evacuate(changes)
         return {change.machine_id for change in changes if self._is_off(change.machine_id)}
 
     def _is_held(self, machine_id: str) -> bool:
         return machine_id in self._zone.statuses.held
 
     def _place(self, vms: list[VmChange]) -> None:
-        changes: list[VmChange] = []
-        problems: list[str] = []
-        may_wait = MAX_WAITING - len(self._zone.waitlist.in_order)
-        with Trial(self._zone) as trial:
-            for vm in vms:
-                trial.take_out(vm)
-            for vm in vms:
-                machine_id, reason = self._new_home(vm, trial, len(problems) < _MAX_REPORTED)
-                if machine_id:
-                    changes.append(changed(vm, "restarted", machine_id))
-                    continue
-                waits = vm.vm.on_failure == "wait" and may_wait > 0
-                may_wait -= waits
-                changes.append(changed(vm, "stranded" if waits else "lost"))
-                problems.append(f"{vm.tenant}/{vm.vm.vm_id} is {changes[-1].cause}: {reason}")
-        more = [f"and {len(problems) - _MAX_REPORTED} more"] if problems[_MAX_REPORTED:] else []
-        self._recorder.evacuate(changes, "\n".join(problems[:_MAX_REPORTED] + more))
-        for change in changes:
+        homeless: list[tuple[VmChange, str]] = []
+        verdict = self._recorder.evacuate(self._fates(vms, homeless))
+        lines = [
+            f"{change.tenant}/{change.vm.vm_id} is {change.cause}: {reason}"
+            for change, reason in homeless[:_MAX_REPORTED]
+        ]
+        more = [f"and {len(homeless) - len(lines)} more"] if len(homeless) > len(lines) else []
+        verdict.reason = "\n".join(lines + more)
+        for change, _ in homeless:
             if change.cause == "stranded":
                 self._wait(change)
 
-    def _new_home(self, vm: VmChange, trial: Trial, explain: bool) -> tuple[str, str]:
+    def _fates(
+        self, vms: list[VmChange], homeless: list[tuple[VmChange, str]]
+    ) -> Iterator[VmChange]:
+        """Each member of a group is out of the way of the others until its own turn has come."""
+        may_wait = MAX_WAITING - len(self._zone.waitlist.in_order)
+        for vm in vms:
+            self._count_in_groups(vm, -1)
+        for vm in vms:
+            machine_id, reason = self._new_home(vm, explain=len(homeless) < _MAX_REPORTED)
+            self._count_in_groups(vm, 1)
+            if machine_id:
+                yield changed(vm, "restarted", machine_id)
+                continue
+            waits = vm.vm.on_failure == "wait" and may_wait > 0
+            may_wait -= waits
+            homeless.append((changed(vm, "stranded" if waits else "lost"), reason))
+            yield homeless[-1][0]
+
+    def _count_in_groups(self, vm: VmChange, sign: int) -> None:
+        for group in vm.vm.groups:
+            self._zone.groups.count(vm.tenant, group, self._zone.fleet.slot_of[vm.machine_id], sign)
+
+    def _new_home(self, vm: VmChange, explain: bool) -> tuple[str, str]:
         """A machine, or else why there is none."""
         if vm.vm.on_failure == "lose":
             return "", "its on_failure is `lose`"
-        creating = self._creating
+        creating, records = self._creating, self._zone.fleet.records
         try:
-            with creating.lower_holds_lifted(vm.priority):
-                if slots := creating.placer.place([vm]):
-                    trial.add(vm, slots[0])
-                    return self._zone.fleet.records[slots[0]].machine_id, ""
+            if slots := creating.placer.place([vm]):
+                return records[slots[0]].machine_id, ""
+            with creating.lower_holds_lifted(vm.priority) as any_lifted:
+                if any_lifted and (slots := creating.placer.place([vm])):
+                    return records[slots[0]].machine_id, ""
                 return "", creating.refusals.of([vm]).reason if explain else ""
         except Exception as error:
             return "", refusal_for(error).reason
