@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from allocator.rules.base import Preference, Validator
     from allocator.rules.traits import Traits
     from allocator.rules.view import MachineView
+    from berth.client.draining import DrainPlan
     from berth.jobs.client import JobClient, JobFailed
     from schemas.jobs import JobStatus, ServerLoad, TaskStatus
 
 # A program that only asks for VMs should not wait for these, some of which bring in Numba.
 _ON_FIRST_USE = {
+    "DrainPlan": "berth.client.draining",
     "Explanation": "allocator.explain",
     "JobClient": "berth.jobs.client",
     "JobFailed": "berth.jobs.client",
@@ -46,6 +48,7 @@ __all__ = [
     "BrokerDown",
     "Client",
     "Decision",
+    "DrainPlan",
     "Explanation",
     "Group",
     "InvalidInput",

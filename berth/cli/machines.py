@@ -6,20 +6,23 @@ from typing import Any
 import click
 import msgspec
 
+from berth.cli.drain import drain, progress_of
+from berth.cli.machine_show import show
+from berth.cli.machine_states import STATE_COMMANDS, answer, confirm_failover
+from berth.cli.maintenance import maintenance
 from berth.cli.options import (
     FILE,
     client_of,
     json_option,
     sender_options,
-    with_client,
     with_connection,
     with_zone,
 )
-from berth.cli.output import REJECTED, print_json, print_table, print_tally
-from berth.client import Client
-from berth.client.operations import MachineChange
+from berth.cli.output import exit_unless, print_json, print_table, print_tally
 from berth.files import InputError, read_machines
 from berth.progress import progress
+from schemas.hosts import MachineStatus
+from schemas.ledger import Remnant
 from schemas.units import number_text, resources_of
 from streams.connection import Connection, check_zone_name
 from streams.views import DEFAULT_ZONE
@@ -29,7 +32,7 @@ _MACHINES_AT_A_TIME = 4096
 
 @click.group()
 def machines() -> None:
-    """Add, change and list machines.
+    """Add, list, drain and fence machines.
 
     \b
     Example:
@@ -69,8 +72,7 @@ def load(connection: Connection, file: Path, zone: str | None, **settings: Any) 
         all_applied &= print_tally(
             [m.machine_id for m in found], decisions, f"machines loaded into {name}"
         )
-    if not all_applied:
-        raise click.exceptions.Exit(REJECTED)
+    exit_unless(all_applied)
 
 
 @machines.command("list")
@@ -94,9 +96,12 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
             for table in (fleet.machines.free, fleet.machines.capacity)
         )
         figures = {"usable": resources_of(usable), "free": resources_of(free), "vms": vms}
-        listed.append({**msgspec.structs.asdict(machine), "state": fleet.states[slot], **figures})
+        notes = _notes(state.statuses.of(machine_id), state.remnants.on(machine_id))
+        condition = {"state": fleet.states[slot], "notes": notes}
+        listed.append({**msgspec.structs.asdict(machine), **condition, **figures})
         shares = (f"{number_text(r, free[r])}/{number_text(r, usable[r])}" for r in fleet.resources)
-        rows.append((machine_id, machine.cluster, machine.rack, fleet.states[slot], vms, *shares))
+        place = (machine_id, machine.cluster, machine.rack)
+        rows.append((*place, fleet.states[slot], vms, *shares, "; ".join(notes)))
     header = (
         "MACHINE",
         "CLUSTER",
@@ -104,23 +109,22 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
         "STATE",
         "VMS",
         *(f"FREE {r.upper()}" for r in fleet.resources),
+        "NOTES",
     )
     print_json(listed) if as_json else print_table(header, rows)
 
 
-def _add_change_command(name: str, change: MachineChange, done: str, purpose: str) -> None:
-    @machines.command(name, help=f"{purpose}\n\n\b\nExample:\n  berth machines {name} m7 m8")
-    @click.argument("machine_ids", nargs=-1, required=True)
-    @click.option("--reason", default="", help="Why; kept in the ledger as a claim.")
-    @sender_options
-    @with_client
-    def command(client: Client, machine_ids: tuple[str, ...], reason: str) -> None:
-        if not print_tally(
-            machine_ids, client.change_machines(change, *machine_ids, reason=reason), done
-        ):
-            raise click.exceptions.Exit(REJECTED)
+def _notes(status: MachineStatus, remnants: list[Remnant]) -> list[str]:
+    stops = sum(remnant.kind != "source" for remnant in remnants)
+    notes = {
+        "failover held": status.failover_held,
+        progress_of(status): status.state == "draining",
+        f"{stops:,} to stop": stops,
+        "avoided": status.avoided_until is not None,
+        "maintenance due": status.maintenance_due,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
-_add_change_command("cordon", "cordon", "cordoned", "Place no new VM on machines. Theirs stay.")
-_add_change_command("enable", "enable", "enabled", "Let machines take VMs again.")
-_add_change_command("remove", "remove", "removed", "Take empty machines out of the zone.")
+for _command in (*STATE_COMMANDS, answer, confirm_failover, drain, maintenance, show):
+    machines.add_command(_command)

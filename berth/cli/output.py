@@ -1,6 +1,7 @@
 """How commands print."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 
 import click
 import msgspec
@@ -24,6 +25,20 @@ def say(text: str) -> None:
     click.echo(printable(text))
 
 
+def warn(text: str) -> None:
+    """On standard error, so that it can stand beside JSON."""
+    click.echo(printable(text), err=True)
+
+
+def exit_unless(carried_out: bool) -> None:
+    if not carried_out:
+        raise click.exceptions.Exit(REJECTED)
+
+
+def time_text(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def print_json(value: object) -> None:
     click.echo(msgspec.json.encode(value))
 
@@ -39,27 +54,36 @@ def size_text(size: Resources | None) -> str:
     return ", ".join(describe(*amount) for amount in amounts_of(size)) if size else ""
 
 
-def print_decision(decision: Decision, as_json: bool, applied: str = "applied") -> None:
+def print_decision(
+    decision: Decision, as_json: bool, applied: str = "applied", verb: str = ""
+) -> None:
     """Exits with REJECTED unless it was carried out."""
     if as_json:
         print_json(decision)
     elif decision.code:
         say(f"{decision.outcome}: {decision.reason} (request {decision.request_id})")
     elif decision.vms:
-        verb = "released from" if decision.op in ("delete", "cancel") else f"{decision.outcome} on"
+        is_release = decision.op in ("delete", "cancel")
+        verb = verb or ("released from" if is_release else f"{decision.outcome} on")
         for vm in decision.vms:
             where = f"{vm.machine_id} in {decision.zone}"
             say(f"{vm.vm_id} {verb} {where} (request {decision.request_id})")
     else:
         say(applied)
-    if decision.code:
-        raise click.exceptions.Exit(REJECTED)
+    exit_unless(not decision.code)
+
+
+def warn_of_rejections(
+    names: Sequence[str], decisions: Sequence[Decision], tell: Callable[[str], None] = warn
+) -> int:
+    refused = [(name, d.reason) for name, d in zip(names, decisions, strict=True) if d.code]
+    for name, reason in refused:
+        tell(f"{name}: rejected: {reason}")
+    return len(refused)
 
 
 def print_tally(names: Sequence[str], decisions: Sequence[Decision], done: str) -> bool:
     """Prints each rejection and a count of the rest. True if there was no rejection."""
-    refused = [(name, d.reason) for name, d in zip(names, decisions, strict=True) if d.code]
-    for name, reason in refused:
-        say(f"{name}: rejected: {reason}")
-    say(f"{len(decisions) - len(refused):,} {done}")
+    refused = warn_of_rejections(names, decisions, say)
+    say(f"{len(decisions) - refused:,} {done}")
     return not refused

@@ -1,11 +1,13 @@
 """`berth status`."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import click
 
 from berth.cli.options import json_option, with_connection
 from berth.cli.output import print_json, say, size_text
+from schemas.outputs import ZoneSummary
 from streams.connection import Connection, StreamError
 from streams.members import Member
 from streams.status import ZoneStatus, zone_status
@@ -17,7 +19,7 @@ from streams.topics import list_zones
 @json_option
 @with_connection
 def status(connection: Connection, zones: tuple[str, ...], as_json: bool) -> None:
-    """Show who serves each zone, how far behind it is, and how full.
+    """Show who serves each zone, how far behind and how full it is, and what needs an operator.
 
     It exits 1 if a zone has no leader, or a partition of its requests has no agent.
 
@@ -56,10 +58,32 @@ def _print(zone: ZoneStatus) -> None:
             rows += [("capacity", size_text(summary.capacity)), ("free", size_text(summary.free))]
         if summary.packing_density is not None:
             rows.append(("density", f"{summary.packing_density:.3f}"))
+        rows += _unfinished(summary, zone.zone)
         when = datetime.fromtimestamp(summary.time, UTC)
         rows.append(("ledger", f"{summary.sequence:,} events at {when:%Y-%m-%d %H:%M:%S} UTC"))
     for name, text in rows:
         say(f"  {name:<9} {text}")
+
+
+def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
+    for name, count, what, command in (
+        (
+            "HELD",
+            summary.held_failovers,
+            "fenced machines keep their VMs; if they are off",
+            "machines confirm-failover",
+        ),
+        ("moves", summary.moves, "for hosts to confirm; to see them", "moves list"),
+        ("stops", summary.unconfirmed_stops, "for hosts to confirm; to see where", "machines list"),
+        (
+            "avoided",
+            summary.avoided_machines,
+            "machines, after failed starts; to see which",
+            "machines list",
+        ),
+    ):
+        if count:
+            yield name, f"{count:,} {what}, run `berth {command} --zone {zone}`"
 
 
 def _who(member: Member) -> str:

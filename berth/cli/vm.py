@@ -6,6 +6,7 @@ import click
 
 from berth.cli.options import (
     json_option,
+    reason_option,
     sender_options,
     tenant_options,
     together,
@@ -25,7 +26,7 @@ _request_options = together(
     click.option(
         "--request-id", help="Sending the same id again changes nothing. Made up if absent."
     ),
-    click.option("--reason", default="", help="Why; kept in the ledger as a claim."),
+    reason_option,
     json_option,
     tenant_options,
     sender_options,
@@ -129,7 +130,7 @@ def show(client: Client, vm_id: str, as_json: bool) -> None:
 
 @vm.command("list")
 @click.option("--tenant", envvar="BERTH_TENANT", help="Only this tenant's.")
-@click.option("--machine", help="Only those on this machine.")
+@click.option("--machine", help="Only those on this machine, or moving from it.")
 @json_option
 @with_zone
 def list_vms(
@@ -142,19 +143,37 @@ def list_vms(
       berth vm list --machine m7 --json
     """
     running = running_vms(connection, zone, key_of(tenant, "") if tenant else "")
-    found = [placement for placement in running if machine in (None, placement.machine_id)]
+    found = [
+        p
+        for p in running
+        if machine in (None, p.machine_id, p.previous_machine_id if p.cause == "moving" else None)
+    ]
     print_json(found) if as_json else _print_vms(found)
 
 
 def _print_vms(placements: list[Placement]) -> None:
     print_table(
-        ("TENANT", "VM", "ZONE", "MACHINE", "SIZE", "TYPE", "PRIORITY", "GENERATION", "REQUEST"),
+        (
+            "TENANT",
+            "VM",
+            "ZONE",
+            "MACHINE",
+            "CAUSE",
+            "SIZE",
+            "TYPE",
+            "PRIORITY",
+            "GENERATION",
+            "REQUEST",
+        ),
         (
             (
                 p.tenant,
                 p.vm_id,
                 p.zone,
-                p.machine_id,
+                f"{p.previous_machine_id} -> {p.machine_id}"
+                if p.cause == "moving"
+                else p.machine_id,
+                p.cause,
                 size_text(p.size),
                 p.type,
                 p.priority,

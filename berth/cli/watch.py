@@ -1,12 +1,11 @@
 """`berth watch`."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import click
 
 from berth.cli.options import json_option, with_client
-from berth.cli.output import print_json, say, size_text
+from berth.cli.output import print_json, say, size_text, time_text
 from berth.client import Client
 
 
@@ -21,6 +20,9 @@ def watch(
 ) -> None:
     """Print placement events as they happen, one a line, until Ctrl-C.
 
+    A VM is placed, resized, moving, moved, returned, restarted or adopted. One that is gone is
+    released, preempted, lost or stranded.
+
     \b
     Example:
       berth watch --from-start --json
@@ -33,7 +35,7 @@ def watch(
             if as_json:
                 print_json(event)
                 continue
-            when = datetime.fromtimestamp(event.time, UTC).isoformat(timespec="seconds")
+            when = time_text(event.time)
             way = " -> ".join(end or "-" for end in ends)
             vm = f"{event.tenant}/{event.vm_id}"
             say(f"{when}  {vm}  {event.cause}  {way}  {size_text(event.size)}")

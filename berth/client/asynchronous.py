@@ -15,6 +15,7 @@ from schemas.settings import Settings
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
+    from berth.client.draining import DrainPlan
 
 
 class AsyncSubscription(Generic[Event]):
@@ -115,6 +116,9 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
     async def dry_run(self, *vms: Vm, priority: int = 0, machine_id: str = "") -> "Explanation":
         request = self._create_request(vms, None, priority, None, "")
         return await asyncio.to_thread(self._queries.dry_run, request, machine_id)
+
+    async def dry_run_drain(self, *machine_ids: str) -> "DrainPlan":
+        return await asyncio.to_thread(self._queries.dry_run_drain, machine_ids)
 
     async def _one(self, conversation: Conversation) -> Decision:
         return (await self._many(conversation))[0]

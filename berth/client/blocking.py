@@ -15,6 +15,7 @@ from schemas.settings import Settings
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
+    from berth.client.draining import DrainPlan
 
 
 class Client(Operations[Decision, list[Decision]]):
@@ -87,6 +88,10 @@ class Client(Operations[Decision, list[Decision]]):
         return self._queries.dry_run(
             self._create_request(vms, None, priority, None, ""), machine_id
         )
+
+    def dry_run_drain(self, *machine_ids: str) -> "DrainPlan":
+        """What draining these machines together would move and leave. Nothing is sent."""
+        return self._queries.dry_run_drain(machine_ids)
 
     def _one(self, conversation: Conversation) -> Decision:
         return self._many(conversation)[0]

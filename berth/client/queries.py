@@ -1,5 +1,6 @@
 """The calls that are not one request and its answer. They block."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from streams import fleet_views, views
 
 if TYPE_CHECKING:
     from allocator.explain import Explanation
+    from berth.client.draining import DrainPlan
 
 _REMEMBERED_SUBMITS = 100_000
 
@@ -50,6 +52,12 @@ class Queries:
     def settings(self) -> Settings:
         summary = views.zone_summary(self._link.connection, self._link.zone())
         return (summary and summary.settings) or Settings()
+
+    def dry_run_drain(self, machine_ids: Sequence[str]) -> "DrainPlan":
+        from berth.client.draining import rehearse_drain  # loads Numba
+        from streams.history import zone_now
+
+        return rehearse_drain(zone_now(self._link.connection, self._link.zone()), machine_ids)
 
     def explain(self, request_id: str, machine_id: str) -> "Explanation":
         from berth.client.asking import explain_past  # loads Numba
