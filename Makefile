@@ -16,7 +16,7 @@ demo: install ## Place a generated workload through Kafka
 		--grouped 0.1 --ganged 0.1 --urgent 0.01
 	@$(BIN)/berth run --machines $(DEMO)/machines.csv --vms $(DEMO)/vms.csv --out $(DEMO)
 
-test: install tools ## Run the tests; ARGS go to pytest
+test: install tools .venv/libvirt ## Run the tests; ARGS go to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(INSTALLED) ## Check style, formatting and types
@@ -38,6 +38,10 @@ chaos: install ## Inject faults under load, then audit
 
 tools: $(INSTALLED) ## Install the programs that the tests and the race need
 	@sh scripts/install-tools.sh .venv/tools
+
+.venv/libvirt: $(INSTALLED) | tools
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[libvirt]'
+	@touch $@
 
 java: $(INSTALLED)
 	@sh scripts/install-java.sh .venv/java

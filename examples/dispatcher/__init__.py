@@ -1,0 +1,1 @@
+"""Carries out Berth's placements on libvirt hosts. See README.md."""

@@ -1,0 +1,80 @@
+"""Domain XML, and the stamp in a domain's metadata. Names go in as text, through ElementTree."""
+
+import json
+import uuid
+from typing import NamedTuple
+from xml.etree import ElementTree as Xml
+
+import libvirt
+
+from berth import Placement, StopOrder
+
+NAMESPACE = "urn:berth:dispatcher"
+
+
+class Shape(NamedTuple):
+    vcpus: int
+    memory_kib: int
+
+
+class Stamp(NamedTuple):
+    """The last placement that was carried out on a domain."""
+
+    generation: int = 0
+    shape: Shape | None = None
+
+
+def shape_of(placement: Placement) -> Shape:
+    size = placement.size
+    assert size is not None
+    return Shape(max(-(-size.cpu_millis // 1000), 1), -(-size.memory_bytes // 2**20) * 1024)
+
+
+def uuid_of(event: Placement | StopOrder) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([event.zone, event.tenant, event.vm_id])))
+
+
+def new_definition(placement: Placement, domain_type: str) -> str:
+    """Add your disks, from `placement.image`, and your networks here."""
+    title = f"{placement.tenant}/{placement.vm_id}"
+    domain = Xml.Element("domain", type=domain_type)
+    Xml.SubElement(domain, "name").text = f"berth-{uuid_of(placement)}"
+    Xml.SubElement(domain, "uuid").text = uuid_of(placement)
+    # XML cannot hold control characters at all.
+    Xml.SubElement(domain, "title").text = "".join(c if c.isprintable() else "?" for c in title)
+    Xml.SubElement(Xml.SubElement(domain, "os"), "type").text = "hvm"
+    Xml.SubElement(Xml.SubElement(domain, "features"), "acpi")
+    return reshaped(Xml.tostring(domain, "unicode"), shape_of(placement))
+
+
+def reshaped(definition: str, shape: Shape) -> str:
+    domain = Xml.fromstring(definition)
+    for element in [e for e in domain if e.tag in ("vcpu", "memory", "currentMemory")]:
+        domain.remove(element)
+    Xml.SubElement(domain, "vcpu").text = str(shape.vcpus)
+    Xml.SubElement(domain, "memory", unit="KiB").text = str(shape.memory_kib)
+    return Xml.tostring(domain, "unicode")
+
+
+def definition_of(domain: libvirt.virDomain) -> str:
+    return str(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE))
+
+
+def stamp_of(domain: libvirt.virDomain) -> Stamp:
+    try:
+        found = Xml.fromstring(domain.metadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, NAMESPACE))
+    except libvirt.libvirtError as error:
+        if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN_METADATA:
+            raise
+        return Stamp()
+    shape = Shape(*(int(found.attrib[name]) for name in Shape._fields))
+    return Stamp(int(found.attrib["generation"]), shape)
+
+
+def stamp(domain: libvirt.virDomain, placement: Placement) -> None:
+    values = {"generation": placement.generation, **shape_of(placement)._asdict()}
+    element = Xml.Element("placement", {name: str(value) for name, value in values.items()})
+    live = libvirt.VIR_DOMAIN_AFFECT_LIVE if domain.isActive() else 0
+    kept = libvirt.VIR_DOMAIN_AFFECT_CONFIG if domain.isPersistent() else 0
+    text = Xml.tostring(element, "unicode")
+    domain.setMetadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, text, "berth", NAMESPACE, live | kept)
