@@ -6,6 +6,7 @@ from allocator.columns import ENABLED, Ints
 from allocator.zone import Zone
 from schemas.model import Resources
 from schemas.outputs import ZoneSummary
+from schemas.settings import listed
 from schemas.units import resources_of
 
 _LARGEST_SUM = 1 << 62
@@ -36,5 +37,5 @@ def summary_of(zone: Zone) -> ZoneSummary:
         moves=len(zone.remnants.sources),
         unconfirmed_stops=len(zone.remnants.stopping),
         avoided_machines=len(fleet.avoided),
-        settings=zone.settings,
+        settings=listed(zone.settings),
     )

@@ -10,8 +10,9 @@ import avro.schema
 
 from schemas.binary import DecodeError
 from schemas.compiler import Compiled, Reader
-from schemas.export import AVSC, Derivation
+from schemas.export import Derivation
 from schemas.model import Record
+from schemas.releases import OPEN_ENDED, released, written_schema
 from schemas.wire import NO_REGISTRY, schema_id_in
 
 R = TypeVar("R", bound=Record)
@@ -29,13 +30,14 @@ def header_of(schema: dict[str, Any]) -> bytes:
 
 
 class Codec(Generic[R]):
-    """Writes the current schema of a record type; reads that and every released one."""
+    """Writes a record type's current schema, or the pinned one; reads that and all released."""
 
     def __init__(self, record: type[R]) -> None:
         self._name = record.__name__
         self._derived = Derivation(record)
-        compiled = self._compiled = Compiled(self._derived.schema, self._derived.types)
-        self.header = header_of(self._derived.schema)
+        self.schema = written_schema(record)
+        compiled = self._compiled = Compiled(self.schema, self._derived.types)
+        self.header = header_of(self.schema)
         self._write = compiled.write
         self._readers: dict[bytes, Reader] = {self.header: compiled.read}
         self._knows_released = False
@@ -74,9 +76,8 @@ class Codec(Generic[R]):
     def reads(self, header: bytes) -> bool:
         """Whether it is the header of the current schema or of a released one."""
         if header not in self._readers and not self._knows_released:
-            for path in AVSC.glob("released/*/*.avsc"):
-                schema = json.loads(path.read_text())
-                if schema["name"] == self._derived.schema["name"]:
+            for schemas in released().values():
+                if schema := schemas.get(self._name):
                     read = Compiled(schema, self._derived.types).read
                     self._readers.setdefault(header_of(schema), read)
             self._knows_released = True
@@ -87,10 +88,19 @@ class Codec(Generic[R]):
             raise DecodeError(NO_REGISTRY)
         if not data.startswith(MARKER):
             raise DecodeError("it does not start with Avro's single-object marker, C3 01")
-        if not self.reads(data[:HEADER_BYTES]):
-            fingerprint = data[len(MARKER) : HEADER_BYTES].hex()
-            raise DecodeError(f"no known schema of {self._name} has the fingerprint {fingerprint}")
-        return self._readers[data[:HEADER_BYTES]]
+        if self.reads(data[:HEADER_BYTES]):
+            return self._readers[data[:HEADER_BYTES]]
+        if self._name in OPEN_ENDED:
+            return self._read_known_fields
+        fingerprint = data[len(MARKER) : HEADER_BYTES].hex()
+        raise DecodeError(
+            f"no known schema of {self._name} has the fingerprint {fingerprint}; "
+            "a later release may have written it"
+        )
+
+    def _read_known_fields(self, data: bytes, at: int) -> tuple[Any, int]:
+        record, end = self._compiled.read(data, at)
+        return record, max(end, len(data))
 
 
 _codec = cache(Codec)

@@ -4,7 +4,7 @@ Outcomes, codes and causes are strings and not enums, so that a new one breaks n
 """
 
 from schemas.model import Record, Resources
-from schemas.settings import Settings
+from schemas.settings import Setting
 
 
 class Assignment(Record):
@@ -136,5 +136,5 @@ class ZoneSummary(Record):
     """Copies of VMs whose room is held until their hosts answer."""
     avoided_machines: int = 0
     """Machines that are avoided because starts failed on them."""
-    settings: Settings | None = None
+    settings: tuple[Setting, ...] = ()
     """The zone's settings."""

@@ -1,5 +1,7 @@
 """How a zone deals with its hosts. Unlike the policy, these say nothing of where VMs go."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from schemas.model import Record
@@ -40,8 +42,31 @@ class Settings(Record):
     """How long before a maintenance window new VMs begin to avoid its machine."""
 
 
+class Setting(Record):
+    """One setting, as `put_setting` takes it."""
+
+    name: str
+    """The setting."""
+    value: str
+    """`true`, `false` or a number."""
+
+
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _RANGES = {"start_attempts": (1, 32), "failover_hold_percent": (0, 100)}
+
+
+def listed(settings: Settings) -> tuple[Setting, ...]:
+    values = msgspec.structs.asdict(settings).items()
+    return tuple(Setting(name, msgspec.json.encode(value).decode()) for name, value in values)
+
+
+def settings_in(pairs: Iterable[Setting]) -> Settings:
+    """Leaves out those of a later release."""
+    settings = Settings()
+    for pair in pairs:
+        if pair.name in _TYPES:
+            settings = with_setting(settings, pair.name, pair.value)
+    return settings
 
 
 def with_setting(settings: Settings, name: str, text: str) -> Settings:

@@ -4,6 +4,7 @@ Only the registry's own word that an id does not exist counts against a record. 
 is an outage. Questions are asked on threads of their own, so that one that hangs holds up no zone.
 """
 
+import json
 import logging
 import re
 import threading
@@ -15,9 +16,9 @@ from typing import Any, TypeVar
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 
 from schemas.binary import DecodeError
-from schemas.export import avsc_text
 from schemas.foreign import ForeignSchema
 from schemas.model import Record
+from schemas.releases import written_schema
 from schemas.wire import NO_SUCH_SCHEMA
 from streams.connection import RegistryDown, Unfit
 
@@ -59,7 +60,7 @@ class Registry:
     def id_for(self, topic: str, record: type[Record]) -> int:
         """Registers Berth's schema under `TOPIC-value` if it is not there. It waits out a while."""
         if topic not in self._ids:
-            schema = Schema(avsc_text(record), "AVRO")
+            schema = Schema(json.dumps(written_schema(record, documented=True)), "AVRO")
             self._ids[topic] = self._insist(lambda: self._register(f"{topic}-value", schema))
         return self._ids[topic]
 

@@ -9,7 +9,7 @@ from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
-from schemas.settings import Settings
+from schemas.settings import Settings, settings_in
 from streams import fleet_views, views
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Queries:
 
     def settings(self) -> Settings:
         summary = views.zone_summary(self._link.connection, self._link.zone())
-        return (summary and summary.settings) or Settings()
+        return settings_in(summary.settings if summary else ())
 
     def dry_run_drain(self, machine_ids: Sequence[str]) -> "DrainPlan":
         from berth.client.draining import rehearse_drain  # loads Numba
