@@ -1,11 +1,16 @@
-"""Agents and reconcilers as child processes, which never outlive their parent."""
+"""Berth's services as child processes, which never outlive their parent."""
 
+import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
+
+import click
 
 from berth.connecting import environment_for
 from streams.connection import Connection, StreamError
@@ -15,9 +20,27 @@ _STOP_SECONDS = 25
 _START_SECONDS = 180
 
 
+def _end_with_stdin(_: click.Context, __: click.Parameter, is_wanted: bool) -> None:
+    """The pipe closes when the parent dies, however it dies."""
+
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if is_wanted:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+end_with_stdin_option = click.option(
+    "--end-with-stdin", is_flag=True, hidden=True, expose_value=False, callback=_end_with_stdin
+)
+"""Each command that `Processes` starts needs it."""
+
+
 class Processes:
     def __init__(self, connection: Connection, state: Path, arguments: Sequence[str] = ()) -> None:
-        """`arguments` are given to each."""
+        """`arguments` are given to each that `start` starts."""
         self.connection, self._state, self._arguments = connection, state, arguments
         self.children: dict[str, subprocess.Popen[bytes]] = {}
 
@@ -29,9 +52,10 @@ class Processes:
 
     def start(self, role: str, name: str = "") -> subprocess.Popen[bytes]:
         """`name` tells apart several of one role, and names the state folder."""
-        name = name or role
-        arguments = [role, "--end-with-stdin", "--log-format=text", *self._arguments]
-        arguments.append(f"--state={self._state / name}")
+        return self.launch(name or role, [role, "--log-format=text", *self._arguments])
+
+    def launch(self, name: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        arguments = [*command, "--end-with-stdin", f"--state={self._state / name}"]
         self.children[name] = self._spawn(name, arguments)
         return self.children[name]
 

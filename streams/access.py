@@ -38,6 +38,7 @@ _SNAPSHOTS = ("snapshots", "manifests")
 _RECORD = ("ledger", *_SNAPSHOTS)
 _OUTPUTS = ("decisions", "repeats", "placements", "summary")
 _OBSERVED = ("alerts", "observer-clusters", "observer-windows")
+_SHOWN = ("requests", "decisions", "summary", STATE)
 _GROUPS = ("agents", "reconcilers")
 
 # A name that ends in * is a prefix.
@@ -55,7 +56,7 @@ ROLES = {
         joins=("reconcilers",),
         transacts=("reconciler",),
     ),
-    "observer": Role((*_RECORD, *_OBSERVED), _OBSERVED, joins=("observer*",)),
+    "observer": Role((*_RECORD, *_OBSERVED, *_SHOWN), _OBSERVED, joins=("observer*",)),
     "job-client": Role((JOBS, STATE, LOAD), (JOBS,)),
     "job-scheduler": Role(
         (JOBS, STATE, REPORTS, LOAD),

@@ -10,6 +10,7 @@ import click
 from berth.broker import data_folder
 from berth.cli.jobs_simulate import NumberRange
 from berth.cli.options import FOLDER, with_zone
+from berth.processes import end_with_stdin_option
 from streams.connection import Connection
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
 from streams.topics import DEFAULT_PARTITIONS
@@ -35,6 +36,7 @@ from streams.topics import DEFAULT_PARTITIONS
     default=DEFAULT_SERVER_TIMEOUT,
     help="Seconds of silence after which a server's tasks run elsewhere.",
 )
+@end_with_stdin_option
 @with_zone
 def scheduler(
     connection: Connection, zone: str, state: Path, partitions: int, server_timeout: float

@@ -1,7 +1,6 @@
 """`berth agent` and `berth reconciler`."""
 
 import logging
-import os
 import signal
 import sys
 import threading
@@ -14,6 +13,7 @@ import click
 from berth.broker import data_folder
 from berth.cli.options import FOLDER, together, with_connection
 from berth.logs import start_logging
+from berth.processes import end_with_stdin_option
 from streams.agent import Agent
 from streams.connection import Connection, check_zone_name
 from streams.endpoints import serving
@@ -65,7 +65,7 @@ _options = together(
         help="Serve /metrics, /healthz and /readyz on this port.",
     ),
     click.option("--host", default="127.0.0.1", show_default=True, help="Where --port listens."),
-    click.option("--end-with-stdin", is_flag=True, hidden=True),
+    end_with_stdin_option,
     with_connection,
 )
 
@@ -108,7 +108,6 @@ def _serve(
     log_format: str,
     port: int | None,
     host: str,
-    end_with_stdin: bool,
 ) -> None:
     start_logging(kind.role, log_level, log_format == "json", connection.redact)
     names = [check_zone_name(zone) for zone in zones]
@@ -116,8 +115,6 @@ def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         # On a thread, since the handler may interrupt one that holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=service.stopping.set).start())
-    if end_with_stdin:
-        threading.Thread(target=_stop_at_end_of_stdin, args=(service,), daemon=True).start()
     try:
         with nullcontext() if port is None else serving(connection, service, host, port):
             service.run()
@@ -127,10 +124,3 @@ def _serve(
         log.critical("%s", error)
         raise click.exceptions.Exit(1) from None
     log.info("stopped")
-
-
-def _stop_at_end_of_stdin(service: Service) -> None:
-    """The pipe closes when the parent dies, however it dies."""
-    while os.read(0, 1024):
-        pass
-    service.stopping.set()

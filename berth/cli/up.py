@@ -8,8 +8,11 @@ import click
 
 from allocator.warm_up import warm_up
 from berth.broker import LocalKafka, data_folder, detached
+from berth.broker.settings import free_port, is_free
 from berth.cli.kafka import DEFAULT_PORT
-from berth.cli.options import FOLDER, kafka_config_option, prefix_option
+from berth.cli.observer import DASHBOARD_PORT
+from berth.cli.options import FOLDER, kafka_config_option, prefix_option, schema_registry_option
+from berth.companions import LOOPBACK, Companions, is_listening
 from berth.connecting import connection_from, kafka_settings
 from berth.processes import Processes
 from streams.connection import check_zone_name
@@ -36,19 +39,31 @@ from streams.views import DEFAULT_ZONE
     help="The broker's port on 127.0.0.1.",
 )
 @click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
+@click.option(
+    "--dashboard-port",
+    type=click.IntRange(1, 65535),
+    show_default=f"{DASHBOARD_PORT}, or any if that is taken",
+    help="The dashboard's port on 127.0.0.1.",
+)
+@click.option("--no-dashboard", is_flag=True, help="Start no observer, as when one runs elsewhere.")
 @prefix_option
 @kafka_config_option
+@schema_registry_option
 def up(
     zones: tuple[str, ...],
     data: Path,
     port: int,
     bootstrap: str | None,
+    dashboard_port: int | None,
+    no_dashboard: bool,
     prefix: str | None,
     kafka_config: Path | None,
+    schema_registry: str | None,
 ) -> None:
-    """Run a broker, an agent and a reconciler until Ctrl-C. The data stays.
+    """Run a broker, an agent, a reconciler and the dashboard until Ctrl-C. The data stays.
 
-    If `berth kafka up` has started a broker, that one is used.
+    If `berth kafka up` has started a broker, that one is used. A zone that has batch jobs gets a
+    job scheduler.
 
     \b
     Example:
@@ -56,21 +71,37 @@ def up(
     """
     names = [check_zone_name(zone) for zone in zones]
     settings = kafka_settings(kafka_config) if bootstrap else {}
+    dashboard_port = None if no_dashboard else _port_to_use(dashboard_port)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         click.echo("Starting...", err=True)
         if not bootstrap:
             running = detached.running(data / "kafka")
             bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
-        connection = connection_from(bootstrap, prefix, settings)
+        connection = connection_from(bootstrap, prefix, settings, schema_registry)
         for zone in names or list_zones(connection) or [DEFAULT_ZONE]:
             create_zone(connection, zone)
         warm_up()  # once here, so that the children find it compiled
         processes = stack.enter_context(Processes(connection, data / "up", ["--log-level=warning"]))
         processes.start("reconciler")
         processes.start("agent")
+        beside = stack.enter_context(Processes(connection, data / "up"))
+        companions = Companions(beside, dashboard_port)
+        companions.tend()
         for zone in list_zones(connection):
             processes.await_agents(zone, 1)
         click.echo(f"Berth is up at {bootstrap}. Press Ctrl-C to stop.")
         while True:
-            processes.check()
+            if dashboard_port and is_listening(dashboard_port):
+                click.echo(f"The dashboard is at http://{LOOPBACK}:{dashboard_port}/")
+                dashboard_port = None
             time.sleep(0.5)
+            processes.check()
+            companions.tend()
+
+
+def _port_to_use(asked: int | None) -> int:
+    if is_free(port := asked or DASHBOARD_PORT):
+        return port
+    if asked:
+        raise click.ClickException(f"port {asked} is taken; give another --dashboard-port")
+    return free_port()

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from aiohttp import web
@@ -16,6 +16,8 @@ from streams.observer.checkpoints import ROWS_IN_FLIGHT
 from streams.observer.credentials import credentials_from
 from streams.observer.driver import App
 from streams.observer.follower import Follower
+from streams.observer.guard import Door
+from streams.observer.metrics import metrics_route
 from streams.observer.watch import TABLES
 from streams.topics import TOPICS, create_topics, origin_of, partitions_of
 
@@ -24,9 +26,12 @@ log = logging.getLogger(__name__)
 _SAVE_SECONDS = 2.0
 _STOP_SECONDS = 10
 
+Extension = Callable[[web.Application, Api], None]
+"""Adds routes to the server before it starts."""
+
 
 def observe(
-    connection: Connection, zones: Sequence[str], state: Path, host: str, port: int
+    connection: Connection, zones: Sequence[str], state: Path, door: Door, extend: Extension
 ) -> None:
     """Returns on SIGTERM or SIGINT. Of processes with the same zones, one works at a time."""
     zones = sorted(set(zones))
@@ -37,7 +42,7 @@ def observe(
     origins = "\n".join(origin_of(connection, zone) for zone in zones)
     folder = state / connection.prefix / zones[0] / f"observer-{_digest(origins)}"
     folder.mkdir(parents=True, exist_ok=True)
-    asyncio.run(_serve(connection, zones, folder, host, port))
+    asyncio.run(_serve(connection, zones, folder, door, extend))
 
 
 def _digest(text: str) -> str:
@@ -67,19 +72,15 @@ def _app(connection: Connection, zones: Sequence[str], folder: Path) -> App:
 
 
 async def _serve(
-    connection: Connection, zones: Sequence[str], folder: Path, host: str, port: int
+    connection: Connection, zones: Sequence[str], folder: Path, door: Door, extend: Extension
 ) -> None:
     app = _app(connection, zones, folder)
     followers = {zone: Follower(app, connection, zone, _SAVE_SECONDS) for zone in zones}
-    api = web.Application()
-    api.add_routes(Api(lambda: {z: f.watch_if_active() for z, f in followers.items()}).routes())
-    runner = web.AppRunner(api, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        raise StreamError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    log.info("the observer's API is on %s:%d", host, runner.addresses[0][1])
+    api, server = Api(followers), door.guarded_application()
+    server.add_routes([*api.routes(), metrics_route(followers)])
+    extend(server, api)
+    runner = await _listen(server, door)
+    probes = [asyncio.create_task(f.lag.probe(connection, zone)) for zone, f in followers.items()]
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -87,10 +88,25 @@ async def _serve(
     await asyncio.wait(
         [running, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED"
     )
+    for probe in probes:
+        probe.cancel()
     await runner.cleanup()
     await asyncio.wait([asyncio.create_task(app.stop())], timeout=_STOP_SECONDS)
     if not stopping.is_set():
         raise StreamError(f"the observer has failed: {app.crash_reason or running.exception()!r}")
+
+
+async def _listen(server: web.Application, door: Door) -> web.AppRunner:
+    runner = web.AppRunner(server, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, door.host, door.port).start()
+    except OSError as error:
+        await runner.cleanup()
+        raise StreamError(f"cannot listen on {door.host}:{door.port}: {error.strerror}") from None
+    host = f"[{door.host}]" if ":" in door.host else door.host
+    log.info("the dashboard and the API are at http://%s:%d/", host, runner.addresses[0][1])
+    return runner
 
 
 async def _run(app: App) -> None:

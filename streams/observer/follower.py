@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from schemas.alerts import Alert
-from schemas.codec import codec
 from streams.audit.start import Start, read_start
 from streams.connection import Connection
+from streams.encoding import encoder
 from streams.observer.checkpoints import Checkpoints
 from streams.observer.driver import App
+from streams.observer.lag import Lag
 from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch, alert_key
 from streams.snapshots import starting_points
 
@@ -43,6 +44,7 @@ class Follower:
         self._checkpoints: Checkpoints | None = None
         self._busy = asyncio.Lock()
         self._watch: ZoneWatch | None = None
+        self.lag = Lag()
         app.resumers[self._ledger] = self._resume
 
         async def follow(stream: Any) -> None:
@@ -94,9 +96,13 @@ class Follower:
         return read_start(self._connection, self._zone, oldest)
 
     async def _publish(self, alerts: list[Alert]) -> None:
-        encode = codec(Alert).encode
         for alert in alerts:
             log.error("zone %s, offset %d: %s", alert.zone, alert.offset, alert.message)
-        await asyncio.gather(
-            *(self._alerts.send_soon(key=alert_key(alert), value=encode(alert)) for alert in alerts)
-        )
+        if alerts:
+            records = await asyncio.to_thread(self._encoded, alerts)
+            await asyncio.gather(*(self._alerts.send_soon(key=k, value=v) for k, v in records))
+
+    def _encoded(self, alerts: list[Alert]) -> list[tuple[bytes, bytes]]:
+        """It may wait for a schema registry."""
+        encode = encoder(self._connection, self._zone, "alerts")
+        return [(alert_key(alert), encode(alert)) for alert in alerts]

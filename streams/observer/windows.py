@@ -1,18 +1,21 @@
-"""Usage, rejections and conflicts for each minute of the zone's clock, and for each cluster."""
+"""Usage, packing, rejections and conflicts for each minute of the zone's clock."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
 
+from schemas.inputs import InventoryChange
+from schemas.ledger import Remnant
 from streams.audit.commits import Entry
 from streams.audit.hosts import Cluster
 from streams.audit.zone import Zone
+from streams.observer.columns import Columns
 from streams.observer.rows import WHOLE_ZONE, encode, key_for
 
 WINDOW_SECONDS = 60
 KEPT_SECONDS = 24 * 3600
-_END_OF_TIME = 2**62
+_END_OF_TIME = _LARGEST = 2**62
 
 
 class Usage(msgspec.Struct):
@@ -38,6 +41,10 @@ class Window(msgspec.Struct):
     """Those that are rejections, by code."""
     creates: int = 0
     conflicts: int = 0
+    density: float | None = None
+    """At the window's end: allocated cores over the cores of machines in use."""
+    stranded: dict[str, int] = {}
+    """At the window's end: free, but out of reach because another resource ran out first."""
 
 
 def usage_of(clusters: Iterable[Cluster]) -> Usage:
@@ -60,6 +67,7 @@ class Windows:
 
     def __init__(self, zone: Zone, rows: Iterable[tuple[bytes, bytes]] = ()) -> None:
         self.zone = zone
+        self._columns = Columns(zone)
         self._by_start: dict[int, dict[str, Window]] = {}
         """Oldest first."""
         saved = [(msgspec.json.decode(key), value) for key, value in rows]
@@ -80,12 +88,24 @@ class Windows:
             whole.creates += verdict.op == "create"
             if verdict.outcome == "rejected":
                 _add(whole.rejections, verdict.code)
-        hosts = self.zone.hosts
+        hosts, touch = self.zone.hosts, self._columns.touch
+        if type(given := verdict.input) is InventoryChange:
+            touch([given.machine.machine_id if given.machine else given.machine_id])
+        for _, note in entry.notes:
+            touch([note.copy.machine_id if isinstance(note, Remnant) else note.machine_id])
         for _, change in entry.changes:
+            touch((change.machine_id, change.previous_machine_id))
             _add(whole.changes, change.cause)
             ends = hosts.get(change.machine_id), hosts.get(change.previous_machine_id)
             for cluster in {host.cluster.name for host in ends if host}:
                 _add(self._window(cluster).changes, change.cause)
+
+    def columns(self) -> Columns:
+        """The zone's machines as they are now."""
+        if self._columns.zone is not self.zone:
+            self._columns = Columns(self.zone)
+        self._columns.refresh()
+        return self._columns
 
     def series(self, cluster: str, seconds: int, since: float) -> list[Window]:
         """The minutes that end after `since`, joined into windows of that many seconds."""
@@ -94,7 +114,8 @@ class Windows:
         for start, windows in self._by_start.items():
             if start + WINDOW_SECONDS > since and (minute := windows.get(cluster)):
                 window = joined.setdefault(start - start % seconds, Window(start - start % seconds))
-                window.usage = minute.usage
+                window.usage, window.density = minute.usage, minute.density
+                window.stranded = minute.stranded
                 window.creates += minute.creates
                 window.conflicts += minute.conflicts
                 for field in ("changes", "outcomes", "rejections"):
@@ -133,7 +154,10 @@ class Windows:
         clusters = self.zone.clusters
         for name, window in self._by_start.get(self._start, {}).items():
             if name == WHOLE_ZONE:
-                window.usage = usage_of(clusters.values())
+                columns = self.columns()
+                window.usage, window.density = usage_of(clusters.values()), columns.density()
+                totals = columns.stranded().sum(axis=1).clip(max=_LARGEST).astype(int).tolist()
+                window.stranded = dict(zip(columns.resources, totals, strict=True))
             else:
                 window.usage = usage_of([clusters[name]] if name in clusters else [])
             self._changed.add((name, self._start))

@@ -49,7 +49,7 @@ class Observer:
         return eventually(found)[1]
 
     def get(self, path):
-        address = self.logged(r"API is on (127\.0\.0\.1:\d+)")
+        address = self.logged(r"API are at http://(127\.0\.0\.1:\d+)")
         try:
             with build_opener(ProxyHandler({})).open(f"http://{address}{path}") as response:
                 return response.status, json.load(response)

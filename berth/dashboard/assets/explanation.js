@@ -1,0 +1,76 @@
+// Why a request got its answer, rule by rule, as `berth explain` tells it.
+
+import { h } from "./dom.js";
+import { count } from "./format.js";
+import { card, faint, machineLink, meter, nothing, notice, pill, table, track } from "./parts.js";
+import { here } from "./route.js";
+
+/** In a larger zone it takes long and much memory, so it waits to be asked. */
+const SMALL_ZONE = 10_000;
+
+/** A failure is kept here, or each refresh would run it again. */
+let failure = null;
+
+export async function loadExplanation({ ask, overview, query }, tenant, id) {
+  if (overview.machines > SMALL_ZONE && !query.explain && !query.machine) return { state: "unasked" };
+  if (failure?.address === location.hash) return failure;
+  const answer = await ask("explanation", { tenant, id, machine: query.machine });
+  failure = answer.state === "failed" ? { ...answer, address: location.hash } : null;
+  return answer;
+}
+
+function funnel(title, removals) {
+  if (!removals.length) return null;
+  const all = removals[0].removed + removals[0].left || 1;
+  const step = ({ rule, removed, left }) =>
+    meter([rule, removed > 0 && faint(` −${count(removed)}`)], track([left / all, "heat-4"], [removed / all, "series-2"]), count(left));
+  return h("div.stack", h("h3", title), h("div.meters.named.small", removals.map(step)));
+}
+
+function ranking({ winner, runners_up }) {
+  if (!winner) return null;
+  const rules = Object.keys(winner.buckets).map((rule) => [`#${rule}`, (row) => row.buckets[rule]]);
+  return [
+    h("h3", "The winner and the runners-up ", h("span.faint.small", "by bucket of each preference; 0 is best")),
+    table([winner, ...runners_up], [["Machine", (row) => [machineLink(row.machine_id), " ", row === winner && pill("placed", "chosen")]], ...rules]),
+  ];
+}
+
+function whyNot({ why_not }, query) {
+  function onsubmit(event) {
+    event.preventDefault();
+    location.hash = here({ machine: event.target.elements.machine.value || null });
+  }
+  const field = h("input", { name: "machine", value: query.machine, "aria-label": "Machine", placeholder: "Machine id" });
+  return [
+    h("form.row", { onsubmit }, h("h3", "Why not another machine?"), field, h("button", "Ask")),
+    why_not && h("p", machineLink(why_not.machine_id), ": ", why_not.rule && [h("code", why_not.rule), " "], why_not.reason),
+  ];
+}
+
+function details(found, query) {
+  if (!found.vm_id) return h("p", pill(found.outcome), " ", found.reason || "No rule had a say in it.");
+  const misses = [["Machine", (miss) => machineLink(miss.machine_id)], ["Rule", (miss) => h("code", miss.rule)], ["Why not", (miss) => miss.reason]];
+  return [
+    h("p.faint", "For the VM ", h("b", found.vm_id), ", on the zone as it stood then."),
+    found.victims.length > 0 && h("p", `It preempted ${found.victims.join(", ")}.`),
+    h("div.split", funnel("Machines left after each rule", found.machine_rules), funnel("Clusters left after each rule", found.cluster_rules)),
+    ranking(found),
+    found.nearest_misses.length > 0 && [h("h3", "Nearest misses"), table(found.nearest_misses, misses)],
+    whyNot(found, query),
+  ];
+}
+
+export function explanationCard(answer, { query }) {
+  const bodies = {
+    unasked: () => nothing(
+      h("a", { href: here({ explain: 1 }) }, "Explain it rule by rule"),
+      "This rebuilds the zone as it stood then, which takes a while at this size.",
+    ),
+    working: () => nothing("Working it out…", "The zone is being rebuilt as it stood then."),
+    busy: () => nothing("Waiting for a turn…", "Other explanations are being worked out."),
+    failed: () => notice("warn", `There is no explanation: ${answer.error}. `, h("button", { onclick: () => (failure = null) }, "Try again")),
+    done: () => details(answer.explanation, query),
+  };
+  return answer && card("Explanation", null, bodies[answer.state]());
+}

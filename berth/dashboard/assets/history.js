@@ -1,0 +1,54 @@
+// What the ledger says of a VM, a request, a machine or a cause of rejections.
+
+import { h } from "./dom.js";
+import { size } from "./format.js";
+import { card, faint, machineLink, nothing, pill, requestLink, table, vmLink, when } from "./parts.js";
+import { here } from "./route.js";
+
+const GIB = 2 ** 30;
+
+export function sizeIn({ cpu, memory_gib, disk_gib, gpu, type }) {
+  const amounts = { cpu: cpu * 1000, memory: memory_gib * GIB, disk: disk_gib * GIB, gpu: gpu * 1000 };
+  return size(amounts) || type;
+}
+
+export function eventIn(row) {
+  if (row.change) return pill(row.change);
+  return row.outcome === "applied" ? pill(row.op) : pill(row.outcome, `${row.op} ${row.outcome}`);
+}
+
+export function placeIn({ previous_machine_id: from, machine_id: to }) {
+  if (!to) return from && [faint("from "), machineLink(from)];
+  return [from && from !== to && [machineLink(from), " → "], machineLink(to)];
+}
+
+export function claimIn({ claimed_actor, claimed_reason }) {
+  return [claimed_actor, claimed_reason].filter(Boolean).join(": ");
+}
+
+const COLUMNS = [
+  ["Time", (row) => when(row.time)],
+  ["Event", eventIn],
+  ["VM", (row) => vmLink(row.tenant, row.vm_id)],
+  ["Tenant", (row) => row.tenant],
+  ["Size", sizeIn],
+  ["Machine", placeIn],
+  ["Request", (row) => requestLink(row.request_tenant, row.request_id) || faint(row.op)],
+  ["Why", (row) => [row.reason && h("div", row.reason), claimIn(row) && faint(`The sender says: ${claimIn(row)}`)]],
+];
+
+/** `without` names the columns that would be the same in each row. */
+export function historyCard({ rows, more }, { overview, query }, without, title = "History") {
+  const since = overview.history?.since;
+  const columns = COLUMNS.filter(([name]) => !without.includes(name));
+  return card(
+    title,
+    h("span.faint.small", "Newest first", since > 0 && [". The ledger is trimmed up to ", when(since)]),
+    table(rows, columns, nothing("No events")),
+    (more || query.before) && h(
+      "nav.row.small",
+      query.before && h("a", { href: here({ before: null }) }, "‹ Newest"),
+      more && h("a", { href: here({ before: rows.at(-1).position }) }, "Older ›"),
+    ),
+  );
+}

@@ -1,0 +1,69 @@
+// The heat map's three levels: the zone with its charts, a cluster, and a rack.
+
+import { h } from "../dom.js";
+import { amount, count, duration, percent, plural, resourceName, sum } from "../format.js";
+import { heatMap } from "../heat.js";
+import { card, clusterLink, heading, nothing, rackName, resourceMeters, stat, statePills } from "../parts.js";
+import { link } from "../route.js";
+import { answersIn, minutesIn, rangeChoices, rangeName, trends } from "../trends.js";
+
+function headlines(zone, series, query) {
+  const answers = sum(series.points.map(answersIn));
+  const rejected = sum(series.points.map((point) => point.outcomes.rejected ?? 0));
+  const cpu = zone.resources.find(({ name }) => name === "cpu");
+  const pending = [zone.waiting > 0 && `${count(zone.waiting)} waiting`, zone.moves > 0 && `${count(zone.moves)} moving`];
+  return h(
+    "div.stats",
+    stat("Machines", count(zone.machines), `${count(zone.in_use)} in use, in ${plural(zone.clusters, "cluster")}`),
+    stat("VMs", count(zone.vms), pending.filter(Boolean).join(", ") || "none waiting or moving"),
+    stat("CPU allocated", percent(cpu && cpu.used / cpu.usable), cpu && amount("cpu", cpu.used, cpu.usable)),
+    stat("Packing density", percent(zone.density), "of the cores of machines in use"),
+    stat(`Answers in ${rangeName(query)}`, count(answers), answers ? `${percent(rejected / answers)} rejected` : "no requests"),
+    stat(`Median latency in ${rangeName(query)}`, duration(series.median), series.p99 ? `99% within ${duration(series.p99)}` : "no requests seen"),
+  );
+}
+
+export const overview = {
+  load: ({ ask, query }) =>
+    Promise.all([ask("map", { by: query.by, page: query.page }), ask("series", { minutes: minutesIn(query) })]),
+  show([map, series], { overview: zone, query }) {
+    const machines = zone.machines
+      ? [
+          heatMap(map, zone.resources, "cluster", (cluster) => link("cluster", { cluster })),
+          card("Resources", h("a.row", { href: link("fleet") }, statePills(zone.states)), resourceMeters(zone.resources)),
+        ]
+      : card("Clusters", null, nothing("This zone has no machines yet", "Add some with ", h("code", "berth machines load FILE"), "."));
+    return [
+      headlines(zone, series, query),
+      h(
+        "div.split",
+        h("div.stack", machines),
+        h("div.stack", h("div.row.apart", h("h2", "Over time"), rangeChoices(query)), trends(series, zone.resources)),
+      ),
+    ];
+  },
+};
+
+function totals(map) {
+  const resource = ({ name, used, usable, stranded }) =>
+    stat(`${resourceName(name)} allocated`, percent(used / usable), [amount(name, used, usable), stranded > 0 && `; ${percent(stranded / usable)} stranded`]);
+  return h("div.stats", stat("Machines", count(map.machines), `${count(map.in_use)} in use`), stat("VMs", count(map.vms)), map.resources.map(resource));
+}
+
+export const cluster = {
+  load: ({ ask, query: { cluster = "", by, page } }) => ask("map", { cluster, by, page }),
+  show: (map, { query: { cluster } }) => [
+    heading([], "Cluster", cluster, statePills(map.states)),
+    totals(map),
+    heatMap(map, map.resources, "rack", (rack) => link("rack", { cluster, rack })),
+  ],
+};
+
+export const rack = {
+  load: ({ ask, query: { cluster = "", rack = "", by, page } }) => ask("map", { cluster, rack, by, page }),
+  show: (map, { query }) => [
+    heading([clusterLink(query.cluster)], "Rack", rackName(query.rack), statePills(map.states)),
+    totals(map),
+    heatMap(map, map.resources, "machine", (id) => link("machine", { id })),
+  ],
+};

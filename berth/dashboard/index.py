@@ -1,0 +1,158 @@
+"""The history of each request, VM and machine, by name, in a RocksDB that the ledger fills.
+
+A key is the kind, the name, the tenant and the event's position. So the names that start with some
+text lie together, and so does each one's history. The value is the row of `berth replay history`.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import rocksdict
+
+from berth.replay.rows import EventRow, event_rows
+from schemas.ledger import VmChange
+from schemas.snapshots import Checkpoint, StoredMachine
+from state.folder import StateFolder
+from streams.audit.commits import Commit
+
+REQUEST, VM, MACHINE, REJECTION = b"r", b"v", b"m", b"x"
+"""A rejection is filed under its code, and under the empty name."""
+_KINDS = b"m", b"y"
+"""All keys of those kinds lie between these."""
+_SPAN, _NOTE = b"#span", b"#note "
+_POSITION_BYTES = 10
+_AFTER_ALL = b"\xff"
+_FIELDS = EventRow.__struct_fields__
+_encode = msgspec.msgpack.Encoder().encode
+
+Row = dict[str, Any]
+
+
+class Name(NamedTuple):
+    name: str
+    tenant: str
+
+
+class Span(msgspec.Struct):
+    """The index has what came after `start`, up to `end`."""
+
+    start: Checkpoint
+    end: Checkpoint
+
+
+def _text(name: str) -> bytes:
+    return name.replace("\0", "\1").encode(errors="replace")
+
+
+def _subject(kind: bytes, name: str, tenant: str = "") -> bytes:
+    return b"%b%b\0%b\0" % (kind, _text(name), _text(tenant))
+
+
+def _options() -> rocksdict.Options:
+    options = rocksdict.Options(raw_mode=True)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(16 << 20)
+    options.set_keep_log_file_num(2)
+    options.set_max_open_files(256)
+    return options
+
+
+class Index:
+    def __init__(self, path: Path, origin: str) -> None:
+        """A folder that is damaged, or of another ledger or layout, is emptied."""
+        self._folder, label = StateFolder(path), " ".join([origin, *_FIELDS])
+        self._db: Any = None
+        if self._folder.is_from(label):
+            try:
+                self._db = rocksdict.Rdict(str(self._folder.database), _options())
+            except Exception:  # rocksdict raises bare Exceptions
+                self._db = None
+        if self._db is None:
+            self._folder.empty()
+            self._db = rocksdict.Rdict(str(self._folder.database), _options())
+            self._folder.label(label)
+        saved = self._db.get(_SPAN)
+        self.span = msgspec.msgpack.decode(saved, type=Span) if saved else None
+
+    def close(self) -> None:
+        self._db.close()
+        self._folder.close()
+
+    def start_over(self, start: Checkpoint, items: Iterable[object]) -> None:
+        """The machines and VMs among a snapshot's items can be found, and have no history."""
+        self.span = None
+        self._db.delete(_SPAN)
+        self._db.delete_range(*_KINDS)
+        for item in items:
+            if type(item) is VmChange:
+                self._db[_subject(VM, item.vm.vm_id, item.tenant) + bytes(_POSITION_BYTES)] = b""
+            elif type(item) is StoredMachine:
+                self._db[_subject(MACHINE, item.machine.machine_id) + bytes(_POSITION_BYTES)] = b""
+        point = Checkpoint(start.ledger_offset, start.sequence, start.time)
+        self._write(rocksdict.WriteBatch(raw_mode=True), Span(point, point))
+
+    def add(self, commit: Commit) -> None:
+        assert self.span is not None
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        put, astuple = batch.put, msgspec.structs.astuple
+        for entry in commit.entries:
+            verdict = entry.verdict
+            request = verdict.request_id and _subject(REQUEST, verdict.request_id, verdict.tenant)
+            for number, row in enumerate(event_rows(commit, entry)):
+                # The VMs that a verdict names but does not change share its sequence.
+                position = (row.sequence << 16 | number & 0xFFFF).to_bytes(_POSITION_BYTES)
+                value = _encode(astuple(row))
+                if request:
+                    put(request + position, value)
+                if row.vm_id:
+                    put(_subject(VM, row.vm_id, row.tenant) + position, value)
+                for machine_id in (row.machine_id, row.previous_machine_id):
+                    if machine_id:
+                        put(_subject(MACHINE, machine_id) + position, value)
+                if not number and verdict.outcome == "rejected" and verdict.tenant:
+                    put(_subject(REJECTION, verdict.code) + position, value)
+                    put(_subject(REJECTION, "") + position, value)
+        end = Checkpoint(commit.last_offset, commit.end, commit.time)
+        self._write(batch, Span(self.span.start, end))
+
+    def names(self, kind: bytes, start: str, tenant: str | None = None) -> Iterator[Name]:
+        """Those that start so, in order. With a tenant, only that very name of that tenant."""
+        prefix = kind + _text(start) if tenant is None else _subject(kind, start, tenant)
+        cursor = self._db.iter()
+        cursor.seek(prefix)
+        while cursor.valid() and (key := cursor.key()).startswith(prefix):
+            subject = key[:-_POSITION_BYTES]
+            yield Name(*subject[1:-1].decode().split("\0"))
+            cursor.seek(subject + _AFTER_ALL)
+
+    def history(self, kind: bytes, name: Name, limit: int, before: int | None = None) -> list[Row]:
+        """Newest first. Each row has a `position`, which `before` takes."""
+        subject = _subject(kind, *name)
+        last = _AFTER_ALL if before is None else (before - 1).to_bytes(_POSITION_BYTES)
+        return list(islice(self._rows_back_from(subject, last), limit))
+
+    def note(self, name: str) -> bytes | None:
+        """What another part of the dashboard keeps here."""
+        kept: bytes | None = self._db.get(_NOTE + name.encode())
+        return kept
+
+    def keep_note(self, name: str, value: bytes) -> None:
+        self._db[_NOTE + name.encode()] = value
+
+    def _rows_back_from(self, subject: bytes, last: bytes) -> Iterator[Row]:
+        cursor = self._db.iter()
+        cursor.seek_for_prev(subject + last)
+        while cursor.valid() and (key := cursor.key()).startswith(subject):
+            if value := cursor.value():
+                row = dict(zip(_FIELDS, msgspec.msgpack.decode(value), strict=True))
+                # As text, since JavaScript's numbers would round it.
+                yield row | {"position": str(int.from_bytes(key[-_POSITION_BYTES:]))}
+            cursor.prev()
+
+    def _write(self, batch: rocksdict.WriteBatch, span: Span) -> None:
+        batch.put(_SPAN, _encode(span))
+        self._db.write(batch)
+        self.span = span

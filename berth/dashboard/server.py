@@ -1,0 +1,66 @@
+"""Puts the dashboard on the observer's server."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from confluent_kafka import KafkaException
+
+from berth.dashboard.explainer import Explainer
+from berth.dashboard.sources import Sources
+from berth.dashboard.views import Views
+from streams.connection import Connection, StreamError
+from streams.observer.answers import refusal
+from streams.observer.api import Api
+from streams.observer.guard import ASSETS
+
+_FILES = Path(__file__).parent / "assets"
+# Not the system's table, which may be wrong or missing.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_WORTH_COMPRESSING = 2048
+
+
+def add_dashboard(connection: Connection, state: Path, server: web.Application, api: Api) -> None:
+    sources: dict[str, Sources] = {}
+    explainer = Explainer(connection)
+
+    async def running(_: web.Application) -> AsyncIterator[None]:
+        sources.update({zone: Sources(connection, zone, state) for zone in api.zones})
+        yield
+        await explainer.close()
+        await asyncio.gather(*(asyncio.to_thread(source.close) for source in sources.values()))
+
+    server.cleanup_ctx.append(running)
+    server.middlewares.append(_finish)
+    server.add_routes(Views(api, sources, explainer).routes())
+    for file in _FILES.rglob("*"):
+        if file.suffix in _TYPES:
+            name = file.relative_to(_FILES).as_posix()
+            server.router.add_get("/" if name == "index.html" else ASSETS + name, _sender_of(file))
+
+
+def _sender_of(file: Path) -> Handler:
+    body, kind = file.read_bytes(), _TYPES[file.suffix]
+
+    async def send(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    return send
+
+
+@web.middleware
+async def _finish(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except (StreamError, KafkaException):
+        raise refusal(web.HTTPBadGateway, "Kafka does not answer, or refuses") from None
+    if (response.content_length or 0) > _WORTH_COMPRESSING:
+        response.enable_compression()
+    return response
