@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from allocator.zone import Zone
-from schemas.ledger import Event, VmChange
+from schemas.ledger import Event, Verdict, VmChange
 from schemas.snapshots import Checkpoint
 from state.image import restore
 from streams.connection import Connection, StreamError
@@ -26,7 +26,8 @@ def zone_before(connection: Connection, name: str, sequence: int) -> tuple[Zone,
     for event in events:
         if zone.sequence == sequence:
             now = zone.now
-            changes = list(takewhile(lambda later: type(later) is VmChange, events))
+            own = takewhile(lambda later: type(later) is not Verdict, events)
+            changes = [later for later in own if type(later) is VmChange]
             zone.now = now
             return zone, [event, *changes]
         zone.apply(event)

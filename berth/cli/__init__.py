@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException
 
 from berth.broker import BrokerError
 from berth.files import InputError
+from schemas.releases import pinned_format
 from state.folder import FolderInUse
 from state.layout import NewerFormat
 from streams.connection import StreamError
@@ -64,6 +65,7 @@ class _Berth(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            pinned_format()  # fails here, where it is worded as bad input
             return super().invoke(ctx)
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
