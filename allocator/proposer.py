@@ -18,7 +18,8 @@ from schemas.keys import key_of
 from schemas.ledger import Event, Verdict, VmChange
 
 # How many proposals may be uncommitted. Few keep a view fresh; many cover a round trip.
-LEAST_WINDOW, MOST_WINDOW = 64, 4096
+LEAST_WINDOW, MOST_WINDOW = 64, 8192
+_FIRST_GROWTH, _CAREFUL_GROWTH = 2.0, 1.25
 _CONTENDED_SHARE = 0.01
 # Sharing out hides the conflicts that it prevents, so only a quiet spell ends it.
 _QUIET_SECONDS = 5.0
@@ -47,7 +48,7 @@ class Proposer:
         self._coming: dict[str, _Guess] = {}
         self._leaving: dict[str, _Guess] = {}
         self._creates = self._conflicts = self._committed = 0
-        self._last_busy = 0.0
+        self._last_busy, self._growth = 0.0, _FIRST_GROWTH
         self.window = LEAST_WINDOW
         """How many proposals should be uncommitted at most."""
         self.sharing_out = False
@@ -172,9 +173,9 @@ class Proposer:
         """
         contended = self._conflicts > _CONTENDED_SHARE * self._creates
         if contended:
-            self.window = max(self.window // 2, LEAST_WINDOW)
+            self.window, self._growth = max(self.window // 2, LEAST_WINDOW), _CAREFUL_GROWTH
         else:
-            self.window = min(self.window * 5 // 4, MOST_WINDOW)
+            self.window = min(int(self.window * self._growth), MOST_WINDOW)
         quiet = self.zone.now - self._last_busy > _QUIET_SECONDS
         if self.sharing_out != (contended or (self.sharing_out and not quiet)):
             self._share_out(not self.sharing_out)

@@ -13,7 +13,7 @@ from confluent_kafka import TopicPartition
 from allocator.outputs import decision_of
 from allocator.proposer import MOST_WINDOW
 from allocator.recorder import Batch
-from schemas.codec import codec
+from schemas.bulk.codec import bulk_codec
 from schemas.inputs import Request
 from schemas.intake import Intake
 from schemas.keys import key_of
@@ -29,20 +29,23 @@ from streams.topics import partitions_of
 
 
 def first_stage(connection: Connection, zone: str) -> None:
-    consumer, producer = connection.consumer(), connection.producer(linger_ms=0)
+    consumer, producer = connection.consumer(), connection.producer(linger_ms=1)
     requests, proposals = (connection.topic(zone, name) for name in ("requests", "proposals"))
     previous = dict.fromkeys(partitions_of(connection, zone, "requests"), -1)
     consumer.assign([TopicPartition(requests, partition, 0) for partition in previous])
-    read, encode = Intake(Request).read, codec(Proposals).encode
+    check, decode = Intake(Request).checked, bulk_codec(Request).decode_usual
     gatherer = Gatherer(consumer)
     while True:
-        messages = records_among(gatherer.take(MOST_WINDOW))
-        for partition, run in groupby(messages, lambda message: message.partition()):
-            sent = tuple([Proposal(m.offset(), read(m.value()), ("m12345",)) for m in run])
-            producer.produce(
-                proposals, encode(Proposals("a", partition, previous[partition], 0, sent))
-            )
+        messages, runs = records_among(gatherer.take(MOST_WINDOW)), []
+        for partition, group in groupby(messages, lambda message: message.partition()):
+            run = list(group)
+            values = [message.value() for message in run]
+            read = zip(run, map(check, decode(values), values), strict=True)
+            sent = tuple([Proposal(m.offset(), request, ("m12345",)) for m, request in read])
+            runs.append(Proposals("a", partition, previous[partition], 0, sent))
             previous[partition] = sent[-1].offset
+        for value in bulk_codec(Proposals).encode_all(runs):
+            producer.produce(proposals, value)
         producer.poll(0)
 
 

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from allocator.routing import Route, route
 from berth.trace import Step
+from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.inputs import Input, Request
 from schemas.keys import key_of
@@ -13,7 +15,8 @@ from streams.connection import Connection, StreamError
 from streams.exchange import Exchange, Ticket, ticket_of
 from streams.views import region_summaries
 
-MAX_UNANSWERED = 6000
+MAX_UNANSWERED = 12_000
+_STEPS_AT_A_TIME = 2048
 _SILENCE_SECONDS = 120
 _SUMMARY_SECONDS = 1.0
 
@@ -25,7 +28,7 @@ class Pump:
         self, connection: Connection, zones: Iterable[str], watch: Callable[[], None]
     ) -> None:
         self._connection, self._watch = connection, watch
-        self._exchange = Exchange(connection)
+        self._exchange = Exchange(connection, bulk_codec(Decision).decode_usual)
         self.on_answer: Callable[[Decision], object] = lambda _: None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""
@@ -41,20 +44,24 @@ class Pump:
 
     def play(self, steps: Iterable[Step], unanswered: int = MAX_UNANSWERED) -> None:
         """Returns once every step is answered. The steps must be valid, as a trace's are."""
-        awaited = self._exchange.awaited
-        for step in steps:
-            if step.zone:
-                self._send(step.zone, step.record)
-            else:
-                self._send_to_region(step)
-            if len(awaited) >= unanswered:
-                self._receive_until(lambda: len(awaited) < unanswered)
+        awaited, steps = self._exchange.awaited, iter(steps)
+        at_a_time = min(_STEPS_AT_A_TIME, max(unanswered // 4, 1))
+        while run := list(islice(steps, at_a_time)):
+            requests = [step.record for step in run if type(step.record) is Request]
+            values = iter(bulk_codec(Request).encode_all(requests))
+            for step in run:
+                value = next(values) if type(step.record) is Request else None
+                if step.zone:
+                    self._send(step.zone, step.record, value)
+                else:
+                    self._send_to_region(step)
+            self._receive_until(lambda: len(awaited) + at_a_time <= unanswered)
         self._receive_until(lambda: not awaited)
 
-    def _send(self, zone: str, record: Input) -> None:
+    def _send(self, zone: str, record: Input, value: bytes | None = None) -> None:
         if type(record) is Request and record.wait_seconds:
             self._patience = max(self._patience, int(record.wait_seconds) + _SILENCE_SECONDS)
-        self._exchange.send(zone, record, codec(type(record)).encode(record))
+        self._exchange.send(zone, record, value or codec(type(record)).encode(record))
 
     def _send_to_region(self, step: Step) -> None:
         request = step.record

@@ -17,8 +17,9 @@ from berth.pump import Pump
 from berth.setup_steps import SetupError, setup_of
 from berth.simulate import write_summary
 from berth.trace import Step, Trace
+from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
-from schemas.ledger import Event, Verdict
+from schemas.ledger import Event, LedgerRecord, Verdict
 from schemas.model import Quota
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint
@@ -52,7 +53,8 @@ def run_trace(
     with ExitStack() as stack:
         for zone in trace.machines:
             create_zone(connection, zone, max(DEFAULT_PARTITIONS, agents))
-        warm_up()  # once here, so that the children find it compiled
+        warm_up()  # both once here, so that the children find them compiled
+        bulk_codec(LedgerRecord)
         state = Path(stack.enter_context(TemporaryDirectory(prefix="berth-")))
         arguments = [f"--zone={zone}" for zone in trace.machines] + ["--log-level=warning"]
         processes = stack.enter_context(Processes(connection, state, arguments))
@@ -106,5 +108,5 @@ def _write_decisions(
 
 def _commits(connection: Connection, zone: str) -> Iterator[list[Event]]:
     with TopicReader(connection, zone, "ledger") as reader:
-        for commit in CommitReader(reader, Checkpoint()).to_end():
+        for commit in CommitReader(reader, Checkpoint(), bulk_codec(LedgerRecord)).to_end():
             yield [event for record in commit.records for event in record.events]

@@ -17,7 +17,7 @@ from schemas.model import Record, Shared
 Reader = Callable[[bytes, int], tuple[Any, int]]
 Writer = Callable[[bytearray, Any], None]
 
-_SHARED_VALUES = 8192
+SHARED_VALUES = 8192
 _SHARED_LENGTHS = 24
 _DOUBLE = struct.Struct("<d")
 
@@ -55,10 +55,30 @@ def _block(code: str) -> str:
     return indent(code, "    ")
 
 
-def _blank_of(field: dict[str, Any]) -> str | None:
-    """The field's default as source code, if Avro writes it as one zero byte."""
-    blanks = {"None": "None", "''": "''", "0": "0", "False": "False", "[]": "()", "()": "()"}
-    return blanks.get(repr(field.get("default", ...)))
+def default_bytes(field: dict[str, Any]) -> bytes | None:
+    """The field's default in Avro, if it has a plain one."""
+    default, schema, out = field.get("default", ...), field["type"], bytearray()
+    if isinstance(schema, list):
+        return b"\0" if default is None else None
+    if isinstance(default, bool):
+        out.append(default)
+    elif schema == "double" and default is not ...:
+        out += _DOUBLE.pack(default)
+    elif isinstance(default, int):
+        binary.write_long(out, default)
+    elif isinstance(default, str) and isinstance(schema, dict):
+        binary.write_long(out, schema["symbols"].index(default))
+    elif isinstance(default, str) and schema == "string":
+        binary.write_long(out, len(default.encode()))
+        out += default.encode()
+    elif default in ([], ()):
+        out.append(0)
+    return bytes(out) or None
+
+
+def _skippable(field: dict[str, Any]) -> bool:
+    """A tenant or a time has a default too, but is mostly given."""
+    return len(default_bytes(field) or b"") == 1
 
 
 def _remembering_reader(read: Reader) -> Reader:
@@ -72,7 +92,7 @@ def _remembering_reader(read: Reader) -> Reader:
                 return value, at + min(length, len(data) - at)
         value, end = read(data, at)
         if end <= len(data):
-            if len(known) >= _SHARED_VALUES or len(lengths) > _SHARED_LENGTHS:
+            if len(known) >= SHARED_VALUES or len(lengths) > _SHARED_LENGTHS:
                 known.clear()
                 lengths.clear()
             known[data[at:end]] = value
@@ -88,7 +108,7 @@ def _remembering_writer(write: Writer) -> Writer:
 
     def write_shared(out: bytearray, value: Any) -> None:
         if (encoded := known.get(value)) is None:
-            if len(known) >= _SHARED_VALUES:
+            if len(known) >= SHARED_VALUES:
                 known.clear()
             encoded = bytearray()
             write(encoded, value)
@@ -105,7 +125,7 @@ class Compiled:
     """
 
     def __init__(self, schema: dict[str, Any], types: dict[str, type[Record]]) -> None:
-        self._types = types
+        self.types = types
         self._scope: dict[str, Any] = {
             **vars(binary),
             **types,
@@ -114,41 +134,51 @@ class Compiled:
             "unpack_double": _DOUBLE.unpack_from,
         }
         self._compile_record(schema)
-        self.read: Reader = self._scope[f"read_{schema['name']}"]
+        self.read = self.reader_of(schema["name"])
         self.write: Writer = self._scope[f"write_{schema['name']}"]
+
+    def reader_of(self, name: str) -> Reader:
+        """For any record that the schema holds."""
+        read: Reader = self._scope[f"read_{name}"]
+        return read
 
     def _compile_record(self, schema: dict[str, Any]) -> None:
         name, reads, writes = schema["name"], "", ""
         fields = [field["name"] for field in schema["fields"]]
-        for may_be_blank, run in groupby(schema["fields"], lambda f: _blank_of(f) is not None):
-            read, write = self._run_of_fields(list(run), may_be_blank)
+        for is_skippable, run in groupby(schema["fields"], _skippable):
+            read, write = self._run_of_fields(list(run), is_skippable)
             reads, writes = reads + read, writes + write
-        in_order = tuple(fields) == self._types[name].__struct_fields__[: len(fields)]
+        in_order = tuple(fields) == self.types[name].__struct_fields__[: len(fields)]
         arguments = ", ".join(f"_{f}" if in_order else f"{f}=_{f}" for f in fields)
         source = (
             f"def read_{name}(data, at):\n{_block(reads)}    return {name}({arguments}), at\n"
             f"def write_{name}(out, record):\n{_block(writes)}"
         )
         exec(compile(source, f"<avro {name}>", "exec"), self._scope)
-        if issubclass(self._types[name], Shared):
+        if issubclass(self.types[name], Shared):
             self._scope[f"read_{name}"] = _remembering_reader(self._scope[f"read_{name}"])
             self._scope[f"write_{name}"] = _remembering_writer(self._scope[f"write_{name}"])
 
-    def _run_of_fields(self, fields: list[Any], may_be_blank: bool) -> tuple[str, str]:
-        """Optional fields are mostly all left blank, which one comparison then finds."""
+    def _run_of_fields(self, fields: list[Any], is_skippable: bool) -> tuple[str, str]:
+        """Optional fields are mostly all at their defaults, which one comparison then finds."""
         names = [f"_{field['name']}" for field in fields]
         codes = [self._code(field["type"], v) for field, v in zip(fields, names, strict=True)]
         reads, writes = ("".join(statements) for statements in zip(*codes, strict=True))
         loads = "".join(f"{v} = record.{v[1:]}\n" for v in names)
-        if not may_be_blank or len(fields) < 3:
+        if not is_skippable or len(fields) < 3:
             return reads, loads + writes
-        blanks, zeros = dict(zip(names, map(_blank_of, fields), strict=True)), bytes(len(fields))
-        assign = "; ".join(f"{v} = {blank}" for v, blank in blanks.items())
-        given = " or ".join(f"{v} is not None" if b == "None" else v for v, b in blanks.items())
+        avro = b"".join(default_bytes(field) or b"" for field in fields)
+        defaults = [() if field["default"] == [] else field["default"] for field in fields]
+        pairs = list(zip(names, defaults, strict=True))
+        assign = "; ".join(f"{v} = {default!r}" for v, default in pairs)
+        given = " or ".join(
+            f"{v} is not None" if default is None else f"{v} != {default!r}" if default else v
+            for v, default in pairs
+        )
         return (
-            f"if data[at:at + {len(zeros)}] == {zeros!r}: {assign}; at += {len(zeros)}\n"
+            f"if data[at:at + {len(avro)}] == {avro!r}: {assign}; at += {len(avro)}\n"
             f"else:\n{_block(reads)}",
-            f"{loads}if {given}:\n{_block(writes)}else: out += {zeros!r}\n",
+            f"{loads}if {given}:\n{_block(writes)}else: out += {avro!r}\n",
         )
 
     def _code(self, schema: Any, v: str) -> tuple[str, str]:
@@ -175,7 +205,7 @@ class Compiled:
         for index, branch in enumerate(branches):
             read, write = self._code(branch, v)
             name = branch if isinstance(branch, str) else branch.get("name")
-            if name in self._types:
+            if name in self.types:
                 test = f"type({v}) is {name}"
             else:
                 test = f"{v} is None" if name == "null" else f"{v} is not None"

@@ -41,6 +41,10 @@ class Intake(Generic[R]):
         except (ValueError, RecursionError) as error:
             return self._salvage(data, str(error), default_id)
         record.request_id = record.request_id or default_id
+        return self.checked(record, data)
+
+    def checked(self, record: R, data: bytes) -> R | Invalid | Unreadable:
+        """For a record that has been decoded from `data`."""
         try:
             check(record)
             # Avro is never twice as long as the JSON, but a foreign schema's defaults may be.

@@ -53,16 +53,16 @@ def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
         vm = zone.vms.get(key)
         cluster = fleet.records[fleet.slot_of[vm.machine_id]].cluster if vm else None
         if was_in and was_in != cluster:
-            yield in_cluster(layout.VMS, was_in, key), None
+            yield in_cluster(layout.VMS, was_in) + key.encode(), None
         if cluster:
-            yield in_cluster(layout.VMS, cluster, key), vm
+            yield in_cluster(layout.VMS, cluster) + key.encode(), vm
     for machine_id, was_in in unsaved.machines.items():
         if was_in:
-            yield in_cluster(layout.MACHINES, was_in, machine_id), None
+            yield in_cluster(layout.MACHINES, was_in) + machine_id.encode(), None
         if (slot := fleet.slot_of.get(machine_id)) is not None:
             machine, serial = fleet.records[slot], fleet.machines.facts.item(SERIAL, slot)
             stored = StoredMachine(machine, fleet.states[slot], serial)
-            yield in_cluster(layout.MACHINES, machine.cluster, machine_id), stored
+            yield in_cluster(layout.MACHINES, machine.cluster) + machine_id.encode(), stored
     for key in unsaved.waiters:
         w = zone.waitlist.by_request.get(key)
         waits = StoredWaiter(w.request, w.since, w.sequence, w.holds, w.until) if w else None

@@ -5,6 +5,7 @@ Keys sort so that each thing comes after what it refers to. Machines and VMs are
 
 import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from schemas.codec import codec
 from schemas.outputs import Decision
@@ -34,9 +35,11 @@ class NewerFormat(Exception):
     """A later release wrote this state."""
 
 
-def in_cluster(kind: bytes, cluster: str, name: str) -> bytes:
+@lru_cache(maxsize=4096)
+def in_cluster(kind: bytes, cluster: str) -> bytes:
+    """What the keys of a cluster's machines or VMs start with."""
     escaped = cluster.replace("\x01", "\x01\x02").replace("\0", "\x01\x01")
-    return kind + f"{escaped}\0{name}".encode()
+    return kind + f"{escaped}\0".encode()
 
 
 def value_of(item: StateItem) -> bytes:

@@ -11,8 +11,9 @@ import msgspec
 import rocksdict
 
 from allocator.zone import Unsaved, Zone
+from schemas.bulk.codec import bulk_codec
 from schemas.outputs import Decision
-from schemas.snapshots import Checkpoint
+from schemas.snapshots import Checkpoint, StateEntry
 from state import image, layout
 from state.folder import StateFolder
 from state.layout import STAMP, Entry
@@ -37,6 +38,8 @@ def _options() -> rocksdict.Options:
     options.set_block_based_table_factory(tables)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(32 << 20)
+    options.set_memtable_prefix_bloom_ratio(0.02)  # a filter for what is in memory, too
+    options.set_memtable_whole_key_filtering(True)
     options.set_keep_log_file_num(2)
     return options
 
@@ -84,13 +87,17 @@ class ZoneStore:
     def save(self, zone: Zone, checkpoint: Checkpoint, answers: Mapping[str, bytes]) -> None:
         """One atomic write: the zone's changes, the encoded answers, and how far they reach."""
         batch = rocksdict.WriteBatch(raw_mode=True)
-        put, value_of = batch.put, layout.value_of
+        put, keys, entries = batch.put, [], []
         for key, item in image.take_unsaved(zone):
             if item is None:
                 batch.delete(key)
             else:
-                put(key, value_of(item))
-        put(layout.CHECKPOINT, value_of(checkpoint))
+                keys.append(key)
+                entries.append(StateEntry(item))
+        # After the deletes, since a machine's key may be among both.
+        for key, value in zip(keys, bulk_codec(StateEntry).encode_all(entries), strict=True):
+            put(key, value)
+        put(layout.CHECKPOINT, layout.value_of(checkpoint))
         with _trusting():
             if answers:
                 self._forget(batch, STAMP.pack(max(zone.now - zone.policy.request_id_seconds, 0)))

@@ -11,12 +11,14 @@ import uuid
 from collections import deque
 from contextlib import closing
 from functools import lru_cache
+from itertools import groupby
+from operator import methodcaller
 
 from aiokafka.partitioner import murmur2
 from confluent_kafka import Consumer, TopicPartition
 
 from allocator.proposer import Proposer
-from schemas.codec import codec
+from schemas.bulk.codec import bulk_codec
 from schemas.inputs import Request
 from schemas.proposals import Proposal, Proposals
 from streams.encoding import intake_of
@@ -78,10 +80,10 @@ class _Shift:
         self._proposals = connection.topic(zone, "proposals")
         self._partition_count = len(partitions_of(connection, zone, "requests"))
         self._name = uuid.uuid4().hex[:8]
-        self._producer = connection.producer(linger_ms=0, message_timeout_ms=_REWIND_SECONDS * 1000)
+        self._producer = connection.producer(linger_ms=1, message_timeout_ms=_REWIND_SECONDS * 1000)
         self._gatherer = Gatherer(consumer)
         self._gate = Gate(connection, consumer)
-        self._read = intake_of(connection, Request).read
+        self._intake = intake_of(connection, Request)
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
         self._latencies = Latencies(agent.seconds)
@@ -121,34 +123,39 @@ class _Shift:
                     self.proposer.passed(position.partition, position.offset, committed)
 
     def _propose(self, messages: list[Message]) -> None:
-        runs: list[tuple[int, list[Proposal]]] = []
-        read, propose, misplaced = self._read, self.proposer.propose, 0
-        for message in messages:
-            partition, offset = message.partition(), message.offset()
-            content = read(message.value())
-            proposal = Proposal(offset, content)
-            if type(content) is Request:
-                proposal.machine_ids = propose(content, partition, offset)
-                misplaced += partition != partition_of(content.tenant, self._partition_count)
-            # Sent in the order of choosing, since a create may count on another tenant's delete.
-            if not runs or runs[-1][0] != partition:
-                runs.append((partition, []))
-            runs[-1][1].append(proposal)
+        runs = groupby(messages, methodcaller("partition"))
+        chosen = [(partition, self._choose(partition, list(run))) for partition, run in runs]
+        # Sent in the order of choosing, since a create may count on another tenant's delete.
+        values = [value for run in chosen for value in self._hand_over(*run)]
+        for value in values:  # all at once, so that they share a round trip and a transaction
+            self._producer.produce(self._proposals, value, partition=0)
         self._latencies.sample(messages)
         self._counts["proposals"] += len(messages)
-        self._counts["unexpected_partition"] += misplaced
-        for partition, run in runs:
-            self._send(partition, run)
 
-    def _send(self, partition: int, run: list[Proposal]) -> None:
+    def _choose(self, partition: int, messages: list[Message]) -> list[Proposal]:
+        intake, propose, count = self._intake, self.proposer.propose, self._partition_count
+        values = [message.value() or b"" for message in messages]
+        decoded, proposals = bulk_codec(Request).decode_usual(values), []
+        for message, value, request in zip(messages, values, decoded, strict=True):
+            offset = message.offset()
+            content = intake.read(value) if request is None else intake.checked(request, value)
+            if type(content) is Request:
+                proposals.append(Proposal(offset, content, propose(content, partition, offset)))
+                if partition != partition_of(content.tenant, count):
+                    self._counts["unexpected_partition"] += 1
+            else:
+                proposals.append(Proposal(offset, content))
+        return proposals
+
+    def _hand_over(self, partition: int, run: list[Proposal]) -> list[bytes]:
+        """Moves the partition's cursor past the run, and returns the records to send."""
         cursor, version = self._cursors[partition], self._replica.zone.policy_version
 
         def part(first: int, end: int) -> Proposals:
             previous = run[first - 1].offset if first else cursor.last_read
             return Proposals(self._name, partition, previous, version, tuple(run[first:end]))
 
-        for value in codec(Proposals).encode_split(run, part):
-            self._producer.produce(self._proposals, value, partition=0)
+        values = list(bulk_codec(Proposals).encode_split(run, part))
         if not cursor.uncommitted:
             cursor.progressed = time.monotonic()
         # The partition's last owner may have got further than this agent knew.
@@ -156,6 +163,7 @@ class _Shift:
         cursor.uncommitted.extend([proposal.offset for proposal in run if proposal.offset > done])
         cursor.last_read = run[-1].offset
         self.proposer.passed(partition, done, 0)
+        return values
 
     def _is_stuck(self) -> bool:
         late = time.monotonic() - _REWIND_SECONDS

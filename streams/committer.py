@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from allocator.outputs import order_of, placement_of
 from allocator.recorder import Batch
+from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
@@ -51,42 +52,49 @@ class Committer:
         self, batch: Batch, now: float, letters: Sequence[DeadLetter]
     ) -> dict[str, bytes]:
         """Returns the encoded decisions."""
-        produce, topics, zone = self._publish, self._topics, self._zone
-        encode_decision, encode_placement = codec(Decision).encode, codec(Placement).encode
-        answers = {key: encode_decision(decision) for key, decision in batch.decisions.items()}
+        produce, topics, encode = self._publish, self._topics, bulk_codec(Decision).encode_all
+        answers = dict(zip(batch.decisions, encode([*batch.decisions.values()]), strict=True))
         topic = topics["decisions"]
         for key, answer in answers.items():
             produce(topic, answer, key)
-        topic, time_text = topics["placements"], repr(now)
+        self._write_events(batch, now)
+        for repeat, answer in zip(batch.repeats, encode(batch.repeats), strict=True):
+            produce(topics["repeats"], answer, key_of(repeat.tenant, repeat.request_id))
+        for letter in letters:
+            produce(topics["dead-letters"], codec(DeadLetter).encode(letter))
+        return answers
+
+    def _write_events(self, batch: Batch, now: float) -> None:
+        produce, topics, zone = self._publish, self._topics, self._zone
+        changes: list[tuple[int, VmChange]] = []
         for sequence, event in enumerate(batch.events, batch.sequence):
-            if type(event) is not VmChange:
-                if type(event) is MachineStatus:
-                    status = codec(MachineStatus).encode(event)
-                    produce(topics["machines"], status, event.machine_id)
-                elif type(event) is Remnant and event.kind == "stopping":
-                    order = order_of(event, sequence, now, zone)
-                    produce(topics["stops"], codec(StopOrder).encode(order), order.machine_id)
-                continue
-            key = key_of(event.tenant, event.vm.vm_id)
-            if event.machine_id:
-                produce(topic, encode_placement(placement_of(event, sequence, now, zone)), key)
+            if type(event) is VmChange:
+                changes.append((sequence, event))
+            elif type(event) is MachineStatus:
+                produce(topics["machines"], codec(MachineStatus).encode(event), event.machine_id)
+            elif type(event) is Remnant and event.kind == "stopping":
+                order = order_of(event, sequence, now, zone)
+                produce(topics["stops"], codec(StopOrder).encode(order), order.machine_id)
+        self._write_placements(changes, now)
+
+    def _write_placements(self, changes: list[tuple[int, VmChange]], now: float) -> None:
+        produce, topic, time_text = self._publish, self._topics["placements"], repr(now)
+        running = [placement_of(c, at, now, self._zone) for at, c in changes if c.machine_id]
+        values = iter(bulk_codec(Placement).encode_all(running))
+        for sequence, change in changes:
+            key = key_of(change.tenant, change.vm.vm_id)
+            if change.machine_id:
+                produce(topic, next(values), key)
             else:
                 headers: list[tuple[str, Any]] = [
-                    ("cause", event.cause),
-                    ("previous_machine_id", event.previous_machine_id),
-                    ("generation", str(event.generation)),
-                    ("request_id", event.request_id),
+                    ("cause", change.cause),
+                    ("previous_machine_id", change.previous_machine_id),
+                    ("generation", str(change.generation)),
+                    ("request_id", change.request_id),
                     ("sequence", str(sequence)),
                     ("time", time_text),
                 ]
                 produce(topic, None, key, headers=headers)
-        for repeat in batch.repeats:
-            produce(
-                topics["repeats"], encode_decision(repeat), key_of(repeat.tenant, repeat.request_id)
-            )
-        for letter in letters:
-            produce(topics["dead-letters"], codec(DeadLetter).encode(letter))
-        return answers
 
     def write_ledger(self, batch: Batch, now: float, positions: tuple[Position, ...]) -> None:
         events = batch.events
@@ -98,7 +106,7 @@ class Committer:
 
         for first in range(0, max(len(events), 1), _EVENTS_IN_A_RECORD):
             run = events[first : first + _EVENTS_IN_A_RECORD]
-            for value in codec(LedgerRecord).encode_split(run, record, first):
+            for value in bulk_codec(LedgerRecord).encode_split(run, record, first):
                 self._producer.produce(
                     self._topics["ledger"], value, partition=0, on_delivery=self._stored
                 )

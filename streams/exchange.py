@@ -1,6 +1,7 @@
 """Sends inputs and picks out their answers. One thread may send while another receives."""
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from confluent_kafka import KafkaError, TopicPartition
@@ -19,6 +20,7 @@ from streams.topics import partitions_of
 
 Ticket = tuple[str, str]
 """A zone, and the key of an answer there."""
+DecodeUsual = Callable[[list[bytes]], Sequence[Decision | None]]
 
 
 def ticket_of(zone: str, record: Input) -> Ticket:
@@ -33,8 +35,14 @@ def encoded(record: Input) -> bytes:
     return value
 
 
+def _none_usual(values: list[bytes]) -> list[None]:
+    return [None] * len(values)
+
+
 class Exchange:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, decode_usual: DecodeUsual = _none_usual) -> None:
+        """A sender of very many inputs gives the bulk codec's `decode_usual`."""
+        self._decode_usual = decode_usual
         self._connection = connection
         self._producer = connection.producer(
             on_delivery=self._failed,
@@ -83,16 +91,15 @@ class Exchange:
         if self._failure:
             failure, self._failure = self._failure, ""
             raise StreamError(failure)
-        answers, decode = [], self._decode
+        tickets, values, awaited = [], [], self.awaited
         for message in records_among(self._gate.admit(take(self._consumer, 2048, timeout))):
-            ticket = (
-                self._zone_of_topic[message.topic()],
-                (message.key() or b"").decode(errors="replace"),
-            )
-            if ticket in self.awaited:
-                self.awaited.discard(ticket)
-                answers.append((ticket, decode(message.value())))
-        return answers
+            key = (message.key() or b"").decode(errors="replace")
+            if (ticket := (self._zone_of_topic[message.topic()], key)) in awaited:
+                awaited.discard(ticket)
+                tickets.append(ticket)
+                values.append(message.value() or b"")
+        found = zip(tickets, values, self._decode_usual(values), strict=True)
+        return [(ticket, decision or self._decode(value)) for ticket, value, decision in found]
 
     def close(self, timeout: float = 5) -> int:
         """Returns how many inputs were left unsent."""

@@ -6,7 +6,7 @@ from confluent_kafka import Consumer
 
 from streams.reading import Message, take
 
-_MOST = 512
+_MOST = 2048
 _IDLE_SECONDS = 0.05
 # Less than a transaction takes, so it adds little to an answer's wait.
 _LEAST_PERIOD_SECONDS = 0.015

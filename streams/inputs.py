@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from confluent_kafka import TopicPartition
 
 from schemas.binary import DecodeError
-from schemas.codec import codec
+from schemas.bulk.codec import bulk_codec
 from schemas.inputs import ConfigChange, Input, Invalid, InventoryChange, Request, Unreadable
 from schemas.intake import FIRST_BYTES
 from schemas.ledger import Position, Source
@@ -112,7 +112,7 @@ class Inputs:
     def _add_proposals(self, arrivals: Arrivals, message: Message) -> None:
         value = message.value() or b""
         try:
-            run = codec(Proposals).decode(value)
+            run = bulk_codec(Proposals).decode(value)
         except DecodeError as error:
             origin = message.topic(), message.partition(), message.offset()
             arrivals.letters.append(DeadLetter(*origin, str(error), value[:FIRST_BYTES]))

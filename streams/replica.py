@@ -7,9 +7,9 @@ from pathlib import Path
 
 from allocator.outputs import decisions_in
 from allocator.zone import Zone
-from schemas.codec import codec
+from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
-from schemas.ledger import Event, Position, Source
+from schemas.ledger import Event, LedgerRecord, Position, Source
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint
 from state.layout import ANSWERS
@@ -107,7 +107,7 @@ class Replica:
         self.positions: dict[tuple[Source, int], int] = {}
         self.committed(self.saved.ledger_offset, self.saved.positions)
         self._saved_at = time.monotonic()
-        self._commits = CommitReader(self._ledger, self.saved)
+        self._commits = CommitReader(self._ledger, self.saved, bulk_codec(LedgerRecord))
 
     def _rebuild(self, origin: str) -> None:
         points = starting_points(self._connection, self.name)
@@ -130,9 +130,9 @@ class Replica:
                 self.apply_events(record.events)
             self.committed(commit.offset, commit.records[-1].positions)
             if self._keeps_answers:
-                encode = codec(Decision).encode
-                decisions = decisions_in(commit.records, self.name)
-                self.save({key_of(d.tenant, d.request_id): encode(d) for d in decisions})
+                decisions = list(decisions_in(commit.records, self.name))
+                keys = [key_of(decision.tenant, decision.request_id) for decision in decisions]
+                self.save(dict(zip(keys, bulk_codec(Decision).encode_all(decisions), strict=True)))
             elif self._is_save_due():
                 self.save({})
             yield commit

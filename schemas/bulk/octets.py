@@ -1,0 +1,137 @@
+"""Numbers and runs of bytes in Avro and in MessagePack, for the compiled loops."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+Octets = NDArray[np.uint8]
+Table = NDArray[np.int64]
+
+FAILED = -1
+# MessagePack's first bytes.
+FIXMAP, FIXARRAY, FIXSTR, NIL, FALSE, TRUE = 0x80, 0x90, 0xA0, 0xC0, 0xC2, 0xC3
+BIN8, BIN32, FLOAT64, UINT8, INT8, INT64 = 0xC4, 0xC6, 0xCB, 0xCC, 0xD0, 0xD3
+STR8, STR32, ARRAY16, ARRAY32, MAP16, NEGATIVE = 0xD9, 0xDB, 0xDC, 0xDD, 0xDE, 0xE0
+
+# The input is anyone's, so every index is checked: a wrong one raises IndexError.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "boundscheck": True}
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+def inlined(function: F) -> F:
+    registered: F = register_jitable(forceinline=True, **_OPTIONS)(function)
+    return registered
+
+
+def loop(function: F) -> F:
+    """Cached on disk, under a name that changes with any file of this package."""
+    function.__qualname__ += f"_{hashlib.sha256(_SOURCES).hexdigest()[:12]}"
+    compiled: F = numba.njit(cache=True, **_OPTIONS)(function)
+    return compiled
+
+
+@inlined
+def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
+    """Like all that write, it returns the place after what it wrote."""
+    for n in range(end - start):
+        out[np.uint64(to + n)] = data[np.uint64(start + n)]
+    return to + end - start
+
+
+@inlined
+def stands_at(data: Octets, at: int, constants: Octets, start: int, end: int) -> bool:
+    if at + end - start > len(data):
+        return False
+    n = 0
+    while n < end - start and data[np.uint64(at + n)] == constants[np.uint64(start + n)]:
+        n += 1
+    return n == end - start
+
+
+@inlined
+def read_big_endian(data: Octets, at: int, width: int) -> tuple[int, int]:
+    value = 0
+    for place in range(at, at + width):
+        value = value << 8 | data[place]
+    return value, at + width
+
+
+@inlined
+def write_tagged(out: Octets, to: int, tag: int, value: int, width: int) -> int:
+    out[to] = tag
+    for n in range(width):
+        out[to + width - n] = value >> 8 * n & 255
+    return to + 1 + width
+
+
+@inlined
+def write_integer(out: Octets, to: int, value: int) -> int:
+    if 0 <= value < FIXMAP:
+        return write_tagged(out, to, value, 0, 0)
+    return write_tagged(out, to, INT64, value, 8)
+
+
+@inlined
+def read_integer(data: Octets, at: int) -> tuple[int, int]:
+    """Like all that read, it returns FAILED as the place if something else stands there."""
+    tag = int(np.int64(data[at]))
+    if tag < FIXMAP or tag >= NEGATIVE:
+        return tag if tag < FIXMAP else tag - 256, at + 1
+    if not UINT8 <= tag <= INT64:
+        return 0, FAILED
+    width = 1 << (tag & 3)
+    value, at = read_big_endian(data, at + 1, width)
+    if tag >= INT8:
+        return value << 64 - 8 * width >> 64 - 8 * width, at
+    return value, at if value >= 0 else FAILED
+
+
+@inlined
+def read_size(data: Octets, at: int, kind: int) -> tuple[int, int]:
+    """Of a value of the kind FIXSTR, BIN8, FIXARRAY or FIXMAP, in any of its widths."""
+    tag = int(np.int64(data[at]))
+    if kind != BIN8 and kind <= tag < kind + (32 if kind == FIXSTR else 16):
+        return tag - kind, at + 1
+    if kind in (FIXSTR, BIN8):
+        step = tag - (STR8 if kind == FIXSTR else BIN8)
+        return read_big_endian(data, at + 1, 1 << step) if 0 <= step < 3 else (0, FAILED)
+    step = tag - (ARRAY16 if kind == FIXARRAY else MAP16)
+    return read_big_endian(data, at + 1, 2 << step) if 0 <= step < 2 else (0, FAILED)
+
+
+@inlined
+def read_zigzag(data: Octets, at: int, end: int) -> tuple[int, int]:
+    """Only numbers of up to nine bytes, which is all but the very largest."""
+    value = 0
+    for n in range(min(end - at, 9)):
+        byte = int(np.int64(data[at + n]))
+        value |= (byte & 127) << 7 * n
+        if byte < 128:
+            return value >> 1 ^ -(value & 1), at + n + 1 if byte or not n else FAILED
+    return 0, FAILED
+
+
+@inlined
+def write_zigzag(out: Octets, to: int, value: int) -> int:
+    rest = np.uint64(value << 1 ^ value >> 63)
+    while rest > np.uint64(127):
+        out[to] = rest & np.uint64(127) | np.uint64(128)
+        rest >>= np.uint64(7)
+        to += 1
+    out[to] = rest
+    return to + 1
+
+
+@inlined
+def copy_double(out: Octets, to: int, data: Octets, at: int) -> int:
+    """Avro and MessagePack have its bytes in opposite orders."""
+    for n in range(8):
+        out[to + n] = data[at + 7 - n]
+    return to + 8

@@ -1,0 +1,112 @@
+"""From Avro to tokens: a flat MessagePack array of the values, and of the choices between them.
+
+| A | Gives |
+|---|---|
+| Union, array | Its branch or its length, and then its content |
+| Record that may end in defaults | How many fields come before those, and then these fields |
+| `Shared` record | Its Avro, as bytes |
+"""
+
+from schemas.bulk import octets as o
+from schemas.bulk import program as p
+from schemas.bulk.octets import FAILED, Octets, Table, inlined, loop
+from schemas.bulk.program import COUNT, END, KIND, START, TARGET
+
+# What is noted for a step while its value is read.
+_AT, _TO, _TOKENS, _LEFT = range(4)
+NOTES = 4
+
+
+@inlined
+def _record(
+    steps: Table,
+    constants: Octets,
+    notes: Table,
+    data: Octets,
+    at: int,
+    end: int,
+    out: Octets,
+    to: int,
+) -> tuple[int, int]:
+    """The place after the record's tokens or FAILED, and how many they are."""
+    row = tokens = 0
+    while 0 <= at <= end:
+        kind, here = steps[row, KIND], row
+        row += 1
+        if kind == p.DEFAULTS:
+            if o.stands_at(data, at, constants, steps[here, START], steps[here, END]):
+                at += steps[here, END] - steps[here, START]
+                out[notes[steps[here, TARGET], _TO]] = steps[here, COUNT]
+                row = steps[steps[here, TARGET], TARGET]
+        elif kind == p.JUMP:
+            row = steps[here, TARGET]
+        elif kind == p.TALLY:
+            notes[here, _TO] = to
+            to, tokens = o.write_integer(out, to, steps[here, COUNT]), tokens + 1
+        elif kind == p.SHARE:
+            notes[here, _AT], notes[here, _TO], notes[here, _TOKENS] = at, to, tokens
+        elif kind == p.SHARED:
+            opening = steps[here, TARGET]
+            start, tokens = notes[opening, _AT], notes[opening, _TOKENS] + 1
+            to = o.write_tagged(out, notes[opening, _TO], o.BIN32, at - start, 4)
+            to = o.copy(out, to, data, start, at)
+        elif kind == p.NEXT:
+            array = steps[here, TARGET]
+            notes[array, _LEFT] -= 1
+            if notes[array, _LEFT]:
+                row = array + 1
+            else:
+                at = at + 1 if at < end and data[at] == 0 else FAILED  # only one block
+        elif kind == p.STOP:
+            return to if at == end else FAILED, tokens
+        elif kind == p.DOUBLE:
+            if at + 8 > end:
+                break
+            out[to] = o.FLOAT64
+            to, at, tokens = o.copy_double(out, to + 1, data, at), at + 8, tokens + 1
+        elif kind == p.BOOLEAN:
+            if at == end or data[at] > 1:
+                break
+            out[to] = o.FALSE + data[at]
+            to, at, tokens = to + 1, at + 1, tokens + 1
+        elif kind != p.NULL:
+            number, at = o.read_zigzag(data, at, end)
+            tokens += 1
+            if at == FAILED or (number < 0 and kind != p.LONG):
+                break
+            if kind in (p.STRING, p.BYTES):
+                if number > end - at:
+                    break
+                to = o.write_tagged(out, to, o.STR32 if kind == p.STRING else o.BIN32, number, 4)
+                to, at = o.copy(out, to, data, at, at + number), at + number
+                continue
+            to = o.write_integer(out, to, number)
+            if kind == p.ARRAY:
+                notes[here, _LEFT] = number
+                row = row if number else steps[here, TARGET]
+            elif kind != p.LONG:
+                if number >= steps[here, COUNT]:
+                    break
+                row = steps[row + number, TARGET] if kind == p.UNION else row + steps[here, COUNT]
+    return FAILED, 0
+
+
+@loop
+def tokens_of(
+    steps: Table, constants: Octets, notes: Table, header: Octets, values: Octets, out: Octets
+) -> int:
+    """`values` is a MessagePack array of bytes. Each gives 1 and its tokens, or else only 0."""
+    count, at = o.read_size(values, 0, o.FIXARRAY)
+    to, tokens = 5, count
+    for _ in range(count):
+        length, start = o.read_size(values, at, o.BIN8)
+        if start == FAILED:
+            return FAILED
+        at, after, added = start + length, FAILED, 0
+        if o.stands_at(values, start, header, 0, len(header)):
+            start += len(header)
+            after, added = _record(steps, constants, notes, values, start, at, out, to + 1)
+        out[to] = after != FAILED
+        to, tokens = (to + 1, tokens) if after == FAILED else (after, tokens + added)
+    o.write_tagged(out, 0, o.ARRAY32, tokens, 4)
+    return to
