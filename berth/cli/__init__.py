@@ -19,10 +19,12 @@ from streams.connection import StreamError
 
 # Each command's module in this package, and its name there.
 COMMANDS = {
+    "adopt": "adopt.adopt",
     "agent": "services.agent",
     "audit": "audit.audit",
     "capacity": "capacity.capacity",
     "compare": "compare.compare",
+    "defrag": "defrag.defrag",
     "explain": "explain.explain",
     "generate": "generate.generate",
     "import": "importing.import_trace",
@@ -37,6 +39,7 @@ COMMANDS = {
     "replay": "replay.replay",
     "run": "run.run",
     "settings": "settings.settings",
+    "shadow": "shadow.shadow",
     "simulate": "simulate.simulate",
     "snapshot": "trim.snapshot",
     "status": "status.status",

@@ -93,7 +93,7 @@ def capacity(
         if smallest:
             _size_fleet(trace, text, out, as_json)
             return
-        zones = _zones_at(trace, text, trace.last_start if at is None else parse_time("--at", at))
+        zones = zones_at(trace, text, trace.last_start if at is None else parse_time("--at", at))
         catalog = catalog or types_of(profile.size for profile in trace.vms.profiles)
     if not catalog:
         raise click.UsageError("there are no VM types to count, and no VMs: give --types")
@@ -101,7 +101,7 @@ def capacity(
     _print_rooms(rooms, as_json)
 
 
-def _zones_at(trace: Trace, policy: str, time: float) -> dict[str, Zone]:
+def zones_at(trace: Trace, policy: str, time: float) -> dict[str, Zone]:
     simulation = Simulation(trace, policy)
     steps = takewhile(lambda step: step.time <= time, trace.steps())
     deque(simulation.play(progress(steps, len(trace), "Placing", "requests")), maxlen=0)

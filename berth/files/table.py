@@ -37,9 +37,9 @@ def clean(cell: str) -> str:
 class Table:
     """`positions` says where each column is, and `line` where the latest row starts."""
 
-    def __init__(self, path: FilePath, layout: Layout) -> None:
+    def __init__(self, path: FilePath, layout: Layout, utf8: bytes | None = None) -> None:
         self.path, self._layout = path, layout
-        self._utf8 = read_utf8(path)
+        self._utf8 = read_utf8(path) if utf8 is None else utf8
         self._header_line, self._delimiter, self._header = self._find_header()
         self.line = self._header_line
         with self.blame():

@@ -48,6 +48,15 @@ def read_vms(
     return vms
 
 
+def read_vm_rows(
+    path: FilePath, utf8: bytes | None = None, types: Sequence[VmType] | None = None
+) -> VmTable:
+    """Each row on its own, so that a VM may come again. `utf8` stands in for the file's text."""
+    table = Table(path, _LAYOUT, utf8)
+    with table.blame():
+        return _read_rows(table, ProfileReader(table, None, types))[0]
+
+
 def _read_rows(table: Table, reader: ProfileReader) -> tuple[VmTable, Sequence[int]]:
     """Most cells repeat, so each distinct text is parsed once and its result shared."""
     # A column that the file lacks is read from an empty cell that is added to each row.

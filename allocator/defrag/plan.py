@@ -1,0 +1,70 @@
+"""A plan, as it is shown, saved and applied."""
+
+from collections.abc import Iterable, Sequence
+
+from allocator.defrag.sketch import Move
+from allocator.zone import Zone
+from schemas.model import Record
+
+
+class PlannedMove(Record):
+    """One step. It is valid once those in `after` are complete, whatever becomes of the rest."""
+
+    tenant: str
+    vm_id: str
+    generation: int
+    """If the VM has changed since, the step is refused."""
+    source: str
+    destination: str
+    serves: str
+    """The machine that it helps to empty, or to make room on."""
+    after: tuple[int, ...] = ()
+    """Earlier steps, counted from 1."""
+
+
+class Usage(Record):
+    machines_in_use: int
+    packing_density: float | None
+
+
+class Room(Record):
+    """How many VMs of a type are wanted, and how many fit without the plan and with it."""
+
+    wanted: int
+    before: int
+    after: int
+
+
+class Plan(Record):
+    zone: str
+    vms: int
+    """How many were running."""
+    before: Usage
+    after: Usage
+    fewest_machines: int
+    """No arrangement of these VMs uses fewer."""
+    moves: tuple[PlannedMove, ...]
+    emptied: tuple[str, ...]
+    goal_met: bool
+    room: Room | None = None
+
+
+def in_order(
+    zone: Zone, moves: Sequence[Move], served: Iterable[int], rules_read_usage: bool
+) -> tuple[PlannedMove, ...]:
+    """A step comes after those that leave its destination, and after the last one of its groups.
+
+    A validator that reads usage may depend on anything, so then each machine's steps keep order.
+    """
+    records, steps = zone.fleet.records, []
+    leaving: dict[int, list[int]] = {}
+    last: dict[object, int] = {}
+    for number, ((vm, source, destination), slot) in enumerate(zip(moves, served, strict=True), 1):
+        shared: list[object] = [(vm.tenant, group.name) for group in vm.vm.groups]
+        shared += [source, destination] if rules_read_usage else []
+        after = {*leaving.get(destination, ()), *(last[key] for key in shared if key in last)}
+        last.update(dict.fromkeys(shared, number))
+        leaving.setdefault(source, []).append(number)
+        ends = vm.machine_id, records[destination].machine_id, records[slot].machine_id
+        steps.append(PlannedMove(vm.tenant, vm.vm.vm_id, vm.generation, *ends, (*sorted(after),)))
+    return tuple(steps)

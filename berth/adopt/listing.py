@@ -1,0 +1,94 @@
+"""What somebody else says that a zone holds, whichever files it came from."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from allocator.claims import resolve_type
+from allocator.zone import Zone
+from berth.files import InputError, Profile, read_machines, read_vms
+from berth.files.errors import FilePath
+from berth.files.machines import DEFAULT_ZONE
+from schemas.inputs import Adoptee
+from schemas.keys import key_of
+from schemas.model import Machine, Needs, Vm
+
+
+class Finding(Struct):
+    kind: str
+    subject: str
+    """A machine, tenant/VM or tenant/group."""
+    detail: str = ""
+
+
+class Resident(NamedTuple):
+    machine_id: str
+    """It may be a machine that neither the listing nor the zone has."""
+    adoptee: Adoptee
+    """With its size."""
+
+
+@dataclass
+class Listing:
+    machines: dict[str, Machine] | None = None
+    """None if no file lists them, so that none can be called gone. The same goes for `vms`."""
+    is_up: dict[str, bool] = field(default_factory=dict)
+    vms: dict[str, Resident] | None = None
+    left_out: list[Finding] = field(default_factory=list)
+    """VMs that are on no machine."""
+    unsure: set[str] = field(default_factory=set)
+    """Those of them that may run all the same."""
+    elsewhere: set[str] = field(default_factory=set)
+    """The machines of other zones."""
+
+
+def read_fleet(path: FilePath, zone: str | None) -> tuple[str | None, Listing]:
+    """One zone of a machines.csv, and its name if that is settled."""
+    fleet = read_machines(path)
+    if list(fleet) == [DEFAULT_ZONE]:
+        name = DEFAULT_ZONE
+    elif zone in fleet or (zone is None and len(fleet) == 1):
+        name = zone = zone or next(iter(fleet))
+    else:
+        raise InputError(path, None, f"give one of its zones as --zone: {', '.join(fleet)}")
+    own = {machine.machine_id: machine for machine in fleet[name]}
+    others = {machine.machine_id for machines in fleet.values() for machine in machines}
+    return zone, Listing(own, elsewhere=others - own.keys())
+
+
+def unpinned(zone: Zone, profile: Profile, vm_id: str) -> tuple[str, Vm]:
+    """In these files `machine_id` says where a VM is, and not where it must be."""
+    vm, machine_id = profile.vm(vm_id), ""
+    if vm.needs:
+        machine_id, needs = vm.needs.machine_id, replace(vm.needs, machine_id="")
+        vm.needs = None if needs == Needs() else needs
+    return machine_id, vm if vm.size else resolve_type(zone, vm)
+
+
+def is_elsewhere(listing: Listing, zone: Zone, profile: Profile) -> bool:
+    if profile.zone:
+        return profile.zone != zone.name
+    return profile.needs is not None and profile.needs.machine_id in listing.elsewhere
+
+
+def add_vms(listing: Listing, zone: Zone, path: FilePath) -> None:
+    """The VMs of a vms.csv that run at its last start."""
+    table = read_vms(path, None, list(zone.types.values()))
+    if len(table) and not any(p.needs and p.needs.machine_id for p in table.profiles):
+        raise InputError(path, None, "no VM has a machine_id, which must say where it runs")
+    rows = [row for row, p in enumerate(table.profiles) if not is_elsewhere(listing, zone, p)]
+    if len(table) and not rows:
+        raise InputError(path, None, f"none of its VMs is in the zone {zone.name!r}")
+    listing.vms, last_start = {}, table.starts.max(initial=-float("inf"))
+    for row in rows:
+        profile, tenant = table.profiles[row], table.tenants[row]
+        machine_id, vm = unpinned(zone, profile, table.vm_ids[row])
+        key = key_of(tenant, vm.vm_id)
+        if table.ends[row] <= last_start:
+            listing.left_out.append(Finding("left_out", key, "it has ended"))
+        elif not machine_id:
+            listing.left_out.append(Finding("left_out", key, "it has no machine_id"))
+        else:
+            listing.vms[key] = Resident(machine_id, Adoptee(tenant, vm, profile.priority))

@@ -1,0 +1,1 @@
+"""Saves, loads and applies the plans of `allocator.defrag`."""
