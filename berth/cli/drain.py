@@ -15,6 +15,7 @@ from schemas.model import OUT_OF_TOUCH
 from streams.fleet_views import follow_statuses
 
 if TYPE_CHECKING:
+    from allocator.zone import Zone
     from berth.client.draining import DrainPlan
 
 
@@ -37,12 +38,18 @@ def drain(
     """
     if dry_run and wait:
         raise click.UsageError("give --dry-run or --wait, not both")
-    if dry_run:
-        plan = _rehearse(choice)
+    zone = choice.read_zone() if dry_run or choice.is_by_place else None
+    machine_ids = choice.resolve(OUT_OF_TOUCH, zone)
+    out_of_reach = (
+        _out_of_reach(zone, set(choice.resolve((), zone)) - set(machine_ids)) if zone else {}
+    )
+    if zone and dry_run:
+        plan = _rehearse(zone, machine_ids)
+        plan.left |= out_of_reach
+        plan.can_be_emptied = not plan.left
         print_json(plan) if as_json else _print_plan(plan)
         exit_unless(plan.can_be_emptied)
         return
-    machine_ids = choice.resolve(OUT_OF_TOUCH)
     decisions = client.change_machines("drain", *machine_ids, reason=reason)
     warn_of_rejections(machine_ids, decisions)
     began = {m: d.sequence for m, d in zip(machine_ids, decisions, strict=True) if not d.code}
@@ -52,8 +59,9 @@ def drain(
     else:
         for status in statuses:
             say(f"{status.machine_id}: {progress_of(status)}")
-        print_left({status.machine_id: status.left for status in statuses})
-    exit_unless(len(began) == len(machine_ids) and (not wait or all(map(_is_empty, statuses))))
+        print_left({**{status.machine_id: status.left for status in statuses}, **out_of_reach})
+    are_empty = all(map(_is_empty, statuses)) and not out_of_reach
+    exit_unless(len(began) == len(machine_ids) and (are_empty or not wait))
 
 
 def progress_of(status: MachineStatus) -> str:
@@ -98,12 +106,25 @@ def _follow(choice: Choice, began: Mapping[str, int], wait: bool) -> list[Machin
     return [latest[machine_id] for machine_id in began]
 
 
-def _rehearse(choice: Choice) -> "DrainPlan":
+def _out_of_reach(zone: "Zone", machine_ids: set[str]) -> dict[str, list[Left]]:
+    """The VMs of the machines that the selectors leave out."""
+    return {
+        name: [
+            Left(
+                vm.tenant, vm.vm.vm_id, "unreachable", f"its machine is {zone.fleet.state_of(name)}"
+            )
+            for vm in vms
+        ]
+        for name in sorted(machine_ids)
+        if (vms := zone.residents_of(name))
+    }
+
+
+def _rehearse(zone: "Zone", machine_ids: list[str]) -> "DrainPlan":
     from berth.client.draining import rehearse_drain  # loads Numba
 
-    zone = choice.read_zone()
     try:
-        return rehearse_drain(zone, choice.resolve(OUT_OF_TOUCH, zone))
+        return rehearse_drain(zone, machine_ids)
     except LookupError as error:
         raise ValueError(str(error)) from None
 

@@ -30,10 +30,14 @@ class Choice(NamedTuple):
     racks: Sequence[str]
     cluster: str | None
 
+    @property
+    def is_by_place(self) -> bool:
+        return bool(self.racks) or self.cluster is not None
+
     def resolve(self, leaving_out: Collection[str] = (), zone: "Zone | None" = None) -> list[str]:
         """Machines in the states `leaving_out` are taken only if they are named."""
         chosen = dict.fromkeys(self.machine_ids)
-        if self.racks or self.cluster is not None:
+        if self.is_by_place:
             zone = zone or self.read_zone()
             for machine_id in self._members(zone):
                 state = zone.fleet.state_of(machine_id)
@@ -75,7 +79,7 @@ def with_machines(or_none: bool = False) -> Decorator:
         @functools.wraps(command)
         def chosen(connection: Connection, zone: str, **arguments: Any) -> Any:
             choice = Choice(connection, zone, *map(arguments.pop, Choice._fields[2:]))
-            if not (or_none or choice.machine_ids or choice.racks or choice.cluster is not None):
+            if not (or_none or choice.machine_ids or choice.is_by_place):
                 raise click.UsageError("name machines, a --rack or a --cluster")
             sender = {name: arguments.pop(name) for name in ("actor", "timeout")}
             with client_of(connection, zone, **sender) as client:

@@ -1,6 +1,7 @@
 """`berth machines maintenance`."""
 
 import time
+from contextlib import suppress
 
 import click
 
@@ -9,6 +10,7 @@ from berth.cli.options import json_option, with_client
 from berth.cli.output import exit_unless, print_json, print_table, print_tally, time_text
 from berth.client import Client
 from berth.files import parse_seconds, parse_time
+from berth.files.errors import shown
 from schemas.model import Window
 
 # No delay is so long, so a larger number is a time in seconds since 1970.
@@ -107,8 +109,11 @@ def window_text(window: Window) -> str:
 
 
 def _moment(option: str, text: str, now: float) -> float:
-    try:
+    with suppress(ValueError):
         seconds = parse_seconds(option, text)
-    except ValueError:
+        return now + seconds if seconds < _LONGEST_DELAY else seconds
+    with suppress(ValueError):
         return parse_time(option, text)
-    return now + seconds if seconds < _LONGEST_DELAY else seconds
+    raise ValueError(
+        f"{option} {shown(text)} is neither an ISO date (2031-03-01T22:00Z) nor a delay (2h)"
+    )

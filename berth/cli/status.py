@@ -70,7 +70,7 @@ def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
         (
             "HELD",
             summary.held_failovers,
-            "fenced machines keep their VMs; if they are off",
+            "fenced and not failed over; if really off",
             "machines confirm-failover",
         ),
         ("moves", summary.moves, "for hosts to confirm; to see them", "moves list"),
@@ -78,7 +78,7 @@ def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
         (
             "avoided",
             summary.avoided_machines,
-            "machines, after failed starts; to see which",
+            "after failed starts; to see which",
             "machines list",
         ),
     ):

@@ -32,7 +32,7 @@ class DrainPlan(msgspec.Struct):
 
 
 def rehearse_drain(zone: Zone, machine_ids: Sequence[str]) -> DrainPlan:
-    """It changes `zone`."""
+    """It changes `zone`. As in a real drain, a machine that was out of touch is then back."""
     chosen = dict.fromkeys(machine_ids)
     for machine_id in chosen:
         if machine_id not in zone.fleet.slot_of:

@@ -18,8 +18,8 @@ _BYTE_UNITS = {"b": 1, "bytes": 1} | {
 _COUNT_UNITS = {"cpu": ("core", "cpu", "vcpu", "vcore"), "gpu": ("gpu",)}
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
-_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True)
-_FLAGS |= dict.fromkeys(("false", "no", "n", "0"), False)
+_FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
 _LIKE_A_DATE = re.compile(r"[0-9]+([-/.])[0-9]+\1[0-9]+|.*[0-9]:[0-9]|.*[A-Za-z]{3}.*[0-9]")
 
 

@@ -97,6 +97,8 @@ class Guests:
                 return Answer.to(placement, "start_failed", str(error)[:500])
         if source:
             self._remove(source)
+        elif placement.cause == "moved":
+            return None  # it only confirms what was answered already
         return Answer.to(placement, "started")
 
     def _start(self, placement: Placement, own: Copy, source: Copy | None) -> libvirt.virDomain:

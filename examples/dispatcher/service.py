@@ -65,7 +65,9 @@ class Dispatcher:
         guests = self._guests
         answer = guests.stop(task) if isinstance(task, StopOrder) else guests.place(task)
         self._book.finish(task, answer)
-        log.info("%s: %s", _name(task), f"{answer.op} {answer.reason}" if answer else "done")
+        log.info(
+            "%s: %s", _name(task), f"{answer.op} {answer.reason}".strip() if answer else "done"
+        )
 
     def _answer(self) -> None:
         if answers := self._book.unsent_answers():

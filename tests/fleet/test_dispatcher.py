@@ -168,8 +168,8 @@ def test_a_vm_that_fails_to_start_or_to_move_runs_where_it_can(site):
 
 def test_a_drain_moves_adopted_guests_too_and_never_runs_two_copies(site, monkeypatch):
     site.add("A", 8)
-    old = "<domain type='test'><name>old</name><memory>9000</memory><os><type>hvm</type></os></domain>"
-    site.hosts["A"].connection.defineXML(old).create()
+    old = "<name>old</name><memory>9000</memory><os><type>hvm</type></os>"
+    site.hosts["A"].connection.defineXML(f"<domain type='test'>{old}</domain>").create()
     applied(site.client.adopt([host("A", 8, "old")]))
     site.client.create(vm("a"), vm("b"))
     site.add("B", 8)

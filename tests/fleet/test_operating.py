@@ -6,8 +6,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
 
-from berth import Answer, AsyncClient, Vm, Window, size
+from berth import Answer, AsyncClient, StreamError, Vm, Window, size
 from tests.cli.support import berth
 from tests.fleet.support import applied, host, where
 from tests.streams.live import eventually
@@ -24,17 +25,18 @@ def test_a_rack_is_rehearsed_and_then_drained_as_far_as_it_can_be(zone):
     rack = (
         host("A", 4, "a", "b", "c", rack="r1"),
         host("B", 4, rack="r1"),
-        host("off", 4, rack="r1"),
+        host("off", 4, "unseen", rack="r1"),
     )
     applied(client.adopt([*rack, host("C", 4, rack="r2"), host("D", 0.5, rack="r2", cluster="c2")]))
     berth("vm", "create", "disk", "--cpu=1", "--pin=B", "--no-migrate", "--on-failure=stay")
-    berth("machines", "fence", "off")
+    berth("machines", "unreachable", "off")
     assert "give --cluster" in berth("machines", "cordon", "--rack=r2", exits=2)
 
     before = len(zone.events())
     plan = listed("machines", "drain", "--rack=r1", "--dry-run", exits=3)
     assert {(m["vm_id"], m["destination"]) for m in plan["moves"]} == {(v, "C") for v in "abc"}
     assert [(vm["vm_id"], vm["code"]) for vm in plan["left"]["B"]] == [("disk", "not_migratable")]
+    assert plan["left"]["off"][0]["reason"] == "its machine is unreachable"
     assert client.dry_run_drain("A").can_be_emptied
     assert len(zone.events()) == before
 
@@ -49,8 +51,8 @@ def test_a_rack_is_rehearsed_and_then_drained_as_far_as_it_can_be(zone):
         report = berth("machines", "drain", "--rack=r1", "--wait", exits=3)
         hosts.result()
     assert report.startswith("A: empty\nB: 1 cannot move\n") and "not_migratable" in report
-    assert where(client) == {"a": "C", "b": "C", "c": "C", "disk": "B"}
-    assert listed("machines", "show", "off")["status"]["state"] == "fenced"
+    assert where(client) == {"a": "C", "b": "C", "c": "C", "disk": "B", "unseen": "off"}
+    assert listed("machines", "show", "off")["status"]["state"] == "unreachable"
     assert listed("machines", "show", "B")["vms"][0]["vm"]["on_failure"] == "stay"
 
 
@@ -58,7 +60,7 @@ def test_moves_stops_and_a_held_failover_outlive_the_reconciler_and_its_folder(z
     client = zone.client
     fleet = host("A", 4, "a", "b", "c"), host("B", 8), host("F1", 1), host("F2", 1, "x")
     applied(client.adopt(fleet))
-    berth("settings", "set", "confirm-release", "yes")
+    berth("settings", "set", "confirm-release", "on")
     assert listed("settings", "show")["confirm_release"] is True
     assert "a goes to B" in berth("moves", "start", "a", "--to=B")
     berth("moves", "start", "b")
@@ -137,6 +139,22 @@ def test_the_asyncio_client_answers_once_and_resumes_where_it_left_off(zone):
             await scenario(client)
 
     asyncio.run(with_a_client())
+
+
+def test_resuming_fails_only_if_orders_have_expired_unread(zone):
+    client = zone.client
+    applied([*client.adopt([host("A", 4, "a")]), client.set_setting("confirm_release", True)])
+    with client.stop_orders() as orders:
+        unread = orders.position
+        client.delete("a")
+        eventually(orders.catch_up)
+        read = orders.position
+    everything = TopicPartition(zone.connection.topic(zone.name, "stops"), 0, OFFSET_END)
+    zone.connection.admin.delete_records([everything])[everything].result()
+    with client.stop_orders(after=read) as orders:
+        assert orders.catch_up() == []
+    with client.stop_orders(after=unread) as orders, pytest.raises(StreamError, match="stops"):
+        orders.catch_up()
 
 
 @pytest.mark.parametrize(
