@@ -21,7 +21,7 @@ from schemas.ledger import VmChange
 # How long a chain of VMs that take each other's places may be.
 MAX_DEPTH = 3
 # Of the hosts in a pool, a search looks into so many, and then tries the best few of those.
-_POOL, _LOOKED_INTO, _TRIED = 2048, 16, 3
+_POOL, _LOOKED_INTO, _TRIED = 2048, 8, 3
 _SEARCHES_OF_A_POOL = 256
 # The moves that are expected for a VM which itself needs room made.
 _CHAIN_COST = 2.5
@@ -140,9 +140,10 @@ class Clearing:
         sketch, fleet = self._sketch, self._fleet
         choices: list[tuple[float, float, list[int], VmChange]] = []
         for vm in sketch.movable_on(slot):
-            key = id(vm) if vm.vm.groups else (vm.vm.size, vm.vm.needs)
-            if (fits := fits_now.get(key)) is None:
-                fits = fits_now[key] = sketch.destination(vm) not in (NOWHERE, slot)
+            if (fits := fits_now.get(key := (vm.vm.size, vm.vm.needs))) is None:
+                fits = fits_now[key] = sketch.engine.best(vm) != NOWHERE
+            if fits and vm.vm.groups and sketch.destination(vm) in (NOWHERE, slot):
+                continue
             if fits or (depth > 1 and self.bulk(vm) < self.bulk(newcomer)):
                 amounts = fleet.demand(size_of(vm)).tolist()
                 choices.append((1 if fits else _CHAIN_COST, self.bulk(vm), amounts, vm))

@@ -36,7 +36,7 @@ def plan_room(zone: Zone, budget: int, vm_type: VmType, count: int, tenant: str)
     with Sketch(zone) as sketch:
         before = after = _reserve_room(sketch, claim)
         sketch.close_troubled()
-        clearing, served = Clearing(sketch), []
+        clearing, served = Clearing(sketch), list[int]()
         while after < count:
             mark = sketch.mark()
             slot = _clear_one(clearing, claim)

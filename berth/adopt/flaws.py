@@ -13,10 +13,12 @@ from schemas.units import amounts_of, describe, number_text
 
 def flaws_of(zone: Zone) -> Iterator[Finding]:
     fleet = zone.fleet
-    short = (fleet.machines.free < 0).any(axis=0)
+    least_free = fleet.machines.free.min(axis=0).tolist()
     for slot, vms in zone.residents.items():
         machine = fleet.records[slot]
-        if short[slot] and (excess := excess_on(machine, _usage_of(map(size_of, vms.values())))):
+        if least_free[slot] < 0 and (
+            excess := excess_on(machine, _usage_of(map(size_of, vms.values())))
+        ):
             yield Finding("overfull", machine.machine_id, excess)
     for (tenant, name), members in zone.groups.members.items():
         group, domains = members.group, len(members.by_domain)

@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from allocator.zone import Zone
+from allocator.zone import Zone, size_of
 from berth.adopt.listing import Finding, Listing, Resident
 from berth.files.errors import FilePath, InputError, shown
 from berth.importers import openstack
 from berth.importers.openstack import Flavor, Server
 from schemas.inputs import Adoptee
 from schemas.keys import key_of
+from schemas.ledger import VmChange
 from schemas.model import Machine, Resources, Vm
 from schemas.validation import check_machine
 
@@ -103,7 +104,7 @@ class ServerReader:
                     listing.unsure.add(key)
             elif machine_id in listing.elsewhere:
                 continue
-            elif vm := self._vm(server, zone, machines.get(machine_id), before and before.vm):
+            elif vm := self._vm(server, zone, machines.get(machine_id), before):
                 listing.vms[key] = Resident(machine_id, Adoptee(tenant, vm))
                 unowned += not (before or server.project_id)
             else:
@@ -119,7 +120,7 @@ class ServerReader:
             )
 
     def _vm(
-        self, server: Server, zone: Zone, machine: Machine | None, before: Vm | None
+        self, server: Server, zone: Zone, machine: Machine | None, before: VmChange | None
     ) -> Vm | None:
         vm = Vm(server.server_id, type=server.flavor_name or server.flavor_id)
         if flavor := self._flavor(server):
@@ -127,8 +128,8 @@ class ServerReader:
             vm.type, size = flavor.name, replace(flavor.size, disk_bytes=disk)
         elif vm.type in zone.types:
             size = zone.types[vm.type].size
-        elif before and before.size and before.type == vm.type:
-            size = before.size
+        elif before and before.vm.type == vm.type:
+            size = size_of(before)
         else:
             return None
         if vm_type := zone.types.get(vm.type):  # it knows what a flavor has only as extra specs

@@ -11,11 +11,13 @@ import click
 
 from allocator.defrag.plan import Plan, Usage
 from allocator.defrag.planner import plan_emptying, plan_room
+from allocator.rules.base import RuleError
 from allocator.zone import Zone
 from berth.cli import options
 from berth.cli.capacity import zones_at
+from berth.cli.defrag_output import print_plan, usage_text
 from berth.cli.options import FILE
-from berth.cli.output import REJECTED, print_json, print_table, say
+from berth.cli.output import REJECTED, print_json, say
 from berth.defrag.applying import apply_plan
 from berth.defrag.plan_file import read_plan, write_plan
 from berth.defrag.progress import AS_PLANNED, Result
@@ -27,8 +29,6 @@ from streams.connection import Connection
 from streams.history import zone_now
 from streams.service import spare_the_collector
 from streams.views import only_zone
-
-_STEPS_SHOWN = 50
 
 
 def _budget(_: object, __: object, text: str | None) -> Callable[[int], int] | None:
@@ -106,7 +106,7 @@ def defrag(
     if save:
         write_plan(save, plan)
     if not given["as_json"]:
-        _print_plan(plan)
+        print_plan(plan)
     elif not given["apply"]:
         print_json(plan)
     went_well = _apply(connection, plan, **given) if given["apply"] else True
@@ -156,40 +156,15 @@ def _make_plan(
     **_: object,
 ) -> Plan:
     moves = budget(len(zone.vms)) if budget else max(len(zone.vms) // 20, 20)
-    if room_for is None:
-        return plan_emptying(zone, moves, empty, density)
-    if room_for not in zone.types:
+    if room_for is not None and room_for not in zone.types:
         hint = suggestion(room_for, zone.types)
         raise ValueError(f"the catalog has no VM type {room_for!r}{hint}")
-    return plan_room(zone, moves, zone.types[room_for], count or 1, tenant)
-
-
-def _print_plan(plan: Plan) -> None:
-    rows = [
-        (step, f"{m.tenant}/{m.vm_id}", m.source, m.destination, m.serves, _numbers(m.after))
-        for step, m in enumerate(plan.moves[:_STEPS_SHOWN], 1)
-    ]
-    if rows:
-        print_table(("STEP", "VM", "FROM", "TO", "FOR", "AFTER"), rows)
-    if more := len(plan.moves) - len(rows):
-        say(f"and {more:,} more; --save and --json give them all")
-    share = f" ({len(plan.moves) / plan.vms:.1%})" if plan.vms else ""
-    say(f"The plan moves {len(plan.moves):,} of {plan.vms:,} VMs{share} in zone {plan.zone}.")
-    if room := plan.room:
-        say(f"Of the {room.wanted:,} wanted, {room.before:,} fit now and {room.after:,} after.")
-    say(f"Before: {_usage(plan.before)}. After: {_usage(plan.after)}.")
-    say(f"No arrangement of these VMs uses fewer than {plan.fewest_machines:,} machines.")
-    if not plan.goal_met:
-        say("No plan that reaches the goal was found within the budget.")
-
-
-def _numbers(steps: tuple[int, ...]) -> str:
-    return ",".join(map(str, steps))
-
-
-def _usage(usage: Usage) -> str:
-    density = "" if usage.packing_density is None else f", density {usage.packing_density:.4f}"
-    return f"{usage.machines_in_use:,} machines in use{density}"
+    try:
+        if room_for is None:
+            return plan_emptying(zone, moves, empty, density)
+        return plan_room(zone, moves, zone.types[room_for], count or 1, tenant)
+    except RuleError as error:
+        raise click.ClickException(f"the zone's validators must run here too: {error}") from None
 
 
 def _apply(
@@ -221,5 +196,5 @@ def _apply(
     else:
         fates = Counter(result.fate.replace("_", " ") for result in results)
         say(", ".join(f"{count:,} {fate}" for fate, count in fates.items()) or "Nothing to move")
-        say(f"Now: {_usage(now)}. Emptied: {', '.join(empty) or 'none'}.")
+        say(f"Now: {usage_text(now)}. Emptied: {', '.join(empty) or 'none'}.")
     return all(result.fate in AS_PLANNED for result in results)

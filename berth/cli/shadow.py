@@ -133,7 +133,7 @@ class _Printer:
         self._is_live, self._as_json, self._out, self._stack = is_live, as_json, out, stack
         self._write: Callable[[Iterable[object]], None] | None = None
         self._shown: dict[str, int] = {}
-        self.machines_in_use = lambda: (0, 0)
+        self.machines_in_use: Callable[[], tuple[int, int]] = lambda: (0, 0)
 
     def open_file(self) -> None:
         """Not until the input has been read, so that bad input leaves no file behind."""
@@ -178,6 +178,8 @@ def _print(score: Score) -> None:
             f"Of the real placements, {score.overfull:,} overfill a machine "
             f"and {score.unknown_machine:,} name an unknown one."
         )
+    if score.late:
+        say(f"{score.late:,} VMs came out of order, and were taken to start when they came.")
     figures = {"at peak": score.peak, "at the end": score.end, "machine-hours": score.machine_hours}
     rows = (
         (name, *(f"{round(n, 1):,}" for n in (each.real, each.berth, each.saved)))

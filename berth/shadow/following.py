@@ -25,6 +25,10 @@ class Comparison(Struct):
     saved: float
 
 
+def _compared(real: float, berth: float) -> Comparison:
+    return Comparison(real, berth, round(real - berth, 3))
+
+
 class Score(Struct):
     """Machines in use. Each world's peak is its own."""
 
@@ -36,6 +40,8 @@ class Score(Struct):
     same_machine: int
     overfull: int
     unknown_machine: int
+    late: int
+    """VMs that were heard of after later events, and so were taken to start then."""
 
 
 class Shadow:
@@ -45,7 +51,7 @@ class Shadow:
         self._peak, self._seconds = [0, 0], [0.0, 0.0]
         self._outcomes: Counter[str] = Counter()
         self._faults: Counter[str] = Counter()
-        self._same = 0
+        self._same = self._late = 0
         self._ends: list[tuple[float, int, str]] = []
         self._end_of: dict[str, float] = {}
         self._order = count()
@@ -56,18 +62,21 @@ class Shadow:
         peak = map(max, self._peak, end)
         hours = (round(seconds / 3600, 3) for seconds in self._seconds)
         return Score(
-            (self._now - self._began) / 3600 if self._now > self._began else 0,
-            *(Comparison(real, ours, round(real - ours, 3)) for real, ours in (peak, end, hours)),
+            hours=(self._now - self._began) / 3600 if self._now > self._began else 0,
+            peak=_compared(*peak),
+            end=_compared(*end),
+            machine_hours=_compared(*hours),
             outcomes=dict(self._outcomes),
             same_machine=self._same,
             overfull=self._faults["overfull"],
             unknown_machine=self._faults["unknown machine"],
+            late=self._late,
         )
 
     def see_rows(self, rows: VmTable, fleet: Listing, since: float, is_live: bool) -> None:
         """A VM's row may come again: with its end, or on another machine from a later start."""
         worlds = self.worlds
-        for request in _requests(rows, fleet, worlds.zone):
+        for request in _requests(rows, fleet, worlds.zone, is_live):
             self._advance(float(rows.starts[request[0]]))
             new: dict[str, Resident] = {}
             for row in request:
@@ -83,9 +92,11 @@ class Shadow:
                 elif not is_known:
                     worlds.tell(resident, "not_placed")
                     continue
-                self._schedule(key, end)
+                if end < math.inf or not is_known:
+                    self._schedule(key, end)
                 if is_live and is_known and end < math.inf:  # news that this time has come
                     self._advance(end)
+            self._late += len(new) if rows.starts[request[0]] < self._now else 0
             if new and self._now < since:
                 for resident in new.values():
                     worlds.inherit(resident)
@@ -168,13 +179,18 @@ class Shadow:
         self._report(choice)
 
 
-def _requests(rows: VmTable, fleet: Listing, zone: Zone) -> Iterator[list[int]]:
-    """By start, and then in file order."""
+def _requests(rows: VmTable, fleet: Listing, zone: Zone, is_live: bool) -> Iterator[list[int]]:
+    """By start. Live rows keep their order, or the result would depend on how they are batched."""
     requests: dict[object, list[int]] = {}
-    for row in rows.starts.argsort(kind="stable").tolist():
+    members: set[object] = set()
+    for row in range(len(rows)) if is_live else rows.starts.argsort(kind="stable").tolist():
         if not is_elsewhere(fleet, zone, rows.profiles[row]):
             name = rows.request_ids[row]
             key = (rows.tenants[row], name, rows.starts[row]) if name else row
+            if (vm := (key, rows.vm_ids[row])) in members:  # it comes again
+                key = row
+            elif name:
+                members.add(vm)
             requests.setdefault(key, []).append(row)
     for request in requests.values():
         for first in range(0, len(request), MAX_VMS):

@@ -17,7 +17,7 @@ HEADER = "vm_id,cpu,memory_gib,machine_id,start,end,priority\n"
 
 def shadow(folder, vms, *options, machines=MACHINES):
     options += (*files(folder, machines=machines, vms=HEADER + vms), "--out", folder / "out.csv")
-    score = json.loads(berth("shadow", *options, "--json"))
+    score = json.loads(berth("shadow", *options, "--json").splitlines()[-1])
     with (folder / "out.csv").open() as file:
         return score, list(csv.DictReader(file))
 
@@ -112,6 +112,14 @@ def test_a_growing_file_is_read_by_whole_rows_and_a_bad_one_is_skipped(tmp_path,
         path.unlink()
         assert [name for table in tables for name in table.vm_ids] == ["v2", "v4"]
     assert "line 4: cpu" in caplog.text
+
+
+@pytest.mark.parametrize("options", [(), ("--follow",)])
+def test_a_log_gives_the_same_score_whole_or_followed(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("berth.files.growing._was_replaced", lambda *_: True)
+    log = "v1,1,1,a,0,,\nv2,1,1,b,3600,,\nv1,1,1,c,5400,,\nv1,1,1,c,5400,7200,\nv3,1,1,b,9000,,\n"
+    score, _ = shadow(tmp_path, log, *options)
+    assert (saved(score), score["outcomes"]) == ([1, 0, 1], {"placed": 3, "moved": 1})
 
 
 def test_a_pipe_is_followed_until_it_is_interrupted(tmp_path):
