@@ -49,7 +49,7 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
         claim = VmChange(
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
         )
-        zone.packing.forecast(claim, len(claims))
+        claim.forecast = zone.packing.forecast(claim, len(claims))
         claims.append(claim)
         if vm.groups:
             has_groups = True

@@ -44,6 +44,8 @@ SETTLED = 19  # a level that rises with the number of its VMs that are expected 
 CHANCES, GENERATIONS = 20, 21  # the sums over its VMs from which that level comes
 HINTED, LAST_END = 22, 23  # how many of its VMs have a lifetime hint, and their latest end
 MACHINE_FACTS = 24
+# All that cached preferences read. Machines that agree in these and in amounts score alike.
+SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED)
 
 # Further rows for clusters.
 NEWEST = 6  # the head of its journal

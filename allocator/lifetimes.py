@@ -44,9 +44,13 @@ def _class_of(size: Resources) -> int:
     return (cores * 3 + (gib_a_core > 2.5) + (gib_a_core > 5)) * 2 + (size.gpu_millis > 0)
 
 
-def _tenant_cohort(tenant: str, size_class: int) -> int:
-    """Above every other cohort. Tenants whose names collide only share a record."""
-    return (crc32(tenant.encode()) + _COHORT_COUNT) << CLASS_BITS | size_class
+@lru_cache(maxsize=16384)
+def _tenant_cohorts(tenant: str) -> int:
+    """The first, to which a class of size is added. They lie above every other cohort.
+
+    Tenants whose names collide only share a record.
+    """
+    return (crc32(tenant.encode()) + _COHORT_COUNT) << CLASS_BITS
 
 
 class Forecaster:
@@ -65,7 +69,7 @@ class Forecaster:
         self._cohorts = LifeTable(tuning.get(COHORTS, ()))
         self._tenants = LifeTable(tuning.get(TENANTS, ()))
         self._overall = self._cohorts.overall_survival()
-        self._forecasts: dict[tuple[int, int], int] = {}
+        self._forecasts: dict[int, int] = {}
         if self._census is not None:
             self._fold_old(self._census - OLDEST - 1)
 
@@ -76,16 +80,16 @@ class Forecaster:
         return gone
 
     def forecast(self, claim: VmChange, ahead: int) -> int:
-        """`ahead` VMs of the same request come before this one."""
+        """Asked once for each new VM. `ahead` VMs of the same request come before this one."""
         vm, size_class = claim.vm, _class_of(claim.vm.size)
-        own = _tenant_cohort(claim.tenant, size_class)
+        own = _tenant_cohorts(claim.tenant) + size_class
         generation = self._young.get(int(claim.created // GENERATION_SECONDS))
         burst = (1 + ahead + (generation.get(own, 0) if generation else 0)).bit_length() - 1
-        cohort = size_class << BURST_BITS | min(burst, _LARGEST_BURST)
+        cohort = size_class << BURST_BITS | (burst if burst < _LARGEST_BURST else _LARGEST_BURST)
         if vm.lifetime_seconds is not None:
             chance = min(vm.lifetime_seconds / (HORIZON * GENERATION_SECONDS), 1)
             return int(chance * CERTAIN) << CHANCE_SHIFT | cohort << COHORT_SHIFT
-        key = (cohort, own if own in self._tenants.cohorts else 0)
+        key = own * _COHORT_COUNT + cohort if own in self._tenants.cohorts else cohort
         if (forecast := self._forecasts.get(key)) is None:
             survival = self._cohorts.survival(cohort, self._overall)
             chance = chance_to_last(self._tenants.survival(own, survival))
@@ -104,7 +108,7 @@ class Forecaster:
             return
         counts = self._young.get(generation) or self._young.setdefault(generation, {})
         add_count(counts, cohort, sign)
-        add_count(counts, _tenant_cohort(vm.tenant, cohort >> BURST_BITS), sign)
+        add_count(counts, _tenant_cohorts(vm.tenant) + (cohort >> BURST_BITS), sign)
 
     def take_census(self, generation: int) -> list[Tuned]:
         """At the start of a generation."""

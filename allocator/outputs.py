@@ -13,11 +13,10 @@ def decision_of(
 ) -> Decision | None:
     if verdict.outcome == "waiting" or not verdict.request_id:
         return None
-    vms = [
-        Assignment(change.vm.vm_id, change.machine_id or change.previous_machine_id)
-        for change in changes
-        if change.cause != "preempted"
-    ]
+    vms = []
+    for change in changes:
+        if change.cause != "preempted":
+            vms.append(Assignment(change.vm.vm_id, change.machine_id or change.previous_machine_id))
     routed = verdict.op == "route" and isinstance(verdict.input, Request)
     return Decision(
         verdict.tenant,

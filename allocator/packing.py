@@ -29,6 +29,7 @@ class Packing:
         self.version = 0
         """Grows when `parameters` change, which ends every cached evaluation."""
         self._forecaster = Forecaster()
+        self.forecast = self._forecaster.forecast
         self._columns = LifetimeColumns(fleet, self._forecaster.ageing())
         self._sizes: dict[Resources | None, int] = {}
         self._parameters = scarcity.parameters_of(self.tuning, fleet.resources)
@@ -38,10 +39,6 @@ class Packing:
             self._parameters = scarcity.parameters_of(self.tuning, self.fleet.resources)
         return self._parameters
 
-    def forecast(self, claim: VmChange, ahead: int) -> None:
-        """Called once for each new VM, with the number of its request's VMs that come first."""
-        claim.forecast = self._forecaster.forecast(claim, ahead)
-
     def arrive(self, change: VmChange) -> None:
         """Notes in a change that is about to commit whether a brief VM opened its machine."""
         facts, slot = self.fleet.machines.facts, self.fleet.slot_of[change.machine_id]
@@ -49,7 +46,8 @@ class Packing:
             among_brief = facts.item(col.AMONG_BRIEF, slot)
         else:
             among_brief = change.forecast & BRIEF
-        change.forecast = change.forecast & ~AMONG_BRIEF | (AMONG_BRIEF if among_brief else 0)
+        if among_brief or change.forecast & AMONG_BRIEF:  # else its VMs go on sharing one integer
+            change.forecast = change.forecast & ~AMONG_BRIEF | (AMONG_BRIEF if among_brief else 0)
 
     def occupy(self, vm: VmChange, slot: int, sign: int) -> None:
         """A VM comes or goes, perhaps only on trial. The journal is touched right after."""

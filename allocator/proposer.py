@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from allocator.claims import claims_of
@@ -25,18 +26,23 @@ _CONTENDED_SHARE = 0.01
 _QUIET_SECONDS = 5.0
 
 
-def _as_packing_sees(vm: VmChange) -> tuple[float, int]:
-    is_hinted = vm.vm.lifetime_seconds is not None
-    return vm.created if is_hinted else vm.created // GENERATION_SECONDS, vm.forecast
+def _packs_alike(guessed: VmChange, actual: VmChange) -> bool:
+    if guessed.vm.lifetime_seconds is None:
+        is_coeval = guessed.created // GENERATION_SECONDS == actual.created // GENERATION_SECONDS
+    else:
+        is_coeval = guessed.created == actual.created
+    return is_coeval and guessed.forecast == actual.forecast
 
 
-class _Guess:
+class _Guess(Struct, gc=False):
     """One VM that a proposal expects to come to a machine (+1), or to leave it (-1)."""
 
-    __slots__ = ("key", "live", "sign", "slot", "vm")
-
-    def __init__(self, key: str, vm: VmChange, slot: int, sign: int) -> None:
-        self.key, self.vm, self.slot, self.sign, self.live = key, vm, slot, sign, True
+    offset: int
+    key: str
+    vm: VmChange
+    slot: int
+    sign: int
+    live: bool = True
 
 
 class Proposer:
@@ -44,7 +50,7 @@ class Proposer:
         self.zone, self._partition_count = zone, partition_count
         self.engine = CachedEngine(zone)
         self._placer = Placer(self.engine)
-        self._by_partition: dict[int, deque[tuple[int, _Guess]]] = {}
+        self._by_partition: dict[int, deque[_Guess]] = {}
         self._coming: dict[str, _Guess] = {}
         self._leaving: dict[str, _Guess] = {}
         self._creates = self._conflicts = self._committed = 0
@@ -56,7 +62,7 @@ class Proposer:
 
     def own(self, partitions: Collection[int]) -> None:
         for lost in self._by_partition.keys() - partitions:
-            for _, guess in self._by_partition.pop(lost):
+            for guess in self._by_partition.pop(lost):
                 self._withdraw(guess)
         for partition in partitions:
             self._by_partition.setdefault(partition, deque())
@@ -71,10 +77,10 @@ class Proposer:
                 if key in self._leaving:
                     continue
                 if coming := self._coming.get(key):
-                    self._guess(_Guess(key, coming.vm, coming.slot, -1), partition, offset)
+                    self._guess(_Guess(offset, key, coming.vm, coming.slot, -1), partition)
                 elif running := zone.vms.get(key):
                     slot = zone.fleet.slot_of[running.machine_id]
-                    self._guess(_Guess(key, running, slot, -1), partition, offset)
+                    self._guess(_Guess(offset, key, running, slot, -1), partition)
         elif request.op == "create":
             try:
                 claims = claims_of(zone, request)
@@ -82,12 +88,14 @@ class Proposer:
             except Exception as error:
                 refusal_for(error)  # logs it if it is a fault; the reconciler will answer
                 return ()
-            if slots:
-                for claim, slot in zip(claims, slots, strict=True):
-                    claim.machine_id = zone.fleet.records[slot].machine_id
-                    key = key_of(claim.tenant, claim.vm.vm_id)
-                    self._guess(_Guess(key, claim, slot, 1), partition, offset)
-                return tuple([claim.machine_id for claim in claims])
+            machine_ids = []
+            for index, slot in enumerate(slots or ()):
+                claim = claims[index]
+                claim.machine_id = zone.fleet.records[slot].machine_id
+                machine_ids.append(claim.machine_id)
+                key = key_of(claim.tenant, claim.vm.vm_id)
+                self._guess(_Guess(offset, key, claim, slot, 1), partition)
+            return tuple(machine_ids)
         return ()
 
     def apply(self, events: Iterable[Event]) -> None:
@@ -95,31 +103,39 @@ class Proposer:
         zone = self.zone
         for event in events:
             if type(event) is VmChange:
-                zone.apply_change(event, occupied=self._confirm(event))
-                continue
-            if type(event) is Verdict and event.op == "create":
-                self._creates += 1
-                self._conflicts += event.contested
-            elif type(event) is Verdict and self._upsets_guesses(event):
-                self.withdraw_all()
-            policy = zone.policy
-            zone.apply(event)
-            if zone.policy is not policy:
-                self._share_out(self.sharing_out)
+                key = key_of(event.tenant, event.vm.vm_id)
+                zone.apply_change(event, key, self._confirm(key, event))
+            elif type(event) is Verdict and event.tenant:
+                if event.op == "create":
+                    self._creates += 1
+                    self._conflicts += event.contested
+                zone.apply(event)
+            else:
+                self._apply_to_zone(event)
 
     def passed(self, partition: int, offset: int, proposals: int = 1) -> None:
         """The ledger has dealt with this partition up to here, and so with that many proposals."""
         self._committed += proposals
         guesses = self._by_partition.get(partition)
-        while guesses and guesses[0][0] <= offset:
-            self._withdraw(guesses.popleft()[1])
+        while guesses and guesses[0].offset <= offset:
+            if (guess := guesses.popleft()).live:
+                self._withdraw(guess)
         if self._committed >= self.window // 2:
             self._adapt()
 
     def withdraw_all(self) -> None:
         for guesses in self._by_partition.values():
             while guesses:
-                self._withdraw(guesses.pop()[1])
+                self._withdraw(guesses.pop())
+
+    def _apply_to_zone(self, event: Event) -> None:
+        """For an event that is no tenant's, and so may change machines or the policy."""
+        if type(event) is Verdict and self._upsets_guesses(event):
+            self.withdraw_all()
+        policy = self.zone.policy
+        self.zone.apply(event)
+        if self.zone.policy is not policy:
+            self._share_out(self.sharing_out)
 
     def _upsets_guesses(self, verdict: Verdict) -> bool:
         """Whether a guess could not be undone afterwards: its machine goes, or counting begins."""
@@ -133,13 +149,12 @@ class Proposer:
             verdict.op == "put_quota" and not self.zone.quotas.counting
         )
 
-    def _guess(self, guess: _Guess, partition: int, offset: int) -> None:
+    def _guess(self, guess: _Guess, partition: int) -> None:
         (self._coming if guess.sign > 0 else self._leaving)[guess.key] = guess
-        self._by_partition[partition].append((offset, guess))
+        self._by_partition[partition].append(guess)
         self.zone.occupy(guess.vm, guess.slot, guess.sign)
 
-    def _confirm(self, change: VmChange) -> bool:
-        key = key_of(change.tenant, change.vm.vm_id)
+    def _confirm(self, key: str, change: VmChange) -> bool:
         if change.cause == "placed":
             guess, machine_id = self._coming.get(key), change.machine_id
         elif change.cause == "released":
@@ -148,7 +163,7 @@ class Proposer:
             return False
         if guess is None or guess.vm.machine_id != machine_id or guess.vm.vm != change.vm:
             return False
-        if _as_packing_sees(guess.vm) != _as_packing_sees(change):
+        if not _packs_alike(guess.vm, change):
             self.zone.packing.occupy(guess.vm, guess.slot, -guess.sign)
             self.zone.packing.occupy(change, guess.slot, guess.sign)
             self.zone.fleet.touch(guess.slot)

@@ -20,6 +20,9 @@ from schemas.ledger import Cleared, Event, Held, Remnant, Tuned, Verdict, VmChan
 from schemas.model import Machine, MachineState, Resources, VmType
 from schemas.settings import Settings, with_setting
 
+# Any other verdict changes nothing by itself, unless its request waits.
+_WITH_EFFECTS = frozenset(("applied", "waiting"))
+
 
 def size_of(vm: VmChange) -> Resources:
     size = vm.vm.size
@@ -77,27 +80,21 @@ class Zone:
         return self.residents.get(self.fleet.slot_of[machine_id], {}).values()
 
     def apply(self, event: Event) -> None:
-        if type(event) is VmChange:
+        if type(event) is Verdict:
+            if event.outcome in _WITH_EFFECTS or self.waitlist.by_request:
+                self._apply_verdict(event)
+        elif type(event) is VmChange:
             self.apply_change(event)
             return
-        if type(event) is Verdict:
-            self._apply_verdict(event)
         else:
             self._apply_note(event, self.unsaved or Unsaved())
         self.sequence += 1
 
-    def apply_change(self, change: VmChange, occupied: bool = False) -> None:
+    def apply_change(self, change: VmChange, key: str = "", occupied: bool = False) -> None:
         """With `occupied`, the caller has already made the call to `occupy` that it implies."""
-        key, fleet = key_of(change.tenant, change.vm.vm_id), self.fleet
-        cluster = None
-        if (before := self.vms.pop(key, None)) is not None:
-            slot = fleet.slot_of[before.machine_id]
-            cluster = fleet.records[slot].cluster
-            self._count(before, slot, -1, occupied)
-            del self.residents[slot][key]
-            if not self.residents[slot]:
-                del self.residents[slot]
-                self.cpu_of_machines_in_use -= self._cpu(slot)
+        key, cluster = key or key_of(change.tenant, change.vm.vm_id), None
+        if key in self.vms:
+            cluster = self._unsettle(key, occupied).cluster
         if change.machine_id:
             self.settle(key, change, occupied)
         if self.unsaved:
@@ -105,21 +102,24 @@ class Zone:
         self.sequence += 1
 
     def settle(self, key: str, vm: VmChange, occupied: bool = False) -> None:
-        slot = self.fleet.slot_of[vm.machine_id]
-        vm.machine_id = self.fleet.records[slot].machine_id  # one string for all its VMs
-        if slot not in self.residents:
-            self.residents[slot] = {}
+        fleet = self.fleet
+        slot = fleet.slot_of[vm.machine_id]
+        vm.machine_id = fleet.records[slot].machine_id  # one string for all its VMs
+        if (residents := self.residents.get(slot)) is None:
+            residents = self.residents[slot] = {}
             self.cpu_of_machines_in_use += self._cpu(slot)
-        self.vms[key] = self.residents[slot][key] = vm
+        self.vms[key] = residents[key] = vm
         self._count(vm, slot, 1, occupied)
 
     def occupy(self, vm: VmChange, slot: int, sign: int) -> None:
         """All of a VM's coming or going that rules can see. Trials and overlays undo their own."""
-        size = size_of(vm)
+        size, groups = vm.vm.size, vm.vm.groups
+        assert size is not None
         self.packing.occupy(vm, slot, sign)
         self.fleet.charge(slot, size, sign, sign)
-        for group in vm.vm.groups:
-            self.groups.count(vm.tenant, group, slot, sign)
+        if groups:
+            for group in groups:
+                self.groups.count(vm.tenant, group, slot, sign)
         if self.quotas.counting:
             self.quotas.count(vm.tenant, size, sign)
 
@@ -142,6 +142,17 @@ class Zone:
 
     def _cpu(self, slot: int) -> int:
         return self.fleet.machines.capacity.item(CPU, slot)
+
+    def _unsettle(self, key: str, occupied: bool) -> Machine:
+        vm = self.vms.pop(key)
+        slot = self.fleet.slot_of[vm.machine_id]
+        self._count(vm, slot, -1, occupied)
+        residents = self.residents[slot]
+        del residents[key]
+        if not residents:
+            del self.residents[slot]
+            self.cpu_of_machines_in_use -= self._cpu(slot)
+        return self.fleet.records[slot]
 
     def _count(self, vm: VmChange, slot: int, sign: int, occupied: bool) -> None:
         if not occupied:

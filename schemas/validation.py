@@ -103,7 +103,7 @@ def _check_request(request: Request) -> None:
         _check_range(f"the number of VMs in a {op}", len(vms), 1, most)
         _check_distinct("VM", (vm.vm_id for vm in vms))
     for vm in vms:
-        _check_vm(vm, sized=op != "delete")
+        _check_vm(vm, op != "delete")
 
 
 def _check_vm(vm: Vm, sized: bool) -> None:

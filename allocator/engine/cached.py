@@ -134,7 +134,10 @@ class CachedEngine(Engine):
         if self._described != fleet.described:
             self._gather_arguments()
         reservation = claim.tenant in fleet.reservations and claim.tenant
-        key: Hashable = (vm.size, vm.needs, reservation, claim.forecast & self._forecast_mask)
+        brief = claim.forecast & self._forecast_mask
+        key: Hashable = vm.size
+        if vm.needs or reservation or brief:
+            key = (key, vm.needs, reservation, brief)
         if self._other_traits:
             key = (key, trait_values(self._other_traits, claim, fleet))
         evaluation = self._evaluations.get(key) or self._evaluations.put(

@@ -36,25 +36,57 @@ def key_of(scoring: Scoring, slot: int) -> int:
     machines, ask, plan, marks = scoring
     if not enough_resources(machines.free, slot, ask.demand) or marks[slot] == INVALID:
         return NO_KEY
-    buckets = marks[slot] + machine_buckets(plan, machines, slot, ask)
-    rank = machines.facts[col.RANK, slot]
-    return int((buckets << RANK_BITS | rank) << PAGE_BITS | slot % PAGE)
+    return _ranked(marks[slot] + machine_buckets(plan, machines, slot, ask), machines.facts, slot)
+
+
+@formula
+def _ranked(buckets: int, facts: Ints, slot: int) -> int:
+    return int((buckets << RANK_BITS | facts[col.RANK, slot]) << PAGE_BITS | slot % PAGE)
+
+
+@formula
+def _are_alike(scoring: Scoring, slot: int, other: int) -> bool:
+    free, capacity, facts = scoring.machines
+    alike = scoring.marks[slot] == scoring.marks[other]
+    for row in range(len(free)):
+        alike = alike and free[row, slot] == free[row, other]
+    if alike:
+        for row in range(len(free)):
+            alike &= capacity[row, slot] == capacity[row, other]
+        for row in col.SCORED_FACTS:
+            alike &= facts[row, slot] == facts[row, other]
+    return bool(alike)
+
+
+@formula
+def _key_after(scoring: Scoring, slot: int, last: int, last_key: int) -> int:
+    """Empty machines stand in long runs of one kind, of which only the first needs scoring."""
+    if last_key != NO_KEY and _are_alike(scoring, slot, last):
+        return _ranked(last_key >> RANK_BITS + PAGE_BITS, scoring.machines.facts, slot)
+    return key_of(scoring, slot)
+
+
+@formula
+def _least_key(scoring: Scoring, page: int) -> int:
+    least = key = NO_KEY
+    for slot in range(page * PAGE, (page + 1) * PAGE):
+        key = _key_after(scoring, slot, slot - 1, key)
+        least = min(least, key)
+    return least
 
 
 @formula
 def _catch_up(scoring: Scoring, clusters: Clusters, c: int, pages: Ints, winners: Ints) -> None:
     facts = scoring.machines.facts
     winner_got_worse = False
-    slot = clusters.facts[col.NEWEST, c]
+    slot, last, last_key = clusters.facts[col.NEWEST, c], NOWHERE, NO_KEY
     while slot != NOWHERE and facts[col.REVISION, slot] > winners[c, SEEN]:
-        page, key = slot >> PAGE_BITS, key_of(scoring, slot)
-        before = pages[page]
+        page, key = slot >> PAGE_BITS, _key_after(scoring, slot, last, last_key)
+        before, last, last_key = pages[page], slot, key
         if key < before:
             pages[page] = key
         elif key > before and before % PAGE == slot % PAGE:
-            for other in range(page * PAGE, (page + 1) * PAGE):
-                key = min(key, key_of(scoring, other))
-            pages[page] = key
+            key = pages[page] = _least_key(scoring, page)
             winner_got_worse |= page == winners[c, WINNING_PAGE]
         if key < winners[c, WINNING_KEY]:
             winners[c, WINNING_KEY], winners[c, WINNING_PAGE] = key, page
