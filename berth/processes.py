@@ -41,7 +41,7 @@ end_with_stdin_option = click.option(
 class Processes:
     def __init__(self, connection: Connection, state: Path, arguments: Sequence[str] = ()) -> None:
         """`arguments` are given to each that `start` starts."""
-        self.connection, self._state, self._arguments = connection, state, arguments
+        self.connection, self.state, self._arguments = connection, state, arguments
         self.children: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class Processes:
         return self.launch(name or role, [role, "--log-format=text", *self._arguments])
 
     def launch(self, name: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        arguments = [*command, "--end-with-stdin", f"--state={self._state / name}"]
+        arguments = [*command, "--end-with-stdin", f"--state={self.state / name}"]
         self.children[name] = self._spawn(name, arguments)
         return self.children[name]
 

@@ -12,6 +12,9 @@ from benchmarks.rig import cpu_seconds
 from berth.generate import Recipe, generate
 from schemas.units import amounts_of
 
+# kube-scheduler's default spreads VMs, and would soon leave no machine with room for a larger one.
+_MOST_MILLIS = 16_000
+
 
 class Course:
     """An empty zone, and creates of one VM each. The first few are placed before the clock runs."""
@@ -19,7 +22,8 @@ class Course:
     def __init__(self, machines: int, warm_up: int, timed: int) -> None:
         self.trace = generate(Recipe(machines=machines, hours=0))
         (self.machines,) = self.trace.machines.values()
-        steps = list(islice(self.trace.steps(), warm_up + timed))
+        small = (s for s in self.trace.steps() if s.record.vms[0].size.cpu_millis <= _MOST_MILLIS)
+        steps = list(islice(small, warm_up + timed))
         if len(steps) < warm_up + timed:
             raise ValueError(f"{machines} machines are given at most {len(steps)} requests")
         self.warm_up, self.timed = steps[:warm_up], steps[warm_up:]
