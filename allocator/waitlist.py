@@ -45,6 +45,8 @@ class Waitlist:
         self.by_deadline: list[Waiter] = []
         self.holders: dict[int, set[Waiter]] = {}
         """Who holds room on each machine."""
+        self.unheld: set[str] = set()
+        """Machines on which holds have ended or changed. The reader empties it."""
 
     def add(self, waiter: Waiter) -> None:
         self.by_request[waiter.key] = waiter
@@ -73,6 +75,7 @@ class Waitlist:
             self.holders[slot].discard(waiter)
             if not self.holders[slot]:
                 del self.holders[slot]
+        self.unheld.update(hold.machine_id for hold in waiter.holds)
         waiter.holds = holds
         for slot in self.slots_of(waiter):
             self.holders.setdefault(slot, set()).add(waiter)

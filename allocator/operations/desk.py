@@ -15,8 +15,8 @@ from allocator.operations.mass_fence import MassFence
 from allocator.operations.ties import by_priority
 from allocator.recorder import Recorder, changed
 from schemas.hosts import MachineStatus
-from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
-from schemas.ledger import Cleared, Event, Verdict, VmChange
+from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
+from schemas.ledger import Cleared, Event, VmChange
 from schemas.model import OUT_OF_TOUCH
 
 
@@ -46,7 +46,7 @@ class Desk:
         if change.op == "put_setting":
             self.health.review_all()
             if not zone.settings.confirm_release:
-                self._recorder.note(*(Cleared(*held) for held in sorted(zone.remnants.stopping)))
+                self._give_up_on_answers()
         self._room_may_have_come()
 
     def operate(self, change: InventoryChange) -> None:
@@ -86,6 +86,13 @@ class Desk:
     def end_batch(self) -> None:
         self._read_events()
         self._events_seen, self._budget = 0, self._step
+
+    def _give_up_on_answers(self) -> None:
+        """A host that is out of touch may have missed its order, and gets it again when back."""
+        zone = self._zone
+        for machine_id, generation in sorted(zone.remnants.stopping):
+            if zone.fleet.state_of(machine_id) not in OUT_OF_TOUCH:
+                self._recorder.note(Cleared(machine_id, generation))
 
     def _adopt(self, change: InventoryChange) -> None:
         is_new = change.subject not in self._zone.fleet.slot_of
@@ -169,6 +176,10 @@ class Desk:
         if self._zone.statuses:
             self._follow(events[self._events_seen :])
         self._events_seen = len(events)
+        if unheld := self._zone.waitlist.unheld:
+            slot_of = self._zone.fleet.slot_of
+            self._drains.stuck.freed.update(slot_of[name] for name in unheld if name in slot_of)
+            unheld.clear()
 
     def _follow(self, events: Iterable[Event]) -> None:
         """Learns from the batch what needs another look, so that requests pay nothing for it."""
@@ -183,17 +194,7 @@ class Desk:
                         drains.stuck.freed.add(fleet.slot_of[event.previous_machine_id])
                     if event.vm.groups:
                         drains.stuck.regrouped.add(event.tenant)
-            elif not drains.machines:
-                continue
-            elif type(event) is Cleared:
+            elif drains.machines and type(event) is Cleared:
                 drains.due |= drains.machines & {event.machine_id}
                 drains.has_move_ended = True
                 drains.stuck.freed.add(fleet.slot_of[event.machine_id])
-            elif type(event) is Verdict and _may_end_holds(event):
-                drains.look_again()
-
-
-def _may_end_holds(verdict: Verdict) -> bool:
-    source = verdict.input
-    is_final = verdict.outcome != "waiting"
-    return is_final and isinstance(source, Request) and bool(source.wait_seconds)

@@ -34,7 +34,8 @@ class Drains:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.machines and (self.due or (self.throttled and self.has_move_ended)))
+        may_go_on = self.throttled and self.has_move_ended
+        return bool(self.machines and (self.due or may_go_on or self.stuck.has_news))
 
     def look_again(self) -> None:
         """After a change whose effect is not known by machine."""

@@ -1,5 +1,7 @@
 """Holds failovers when so many machines are fenced at once that the fencing may be the fault."""
 
+from itertools import takewhile
+
 from allocator.recorder import Recorder
 
 
@@ -8,25 +10,23 @@ class MassFence:
         self._recorder, self._zone = recorder, recorder.zone
         statuses = self._zone.statuses.values()
         fenced = [(s.fenced_at, s.machine_id) for s in statuses if s.fenced_at is not None]
-        self._recent = {machine_id: time for time, machine_id in sorted(fenced)}
+        self._fenced_at = {machine_id: time for time, machine_id in sorted(fenced)}
         """Oldest first."""
 
     def count(self, machine_id: str) -> None:
         zone, settings = self._zone, self._zone.settings
-        self._recent[machine_id] = zone.now
-        while (oldest := next(iter(self._recent))) != machine_id:
-            if zone.now - self._recent[oldest] <= settings.failover_hold_seconds:
-                break
-            del self._recent[oldest]
+        self._fenced_at[machine_id] = zone.now
         allowed = max(len(zone.fleet.records) * settings.failover_hold_percent / 100, 1)
         if zone.statuses.held:
             self._hold(machine_id)
-        elif len(self._recent) > allowed and settings.failover_hold_percent < 100:
-            for name in sorted(self._recent):
+        elif len(self._fenced_at) > allowed and settings.failover_hold_percent < 100:
+            since, times = zone.now - settings.failover_hold_seconds, self._fenced_at
+            recent = sorted(takewhile(lambda name: times[name] >= since, reversed(times)))
+            for name in recent if len(recent) > allowed else ():
                 self._hold(name)
 
     def forget(self, machine_id: str) -> None:
-        self._recent.pop(machine_id, None)
+        self._fenced_at.pop(machine_id, None)
 
     def confirm(self, machine_id: str) -> list[str]:
         """Lets one machine's failover go, or with no name all. Returns those that were held."""

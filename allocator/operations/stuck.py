@@ -30,10 +30,15 @@ class Stuck:
         self.regrouped: set[str] = set()
         self._paused_until = -np.inf
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.freed or self.regrouped) and self._zone.now >= self._paused_until
+
     def add(self, vm: VmChange, code: str, reason: str, room_would_help: bool) -> None:
         self.reasons[vm.generation] = Left(vm.tenant, vm.vm.vm_id, code, reason[:400])
         if room_would_help:
-            kind = (vm.vm.size, vm.vm.needs, bool(vm.vm.groups), self._engine.traits_of(vm))
+            traits = self._engine.traits_of(vm)
+            kind = (vm.vm.size, vm.vm.needs, bool(vm.vm.groups), vm.priority, traits)
             self._hopeful.setdefault(kind, []).append(vm)
 
     def forget_all(self) -> None:
@@ -41,13 +46,15 @@ class Stuck:
 
     def release(self) -> set[str]:
         """Forgets those that freed room or changed groups may help. Gives their machines."""
-        if self._zone.now < self._paused_until or not (self.freed or self.regrouped):
+        if not self.has_news:
             return set()
         slots = np.fromiter(self.freed, np.int64, len(self.freed))
+        holders = (w for slot in self.freed for w in self._zone.waitlist.holders.get(slot, ()))
+        lowest_holder = min((waiter.request.priority for waiter in holders), default=np.inf)
         released: list[VmChange] = []
         for kind, vms in list(self._hopeful.items()):
             regrouped = vms[0].vm.groups and any(vm.tenant in self.regrouped for vm in vms)
-            if regrouped or self._fits_any(vms[0], slots):
+            if regrouped or vms[0].priority > lowest_holder or self._fits_any(vms[0], slots):
                 released += self._hopeful.pop(kind)
         self.freed, self.regrouped = set(), set()
         beyond = max(len(released) - _TRIES_WITHOUT_PAUSE, 0)
