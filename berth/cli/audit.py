@@ -9,6 +9,7 @@ from streams.audit.run import AuditReport, audit_zone
 from streams.connection import Connection
 
 VIOLATION = 4
+_FLAWS_SHOWN = 20
 
 
 @click.command()
@@ -50,4 +51,11 @@ def _print_clean(report: AuditReport) -> None:
     )
     say(f"  no room    {report.rejections_searched:,} rejections confirmed on every machine")
     say(f"  snapshots  {report.snapshots:,} agree with the ledger")
-    say(f"  now        {report.vms:,} VMs on {report.machines:,} machines")
+    say(
+        f"  now        {report.vms:,} VMs on {report.machines:,} machines; "
+        f"{report.moves:,} moves and {report.unconfirmed_stops:,} stops are not yet confirmed"
+    )
+    for flaw in report.inherited[:_FLAWS_SHOWN]:
+        say(f"  inherited  {flaw.message}")
+    if more := len(report.inherited[_FLAWS_SHOWN:]):
+        say(f"  inherited  and {more:,} more, which --json lists")

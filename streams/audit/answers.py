@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import Hold
+from schemas.ledger import Cleared, Hold, VmChange
 from streams.audit.asked import fault_in
 from streams.audit.commits import Commit, Entry
-from streams.audit.findings import Report
+from streams.audit.findings import Report, about
 from streams.audit.rejections import RejectionChecks
 from streams.audit.start import Start
 from streams.audit.zone import Zone
@@ -24,9 +24,15 @@ _GRACE_SECONDS = 60.0
 @dataclass
 class Waiter:
     priority: int
-    deadline: float
+    patience_ends: float
     sequence: int
-    holds: tuple[Hold, ...]
+    holds: tuple[Hold, ...] = ()
+    until: float | None = None
+    """While it waits for hosts to stop VMs."""
+
+    @property
+    def deadline(self) -> float:
+        return max(self.patience_ends, self.until or 0)
 
 
 class AnswerChecks:
@@ -39,6 +45,8 @@ class AnswerChecks:
         self.rejections = RejectionChecks(zone, self._holds_against)
         self._clock: deque[tuple[float, int]] = deque()
         """Times, each with the sequence before which all verdicts are at least that old."""
+        self._stranded: dict[RequestKey, VmChange] = {}
+        """By the request that Berth has yet to make for each."""
         self._remembered_from = 0
         self._earliest_deadline = math.inf
         self._overdue_since = math.inf
@@ -49,13 +57,15 @@ class AnswerChecks:
             if self._clock and self._clock[-1][0] == time:
                 self._clock.pop()
             self._clock.append((time, sequence + 1))
-        for waiter in start.waiters:
-            self._wait(waiter.request, waiter.since, waiter.sequence, waiter.holds)
+        for stored in start.waiters:
+            waiter = self._wait(stored.request, stored.since, stored.sequence)
+            waiter.holds, waiter.until = stored.holds, stored.until
 
-    def _wait(self, request: Request, since: float, sequence: int, holds: tuple[Hold, ...]) -> None:
-        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence, holds)
+    def _wait(self, request: Request, since: float, sequence: int) -> Waiter:
+        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence)
         self.waiting[request.tenant, request.request_id] = waiter
         self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+        return waiter
 
     def start_commit(self, commit: Commit) -> None:
         self._clock.append((commit.time, commit.end))
@@ -72,17 +82,18 @@ class AnswerChecks:
             if outcome != "waiting":
                 self.answered[key] = entry.sequence
                 self.outcomes[outcome] += 1
-                if self.waiting:
-                    self.waiting.pop(key, None)
-            elif key in self.waiting:
-                self._fail("one_answer", entry, "is already waiting")
-            elif type(verdict.input) is Request:
-                self._wait(verdict.input, entry.time, entry.sequence, ())
+                if self.waiting or verdict.code:
+                    self._end_wait(entry, key)
+            else:
+                self._check_wait(entry, key)
         if fault := fault_in(entry, self._zone):
             self._fail("as_asked", entry, fault)
         for _, change in entry.changes if self.rejections.room.known else ():
             if change.previous_machine_id:
                 self.rejections.room.note_gain(change.previous_machine_id)
+        for _, note in entry.notes:
+            if type(note) is Cleared:
+                self.rejections.room.note_gain(note.machine_id)
         if outcome == "rejected":
             if fault := self.rejections.in_rejection(verdict):
                 self._fail("rejection", entry, fault)
@@ -90,12 +101,36 @@ class AnswerChecks:
             self._check_applied(entry)
         for held in entry.holds:
             if waiter := self.waiting.get((held.tenant, held.request_id)):
-                waiter.holds = held.holds
+                waiter.holds, waiter.until = held.holds, held.until
+                self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
             elif held.holds:
                 message = f"room is held for request {held.request_id!r}, which does not wait"
                 self._report("holds", entry.sequence, message)
 
+    def _check_wait(self, entry: Entry, key: RequestKey) -> None:
+        request, code = entry.verdict.input, entry.verdict.code
+        if type(request) is not Request:
+            return
+        if code == "failover":
+            vm = self._stranded.pop((key[0], key[1].rstrip("+")), None)  # + avoids a used id
+            if vm is None or (request.vms, request.priority) != ((vm.vm,), vm.priority):
+                self._fail("failover", entry, "is Berth's own, but matches no VM that was stranded")
+        if key not in self.waiting:
+            self._wait(request, entry.time, entry.sequence)
+        elif code != "preempting":
+            self._fail("one_answer", entry, "is already waiting")
+
+    def _end_wait(self, entry: Entry, key: RequestKey) -> None:
+        waiter = self.waiting.pop(key, None)
+        if entry.verdict.code == "stop_unconfirmed" and (
+            waiter is None or entry.time < (waiter.until or math.inf)
+        ):
+            self._fail("rejection", entry, "is rejected for a host's silence before the time is up")
+
     def end_commit(self, commit: Commit) -> None:
+        while self._stranded:
+            vm = self._stranded.popitem()[1]
+            self._report("failover", vm.generation - 1, about(vm, "is stranded, but does not wait"))
         if commit.time <= self._earliest_deadline:
             return
         key = min(self.waiting, key=lambda key: self.waiting[key].deadline, default=None)
@@ -114,15 +149,16 @@ class AnswerChecks:
     def _check_applied(self, entry: Entry) -> None:
         given = entry.verdict.input
         if type(given) is InventoryChange:
-            machine_id = given.machine.machine_id if given.machine else given.machine_id
-            self.rejections.room.note_inventory(machine_id)
+            self.rejections.room.note_inventory(given.subject)
         elif type(given) is ConfigChange and given.op == "put_policy":
             self._forget(entry.time)
-        # Evictions can leave room behind that was not there when an earlier VM was given up.
-        if all(change.cause != "preempted" for _, change in entry.changes):
-            for sequence, change in entry.changes:
-                if change.cause == "lost" and (fault := self.rejections.in_loss(change)):
-                    self._report("rejection", sequence, f"the zone {fault}")
+        for sequence, change in entry.changes:
+            if change.cause == "stranded":
+                self._stranded[change.tenant, f"failover@{change.generation}"] = change
+            if change.cause in ("lost", "stranded") and (
+                fault := self.rejections.in_loss(change, entry.verdict.op == "start_failed")
+            ):
+                self._report("rejection", sequence, f"the zone {fault}")
 
     def _forget(self, now: float) -> None:
         while self._clock and self._clock[0][0] <= now - self._zone.request_id_seconds:

@@ -1,19 +1,25 @@
 """A request is carried out as it was asked, and whole or not at all."""
 
-from schemas.inputs import Request
+from schemas.inputs import STATE_AFTER, InventoryChange, Request
 from schemas.ledger import VmChange
 from schemas.model import Needs, Resources, Vm
 from streams.audit.commits import Entry
 from streams.audit.zone import Zone
 
 _CHANGELESS_OUTCOMES = frozenset(("rejected", "waiting"))
-_CAUSES_OF_OP = {
+_CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "create": ("placed", "preempted"),
     "delete": ("released",),
     "cancel": ("released",),
-    "resize": ("resized", "moved", "preempted"),
-    "evacuate": ("moved", "lost", "preempted"),
-    "": (),
+    "resize": ("resized", "moving", "moved"),
+    "evacuate": ("moving", "moved", "returned", "restarted", "lost", "stranded"),
+    "started": ("moved",),
+    "start_failed": ("returned", "restarted", "lost"),
+    "move": ("moving", "moved"),
+    "cancel_move": ("returned",),
+    "adopt": ("adopted",),
+    **dict.fromkeys(("", "put", "remove", "stopped", "maintenance", "confirm_failover"), ()),
+    **dict.fromkeys(STATE_AFTER, ("restarted",)),
 }
 _KNOWN_CAUSES = frozenset(cause for causes in _CAUSES_OF_OP.values() for cause in causes)
 _NO_NEEDS = Needs()
@@ -21,7 +27,7 @@ _NO_NEEDS = Needs()
 
 def size_and_needs(zone: Zone, vm: Vm) -> tuple[Resources | None, Needs | None]:
     """With those of the VM's type. The size is None if the catalog lacks the type."""
-    vm_type = zone.types.get(vm.type) if vm.type else None
+    vm_type = zone.types.get(vm.type) if vm.size is None else None
     if vm_type is None:
         return vm.size, vm.needs
     if not vm.needs or not vm_type.needs:
@@ -41,7 +47,9 @@ def fault_in(entry: Entry, zone: Zone) -> str:
     verdict = entry.verdict
     op, outcome, request = verdict.op, verdict.outcome, verdict.input
     if outcome in _CHANGELESS_OUTCOMES or (outcome == "cancelled" and op == "create"):
-        return f"is {outcome}, yet changes {len(entry.changes)} VMs" if entry.changes else ""
+        allowed = "preempted" if (outcome, verdict.code) == ("waiting", "preempting") else ""
+        count = sum(change.cause != allowed for _, change in entry.changes)
+        return f"is {outcome}, yet changes {count} VMs" if count else ""
     causes = _CAUSES_OF_OP.get(op)
     if causes is None:
         return ""
@@ -52,6 +60,8 @@ def fault_in(entry: Entry, zone: Zone) -> str:
                 own.append(change)
         elif change.cause in _KNOWN_CAUSES:
             return f"is followed by VM {change.vm.vm_id!r} being {change.cause}"
+    if type(request) is InventoryChange:
+        return _in_operation(request, own, zone, is_excused=bool(verdict.reason))
     if type(request) is not Request:
         return "changes VMs, but has no request" if own and op != "evacuate" else ""
     if request.request_id != verdict.request_id or request.tenant != verdict.tenant:
@@ -67,6 +77,25 @@ def fault_in(entry: Entry, zone: Zone) -> str:
         strays = [change.vm.vm_id for change in own if change.request_id != request.cancels]
         return f"releases VM {strays[0]!r}, which another request created" if strays else ""
     return _in_resize(request, own, zone) if op == "resize" and outcome == "resized" else ""
+
+
+def _in_operation(
+    given: InventoryChange, changes: list[VmChange], zone: Zone, is_excused: bool
+) -> str:
+    named = {(adoptee.tenant, adoptee.vm.vm_id): adoptee for adoptee in given.adoptees}
+    for change in changes if given.op in ("move", "adopt") else ():
+        vm, adoptee = change.vm, named.get((change.tenant, change.vm.vm_id))
+        if given.subject not in ("", change.machine_id):
+            return f"puts VM {vm.vm_id!r} on {change.machine_id!r}, not on {given.subject!r}"
+        if given.op == "adopt" and (
+            adoptee is None
+            or (vm.size, vm.groups) != (size_and_needs(zone, adoptee.vm)[0], adoptee.vm.groups)
+        ):
+            return f"adopts VM {vm.vm_id!r}, which it does not list with that size and those groups"
+    for key in () if is_excused else named:
+        if key not in zone.vms:
+            return f"does not adopt VM {key[1]!r}, and does not say why"
+    return ""
 
 
 def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:

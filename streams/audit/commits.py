@@ -1,10 +1,14 @@
 """Gathers ledger records into commits, and a commit's events into entries: one for each verdict."""
 
 from bisect import bisect_right
+from itertools import pairwise
 
 from msgspec import Struct
 
-from schemas.ledger import Held, LedgerRecord, Position, Verdict, VmChange
+from schemas.hosts import MachineStatus
+from schemas.ledger import Cleared, Held, LedgerRecord, Position, Remnant, Verdict, VmChange
+
+Note = Remnant | Cleared | MachineStatus
 
 
 class Entry(Struct, gc=False):
@@ -16,6 +20,9 @@ class Entry(Struct, gc=False):
     changes: list[tuple[int, VmChange]] = []
     """Each with its sequence."""
     holds: tuple[Held, ...] = ()
+    notes: list[tuple[int, Note]] = []
+    before_removal_of: str = ""
+    """The machine that the next verdict removes. What remains on it is cleared ahead of that."""
 
 
 class Commit:
@@ -29,7 +36,7 @@ class Commit:
         self.positions: tuple[Position, ...] = last.positions
         self.entries: list[Entry] = []
         # What comes before the commit's first verdict is filed under one that says nothing.
-        first = records[0][1]
+        first, has_notes = records[0][1], False
         entry = headless = Entry(Verdict("", "", "", "applied"), first.sequence, first.time)
         for _, record in records:
             for sequence, event in enumerate(record.events, record.sequence):
@@ -40,8 +47,14 @@ class Commit:
                     entry.changes.append((sequence, event))
                 elif type(event) is Held:
                     entry.holds += (event,)
-        if headless.changes or headless.holds:
+                elif isinstance(event, Note):
+                    entry.notes.append((sequence, event))
+                    has_notes = True
+        if headless.changes or headless.holds or headless.notes:
             self.entries.insert(0, headless)
+        for entry, following in pairwise(self.entries if has_notes else ()):
+            if (following.verdict.op, following.verdict.outcome) == ("remove", "applied"):
+                entry.before_removal_of = getattr(following.verdict.input, "machine_id", "")
 
     def offset_of(self, sequence: int) -> int:
         index = bisect_right(self.records, sequence, key=lambda item: item[1].sequence)

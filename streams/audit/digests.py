@@ -11,9 +11,10 @@ from zlib import adler32, crc32
 
 from msgspec import msgpack
 
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Request
 from schemas.keys import split_key
-from schemas.ledger import VmChange
+from schemas.ledger import Remnant, VmChange
 from schemas.model import Resources
 from schemas.outputs import Decision, Placement
 from streams.audit.commits import Entry
@@ -81,6 +82,21 @@ def of_placement(placement: Placement) -> int:
         placement.priority,
     )
     return crc32(_pack(fields))
+
+
+def of_status(status: MachineStatus) -> int:
+    return crc32(_pack(status))
+
+
+def of_stop_order(order: StopOrder) -> int:
+    copy = order.machine_id, order.tenant, order.vm_id
+    return crc32(_pack((*copy, order.generation, order.cause, order.stop_at, order.time)))
+
+
+def of_remnant(remnant: Remnant, time: float) -> int:
+    """That of the stop order that it calls for."""
+    copy = remnant.copy.machine_id, remnant.copy.tenant, remnant.copy.vm.vm_id
+    return crc32(_pack((*copy, remnant.generation, remnant.cause, remnant.stop_at, time)))
 
 
 def of_tombstone(key: str, headers: Mapping[str, Any]) -> int:

@@ -2,37 +2,16 @@
 
 from array import array
 from bisect import bisect_right
-from typing import Any, cast
 
-from schemas.codec import HEADER_BYTES, codec, header_of
-from schemas.compiler import Compiled
-from schemas.export import Derivation
+from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
+from schemas.hosts import MachineStatus
 from schemas.inputs import Request
-from schemas.ledger import LedgerRecord
+from schemas.ledger import Remnant
 from streams.audit import digests
-from streams.audit.commits import Commit
+from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Violation
 from streams.audit.start import Start
-
-
-class _Tapped(Compiled):
-    """Digests each request as it is read, which saves encoding it again."""
-
-    def __init__(self) -> None:
-        derived = Derivation(LedgerRecord)
-        self.header = header_of(derived.schema)
-        self.digests: dict[int, int] = {}
-        """By the id of the object."""
-        super().__init__(derived.schema, derived.types)
-        read, header, found = self._scope["read_Request"], codec(Request).header, self.digests
-        of_input = digests.of_input
-
-        def read_request(data: bytes, at: int) -> tuple[Any, int]:
-            request, end = read(data, at)
-            found[id(request)] = of_input(header + data[at:end])
-            return request, end
-
-        self._scope["read_Request"] = read_request
 
 
 class Expected:
@@ -47,23 +26,17 @@ class Expected:
         self.commit_ends = array("q")
         self.commit_offsets = array("q")
         self.commit_times = array("d")
-        self._read_before = {(w.request.tenant, w.request.request_id) for w in start.waiters}
-        self._tapped = _Tapped()
-
-    def decode(self, value: bytes) -> LedgerRecord:
-        """As the codec does, which is left to read older schemas and to word errors."""
-        if value.startswith(self._tapped.header):
-            try:
-                record, end = self._tapped.read(value, HEADER_BYTES)
-                if end == len(value):
-                    return cast(LedgerRecord, record)
-            except Exception:
-                self._tapped.digests.clear()
-        return codec(LedgerRecord).decode(value)
+        self.stop_orders = array("q")
+        """The sequence of each."""
+        self.last_statuses: dict[str, int] = {}
+        """For each machine, the sequence of its latest."""
+        self._not_sent = {(w.request.tenant, w.request.request_id) for w in start.waiters}
+        """Waiting requests that are Berth's own, or were read before the snapshot."""
 
     def note(self, commit: Commit) -> None:
         outputs, inputs, first = self.outputs, self.inputs, self.first_sequence
-        tapped, of_change, of_verdict = self._tapped.digests, digests.of_change, digests.of_verdict
+        of_change, of_verdict, of_input = digests.of_change, digests.of_verdict, digests.of_input
+        requests: dict[int, Request] = {}
         for column in (outputs, inputs):
             column.frombytes(bytes(column.itemsize * (commit.end - first - len(column))))
         for entry in commit.entries:
@@ -72,18 +45,41 @@ class Expected:
                 outputs[sequence - first] = of_change(change, entry.time)
                 if change.cause != "preempted":
                     vms.append((change.vm.vm_id, change.machine_id or change.previous_machine_id))
-            if verdict.request_id and verdict.outcome != "waiting":
+            if entry.notes:
+                self._note_notes(entry)
+            if verdict.outcome == "waiting":
+                if verdict.code == "failover":
+                    self._not_sent.add((verdict.tenant, verdict.request_id))
+            elif verdict.request_id:
                 outputs[entry.sequence - first] = of_verdict(entry, vms)
             if (given := verdict.input) is None or (
-                self._read_before and (verdict.tenant, verdict.request_id) in self._read_before
+                self._not_sent and (verdict.tenant, verdict.request_id) in self._not_sent
             ):
                 continue
-            digest = tapped.get(id(given)) or digests.of_input(codec(type(given)).encode(given))
-            inputs[entry.sequence - first] = digest
-        tapped.clear()
+            if type(given) is Request:
+                requests[entry.sequence - first] = given
+            else:
+                inputs[entry.sequence - first] = of_input(codec(type(given)).encode(given))
+        values = bulk_codec(Request).encode_all(list(requests.values()))
+        for event, value in zip(requests, values, strict=True):
+            inputs[event] = of_input(value)
         self.commit_ends.append(commit.end)
         self.commit_offsets.append(commit.last_offset)
         self.commit_times.append(commit.time)
+
+    def _note_notes(self, entry: Entry) -> None:
+        for sequence, note in entry.notes:
+            if type(note) is MachineStatus:
+                self.outputs[sequence - self.first_sequence] = digests.of_status(note)
+                self.last_statuses[note.machine_id] = sequence
+            elif type(note) is Remnant and note.kind == "stopping":
+                self.outputs[sequence - self.first_sequence] = digests.of_remnant(note, entry.time)
+                self.stop_orders.append(sequence)
+
+    def first_since(self, time: float) -> int:
+        """The sequence of the first event after that time."""
+        older = bisect_right(self.commit_times, time)
+        return self.commit_ends[older - 1] if older else self.first_sequence
 
     def at_event(self, check: str, sequence: int, fault: str) -> Violation:
         """Blames the last record of the event's commit."""

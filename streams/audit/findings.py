@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from schemas.ledger import VmChange
+
 Report = Callable[[str, int, str], None]
 """Takes the name of the check, the sequence of the event at fault, and what is wrong."""
 
@@ -32,6 +34,10 @@ class Broken(Exception):
     def __init__(self, violation: Violation) -> None:
         super().__init__(str(violation))
         self.violation = violation
+
+
+def about(vm: VmChange, fault: str) -> str:
+    return f"VM {vm.vm.vm_id!r} of tenant {vm.tenant!r} {fault}"
 
 
 def fail(check: str, topic: str, record: Any, fault: str, sequence: int | None = None) -> NoReturn:

@@ -12,19 +12,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from subprocess import PIPE, Popen
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from schemas.codec import codec
+from schemas.bulk.codec import bulk_codec
+from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from streams.audit import digests
 from streams.audit.findings import Violation
 from streams.connection import Connection, StreamError
+from streams.encoding import decoder
 from streams.reading import Message, TopicReader
 
 INPUT_TOPICS = ("requests", "inventory", "config")
-OUTPUT_TOPICS = ("placements", "decisions", "repeats")
+OUTPUT_TOPICS: dict[str, Any] = {
+    "placements": Placement,
+    "decisions": Decision,
+    "repeats": Decision,
+    "machines": MachineStatus,
+    "stops": StopOrder,
+}
 
 Place = tuple[str, int]
 """A topic less its prefix, and a partition."""
@@ -69,7 +78,8 @@ class Gathered:
                 if topic in INPUT_TOPICS:
                     self._read_inputs(records, messages)
                 else:
-                    self._read_outputs(topic, records, messages)
+                    decode = decoder(connection, OUTPUT_TOPICS[topic])
+                    self._read_outputs(topic, decode, records, messages)
 
     def behind(self, positions: Mapping[Place, int]) -> set[str]:
         """The input topics that have not been read as far as the positions."""
@@ -92,30 +102,39 @@ class Gathered:
             records.digests.append(digests.of_input(message.value() or b""))
 
     def _read_outputs(
-        self, topic: str, partitions: Mapping[int, Records], messages: Iterable[Message]
+        self,
+        topic: str,
+        decode: Callable[[bytes], Any],
+        partitions: Mapping[int, Records],
+        messages: Iterable[Message],
     ) -> None:
-        decode = codec(Placement).decode if topic == "placements" else codec(Decision).decode
         running, zones = self.running, (self._zone, "")
-        for message in messages:
+        for message, record in _with_usual_records(messages, OUTPUT_TOPICS[topic]):
             partition, offset = message.partition(), message.offset()
             records = partitions[partition]
             try:
-                key, value = message.key().decode(), message.value()
-                if value is None and topic == "placements":
+                key = message.key().decode()
+                if record is None and message.value() is None and topic == "placements":
                     headers = dict(message.headers() or ())
                     sequence, digest = int(headers["sequence"]), digests.of_tombstone(key, headers)
                     running.pop(key, None)
                 else:
-                    record = decode(value)
-                    sequence = record.sequence
-                    if record.zone not in zones:
+                    record = record or decode(message.value())
+                    sequence, kind = record.sequence, type(record)
+                    if kind is not MachineStatus and record.zone not in zones:
                         raise ValueError(f"it names another zone, {record.zone!r}")
-                    if isinstance(record, Decision):
-                        name, digest = record.request_id, digests.of_decision(record)
-                    else:
-                        name, digest = record.vm_id, digests.of_placement(record)
+                    if kind is Decision:
+                        own_key = key_of(record.tenant, record.request_id)
+                        digest = digests.of_decision(record)
+                    elif kind is Placement:
+                        own_key = key_of(record.tenant, record.vm_id)
+                        digest = digests.of_placement(record)
                         running[key] = sequence, digest, record.time, partition, offset
-                    if key != key_of(record.tenant, name):
+                    elif kind is StopOrder:
+                        own_key, digest = record.machine_id, digests.of_stop_order(record)
+                    else:
+                        own_key, digest = record.machine_id, digests.of_status(record)
+                    if key != own_key:
                         raise ValueError(f"it does not belong under the key {key!r}")
                 records.sequences.append(sequence)
             except _UNREADABLE as error:
@@ -128,6 +147,14 @@ class Gathered:
                 return
             records.offsets.append(offset)
             records.digests.append(digest)
+
+
+def _with_usual_records(messages: Iterable[Message], kind: Any) -> Iterator[tuple[Message, Any]]:
+    """The record is None for each value that must be decoded on its own."""
+    remaining, decode_usual = iter(messages), bulk_codec(kind).decode_usual
+    while batch := list(islice(remaining, _MESSAGES_AT_A_TIME)):
+        values = [message.value() or b"" for message in batch]
+        yield from zip(batch, decode_usual(values), strict=True)
 
 
 @contextmanager

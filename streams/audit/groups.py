@@ -1,9 +1,10 @@
 """The hard group rules, judged once all of a verdict's changes are in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from schemas.ledger import VmChange
 from schemas.model import Group
+from streams.audit.commits import Entry
 from streams.audit.findings import Report
 from streams.audit.hosts import Domain
 from streams.audit.zone import Members, Zone
@@ -25,7 +26,7 @@ class GroupChecks:
             domains = len(members.counts) if members else 0
             self._domains_before.setdefault((change.tenant, group.name), domains)
 
-    def judge(self) -> None:
+    def judge(self, entry: Entry) -> None:
         newcomers: defaultdict[tuple[Members, Domain], list[VmChange]] = defaultdict(list)
         last: dict[tuple[Members, Domain], int] = {}
         for sequence, change in self.arrivals:
@@ -41,7 +42,7 @@ class GroupChecks:
                     newcomers[place].append(change)
                     last[place] = sequence
         for place, changes in newcomers.items():
-            if fault := self._fault(*place, changes):
+            if fault := self._fault(entry, *place, changes):
                 group, change = place[0].group, changes[-1]
                 self._report(
                     group.rule,
@@ -52,37 +53,76 @@ class GroupChecks:
         self.arrivals.clear()
         self._domains_before.clear()
 
-    def _fault(self, members: Members, domain: Domain, changes: list[VmChange]) -> str:
-        group, here = members.group, members.counts[domain]
-        if group.rule == "apart" and here.total() > 1:
-            return f"has {here.total()} members in one {group.scope}"
-        if group.rule == "domains" and len(here) > 1:
-            return f"has the fault domains {sorted(here)} in one {group.scope}"
-        if group.rule == "together":
-            allowed = max(1, self._domains_before[changes[0].tenant, group.name])
-            if len(members.counts) > allowed:
-                return f"is in {len(members.counts)} {group.scope}s"
+    def _fault(
+        self, entry: Entry, members: Members, domain: Domain, changes: list[VmChange]
+    ) -> str:
+        group, here, tenant = members.group, members.counts[domain], changes[0].tenant
+        if group.rule in ("apart", "domains") and self._zone.remnants.moving_members:
+            here = here + self._leaving(tenant, group, domain)
+        if breach := breach_in(members, here, max(1, self._domains_before[tenant, group.name])):
+            return breach
         floor = here.total() - group.max_skew
         if group.rule == "spread" and floor > 0 and not self._zone.has_own_validators:
             # The ledger does not show which newcomer came last, so any one of them may excuse it.
             kinds = {(change.vm.size, change.vm.needs): change for change in changes}
-            if all(self._had_emptier(members, change, floor) for change in kinds.values()):
+            left = self._departures(entry, changes[0], group)
+            if all(self._had_emptier(members, left, change, floor) for change in kinds.values()):
                 return (
                     f"has {here.total()} members in one {group.scope} and under {floor} in another"
                 )
         return ""
 
-    def _had_emptier(self, members: Members, change: VmChange, floor: int) -> bool:
+    def _leaving(self, tenant: str, group: Group, domain: Domain) -> Counter[str]:
+        """The fault domains of the members that are on their way out of the domain."""
+        zone, leaving = self._zone, Counter[str]()
+        for key in zone.remnants.moving_members.get((tenant, group.name), ()):
+            copy = zone.remnants.moves[key].copy
+            source, destination = (
+                zone.hosts[end.machine_id].domain(group.scope)
+                for end in (copy, zone.vms.get(key, copy))
+            )
+            if source == domain != destination:
+                leaving.update(g.fault_domain for g in copy.vm.groups if g.name == group.name)
+        return leaving
+
+    def _departures(self, entry: Entry, first: VmChange, group: Group) -> Counter[Domain]:
+        """Of the members that were still in place when the first newcomer was chosen."""
+        hosts = self._zone.hosts
+        return Counter(
+            hosts[change.previous_machine_id].domain(group.scope)
+            for _, change in (entry.changes if entry.verdict.op == "evacuate" else ())
+            if change.generation > first.generation
+            and change.previous_machine_id in hosts
+            and change.tenant == first.tenant
+            and any(joined.name == group.name for joined in change.vm.groups)
+        )
+
+    def _had_emptier(
+        self, members: Members, left: Counter[Domain], change: VmChange, floor: int
+    ) -> bool:
         """Whether a domain that counts for this VM has fewer members than the floor."""
         for host in self._zone.hosts.values():
-            there = members.counts.get(host.domain(members.group.scope))
+            domain = host.domain(members.group.scope)
+            there = members.counts.get(domain)
             if (
-                (there is None or there.total() < floor)
+                (there.total() if there else 0) + left.get(domain, 0) < floor
                 and not host.objection(change.tenant, change.vm.needs)
                 and host.fits_when_empty(change.vm.size)
             ):
                 return True
         return False
+
+
+def breach_in(members: Members, here: Counter[str], most_domains: int) -> str:
+    """How the group breaks its rule, given its fault domains in one domain. Not for `spread`."""
+    group = members.group
+    if group.rule == "apart" and here.total() > 1:
+        return f"has {here.total()} members in one {group.scope}"
+    if group.rule == "domains" and len(here) > 1:
+        return f"has the fault domains {sorted(here)} in one {group.scope}"
+    if group.rule == "together" and len(members.counts) > most_domains:
+        return f"is in {len(members.counts)} {group.scope}s"
+    return ""
 
 
 def _terms(group: Group) -> tuple[str, str, bool, int]:

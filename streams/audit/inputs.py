@@ -7,7 +7,6 @@ import numpy as np
 
 from schemas.codec import codec
 from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request, Unreadable
-from schemas.intake import Intake
 from schemas.outputs import DeadLetter
 from streams.audit import digests
 from streams.audit.expected import Expected
@@ -15,6 +14,8 @@ from streams.audit.findings import Broken, Violation, fail
 from streams.audit.gathering import INPUT_TOPICS, Gathered, Place
 from streams.audit.ledger import LedgerAudit
 from streams.connection import Connection
+from streams.encoding import decoder
+from streams.hindsight import Hindsight
 from streams.reading import Message, TopicReader
 
 Origin = tuple[str, int, int]
@@ -59,9 +60,10 @@ class Inputs:
             raise Broken(expected.at_event("as_sent", sequence, fault))
 
     def read_dead_letters(self, messages: Iterable[Message]) -> None:
+        decode = decoder(self._connection, DeadLetter)
         for message in messages:
             try:
-                letter = codec(DeadLetter).decode(message.value() or b"")
+                letter = decode(message.value() or b"")
             except ValueError as error:
                 fail("unreadable", "dead-letters", message, str(error))
             topic = letter.topic.rpartition(".")[2]
@@ -85,10 +87,10 @@ class Inputs:
     def _read_closely(self, place: Place, offsets: list[int]) -> Iterator[int]:
         """Yields the digest of each valid input, as the ledger would hold it."""
         (topic, partition), answers = place, self._ledger.answers
-        intake = Intake(_RECORDS[topic])
+        intake = Hindsight(self._connection, self._zone, _RECORDS[topic])
         for message in self._fetch(place, offsets):
             default_id = "" if topic == "requests" else f"{topic}@{partition}:{message.offset()}"
-            record = intake.read(message.value(), default_id)
+            record = intake.read(message, default_id)
             if isinstance(record, Unreadable):
                 self.unreadable.add((*place, message.offset()))
                 continue

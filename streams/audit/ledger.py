@@ -1,9 +1,10 @@
 """Every check that needs only the ledger."""
 
-from schemas.ledger import LedgerRecord
+from schemas.ledger import LedgerRecord, VmChange
 from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits
 from streams.audit.findings import Broken, Violation
+from streams.audit.inherited import Inherited
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
 
@@ -22,6 +23,7 @@ class LedgerAudit:
         }
         self.answers = AnswerChecks(self.zone, self._note)
         self.answers.restore(start)
+        self.inherited = Inherited(self.zone)
         self._safety = SafetyChecks(self.zone, self._note)
         self._found: list[tuple[str, int, str]] = []
 
@@ -42,6 +44,13 @@ class LedgerAudit:
             offset = self.commits.unfinished[-1][0]
             raise Broken(Violation("sequence", "ledger", 0, offset, "its commit never ends"))
 
+    def unfinished_failover(self) -> VmChange | None:
+        """A VM that should have left its fenced machine. That may take several commits."""
+        zone, held = self.zone, self._safety.fences.held
+        fenced = (h for name, h in zone.hosts.items() if h.state == "fenced" and name not in held)
+        vms = (zone.vms[key] for host in fenced for key in sorted(host.vms))
+        return next((vm for vm in vms if vm.vm.on_failure != "stay"), None)
+
     def _note(self, check: str, sequence: int, message: str) -> None:
         self._found.append((check, sequence, message))
 
@@ -54,7 +63,10 @@ class LedgerAudit:
                 check(entry)
             if found:
                 break
+            if entry.verdict.op == "adopt":
+                self.inherited.note_adoption(entry)
         else:
+            self._safety.end_commit()
             self.answers.end_commit(commit)
         if found:
             name, sequence, message = min(found, key=lambda finding: finding[1])

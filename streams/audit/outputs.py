@@ -1,11 +1,11 @@
-"""Compares `decisions`, `repeats` and `placements` with the ledger.
+"""Compares `decisions`, `repeats`, `placements`, `machines` and `stops` with the ledger.
 
 The zone may be running, and compaction may have removed any record but the last of its key. So
 the ledger is read on until it covers all that was gathered, and only what it held before the
 gathering began must be present.
 """
 
-from bisect import bisect_right
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from streams.audit.expected import Expected
 from streams.audit.findings import Violation
 from streams.audit.gathering import OUTPUT_TOPICS, Gathered, LastWord, Place, Records
 from streams.audit.ledger import LedgerAudit
+from streams.topics import TOPICS
 
 
 class Outputs:
@@ -24,16 +25,17 @@ class Outputs:
         self._seen = np.zeros(len(expected.outputs), bool)
         """For each event, whether its record is there."""
 
-    def first_violation(self, settled: int, busy: set[str], expired: float) -> Violation | None:
-        """The events before `settled` must be published, but the `busy` VMs have changed since, and
-        decisions made before the time `expired` may have passed the topic's retention."""
+    def first_violation(self, settled: int, busy: set[str], now: float) -> Violation | None:
+        """The events before `settled` must be published, unless they have passed their topic's
+        retention by `now`. The `busy` VMs have changed since."""
         for place, records in self._gathered.records.items():
             if place[0] in OUTPUT_TOPICS and (violation := self._compare(place, records)):
                 return violation
         return (
             self._gathered.fault
             or self._missing_placement(busy)
-            or self._missing_decision(settled, expired)
+            or self._missing_decision(settled, now)
+            or self._missing_for_hosts(settled, now)
         )
 
     def _compare(self, place: Place, records: Records) -> Violation | None:
@@ -76,17 +78,28 @@ class Outputs:
                 return self._expected.at_event("placements", vm.generation - 1, fault)
         return None
 
-    def _missing_decision(self, settled: int, expired: float) -> Violation | None:
-        expected, answered = self._expected, self._ledger.answers.answered
-        old_commits = bisect_right(expected.commit_times, expired)
-        kept_from = (
-            expected.commit_ends[old_commits - 1] if old_commits else expected.first_sequence
-        )
-        due = np.fromiter(answered.values(), np.int64, len(answered))
+    def _missing_decision(self, settled: int, now: float) -> Violation | None:
+        answered = self._ledger.answers.answered
+        first = self._first_missing("decisions", answered.values(), settled, now)
+        if first is None:
+            return None
+        key = next(key_of(*key) for key, sequence in answered.items() if sequence == first)
+        return self._expected.at_event("decisions", first, f"`decisions` has no answer to {key!r}")
+
+    def _missing_for_hosts(self, settled: int, now: float) -> Violation | None:
+        expected = self._expected
+        due = {"machines": expected.last_statuses.values(), "stops": expected.stop_orders}
+        for topic, sequences in due.items():
+            if (first := self._first_missing(topic, sequences, settled, now)) is not None:
+                return expected.at_event(topic, first, f"`{topic}` lacks this event's record")
+        return None
+
+    def _first_missing(
+        self, topic: str, sequences: Iterable[int], settled: int, now: float
+    ) -> int | None:
+        expected, retention = self._expected, TOPICS[topic].config.get("retention.ms")
+        kept_from = expected.first_since(now - float(retention or "inf") / 1000)
+        due = np.fromiter(sequences, np.int64)
         due = due[(due >= kept_from) & (due < settled)]
         missing = due[~self._seen[due - expected.first_sequence]]
-        if not len(missing):
-            return None
-        first = int(missing.min())
-        key = next(key_of(*key) for key, sequence in answered.items() if sequence == first)
-        return expected.at_event("decisions", first, f"`decisions` has no answer to {key!r}")
+        return int(missing.min()) if len(missing) else None

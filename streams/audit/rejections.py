@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from schemas.inputs import Request
+from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Hold, Verdict, VmChange
+from schemas.model import OUT_OF_TOUCH
 from streams.audit.asked import size_and_needs
-from streams.audit.hosts import amounts, limits
+from streams.audit.hosts import VmKey, amounts, limits
 from streams.audit.room import Room, copies_on, held_amounts
 from streams.audit.zone import Zone
 
@@ -32,6 +33,8 @@ class RejectionChecks:
         if not verdict.code or not verdict.reason:
             return "is rejected without a code and a reason"
         request, code = verdict.input, verdict.code
+        if type(request) is InventoryChange and request.vm:
+            return self._in_state_of(code, [(request.vm.tenant, request.vm.vm_id)])
         if type(request) is not Request or not request.vms:
             return ""
         if code in _LACK_OF_ROOM:
@@ -45,14 +48,29 @@ class RejectionChecks:
             return "is rejected for an unknown type, but all that it names are in the catalog"
         if code == "quota" and self._within_quota(request):
             return "is rejected for its quota, but is within it"
-        return ""
+        return self._in_state_of(code, [(request.tenant, vm.vm_id) for vm in request.vms])
 
-    def in_loss(self, lost: VmChange) -> str:
-        vm = lost.vm
-        if self._zone.has_own_validators or vm.size is None or vm.groups:
+    def _in_state_of(self, code: str, keys: list[VmKey]) -> str:
+        zone = self._zone
+        if code == "vm_stopping":
+            true = any(map(zone.may_still_run, keys))
+        elif code in ("vm_moving", "not_moving"):
+            true = any(key in zone.remnants.moves for key in keys) == (code == "vm_moving")
+        elif code == "not_migratable":
+            true = any(not zone.vms[key].vm.migratable for key in keys if key in zone.vms)
+        else:
+            return ""
+        return "" if true else f"is rejected as {code}, which holds for no VM that it names"
+
+    def in_loss(self, lost: VmChange, failed_to_start: bool) -> str:
+        zone, vm = self._zone, lost.vm
+        if zone.has_own_validators or vm.size is None or vm.groups:
+            return ""
+        failed = {*lost.failed_on, lost.previous_machine_id} if failed_to_start else set()
+        if len(failed) >= zone.settings.start_attempts or (vm.on_failure == "lose" and not failed):
             return ""
         holds = self._holds_against(lost.priority)
-        machines = self.room.machines_for(lost.tenant, vm.size, vm.needs, 1, holds)
+        machines = self.room.machines_for(lost.tenant, vm.size, vm.needs, 1, holds, but=failed)
         return f"loses VM {vm.vm_id!r}, but {machines[0]!r} has room for it" if machines else ""
 
     def _in_create(self, request: Request) -> str:
@@ -79,7 +97,7 @@ class RejectionChecks:
         held = held_amounts(holds).get(running.machine_id, Counter())
         if not host.objection(request.tenant, running.vm.needs) and copies_on(host, growth, held):
             return _had_room([running.machine_id])
-        if not request.allow_move or running.vm.groups or host.state == "unreachable":
+        if not request.allow_move or running.vm.groups or host.state in OUT_OF_TOUCH:
             return ""
         return _had_room(self.room.machines_for(request.tenant, size, running.vm.needs, 1, holds))
 

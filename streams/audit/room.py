@@ -1,7 +1,7 @@
 """Whether the zone had room, for judging rejections."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from schemas.ledger import Hold
 from schemas.model import Needs, Resources
@@ -36,14 +36,21 @@ class Room:
             self._reserving.add(host.machine.reserved_for)
 
     def machines_for(
-        self, tenant: str, size: Resources, needs: Needs | None, copies: int, holds: Iterable[Hold]
+        self,
+        tenant: str,
+        size: Resources,
+        needs: Needs | None,
+        copies: int,
+        holds: Iterable[Hold],
+        but: Container[str] = (),
     ) -> list[str]:
         """Machines that together take that many copies beside the holds. Empty if none do."""
         held = held_amounts(holds)
         found = []
         for host in self._with_room(tenant, size, needs):
             machine_id = host.machine.machine_id
-            if fitting := copies_on(host, amounts(size), held.get(machine_id, Counter())):
+            fitting = copies_on(host, amounts(size), held.get(machine_id, Counter()))
+            if fitting and machine_id not in but:
                 found.append(machine_id)
                 copies -= fitting
                 if copies <= 0:

@@ -9,12 +9,15 @@ from itertools import takewhile
 import msgspec
 
 from schemas.binary import DecodeError
+from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
+from schemas.ledger import LedgerRecord
 from schemas.snapshots import Manifest
 from state.layout import ANSWERS, items_in
 from streams.audit.expected import Expected
-from streams.audit.findings import Broken, Violation, fail
+from streams.audit.findings import Broken, Violation, about, fail
 from streams.audit.gathering import OUTPUT_TOPICS, Gathered, gathering
+from streams.audit.inherited import Flaw
 from streams.audit.inputs import Inputs
 from streams.audit.ledger import LedgerAudit
 from streams.audit.outputs import Outputs
@@ -24,7 +27,6 @@ from streams.connection import Connection
 from streams.ledger import RECORDS_AT_A_TIME
 from streams.reading import TopicReader
 from streams.snapshots import SnapshotBroken, read_snapshot, starting_points
-from streams.topics import TOPICS
 
 Progress = Callable[[int, int], None]
 """Takes how many of the ledger's offsets have been read, and how many it has."""
@@ -50,6 +52,11 @@ class AuditReport(msgspec.Struct):
     """Rejections for lack of room, for which every machine was ruled out."""
     vms: int = 0
     machines: int = 0
+    moves: int = 0
+    """In flight."""
+    unconfirmed_stops: int = 0
+    inherited: list[Flaw] = []
+    """Overfull machines and broken groups that were adopted so, and still are."""
     snapshots: int = 0
     inputs: int = 0
     """Input records that the zone has handled, repeats and unreadable ones too."""
@@ -66,7 +73,7 @@ def audit_zone(
     progress: Progress = lambda *_: None,
 ) -> AuditReport:
     """Stops at the first violation. The zone may be running. With `settled`, an input that the
-    zone has not reached, or a request that still waits, is a violation too."""
+    zone has not reached, a request that still waits, or an unfinished failover is one too."""
     began = time.monotonic()
     with _no_collections(), TopicReader(connection, zone, "ledger") as ledger:
         run = _Run(connection, zone, ledger, progress)
@@ -116,13 +123,12 @@ class _Run:
         with gathering(self._connection, self._gathered, end - first > _WORTH_A_PROCESS) as result:
             self._read_ledger()
             self._gathered = result()
-        expired = time.time() - int(TOPICS["decisions"].config["retention.ms"]) / 1000
 
         def look(again: bool) -> Violation | None:
             self._gathered.read_on(self._connection, OUTPUT_TOPICS if again else ())
             self._read_ledger()
             outputs = Outputs(self._ledger, self._expected, self._gathered)
-            return outputs.first_violation(self._settled_sequence, self._busy, expired)
+            return outputs.first_violation(self._settled_sequence, self._busy, time.time())
 
         _patiently(look)
 
@@ -141,6 +147,9 @@ class _Run:
         for (tenant, request_id), waiter in waiting.items() if settled else ():
             fault = f"request {request_id!r} of tenant {tenant!r} still waits"
             raise Broken(self._expected.at_event("one_answer", waiter.sequence, fault))
+        if settled and (vm := self._ledger.unfinished_failover()):
+            fault = about(vm, f"is still on {vm.machine_id!r}, which is fenced")
+            raise Broken(self._expected.at_event("failover", self._ledger.sequence - 1, fault))
 
     def counted(self) -> AuditReport:
         ledger, inputs = self._ledger, self._inputs
@@ -152,6 +161,9 @@ class _Run:
             rejections_searched=ledger.answers.rejections.searched,
             vms=len(ledger.zone.vms),
             machines=len(ledger.zone.hosts),
+            moves=len(ledger.zone.remnants.moves),
+            unconfirmed_stops=sum(r.kind == "stopping" for r in ledger.zone.remnants.all.values()),
+            inherited=ledger.inherited.standing(),
             inputs=inputs.handled,
             inputs_pending=inputs.pending,
             dead_letters=len(inputs.unreadable),
@@ -162,7 +174,7 @@ class _Run:
         for message in self._reader.to_end(RECORDS_AT_A_TIME):
             self._progress(min(message.offset(), end) - first, end - first)
             try:
-                record = self._expected.decode(message.value() or b"")
+                record = bulk_codec(LedgerRecord).decode(message.value() or b"")
             except DecodeError as error:
                 fail("unreadable", "ledger", message, str(error))
             if (commit := self._ledger.check(message.offset(), record)) is None:

@@ -1,16 +1,26 @@
 """No change breaks capacity, a constraint, a group or a quota, or starts a second copy of a VM."""
 
+from heapq import merge
+from operator import itemgetter
+
+from schemas.hosts import MachineStatus
 from schemas.inputs import InventoryChange
-from schemas.ledger import VmChange
+from schemas.ledger import Cleared, Remnant, VmChange
+from schemas.model import OUT_OF_TOUCH
 from schemas.units import describe
-from streams.audit.commits import Entry
-from streams.audit.findings import Report
+from streams.audit.causes import CauseChecks
+from streams.audit.commits import Entry, Note
+from streams.audit.fences import FenceChecks
+from streams.audit.findings import Report, about
 from streams.audit.groups import GroupChecks
 from streams.audit.hosts import Host, amounts, limits
+from streams.audit.inherited import excess_on
+from streams.audit.releases import ReleaseChecks
+from streams.audit.replies import fault_in_reply
 from streams.audit.zone import Zone
 
-_ENDINGS = frozenset(("released", "preempted", "lost"))
-_OF_RUNNING_VMS = _ENDINGS | {"resized", "moved"}
+# These say where a VM already is. Nothing was chosen, so there is no choice to judge.
+_FACTS = frozenset(("adopted", "returned"))
 _PLACES = ("rack", "cluster", "datacenter")
 
 
@@ -19,83 +29,107 @@ class SafetyChecks:
 
     def __init__(self, zone: Zone, report: Report) -> None:
         self._zone, self._report = zone, report
+        self.fences = FenceChecks(zone, report)
+        self._causes = CauseChecks(zone, self.fences)
         self._groups = GroupChecks(zone, report)
+        self._releases = ReleaseChecks(zone, report)
 
     def apply(self, entry: Entry) -> None:
-        zone, verdict = self._zone, entry.verdict
-        if verdict.outcome == "applied":
-            if type(verdict.input) is InventoryChange:
-                self._change_inventory(entry, verdict.input)
-            else:
-                zone.change_setup(verdict)
-        for sequence, change in entry.changes:
-            if change.generation != sequence + 1:
-                self._fail("generation", sequence, change, f"has generation {change.generation}")
-            before = zone.vms.get((change.tenant, change.vm.vm_id))
-            if before is not None or change.cause != "placed" or not change.machine_id:
-                self._check_continuity(sequence, change, before)
-            if change.machine_id:
-                self._arrive(sequence, change, before)
-            else:
-                zone.change_vm(change)
-                if change.cause == "preempted":
-                    self._check_preemption(sequence, before or change, entry)
+        verdict = entry.verdict
+        if type(verdict.input) is InventoryChange:
+            self._operate(entry, verdict.input)
+        elif verdict.outcome == "applied":
+            self._zone.change_setup(verdict)
+        if entry.notes:
+            self._apply_in_order(entry)
+        else:
+            for sequence, change in entry.changes:
+                self._change(entry, sequence, change)
         if self._groups.arrivals:
-            self._groups.judge()
+            self._groups.judge(entry)
+        if self._releases.owed:
+            self._releases.judge(entry)
+
+    def end_commit(self) -> None:
+        self.fences.end_commit()
+
+    def _apply_in_order(self, entry: Entry) -> None:
+        events: list[list[tuple[int, VmChange]] | list[tuple[int, Note]]]
+        events = [entry.changes, entry.notes]
+        for sequence, event in merge(*events, key=itemgetter(0)):
+            if isinstance(event, VmChange):
+                self._change(entry, sequence, event)
+                continue
+            if isinstance(event, Remnant):
+                self._releases.check_remnant(sequence, event)
+            elif isinstance(event, Cleared):
+                self._releases.check_cleared(entry, sequence, event)
+            elif isinstance(event, MachineStatus):
+                self.fences.note_status(sequence, event)
+            self._zone.take_note(event)
+
+    def _change(self, entry: Entry, sequence: int, change: VmChange) -> None:
+        zone = self._zone
+        if change.generation != sequence + 1:
+            self._fail("generation", sequence, change, f"has generation {change.generation}")
+        before = zone.vms.get((change.tenant, change.vm.vm_id))
+        if fault := self._causes.fault_in(entry, change, before):
+            self._fail(fault[0], sequence, change, fault[1])
+        if before is not None:
+            self._releases.note_change(entry, sequence, change, before)
+        host = zone.hosts.get(change.machine_id)
+        if host is not None and change.cause not in _FACTS:
+            self._arrive(sequence, change, before, host)
+            return
+        zone.change_vm(change)
+        if host is None and change.machine_id:
+            unknown = f"is on {change.machine_id!r}, which is unknown"
+            self._fail("machine", sequence, change, unknown)
 
     def _fail(self, check: str, sequence: int, change: VmChange, fault: str) -> None:
-        self._report(check, sequence, f"VM {change.vm.vm_id!r} of tenant {change.tenant!r} {fault}")
+        self._report(check, sequence, about(change, fault))
 
-    def _change_inventory(self, entry: Entry, change: InventoryChange) -> None:
-        machine_id = change.machine.machine_id if change.machine else change.machine_id
-        before = self._zone.hosts.get(machine_id)
-        if before is None or not before.vms:
-            self._zone.change_setup(entry.verdict)
+    def _operate(self, entry: Entry, change: InventoryChange) -> None:
+        zone, machine_id = self._zone, change.subject
+        if change.vm and (fault := fault_in_reply(zone, entry, change, change.vm)):
+            about_vm = f"generation {change.vm.generation} of VM {change.vm.vm_id!r}"
+            self._report("stale", entry.sequence, f"`{change.op}` for {about_vm} {fault}")
+        if entry.verdict.outcome != "applied" or change.vm:
             return
-        sequence, count, free = entry.sequence, len(before.vms), dict(before.free)
-        self._zone.change_setup(entry.verdict)
-        after = self._zone.hosts.get(machine_id)
-        if after is None or any(after.domain(s) != before.domain(s) for s in _PLACES):
-            fate = "is removed" if after is None else "changes its place"
-            self._report("continuity", sequence, f"machine {machine_id!r} {fate} with {count} VMs")
-            return
-        for name, left in after.free.items():
-            if left < min(0, free.get(name, 0)):
-                self._report("capacity", sequence, f"the change {_overfull(after, name)}")
-                break
-
-    def _check_continuity(self, sequence: int, change: VmChange, before: VmChange | None) -> None:
-        cause, fault = change.cause, ""
-        if (cause in _ENDINGS) == bool(change.machine_id) and (
-            cause in _OF_RUNNING_VMS or cause == "placed"
+        before = zone.hosts.get(machine_id)
+        state = before.state if before else ""
+        if before is not None and change.op in ("put", "remove"):
+            self._replace_machine(entry, before)
+        else:
+            zone.change_setup(entry.verdict)
+        self.fences.note_change(entry, change, state)
+        if (
+            state in OUT_OF_TOUCH
+            and (after := zone.hosts.get(machine_id))
+            and after.state not in OUT_OF_TOUCH
         ):
-            fault = f"is {cause}, but its machine is {change.machine_id!r}"
-        elif before is None:
-            if cause in _OF_RUNNING_VMS:
-                fault = f"is {cause}, but was not running"
-        elif cause == "placed":
-            self._fail("second_copy", sequence, change, f"still runs on {before.machine_id!r}")
-        elif change.previous_machine_id != before.machine_id:
-            fault = f"ran on {before.machine_id!r}, not on {change.previous_machine_id!r}"
-        elif change.machine_id and change.vm.groups != before.vm.groups:
-            fault = "changes its groups"
-        elif cause != "released" and change.machine_id != before.machine_id:
-            state = self._zone.hosts[before.machine_id].state
-            if state == "unreachable" or (cause == "lost" and state != "fenced"):
-                where = f"leaves {before.machine_id!r}, which is {state} and may still run it"
-                self._fail("second_copy", sequence, change, where)
-        if fault:
-            self._fail("continuity", sequence, change, fault)
+            self._releases.note_return(entry, machine_id)
 
-    def _arrive(self, sequence: int, change: VmChange, before: VmChange | None) -> None:
+    def _replace_machine(self, entry: Entry, before: Host) -> None:
+        zone, sequence, machine_id = self._zone, entry.sequence, before.machine.machine_id
+        remnants, free = zone.remnants.on(machine_id), dict(before.free)
+        members = len(before.vms) + sum(remnant.kind == "source" for remnant in remnants)
+        zone.change_setup(entry.verdict)
+        after = zone.hosts.get(machine_id)
+        if after is None:
+            if members or remnants:
+                fault = f"is removed with {members or len(remnants)} VMs"
+                self._report("continuity", sequence, f"machine {machine_id!r} {fault}")
+        elif members and any(after.domain(scope) != before.domain(scope) for scope in _PLACES):
+            fault = f"changes its place with {members} VMs"
+            self._report("continuity", sequence, f"machine {machine_id!r} {fault}")
+        else:
+            worse = (name for name, left in after.free.items() if left < min(0, free.get(name, 0)))
+            if name := next(worse, ""):
+                self._report("capacity", sequence, f"the change {_overfull(after, name)}")
+
+    def _arrive(self, sequence: int, change: VmChange, before: VmChange | None, host: Host) -> None:
         zone = self._zone
-        host = zone.hosts.get(change.machine_id)
-        if host is None:
-            zone.change_vm(change)
-            self._fail(
-                "machine", sequence, change, f"is on {change.machine_id!r}, which is unknown"
-            )
-            return
         taken = grown = amounts(change.vm.size)
         if before is not None:
             had = dict(amounts(before.vm.size))
@@ -131,19 +165,10 @@ class SafetyChecks:
                 self._fail("quota", sequence, change, f"brings it to {used}; its quota is {most}")
                 break
 
-    def _check_preemption(self, sequence: int, victim: VmChange, entry: Entry) -> None:
-        for later, change in reversed(entry.changes):
-            if later > sequence and change.machine_id and change.priority > victim.priority:
-                return
-        fault = f"has priority {victim.priority}, and is preempted for no VM of a higher one"
-        self._fail("preemption", sequence, victim, fault)
-
 
 def _words(name: str, amount: int) -> str:
     return f"{amount} VMs" if name == "vms" else describe(name, amount)
 
 
 def _overfull(host: Host, name: str) -> str:
-    usable = host.usable.get(name, 0)
-    used, offered = describe(name, usable - host.free[name]), describe(name, usable)
-    return f"brings machine {host.machine.machine_id!r} to {used}; it offers {offered}"
+    return f"brings machine {host.machine.machine_id!r} to {excess_on(host, name)}"

@@ -4,10 +4,13 @@ to ask."""
 from collections import Counter
 from collections.abc import Iterable
 
-from schemas.ledger import VmChange
+from schemas.hosts import MachineStatus
+from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
+from schemas.settings import Settings
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
 from streams.audit.ledger import LedgerAudit
+from streams.audit.remnants import key_of_remnant
 
 
 def difference_from(ledger: LedgerAudit, items: Iterable[object]) -> str:
@@ -21,6 +24,8 @@ def difference_from(ledger: LedgerAudit, items: Iterable[object]) -> str:
         (VmChange, "VMs", len(zone.vms)),
         (StoredMachine, "machines", len(zone.hosts)),
         (StoredWaiter, "waiting requests", len(ledger.answers.waiting)),
+        (Remnant, "remnants", len(zone.remnants.all)),
+        (MachineStatus, "machine statuses", len(zone.statuses)),
         (VmType, "types", len(zone.types)),
         (Quota, "quotas", len(zone.quotas)),
         (Checkpoint, "checkpoints", 1),
@@ -41,15 +46,19 @@ def _differing(ledger: LedgerAudit, item: StateItem) -> str:
             return f"machine {item.machine.machine_id!r}"
     elif type(item) is StoredWaiter:
         waiter = ledger.answers.waiting.get((item.request.tenant, item.request.request_id))
-        if waiter is None or waiter.holds != item.holds:
+        if waiter is None or (waiter.holds, waiter.until) != (item.holds, item.until):
             return f"the waiting request {item.request.request_id!r}"
+    elif type(item) is Remnant and zone.remnants.all.get(key_of_remnant(item)) != item:
+        return f"the copy of VM {item.copy.vm.vm_id!r} on {item.copy.machine_id!r}"
+    elif type(item) is MachineStatus and zone.statuses.get(item.machine_id) != item:
+        return f"the status of machine {item.machine_id!r}"
     elif type(item) is VmType and zone.types.get(item.name) != item:
         return f"type {item.name!r}"
     elif type(item) is Quota and zone.quotas.get(item.tenant) != item:
         return f"the quota of {item.tenant!r}"
     elif type(item) is Checkpoint:
         positions = {(p.source, p.partition): p.offset for p in item.positions}
-        stored: object = item.sequence, item.policy, positions
-        if stored != (ledger.sequence, zone.policy, ledger.positions):
-            return "its sequence, its policy or an input position"
+        stored: object = item.sequence, item.policy, item.settings or Settings(), positions
+        if stored != (ledger.sequence, zone.policy, zone.settings, ledger.positions):
+            return "its sequence, its policy, a setting or an input position"
     return ""

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from schemas.ledger import VmChange
+from schemas.hosts import MachineStatus
+from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint, Manifest, StateItem, StoredMachine, StoredWaiter
@@ -31,7 +32,7 @@ def read_start(
 
 
 def start_of(items: Iterable[StateItem | Decision]) -> Start:
-    """Machines must come before their VMs."""
+    """Machines must come before their VMs and remnants."""
     start = Start()
     zone = start.zone
     for item in items:
@@ -47,7 +48,9 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
             zone.types[item.name] = item
         elif type(item) is Quota:
             zone.put_quota(item)
+        elif isinstance(item, Remnant | MachineStatus):
+            zone.take_note(item)
         elif type(item) is Checkpoint:
-            start.checkpoint = item
+            start.checkpoint, zone.settings = item, item.settings or zone.settings
             zone.set_policy(item.policy)
     return start

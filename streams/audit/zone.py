@@ -4,18 +4,15 @@ import tomllib
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import Verdict, VmChange
+from schemas.hosts import MachineStatus
+from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
+from schemas.ledger import Cleared, Remnant, Verdict, VmChange
 from schemas.model import Group, Machine, Quota, VmType
+from schemas.settings import Settings, with_setting
+from streams.audit.commits import Note
 from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
+from streams.audit.remnants import RemnantKey, Remnants, key_of_remnant
 
-STATE_AFTER = {
-    "enable": "enabled",
-    "cordon": "cordoned",
-    "drain": "draining",
-    "unreachable": "unreachable",
-    "fenced": "fenced",
-}
 _REQUEST_ID_SECONDS = 7 * 86400.0
 
 
@@ -35,6 +32,10 @@ class Zone:
         self.hosts: dict[str, Host] = {}
         self.clusters: dict[str, Cluster] = {}
         self.vms: dict[VmKey, VmChange] = {}
+        self.remnants = Remnants()
+        self.statuses: dict[str, MachineStatus] = {}
+        """As in a snapshot, only those that have something to report."""
+        self.settings = Settings()
         self.groups: dict[tuple[str, str], Members] = {}
         self.usage: dict[str, defaultdict[str, int]] = {}
         """For each tenant that runs anything, its resources and its `vms`. Kept from the first
@@ -59,6 +60,8 @@ class Zone:
         if change.op == "put" and change.machine:
             known = self.hosts.get(change.machine.machine_id)
             self.put_machine(change.machine, known.state if known else "enabled")
+        elif change.op == "adopt" and change.machine and change.subject not in self.hosts:
+            self.put_machine(change.machine, change.state)
         elif change.op == "remove":
             self._take_out(change.machine_id)
         elif change.op in STATE_AFTER and change.machine_id in self.hosts:
@@ -75,6 +78,9 @@ class Zone:
             self.quotas.pop(change.name, None)
         elif change.op == "put_policy":
             self.set_policy(change.policy)
+        elif change.op == "put_setting":
+            with suppress(ValueError):
+                self.settings = with_setting(self.settings, change.name, change.value)
 
     def set_policy(self, text: str) -> None:
         self.policy = text
@@ -91,6 +97,7 @@ class Zone:
                 self._count_usage(change, 1)
 
     def put_machine(self, machine: Machine, state: str) -> None:
+        remnants = self.remnants.on(machine.machine_id)
         residents = self._take_out(machine.machine_id)
         if machine.cluster not in self.clusters:
             self.clusters[machine.cluster] = Cluster(machine.cluster)
@@ -98,6 +105,8 @@ class Zone:
         self._count_host(host, 1)
         for resident in residents:
             self.change_vm(resident)
+        for remnant in remnants:
+            self.take_note(remnant)
 
     def change_vm(self, change: VmChange) -> VmChange | None:
         """Returns the VM's change before this one, if it was running."""
@@ -110,6 +119,34 @@ class Zone:
             self._count_vm(key, change, 1)
         return before
 
+    def take_note(self, note: Note) -> None:
+        if isinstance(note, Cleared):
+            self._clear((note.machine_id, note.generation))
+        elif isinstance(note, Remnant):
+            self._clear(key_of_remnant(note))
+            if note.copy.machine_id in self.hosts:
+                self.remnants.add(note)
+                self._count_remnant(note, 1)
+        elif note.state in ("removed", "enabled") and not (note.failed_starts or note.windows):
+            self.statuses.pop(note.machine_id, None)
+        else:
+            self.statuses[note.machine_id] = note
+
+    def may_still_run(self, vm: VmKey) -> str:
+        """A machine that is not fenced, on which the VM has left a copy."""
+        left = sorted(self.remnants.by_vm[vm]) if vm in self.remnants.by_vm else ()
+        return next((name for name, _ in left if self.hosts[name].state != "fenced"), "")
+
+    def _clear(self, key: RemnantKey) -> None:
+        if remnant := self.remnants.pop(key):
+            self._count_remnant(remnant, -1)
+
+    def _count_remnant(self, remnant: Remnant, step: int) -> None:
+        host = self.hosts[remnant.copy.machine_id]
+        for name, amount in amounts(remnant.copy.vm.size) if remnant.kind != "away" else ():
+            host.free[name] -= step * amount
+            host.cluster.used[name] += step * amount
+
     def _take_out(self, machine_id: str) -> list[VmChange]:
         """Removes a machine, and returns the VMs that went with it."""
         host = self.hosts.get(machine_id)
@@ -118,6 +155,8 @@ class Zone:
         residents = [(key, self.vms.pop(key)) for key in sorted(host.vms)]
         for key, resident in residents:
             self._count_vm(key, resident, -1)
+        for remnant in self.remnants.on(machine_id):
+            self._clear(key_of_remnant(remnant))
         self._count_host(self.hosts.pop(machine_id), -1)
         if not host.cluster.machines:
             del self.clusters[host.cluster.name]

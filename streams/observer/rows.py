@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 import msgspec
 
+from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import VmChange
+from schemas.ledger import Remnant, VmChange
 from schemas.model import Machine, Quota, Resources, VmType
-from streams.audit.commits import Entry
+from schemas.settings import Settings
+from streams.audit.commits import Entry, Note
 from streams.audit.zone import Zone
 
 Name = tuple[str, ...]
@@ -25,6 +27,7 @@ _decode_machine = msgspec.msgpack.Decoder(tuple[Machine, str]).decode
 
 def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
     zone, vms = Zone(), []
+    notes: list[Note] = []
     sizes: dict[Resources | None, Resources | None] = {}  # one object for each, to save memory
     for key, value in rows:
         kind = _decode_key(key)[1]
@@ -34,6 +37,12 @@ def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
             vms.append(change)
         elif kind == "machine":
             zone.put_machine(*_decode_machine(value))
+        elif kind == "remnant":
+            notes.append(msgspec.msgpack.decode(value, type=Remnant))
+        elif kind == "status":
+            notes.append(msgspec.msgpack.decode(value, type=MachineStatus))
+        elif kind == "settings":
+            zone.settings = msgspec.msgpack.decode(value, type=Settings)
         elif kind == "type":
             vm_type = msgspec.msgpack.decode(value, type=VmType)
             zone.types[vm_type.name] = vm_type
@@ -43,6 +52,8 @@ def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
             zone.put_quota(msgspec.msgpack.decode(value, type=Quota))
     for change in vms:
         zone.change_vm(change)
+    for note in notes:
+        zone.take_note(note)
     return zone
 
 
@@ -56,15 +67,20 @@ class ChangedRows:
         """Call it before the zone has the entry."""
         for _, change in entry.changes:
             self._touch(("vm", change.tenant, change.vm.vm_id))
+        for _, note in entry.notes:
+            self._touch(_name_of(note))
         given = entry.verdict.input
         if type(given) is InventoryChange:
-            machine_id = given.machine.machine_id if given.machine else given.machine_id
+            machine_id = given.subject
             self._touch(("machine", machine_id))
             if given.op in ("put", "remove") and (host := self._zone.hosts.get(machine_id)):
                 for key in host.vms:
                     self._touch(("vm", *key))
+                for remnant in self._zone.remnants.on(machine_id):
+                    self._touch(_name_of(remnant))
         elif type(given) is ConfigChange:
             self._touch(("policy",))
+            self._touch(("settings",))
             self._touch(("type", given.vm_type.name if given.vm_type else given.name))
             self._touch(("quota", given.quota.tenant if given.quota else given.name))
 
@@ -98,14 +114,25 @@ class ChangedRows:
         if kind == "machine":
             host = zone.hosts.get(name[1])
             return (host.cluster.name, (host.machine, host.state)) if host else (None, None)
-        if kind == "policy":
-            return WHOLE_ZONE, zone.policy
-        setting = zone.types.get(name[1]) if kind == "type" else zone.quotas.get(name[1])
-        return (WHOLE_ZONE if setting else None), setting
+        if kind == "remnant":
+            remnant = zone.remnants.all.get((name[1], int(name[2])))
+            return (zone.hosts[name[1]].cluster.name if remnant else None), remnant
+        if kind in ("policy", "settings"):
+            return WHOLE_ZONE, zone.policy if kind == "policy" else zone.settings
+        named = zone.types if kind == "type" else zone.quotas if kind == "quota" else zone.statuses
+        return (WHOLE_ZONE if name[1] in named else None), named.get(name[1])
+
+
+def _name_of(note: Note) -> Name:
+    if isinstance(note, MachineStatus):
+        return "status", note.machine_id
+    machine_id = note.copy.machine_id if isinstance(note, Remnant) else note.machine_id
+    return "remnant", machine_id, str(note.generation)
 
 
 def _names(zone: Zone) -> Iterable[Name]:
-    yield ("policy",)
+    yield from (("policy",), ("settings",))
+    yield from map(_name_of, (*zone.remnants.all.values(), *zone.statuses.values()))
     yield from (("machine", machine_id) for machine_id in zone.hosts)
     yield from (("vm", *key) for key in zone.vms)
     yield from (("type", name) for name in zone.types)

@@ -39,7 +39,9 @@ def alert_key(alert: Alert) -> bytes:
 
 def _checksum(zone: Zone) -> int:
     machines = sum(len(host.state) + sum(host.usable.values()) for host in zone.hosts.values())
-    return (machines + sum(vm.generation for vm in zone.vms.values())) % 2**63
+    copies = sum(vm.generation for vm in zone.vms.values())
+    copies += sum(remnant.generation + len(remnant.kind) for remnant in zone.remnants.all.values())
+    return (machines + copies + sum(s.sequence for s in zone.statuses.values())) % 2**63
 
 
 class ZoneWatch:
@@ -126,6 +128,7 @@ class ZoneWatch:
             self._changed.note(entry)
             self.windows.note(entry)
             self._safety.apply(entry)
+        self._safety.end_commit()
         found, self._found = self._found, []
         return [
             self._alert(check, message, commit.offset_of(sequence), sequence)

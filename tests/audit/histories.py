@@ -1,13 +1,15 @@
 """Seeded histories that mix every kind of input, decided by the real allocator."""
 
 import random
+from typing import get_args
 
 from allocator.reconcile import Allocator
 from allocator.zone import Zone
-from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.inputs import Adoptee, ConfigChange, HostAnswer, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Group, Machine, Needs, Quota, Resources, Vm, VmType
 from schemas.units import GIB
+from tests.audit.fleet_inputs import FleetInputs, failure_terms
 
 GROUPS = [
     Group(f"{rule}-{scope}-{hard}", rule, scope, hard)
@@ -20,29 +22,39 @@ TENANTS = ("acme", "bank", "a/b%c")
 
 
 class Inputs:
-    def __init__(self, seed, machines=12, waits=(5.0, 60.0), policies=True):
+    def __init__(self, seed, machines=12, waits=(5.0, 60.0), policies=True, settings=True):
         self._random, self._machines = random.Random(seed), machines
         self._waits, self._policies = waits, policies
         self._count, self._created = 0, [("acme", "none", "none")]
+        self.fleet = FleetInputs(self._random, self._machine_id, self._adoptees, settings)
 
-    def start(self):
+    def start(self, **settings):
         puts = [self._put(number) for number in range(self._machines)]
-        return [self._named(change) for change in (*puts, self._put_type("t0"))]
+        settings = (ConfigChange("put_setting", name=n, value=v) for n, v in settings.items())
+        return [self._named(change) for change in (*puts, self._put_type("t0"), *settings)]
 
     def next(self):
         kinds = {self._create: 50, self._delete: 22, self._resize: 8, self._cancel: 4}
-        kinds |= {self._inventory: 10, self._config: 3}
+        kinds |= {self._inventory: 12, self._config: 3, self.fleet.next: 25}
         return self._named(self._random.choices(list(kinds), list(kinds.values()))[0]())
 
     def _named(self, record):
         self._count += 1
-        repeat = self._random.random() < 0.02
+        repeat = self._random.random() < 0.02 and record.op not in get_args(HostAnswer)
         record.request_id = f"r{self._random.randint(1, self._count) if repeat else self._count}"
         if record.op == "create":
             self._created += [(record.tenant, vm.vm_id, record.request_id) for vm in record.vms]
         if record.op == "cancel" and record.cancels == record.request_id:
             record.cancels += "x"
         return record
+
+    def _machine_id(self):
+        return f"m{self._random.randrange(self._machines)}"
+
+    def _adoptees(self):
+        create, machine = self._create(), self._put(self._random.randrange(self._machines)).machine
+        self._created += [(create.tenant, vm.vm_id, "none") for vm in create.vms]
+        return machine, [Adoptee(create.tenant, vm, create.priority) for vm in create.vms]
 
     def _sometimes(self, value, otherwise=None, chance=0.15):
         return value if self._random.random() < chance else otherwise
@@ -52,7 +64,7 @@ class Inputs:
         return Resources(pick((1, 1, 2, 4, 8)) * 1000, pick((1, 4, 16)) * GIB)
 
     def _needs(self):
-        pin = f"m{self._random.randrange(self._machines)}"
+        pin = self._machine_id()
         choices = [Needs(("ssd",)), Needs((), ("ssd",)), Needs((), (), 1), Needs(machine_id=pin)]
         return self._sometimes(self._random.choice([*choices, Needs(image="debian")]))
 
@@ -84,7 +96,8 @@ class Inputs:
             )
             vm_type = self._sometimes(rng.choice(("t0", "t0", "t1")), "")
             size = None if vm_type else alike or self._size()
-            vms.append(Vm(f"v{self._count}-{number}", size, vm_type, self._needs(), joined))
+            fields = size, vm_type, self._needs(), joined
+            vms.append(Vm(f"v{self._count}-{number}", *fields, **failure_terms(rng)))
         return Request(
             "create",
             "",
@@ -115,7 +128,7 @@ class Inputs:
 
     def _inventory(self):
         number = self._random.randrange(self._machines)
-        others = ["cordon", "drain", "unreachable", "fenced", "remove", "put", "put"]
+        others = ["cordon", "unreachable", "remove", *["drain", "fenced", "put"] * 2]
         op = self._sometimes("enable", self._random.choice(others), 0.55)
         return self._put(number) if op == "put" else InventoryChange(op, machine_id=f"m{number}")
 
@@ -146,6 +159,7 @@ def history(seed, commits=60, start=1_700_000_000.0, **options):
             allocator.handle(record)
         batch = allocator.take_batch()
         decisions |= batch.decisions
+        inputs.fleet.see(batch.events)
         cut = rng.randint(0, len(batch.events)) if rng.random() < 0.3 else 0
         if cut:
             head = tuple(batch.events[:cut])

@@ -2,14 +2,16 @@
 
 from msgspec.structs import replace
 
-from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import Held, Hold, LedgerRecord, Verdict, VmChange
+from schemas.hosts import MachineStatus
+from schemas.inputs import STATE_AFTER, Adoptee, ConfigChange, InventoryChange, Request, VmRef
+from schemas.ledger import Cleared, Held, Hold, LedgerRecord, Remnant, Verdict, VmChange
 from schemas.model import Machine, Resources, Vm
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
 
 TENANT = "acme"
+EVACUATE = Verdict("", "", "evacuate", "applied")
 
 
 def cores(count, **more):
@@ -24,7 +26,8 @@ class Script:
     """Each step is a commit of one record, so a step's index is its offset."""
 
     def __init__(self, time=1_000_000.0):
-        self.records, self.running = [], {}
+        self.records, self.running, self.states, self.sources = [], {}, {}, {}
+        self.confirms_release = False
         self.sequence, self.time = 0, time
 
     def commit(self, *events, **more):
@@ -35,6 +38,37 @@ class Script:
         self.records.append(LedgerRecord(self.sequence, self.time, events, **more))
         self.sequence += len(events)
         return self
+
+    def rule(self, verdict, *changes, then=()):
+        """Commits the changes with the remnants that they imply."""
+        events = [verdict]
+        for change in changes:
+            change.generation = self.sequence + len(events) + 1
+            events += [change, *self._implied(verdict, change)]
+        return self.commit(*events, *then)
+
+    def _implied(self, verdict, change):
+        before = self.running.get((change.tenant, change.vm.vm_id))
+        if before is None or (change.cause == "placed"):
+            return
+        if source := self.sources.pop(change.vm.vm_id, None):
+            yield Cleared(source.copy.machine_id, source.generation)
+            if change.cause not in ("moved", "returned"):
+                yield from self._left(source.copy, change, order=True)
+        if change.cause == "moving":
+            self.sources[change.vm.vm_id] = Remnant(before, change.generation, "moving", "source")
+            yield self.sources[change.vm.vm_id]
+        elif before.machine_id not in ("", change.machine_id) and change.cause != "moved":
+            yield from () if verdict.op == "start_failed" else self._left(before, change)
+
+    def _left(self, copy, change, order=False):
+        if self.states.get(copy.machine_id) in ("unreachable", "fenced"):
+            yield Remnant(copy, change.generation, change.cause, "away")
+        elif self.confirms_release or order:
+            stop_at = self.time + 30 * (change.cause == "preempted")
+            yield Remnant(copy, change.generation, change.cause, "stopping", stop_at)
+            if not self.confirms_release:
+                yield Cleared(copy.machine_id, change.generation)
 
     def later(self, seconds):
         self.time += seconds
@@ -49,8 +83,43 @@ class Script:
         change = InventoryChange("put", machine=Machine(machine_id, cores(count), **more))
         return self.commit(self.verdict(change, "applied"))
 
-    def inventory(self, op, machine_id):
-        return self.commit(self.verdict(InventoryChange(op, machine_id=machine_id), "applied"))
+    def inventory(self, op, machine_id, *then, held=()):
+        """`held` names the machines whose statuses say so."""
+        verdict = self.verdict(InventoryChange(op, machine_id=machine_id), "applied")
+        self.states[machine_id] = (STATE_AFTER | {"remove": "removed"}).get(op, "fenced")
+        statuses = [
+            MachineStatus(
+                name,
+                self.states[name],
+                fenced_at=self.time if op == "fenced" else None,
+                failover_held=name in held,
+                sequence=self.sequence + 1 + len(then) + place,
+            )
+            for place, name in enumerate(dict.fromkeys((machine_id, *held)))
+        ]
+        return self.commit(verdict, *then, *statuses)
+
+    def setting(self, name, value):
+        self.confirms_release = value if name == "confirm_release" else self.confirms_release
+        return self.config("put_setting", name=name, value=str(value).lower())
+
+    def about(self, op, vm_id, machine_id, *changes, generation=None, code="", then=()):
+        """A host's answer, a move or a cancel, which is rejected if it has a code."""
+        ref = VmRef(TENANT, vm_id, generation or self.running[TENANT, vm_id].generation)
+        given, outcome = (
+            InventoryChange(op, "", machine_id, vm=ref),
+            "rejected" if code else "applied",
+        )
+        return self.rule(self.verdict(given, outcome, code=code, reason=code), *changes, then=then)
+
+    def adopt(self, machine_id, *vms, listed=None):
+        adoptees = tuple(Adoptee(TENANT, one) for one in listed or vms)
+        machine = Machine(machine_id, cores(8))
+        verdict = self.verdict(
+            InventoryChange("adopt", machine=machine, adoptees=adoptees), "applied"
+        )
+        placed = (self.placed(self.request("create"), one, machine_id) for one in vms)
+        return self.commit(verdict, *(replace(change, cause="adopted") for change in placed))
 
     def config(self, op, **fields):
         return self.commit(self.verdict(ConfigChange(op, **fields), "applied"))
@@ -62,20 +131,22 @@ class Script:
         tenant, request_id, priority = request.tenant, request.request_id, request.priority
         return VmChange("placed", tenant, asked, machine_id, "", request_id, priority, 0, self.time)
 
-    def change(self, vm_id, cause, machine_id="", tenant=TENANT, **vm_fields):
+    def change(self, vm_id, cause, machine_id="", tenant=TENANT, failed_on=(), **vm_fields):
         before = self.running[tenant, vm_id]
+        origin = self.sources[vm_id].copy if cause == "moved" and vm_id in self.sources else before
         return replace(
             before,
             cause=cause,
             vm=replace(before.vm, **vm_fields),
             machine_id=machine_id,
-            previous_machine_id=before.machine_id,
+            previous_machine_id=origin.machine_id,
+            failed_on=failed_on,
             generation=0,
         )
 
     def create(self, asked, machine_id, victims=(), contested=False, **more):
         request = self.request("create", asked, **more)
-        return self.commit(
+        return self.rule(
             self.verdict(request, "placed", contested=contested),
             *(self.change(victim, "preempted") for victim in victims),
             self.placed(request, asked, machine_id),
@@ -83,15 +154,13 @@ class Script:
 
     def delete(self, vm_id):
         verdict = self.verdict(self.request("delete", Vm(vm_id)), "released")
-        return self.commit(verdict, self.change(vm_id, "released"))
+        return self.rule(verdict, self.change(vm_id, "released"))
 
     def resize(self, vm_id, count, machine_id=None, **more):
         verdict = self.verdict(self.request("resize", vm(vm_id, count), **more), "resized")
         home = self.running[TENANT, vm_id].machine_id
-        cause = "moved" if machine_id else "resized"
-        return self.commit(
-            verdict, self.change(vm_id, cause, machine_id or home, size=cores(count))
-        )
+        cause = "moving" if machine_id else "resized"
+        return self.rule(verdict, self.change(vm_id, cause, machine_id or home, size=cores(count)))
 
     def reject(self, *vms, op="create", code="enough_resources", reason="no room", **more):
         request = self.request(op, *vms, **more)
@@ -103,11 +172,12 @@ class Script:
         return self.commit(self.verdict(request, "waiting"), held)
 
     def evacuate(self, **destinations):
-        changes = [
-            self.change(vm_id, "moved" if machine_id else "lost", machine_id)
-            for vm_id, machine_id in destinations.items()
-        ]
-        return self.commit(Verdict("", "", "evacuate", "applied"), *changes)
+        changes = []
+        for vm_id, machine_id in destinations.items():
+            fenced = self.states.get(self.running[TENANT, vm_id].machine_id) == "fenced"
+            cause = "lost" if not machine_id else "restarted" if fenced else "moving"
+            changes.append(self.change(vm_id, cause, machine_id))
+        return self.rule(EVACUATE, *changes)
 
 
 def violation_in(records):

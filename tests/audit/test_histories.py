@@ -1,15 +1,20 @@
 """The audit against the real allocator: silent on its work, and loud once it is sabotaged."""
 
+from typing import get_args
+
 import pytest
 
 from allocator.fencing import Fencing
 from allocator.fleet import Fleet
 from allocator.funnel import Refusals
+from allocator.operations import moves
+from allocator.operations.mass_fence import MassFence
 from allocator.placer import Placer
 from allocator.quotas import Quotas
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
-from schemas.ledger import VmChange
+from allocator.remnants import Remnants
+from schemas.ledger import Cause, VmChange
 from tests.audit.histories import history
 from tests.audit.script import violation_in
 
@@ -20,7 +25,7 @@ def test_mixed_histories_are_clean():
         records, _ = history(seed)
         assert violation_in(records) is None, f"seed {seed}"
         causes |= {e.cause for record in records for e in record.events if type(e) is VmChange}
-    assert causes >= {"placed", "resized", "moved", "released", "preempted", "lost"}
+    assert causes >= set(get_args(Cause))
 
 
 GROUP_RULES = {"apart", "together", "domains", "spread", "pinned"}
@@ -35,6 +40,9 @@ NO_ROOM = Refusal("enough_resources", "no room")
         ([(Fencing, "hard", [])], GROUP_RULES),
         ([(Placer, "place", None), (Refusals, "of", NO_ROOM)], {"rejection"}),
         ([(Recorder, "answer_to", None)], {"one_answer"}),
+        ([(Remnants, "_charge", None)], {"capacity"}),
+        ([(MassFence, "count", None)], {"failover"}),
+        ([(moves, "limit_in_the_way", "")], {"move_limit"}),
     ],
 )
 def test_an_allocator_with_a_part_switched_off_is_caught(monkeypatch, stand_ins, checks):

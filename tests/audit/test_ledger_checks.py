@@ -96,6 +96,7 @@ FAULTS = {
         .create(member("y", "apart"), "b")
         .inventory("drain", "a")
         .inventory("drain", "b")
+        .setting("moves_per_group", 2)
         .evacuate(x="c", y="c")
     ),
     "together: two racks": lambda s: s.create(member("x", "together", "rack"), "a").create(
@@ -202,7 +203,9 @@ NO_FAULTS = {
     "a resize counts once": lambda s: s.resize("old", 8),
     "shrinking on a cordoned machine": lambda s: s.inventory("cordon", "a").resize("old", 2),
     "shrinking while over a lowered quota": lambda s: limited(s, cpu_millis=1).resize("old", 2),
-    "moving while over a lowered quota": lambda s: limited(s, vms=0).evacuate(old="b"),
+    "moving while over a lowered quota": lambda s: (
+        limited(s, vms=0).inventory("drain", "a").evacuate(old="b")
+    ),
     "a quota of its own replaces the default": lambda s: limited(limited(s, "*", vms=1)).create(
         vm("new"), "b"
     ),

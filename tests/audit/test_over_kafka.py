@@ -7,9 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from schemas.codec import codec
-from schemas.inputs import Request
-from schemas.ledger import LedgerRecord, VmChange
-from schemas.model import Vm
+from schemas.hosts import MachineStatus, StopOrder
+from schemas.inputs import Adoptee, InventoryChange, Request
+from schemas.ledger import LedgerRecord
+from schemas.model import Machine, Vm
 from schemas.outputs import DeadLetter, Decision, Placement
 from schemas.snapshots import StateEntry
 from state.layout import VMS
@@ -35,6 +36,7 @@ from tests.audit.zones import (
 pytestmark = pytest.mark.kafka
 
 COPIED = ("requests", "inventory", "config", "ledger", "decisions", "repeats", "placements")
+COPIED += ("machines", "stops")
 
 
 @dataclass
@@ -92,7 +94,7 @@ def a_create(records):
 def overfill(records):
     for record in records:
         decoded = codec(LedgerRecord).decode(record.value)
-        if change := next((e for e in decoded.events if type(e) is VmChange), None):
+        if change := next((e for e in decoded.events if getattr(e, "cause", "") == "placed"), None):
             change.vm.size = cores(999)
             record.value = codec(LedgerRecord).encode(decoded)
             return
@@ -164,6 +166,20 @@ CORRUPTIONS = {
         "repeats",
         "repeats",
     ),
+    "an untrue status": (
+        "machines",
+        lambda r: edit(r[-1], MachineStatus, stuck=99),
+        "machines",
+        "machines",
+    ),
+    "a lost status": ("machines", lambda r: r.pop(), "machines", "ledger"),
+    "an order to stop at once": (
+        "stops",
+        lambda r: edit(r[0], StopOrder, stop_at=1),
+        "stops",
+        "stops",
+    ),
+    "a lost stop order": ("stops", lambda r: r.pop(0), "stops", "ledger"),
     "an input with no answer": ("requests", slip_in_a_request, "one_answer", "requests"),
     "a verdict on what nobody sent": (
         "requests",
@@ -197,7 +213,18 @@ def test_a_real_zone_is_clean(kafka):
     assert sum(report["outcomes"].values()) == len(contents(kafka.bootstrap)["decisions"])
     assert report["vms"] == len(list(running_vms(connection, ZONE))) > 0
     assert report["rejections_searched"] > 0
+    assert report["unconfirmed_stops"] > 0
     assert "zone z1 is clean" in berth(connection, "audit").stdout
+
+
+def test_an_inherited_flaw_is_reported_and_is_no_violation(kafka):
+    connection, adoptees = new_zone(kafka.bootstrap), (Adoptee("acme", vm("big", 9)),)
+    adopt = InventoryChange("adopt", "adopt", machine=Machine("a", cores(8)), adoptees=adoptees)
+    with pipeline(connection) as sender:
+        sender.send([adopt]).await_handled()
+    result = berth(connection, "audit", "--settled")
+    assert result.exit_code == 0
+    assert "inherited  machine 'a' is at 9 cores; it offers 8 cores" in result.stdout
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

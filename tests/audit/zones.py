@@ -43,6 +43,7 @@ class Sender:
 
     def __init__(self, connection):
         self._connection, self._producer, self._sent = connection, connection.producer(), {}
+        self._seen = -1
 
     def send(self, records):
         for number, record in enumerate(records):
@@ -56,14 +57,18 @@ class Sender:
         self._producer.flush()
         return self
 
-    def await_handled(self):
+    def await_handled(self, see=lambda events: None):
         with TopicReader(self._connection, ZONE, "ledger") as reader:
             reader.start_at_first()
             waiting = dict(self._sent)
 
             def all_handled():
                 for message in reader.poll(0.1):
-                    for p in codec(LedgerRecord).decode(message.value()).positions:
+                    record = codec(LedgerRecord).decode(message.value())
+                    if message.offset() > self._seen:
+                        self._seen = message.offset()
+                        see(record.events)
+                    for p in record.positions:
                         if p.offset >= waiting.get((p.source, p.partition), 0):
                             waiting.pop((p.source, p.partition), None)
                 return not waiting
@@ -88,11 +93,13 @@ def pipeline(connection):
 
 def play_mixture(connection, seed):
     """Every kind of input, with a snapshot halfway and requests still waiting at the end."""
-    inputs = Inputs(seed, waits=(3600.0,), policies=False)
+    inputs = Inputs(seed, waits=(3600.0,), policies=False, settings=False)
     with pipeline(connection) as sender:
-        sender.send(inputs.start()).await_handled()
+        sender.send(inputs.start(confirm_release="true")).await_handled()
         for step in range(6):
-            sender.send([*(inputs.next() for _ in range(80)), *JUNK]).await_handled()
+            sender.send([*(inputs.next() for _ in range(80)), *JUNK]).await_handled(
+                inputs.fleet.see
+            )
             if step == 2:
                 take_snapshot(connection, ZONE)
 

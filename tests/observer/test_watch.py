@@ -1,5 +1,6 @@
 import asyncio
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -11,10 +12,13 @@ from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch
 from streams.observer.windows import KEPT_SECONDS
 from tests.audit.histories import history
 from tests.audit.script import Script, vm
+from tests.audit.test_fleet_checks import FLEET_FAULTS
 from tests.audit.test_ledger_checks import FAULTS, zone
 
 # The others need every request id and every waiting request, and are left to the audit.
 AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
+AUDIT_ONLY += ("failover: stranded with no request", "failover: Berth's request")
+ALL_FAULTS = FAULTS | FLEET_FAULTS
 
 
 class Killed(Exception):
@@ -70,14 +74,18 @@ def picture(watch):
     return (
         replace(watch.progress, checksum=0),
         (zone.vms, zone.types, zone.quotas, zone.policy),
-        {name: (host.machine, host.state, host.vms) for name, host in zone.hosts.items()},
+        (zone.settings, zone.statuses, zone.remnants.all, zone.remnants.moves),
+        {
+            name: (host.machine, host.state, host.vms, +Counter(host.free))
+            for name, host in zone.hosts.items()
+        },
         [watch.windows.series(cluster, 60, 0) for cluster in ("", "c0", "c1", "c2")],
     )
 
 
-@pytest.mark.parametrize("name", [name for name in FAULTS if not name.startswith(AUDIT_ONLY)])
+@pytest.mark.parametrize("name", [name for name in ALL_FAULTS if not name.startswith(AUDIT_ONLY)])
 def test_a_broken_placement_raises_an_alert(name):
-    records = FAULTS[name](zone()).records
+    records = ALL_FAULTS[name](zone()).records
     alerts = read_all(ZoneWatch("z1"), records)
     assert name.split(":")[0] in [alert.check for alert in alerts]
     assert {(alert.zone, alert.offset) for alert in alerts} == {("z1", len(records) - 1)}
@@ -127,8 +135,12 @@ def test_a_kill_between_any_two_writes_loses_nothing(seed):
     unbroken = ZoneWatch("z1")
     read_all(unbroken, records)
     assert kills > 3
-    assert picture(restart()[1]) == picture(unbroken)
-    assert len(disk.tables[CLUSTERS]) < len(unbroken.zone.vms) + 25
+    checkpoints, watch = restart()
+    assert picture(watch) == picture(unbroken)
+    disk.writes_left = float("inf")
+    asyncio.run(checkpoints.save(watch.take_changed()))  # the last kill may have cut a sweep short
+    alive = unbroken.zone.vms, unbroken.zone.remnants.all, unbroken.zone.statuses
+    assert len(disk.tables[CLUSTERS]) < sum(map(len, alive)) + 25
 
 
 def test_tables_that_two_processes_wrote_at_once_are_rebuilt():

@@ -1,0 +1,177 @@
+"""Each change of a running VM has a warrant, so that no VM ever runs twice."""
+
+from collections.abc import Callable
+
+from schemas.ledger import VmChange
+from schemas.model import OUT_OF_TOUCH
+from streams.audit.commits import Entry
+from streams.audit.fences import FenceChecks
+from streams.audit.moves import limit_passed, must_move_together
+from streams.audit.zone import Zone
+
+Fault = tuple[str, str] | None
+"""The check that fails, and what the VM does."""
+
+_ENDINGS = frozenset(("released", "preempted", "lost", "stranded"))
+_BEGINNINGS = frozenset(("placed", "adopted"))
+_OF_RUNNING_VMS = _ENDINGS | {"resized", "moving", "moved", "returned", "restarted"}
+_FATES = {
+    "restart": ("restarted", "lost"),
+    "wait": ("restarted", "stranded", "lost"),  # lost if too many wait already
+    "stay": (),
+    "lose": ("lost",),
+}
+
+
+class CauseChecks:
+    def __init__(self, zone: Zone, fences: FenceChecks) -> None:
+        self._zone, self._fences = zone, fences
+        self._warrants: dict[str, Callable[[Entry, VmChange, VmChange], Fault]] = {
+            "preempted": self._in_preemption,
+            "resized": self._in_resize,
+            "moving": self._in_departure,
+            "moved": self._in_arrival,
+            "returned": self._in_return,
+            **dict.fromkeys(("restarted", "lost", "stranded"), self._in_failure),
+        }
+
+    def fault_in(self, entry: Entry, change: VmChange, before: VmChange | None) -> Fault:
+        """Call it before the zone has the change."""
+        cause = change.cause
+        if (cause in _ENDINGS) == bool(change.machine_id) and (
+            cause in _OF_RUNNING_VMS or cause in _BEGINNINGS
+        ):
+            return "continuity", f"is {cause}, but its machine is {change.machine_id!r}"
+        if before is None:
+            return self._in_beginning(entry, change)
+        if cause in _BEGINNINGS:
+            return "second_copy", f"still runs on {before.machine_id!r}"
+        if change.previous_machine_id != before.machine_id and not self._ends_move(change, before):
+            fault = f"ran on {before.machine_id!r}, not on {change.previous_machine_id!r}"
+            return "continuity", fault
+        if change.machine_id and change.vm.groups != before.vm.groups:
+            return "continuity", "changes its groups"
+        warrant = self._warrants.get(cause)
+        return warrant(entry, change, before) if warrant else None
+
+    def _in_beginning(self, entry: Entry, change: VmChange) -> Fault:
+        if change.cause in _OF_RUNNING_VMS:
+            return "continuity", f"is {change.cause}, but was not running"
+        if change.cause == "adopted":
+            adopts = entry.verdict.op == "adopt"
+            return None if adopts else ("continuity", "is adopted, which nobody asked")
+        zone = self._zone
+        if zone.remnants.all and (
+            running_on := zone.may_still_run((change.tenant, change.vm.vm_id))
+        ):
+            return "second_copy", f"has an old copy that may still run on {running_on!r}"
+        return None
+
+    def _source_of(self, vm: VmChange) -> VmChange | None:
+        remnant = self._zone.remnants.moves.get((vm.tenant, vm.vm.vm_id))
+        return remnant.copy if remnant else None
+
+    def _ends_move(self, change: VmChange, before: VmChange) -> bool:
+        source = self._source_of(before)
+        ends = change.previous_machine_id, change.machine_id
+        return source is not None and ends == (source.machine_id, before.machine_id)
+
+    def _in_preemption(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        if self._zone.hosts[before.machine_id].state == "unreachable":
+            return self._may_still_run(before)
+        priority = getattr(entry.verdict.input, "priority", None)
+        if entry.verdict.op != "create" or priority is None or priority <= before.priority:
+            fault = f"has priority {before.priority}, and is preempted for no VM of a higher one"
+            return "preemption", fault
+        return None
+
+    def _in_resize(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        if change.machine_id != before.machine_id:
+            return "continuity", "is resized onto another machine, with no move"
+        return ("move", "is resized while it moves") if self._source_of(before) else None
+
+    def _in_departure(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        zone, op = self._zone, entry.verdict.op
+        state = zone.hosts[before.machine_id].state
+        if state in OUT_OF_TOUCH:
+            return "second_copy", f"moves from {before.machine_id!r}, which is {state}"
+        if self._source_of(before) or change.machine_id == before.machine_id:
+            return "move", f"starts a move, but is on or on its way to {before.machine_id!r}"
+        if op == "resize":
+            return None
+        if change.vm != before.vm:
+            return "continuity", "changes as it moves"
+        if not before.vm.migratable:
+            return "move", "is moved, but is not migratable"
+        if op == "evacuate" and state != "draining" and not must_move_together(before):
+            return "move", f"is moved off {before.machine_id!r}, which is {state}, not draining"
+        status = zone.statuses.get(before.machine_id)
+        in_this_drain = state == "draining" and status and before.generation > status.state_sequence
+        failures = len(before.failed_on) if before.cause == "returned" and in_this_drain else 0
+        if op == "evacuate" and failures >= zone.settings.start_attempts:
+            return "start_attempts", f"is moved again after {failures} failed moves"
+        limit = limit_passed(zone, entry, change) if change.cause == "moving" else ""
+        return ("move_limit", f"is moved past {limit}") if limit else None
+
+    def _in_arrival(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        if self._source_of(before) is None:
+            fault = self._in_departure(entry, change, before)
+            if fault is None and self._zone.settings.confirm_moves:
+                return "move", "moves at once, though moves must be confirmed"
+            return fault
+        if entry.verdict.op != "started":
+            return "move", "has its move completed, though no host has said so"
+        if not self._ends_move(change, before) or change.vm != before.vm:
+            return "continuity", "completes another move than it began"
+        return None
+
+    def _in_return(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        source, op = self._source_of(before), entry.verdict.op
+        if source is None or (change.machine_id, change.vm) != (source.machine_id, source.vm):
+            return "continuity", "is returned, but not to what a move left behind"
+        state = self._zone.hosts[before.machine_id].state
+        if op == "start_failed" or (op == "cancel_move" and state != "unreachable"):
+            return None
+        return self._unless_failed_over(before)
+
+    def _in_failure(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+        source, cause = self._source_of(before), change.cause
+        if entry.verdict.op == "start_failed" and source is None:
+            return self._in_retry(change, before)
+        in_place = change.machine_id == before.machine_id
+        if in_place and not source and self._fences.revived == (entry.sequence, before.machine_id):
+            return self._in_copy(change, before)
+        if in_place and source:
+            if self._zone.hosts[before.machine_id].state == "fenced":
+                return "enabled", f"is restarted on {before.machine_id!r}, which is fenced"
+            return self._unless_failed_over(source)
+        fault = self._unless_failed_over(before) or (source and self._unless_failed_over(source))
+        if fault is None and cause not in _FATES[before.vm.on_failure]:
+            return "failover", f"is {cause}, but its on_failure is {before.vm.on_failure}"
+        return fault or self._in_copy(change, before)
+
+    def _in_retry(self, change: VmChange, before: VmChange) -> Fault:
+        if change.cause != "restarted":
+            return None if change.cause == "lost" else ("failover", "is stranded by a failed start")
+        failed = {before.machine_id, *(before.failed_on if before.cause == "restarted" else ())}
+        if change.machine_id in failed or not failed <= set(change.failed_on):
+            return "start_attempts", f"forgets that it failed to start on {sorted(failed)}"
+        if len(failed) >= self._zone.settings.start_attempts:
+            return "start_attempts", f"is tried again after failing on {len(failed)} machines"
+        return self._in_copy(change, before)
+
+    @staticmethod
+    def _in_copy(change: VmChange, before: VmChange) -> Fault:
+        same = not change.machine_id or change.vm == before.vm
+        return None if same else ("continuity", "changes as it is restarted")
+
+    def _unless_failed_over(self, copy: VmChange) -> Fault:
+        if self._zone.hosts[copy.machine_id].state != "fenced":
+            return self._may_still_run(copy)
+        if copy.machine_id in self._fences.held:
+            return "failover", f"leaves {copy.machine_id!r}, whose failover is held"
+        return None
+
+    def _may_still_run(self, copy: VmChange) -> Fault:
+        state = self._zone.hosts[copy.machine_id].state
+        return "second_copy", f"leaves {copy.machine_id!r}, which is {state} and may still run it"
