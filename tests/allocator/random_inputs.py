@@ -1,9 +1,10 @@
 """Seeded inputs of every kind, over few names, so that they collide often."""
 
 from allocator.policy import PRESETS, preset_text
-from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.inputs import Adoptee, ConfigChange, InventoryChange, Request
 from schemas.model import Group, Machine, Needs, Quota, Vm, VmType
 from tests.allocator.bench import size
+from tests.audit.fleet_inputs import FleetInputs, failure_terms
 
 SCOPES = ("machine", "rack", "cluster", "datacenter")
 POLICIES = [
@@ -22,11 +23,29 @@ class RandomInputs:
     def __init__(self, rng, machines):
         self.rng, self.machines, self.count = rng, machines, 0
         self.vms, self.creates = [("t", "none")], [("t", "none")]
+        self.fleet = FleetInputs(rng, self.machine_id, self.adoptees)
+
+    def see(self, events):
+        """Without this, each host's answer and each move names a VM that is not there."""
+        self.fleet.see(events)
+        own = (event for event in events if getattr(event, "code", "") == "failover")
+        self.creates += [(verdict.tenant, verdict.request_id) for verdict in own]
 
     def next(self):
         kinds = {self.create: 46, self.delete: 26, self.resize: 7, self.cancel: 4}
-        kinds |= {self.put: 6, self.state: 8, self.config: 3}
+        kinds |= {self.put: 6, self.state: 12, self.config: 3, self.operation: 35}
         return self.rng.choices(list(kinds), kinds.values())[0]()
+
+    def operation(self):
+        record = self.fleet.next()
+        record.request_id = self.id()
+        return record
+
+    def adoptees(self):
+        create = self.create()
+        return self.put().machine, [
+            Adoptee(create.tenant, vm, create.priority) for vm in create.vms
+        ]
 
     def chance(self, share):
         return self.rng.random() < share
@@ -58,7 +77,7 @@ class RandomInputs:
         return InventoryChange("put", self.id(), machine=machine)
 
     def state(self):
-        ops = ["enable"] * 9 + ["cordon", "drain", "unreachable", "fenced", "remove"]
+        ops = ["enable"] * 11 + ["cordon", "unreachable", "remove"] + ["drain", "fenced"] * 2
         return InventoryChange(self.rng.choice(ops), self.id(), self.machine_id())
 
     def config(self):
@@ -106,9 +125,12 @@ class RandomInputs:
         alike = self.chance(0.6)
         for _ in range(pick([1, 1, 1, 1, 2, 3, 6])):
             fields = shared if alike else (self.size(), "", self.needs(), shared[3])
-            vms.append(Vm(self.id(), *((None, "ty") if self.chance(0.03) else fields)))
+            fields = (None, "ty") if self.chance(0.03) else fields
+            vms.append(Vm(self.id(), *fields, **failure_terms(self.rng)))
             vms[-1].lifetime_seconds = pick([None, None, 10.0, 5000.0])
-            self.vms.append((tenant, vms[-1].vm_id))
+        if self.chance(0.1):
+            tenant, vms[0].vm_id = pick(self.fleet.ended[-8:])
+        self.vms += [(tenant, vm.vm_id) for vm in vms]
         self.creates.append((tenant, request_id))
         wait = pick([5.0, 60.0]) if self.chance(0.15) else None
         return Request("create", request_id, tenant, tuple(vms), pick([0, 0, 0, 1, 2, 5, -1]), wait)

@@ -1,6 +1,7 @@
 import copy
 import random
 from functools import partial
+from itertools import chain
 
 import pytest
 
@@ -17,8 +18,7 @@ def test_caches_never_change_an_answer(seed):
     plain = Bench(FullScanEngine)
     others = [Bench(CachedEngine), Bench(partial(CachedEngine, cache_bytes=6000))]
     records = [inputs.put(f"m{n}") for n in range(inputs.machines * 2 // 3)]
-    records += [inputs.next() for _ in range(400)]
-    for number, record in enumerate(records):
+    for number, record in enumerate(chain(records, (inputs.next() for _ in range(400)))):
         for bench in (plain, *others):
             bench.at(number * 30.0 if seed % 2 else number)
             bench.send(copy.deepcopy(record))
@@ -26,5 +26,6 @@ def test_caches_never_change_an_answer(seed):
             assert bench.events == plain.events
             bench.events.clear()
         assert not any(getattr(event, "code", "") == "internal_error" for event in plain.events)
+        inputs.see(plain.events)
         plain.events.clear()
     assert sum(decision.outcome == "placed" for decision in plain.decisions.values()) > 15
