@@ -228,7 +228,7 @@ def _story(row: EventRow) -> tuple[object, ...]:
         request += f" of {row.request_tenant}"
     claims = ": ".join(filter(None, (row.claimed_actor, row.claimed_reason)))
     what = row.change or f"{row.op} {row.outcome}".strip()
-    why = "" if row.change else row.reason
+    why = row.reason if row.change in ("", "status") else ""
     return (
         iso(row.time),
         row.offset,

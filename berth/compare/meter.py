@@ -33,6 +33,11 @@ class Result(Struct):
     placed: int
     rejected: int
     preempted: int
+    moved: int
+    """Moves that were completed."""
+    restarted: int
+    lost: int
+    """A stranded VM counts as restarted or as lost, once its wait has ended so."""
     mean_stranded: dict[str, float]
     """In cores, GiB or units."""
     rejected_by_size: dict[str, int]
@@ -66,12 +71,18 @@ class Meter:
                 self._samples, self._interval = self._samples[::2], 2 * self._interval
 
     def count(self, events: Iterable[Event]) -> None:
+        failing_over = False
         for event in events:
             if type(event) is VmChange:
-                self._causes[event.cause] += 1
-            elif type(event) is Verdict and (event.op, event.outcome) == ("create", "rejected"):
-                vms = event.input.vms if isinstance(event.input, Request) else ()
-                self._rejected.update(_size_text(vm) for vm in vms)
+                is_back = failing_over and event.cause == "placed"
+                self._causes["restarted" if is_back else event.cause] += 1
+            elif type(event) is Verdict:
+                failing_over = is_failover(event)
+                if event.outcome == "rejected" and failing_over:
+                    self._causes["lost"] += 1
+                elif event.outcome == "rejected" and event.op == "create":
+                    vms = event.input.vms if isinstance(event.input, Request) else ()
+                    self._rejected.update(_size_text(vm) for vm in vms)
 
     def stop_clock(self) -> None:
         last = Sample(self._seconds, self._density(), self._machines(), self._stranded())
@@ -90,6 +101,9 @@ class Meter:
             self._causes["placed"],
             self._rejected.total(),
             self._causes["preempted"],
+            self._causes["moved"],
+            self._causes["restarted"],
+            self._causes["lost"],
             {r: sum(s.stranded.get(r, 0) for s in samples) / len(samples) for r in resources},
             dict(self._rejected.most_common()),
             samples,
@@ -108,6 +122,12 @@ class Meter:
             for name, amount in stranded_in(zone).items():
                 totals[name] = totals.get(name, 0) + amount
         return totals
+
+
+def is_failover(verdict: Verdict) -> bool:
+    """Whether it is about Berth's own request for a stranded VM."""
+    given = verdict.input
+    return given is not None and given.actor == "berth" and given.request_id.startswith("failover@")
 
 
 def _size_text(vm: Vm) -> str:

@@ -8,6 +8,7 @@ from berth.compare import charts
 from berth.compare.meter import Result, Sample
 
 _SIZES_SHOWN = 10
+_UPSETS = ("moved", "restarted", "lost")
 _UNITS = {"cpu": "cores", "memory": "memory (GiB)", "disk": "disk (GiB)", "gpu": "GPUs"}
 _TIME_UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds"))
 _STYLE = """
@@ -35,6 +36,8 @@ main { grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); }
 def table_of(results: Sequence[Result]) -> tuple[list[str], list[list[str]]]:
     resources = _resources(results)
     header = ["policy", "density", "mean machines", "most machines", "rejected", "preempted"]
+    upsets = [name for name in _UPSETS if any(getattr(result, name) for result in results)]
+    header += upsets
     header += [f"stranded {_UNITS.get(name, name)}" for name in resources]
     rows = [
         [
@@ -44,6 +47,7 @@ def table_of(results: Sequence[Result]) -> tuple[list[str], list[list[str]]]:
             f"{result.most_machines_in_use:,}",
             f"{result.rejected:,}",
             f"{result.preempted:,}",
+            *(f"{getattr(result, name):,}" for name in upsets),
             *(f"{result.mean_stranded.get(name, 0):,.1f}" for name in resources),
         ]
         for result in results

@@ -1,10 +1,11 @@
 """A zone's ledger, read from the nearest snapshot that serves."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from berth.replay.export import iso
+from berth.replay.rerun import Rerun, SideBySide
 from berth.replay.rows import EventRow, event_rows, moment
 from berth.replay.what_if import Comparison, WhatIf
 from schemas.binary import DecodeError
@@ -67,6 +68,8 @@ class Recording:
                 zone.change_setup(entry.verdict)
                 for _, change in entry.changes:
                     zone.change_vm(change)
+                for _, note in entry.notes:
+                    zone.take_note(note)
             point = Checkpoint(commit.last_offset, commit.end, commit.time)
         return Past(zone, point)
 
@@ -78,16 +81,21 @@ class Recording:
                 yield from event_rows(commit, entry)
 
     def what_if(self, policy: str, until: Until) -> Comparison:
+        sides, commits = self.rerun([policy], until)
+        what_if = WhatIf(sides)
+        for commit in commits:
+            what_if.play(commit)
+        return what_if.comparison()
+
+    def rerun(self, policies: Iterable[str], until: Until) -> tuple[SideBySide, Iterator[Commit]]:
+        """The zones as of the oldest point that is still recorded, and the commits to play."""
         self._last_start(until)
         entries = list(read_snapshot(self._connection, self._zone, self._starts[0]))
         answers = items_in((entry for entry in entries if entry[0] >= ANSWERS), with_answers=True)
         decisions = {key_of(d.tenant, d.request_id): d for d in answers if isinstance(d, Decision)}
-        recorded, other = (restore(self._zone, entries)[0] for _ in range(2))
-        del entries
-        what_if = WhatIf(recorded, other, decisions, policy)
-        for commit in self._commits(_point(self._starts[0]), until):
-            what_if.play(commit)
-        return what_if.comparison()
+        reruns = [Rerun(restore(self._zone, entries)[0], text, decisions) for text in policies]
+        sides = SideBySide(restore(self._zone, entries)[0], reruns)
+        return sides, self._commits(_point(self._starts[0]), until)
 
     def _last_start(self, until: Until) -> Manifest | None:
         for start in reversed(self._starts):

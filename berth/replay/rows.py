@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from heapq import merge
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
+from schemas.ledger import Remnant, Verdict
 from schemas.model import Resources, Vm
 from schemas.units import GIB
 from streams.audit.commits import Commit, Entry
 from streams.audit.zone import Zone
 
 _NO_SIZE = (None, None, None, None)
+_CHANGE_OF_REMNANT = {"stopping": "stop_ordered", "away": "left_behind"}
 
 
 class EventRow(Struct):
     """A change to a VM, with its verdict. A verdict that changes none has a row for each VM that it
-    names, or else one row."""
+    names, or else one row. Each copy left on a machine and each machine status has one too."""
 
     offset: int
     sequence: int
@@ -79,6 +84,16 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+class _Subject(NamedTuple):
+    sequence: int
+    verdict: Verdict
+    tenant: str
+    vm: Vm
+    places: tuple[str, str, str]
+    """The change, the machine, and the previous machine."""
+    priority: int | None = None
+
+
 def _scaled(cpu: int, memory: int, disk: int, gpu: int) -> tuple[float, float, float, float]:
     return cpu / 1000, memory / GIB, disk / GIB, gpu / 1000
 
@@ -90,12 +105,13 @@ def _size(size: Resources | None) -> tuple[float | None, float | None, float | N
 
 
 def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
-    verdict, given, time = entry.verdict, entry.verdict.input, moment(entry.time)
-
-    def row(
-        sequence: int, tenant: str, vm: Vm, places: tuple[str, str, str], priority: int | None
-    ) -> EventRow:
-        return EventRow(
+    subjects = _changes(entry) if entry.changes else _named_by(entry)
+    if entry.notes:
+        subjects = merge(subjects, _notes(entry), key=lambda subject: subject.sequence)
+    time = moment(entry.time)
+    for sequence, verdict, tenant, vm, places, priority in subjects:
+        given = verdict.input
+        yield EventRow(
             commit.offset_of(sequence),
             sequence,
             time,
@@ -116,26 +132,62 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
             given.reason if given else "",
         )
 
+
+def _changes(entry: Entry) -> Iterator[_Subject]:
     for sequence, change in entry.changes:
         places = change.cause, change.machine_id, change.previous_machine_id
-        yield row(sequence, change.tenant, change.vm, places, change.priority)
-    if entry.changes:
+        yield _Subject(sequence, entry.verdict, change.tenant, change.vm, places, change.priority)
+
+
+def _notes(entry: Entry) -> Iterator[_Subject]:
+    """A move's source, and the end of a remnant, follow from the rows that they come with."""
+    for sequence, note in entry.notes:
+        if type(note) is Remnant and note.kind in _CHANGE_OF_REMNANT:
+            copy, places = note.copy, (_CHANGE_OF_REMNANT[note.kind], note.copy.machine_id, "")
+            yield _Subject(sequence, entry.verdict, copy.tenant, copy.vm, places, copy.priority)
+        elif type(note) is MachineStatus:
+            # A status belongs to no verdict, whichever it follows.
+            version = entry.verdict.policy_version
+            verdict = Verdict("", "", "", "applied", None, note.state, _words_for(note), version)
+            yield _Subject(sequence, verdict, "", Vm(""), ("status", note.machine_id, ""))
+
+
+def _words_for(status: MachineStatus) -> str:
+    facts = {
+        status.state: True,
+        "failover held": status.failover_held,
+        f"failed starts: {status.failed_starts}": status.failed_starts,
+        "avoided": status.avoided_until is not None,
+        "maintenance due": status.maintenance_due,
+        f"VMs left: {status.vms}, of which stuck: {status.stuck}": status.state == "draining",
+    }
+    return "; ".join(fact for fact, holds in facts.items() if holds)
+
+
+def _named_by(entry: Entry) -> Iterator[_Subject]:
+    verdict, given = entry.verdict, entry.verdict.input
+    if not verdict.op:
         return
     tenant, vms, machine_id, priority = verdict.tenant, [Vm("")], "", None
     if isinstance(given, Request) and given.vms:
         vms, priority = list(given.vms), given.priority if given.op == "create" else None
+    elif isinstance(given, InventoryChange) and given.vm:
+        tenant, vms, machine_id = given.vm.tenant, [Vm(given.vm.vm_id)], given.machine_id
     elif isinstance(given, InventoryChange):
-        machine_id = given.machine.machine_id if given.machine else given.machine_id
+        machine_id = given.subject
         vms = [Vm("", given.machine.capacity if given.machine else None)]
     elif isinstance(given, ConfigChange):
         if given.vm_type:
             vms = [Vm("", given.vm_type.size, given.vm_type.name)]
         elif given.op == "remove_type":
             vms = [Vm("", None, given.name)]
+        elif given.op == "put_setting":
+            reason = verdict.reason or f"{given.name} = {given.value}"
+            verdict = structs.replace(verdict, reason=reason)
         else:
             tenant = given.quota.tenant if given.quota else given.name
     for vm in vms:
-        yield row(entry.sequence, tenant, vm, ("", machine_id, ""), priority)
+        yield _Subject(entry.sequence, verdict, tenant, vm, ("", machine_id, ""), priority)
 
 
 def machine_rows(zone: Zone) -> Iterator[MachineRow]:

@@ -7,12 +7,17 @@ import pytest
 from pyarrow import parquet
 
 from allocator.zone import Zone
+from berth.policies import policy_text
+from berth.replay.rerun import Rerun, SideBySide
+from berth.replay.rows import event_rows
 from berth.replay.what_if import WhatIf
 from schemas.ledger import VmChange
 from streams.audit.commits import Commits
 from streams.views import running_vms
 from tests.audit.histories import history
 from tests.audit.script import Script, vm
+from tests.audit.test_fleet_checks import confirming, mass_fence, stopped
+from tests.audit.test_ledger_checks import zone
 from tests.audit.zones import ZONE, berth, commit_records, new_zone, recorded_zone, trimmed_zone
 
 NEW_YEAR = 1_735_689_600.0  # 2025-01-01T00:00:00Z
@@ -21,11 +26,12 @@ FORMULA = "=cmd()\x1b[2J"
 
 @functools.cache
 def story(bootstrap):
-    """One commit a minute, at offsets 0, 2, 4 and so on."""
+    """About one commit a minute, at offsets 0, 2, 4 and so on."""
     script = Script(time=NEW_YEAR).machine("a").later(60).machine("b").later(60)
     script.create(vm("web", 2), "a", actor=FORMULA, reason="launch").later(60)
     script.create(vm("web", 1), "b", tenant="bank").later(60).reject(vm("huge", 9)).later(60)
-    script.inventory("drain", "a").later(60).evacuate(web="b").later(60)
+    script.inventory("drain", "a").later(60).evacuate(web="b")
+    script.about("started", "web", "b", script.change("web", "moved", "b")).later(60)
     script.create(vm("urgent", 7), "b", victims=["web"], tenant="bank", priority=5)
     commit_records(connection := new_zone(bootstrap), script.records)
     return connection
@@ -53,7 +59,7 @@ def test_the_zone_as_of_a_time_or_an_offset(kafka):
         ("draining", 0, 0),
         ("enabled", 2, 3),
     ]
-    assert "2 VMs on 2 machines, as of offset 14" in berth(connection, "replay", "zone").stdout
+    assert "2 VMs on 2 machines, as of offset 16" in berth(connection, "replay", "zone").stdout
 
 
 @pytest.mark.kafka
@@ -62,13 +68,20 @@ def test_the_history_of_a_vm_a_machine_and_a_tenant(kafka):
     web = replay(connection, "history", "--vm", "web", "--tenant", "acme")
     assert [(row["change"], row["machine_id"]) for row in web] == [
         ("placed", "a"),
+        ("moving", "b"),
         ("moved", "b"),
         ("preempted", ""),
     ]
     assert (web[0]["claimed_actor"], web[0]["claimed_reason"]) == (FORMULA, "launch")
-    assert web[2]["request_tenant"] == "bank"
+    assert web[3]["request_tenant"] == "bank"
     machine = replay(connection, "history", "--machine", "a", "--since", NEW_YEAR + 1)
-    assert [row["change"] or row["op"] for row in machine] == ["placed", "drain", "moved"]
+    assert [row["change"] or row["op"] for row in machine] == [
+        "placed",
+        "drain",
+        "status",
+        "moving",
+        "moved",
+    ]
     tenant = replay(connection, "history", "--tenant", "acme", "--until", NEW_YEAR + 240)
     assert [(row["vm_id"], row["code"]) for row in tenant] == [
         ("web", ""),
@@ -82,7 +95,7 @@ def test_the_history_of_a_vm_a_machine_and_a_tenant(kafka):
 def test_csv_and_parquet_hold_the_same_rows_and_no_formula(kafka, tmp_path):
     for name in ("all.csv", "all.parquet"):
         result = berth(story(kafka.bootstrap), "replay", "export", tmp_path / name)
-        assert "9 rows written" in result.stdout
+        assert "11 rows written" in result.stdout
     with (tmp_path / "all.csv").open(newline="") as file:
         texts = list(csv.DictReader(file))
     typed = parquet.read_table(tmp_path / "all.parquet").to_pylist()
@@ -134,17 +147,58 @@ def test_what_if_sets_another_policy_beside_what_happened(kafka, tmp_path):
     assert "packing density" in berth(connection, "replay", "what-if", "--policy", policy).stdout
 
 
+def commits_in(records):
+    commits = Commits()
+    return filter(None, (commits.add(offset, record) for offset, record in enumerate(records)))
+
+
+def what_if_of(records, policy):
+    sides = SideBySide(Zone(), [Rerun(Zone(), policy, {})])
+    what_if = WhatIf(sides)
+    for commit in commits_in(records):
+        what_if.play(commit)
+    return what_if.comparison(), *sides.zones
+
+
+def test_settings_orders_answers_and_statuses_have_rows():
+    script = mass_fence(stopped(confirming(zone().create(vm("x"), "a")).delete("old")))
+    commits = list(commits_in(script.delete("x").records))[5:]
+    rows = [row for commit in commits for e in commit.entries for row in event_rows(commit, e)]
+    assert [(row.change or row.op, row.vm_id, row.machine_id, row.reason) for row in rows] == [
+        ("put_setting", "", "", "confirm_release = true"),
+        ("released", "old", "", ""),
+        ("stop_ordered", "old", "a", ""),
+        ("stopped", "old", "a", ""),
+        ("fenced", "", "b", ""),
+        ("status", "", "b", "fenced"),
+        ("fenced", "", "a", ""),
+        ("status", "", "a", "fenced; failover held"),
+        ("status", "", "b", "fenced; failover held"),
+        ("released", "x", "", ""),
+        ("left_behind", "x", "a", ""),
+    ]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_what_if_under_the_same_policy_changes_nothing(seed):
     records, _ = history(seed, policies=False)
-    what_if, commits = WhatIf(Zone(), Zone(), {}, ""), Commits()
-    for offset, record in enumerate(records):
-        if commit := commits.add(offset, record):
-            what_if.play(commit)
-    comparison = what_if.comparison()
+    comparison, recorded, other = what_if_of(records, "")
     causes = Counter(e.cause for record in records for e in record.events if type(e) is VmChange)
-    assert (comparison.recorded.placed, comparison.recorded.lost) == (
-        causes["placed"],
-        causes["lost"],
-    )
+    assert comparison.recorded.moved == causes["moved"] > 0
+    assert comparison.recorded.lost >= causes["lost"] > 0
     assert (comparison.differences, comparison.what_if) == ([], comparison.recorded)
+    assert other.vms == recorded.vms
+
+
+def test_under_another_policy_the_hosts_keep_up_with_the_real_ones():
+    comparison, recorded, other = what_if_of(history(1, policies=False)[0], policy_text("spread"))
+    assert comparison.differing and comparison.what_if.moved
+    for key, remnants in other.remnants.by_vm.items():
+        for remnant in remnants:
+            state = other.fleet.state_of(remnant.destination or remnant.copy.machine_id)
+            assert key in recorded.remnants.by_vm or state in ("unreachable", "fenced")
+
+
+def test_what_if_on_a_ledger_with_no_vm():
+    comparison = what_if_of(Script().machine("a").records, "")[0]
+    assert (comparison.recorded.placed, comparison.what_if.packing_density) == (0, None)
