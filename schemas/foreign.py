@@ -15,8 +15,8 @@ from fastavro.schema import to_parsing_canonical_form
 
 from schemas.binary import DecodeError, write_long
 from schemas.codec import header_of
-from schemas.export import avsc_text
 from schemas.model import Record
+from schemas.releases import written_schema
 
 MAX_SCHEMA_CHARACTERS = 256 * 1024
 _MAX_DEPTH = 32
@@ -45,7 +45,7 @@ class ForeignSchema:
             raise DecodeError(str(error) or type(error).__name__) from None
 
     def translate(self, body: bytes, record: type[Record]) -> bytes:
-        """The same record in Berth's current schema, by Avro's rules of resolution."""
+        """The same record in the schema that Berth writes, by Avro's rules of resolution."""
         source, out, ours = io.BytesIO(self._branch + body), io.BytesIO(), _parsed(record)
         try:
             fields: Any = fastavro.schemaless_reader(
@@ -63,7 +63,8 @@ class ForeignSchema:
 
 @cache
 def _parsed(record: type[Record]) -> Any:
-    return fastavro.parse_schema(json.loads(avsc_text(record)))
+    as_json = json.dumps(written_schema(record))  # its defaults hold tuples
+    return fastavro.parse_schema(json.loads(as_json))
 
 
 class _Shape:

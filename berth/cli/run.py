@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from berth.broker import LocalKafka
-from berth.cli.options import kafka_config_option, prefix_option
+from berth.cli.options import kafka_config_option, prefix_option, schema_registry_option
 from berth.cli.trace_options import print_summary, quotas_in, trace_options
 from berth.connecting import connection_from, kafka_settings
 from berth.policies import policy_text
@@ -25,6 +25,7 @@ from streams.service import spare_the_collector
 @click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
 @prefix_option
 @kafka_config_option
+@schema_registry_option
 def run(
     machines: Path,
     vms: Path,
@@ -37,6 +38,7 @@ def run(
     bootstrap: str | None,
     prefix: str | None,
     kafka_config: Path | None,
+    schema_registry: str | None,
 ) -> None:
     """Place a file of VMs through real Kafka, agents and a reconciler.
 
@@ -63,7 +65,7 @@ def run(
             click.echo("Starting Kafka...", err=True)
             local = stack.enter_context(LocalKafka())
             bootstrap, broker = local.bootstrap, local.description
-        connection = connection_from(bootstrap, prefix, settings)
+        connection = connection_from(bootstrap, prefix, settings, schema_registry)
         if prefix and is_prefix_used(connection):
             raise ValueError(f"the broker already has topics with the prefix {prefix!r}")
         connection = replace(connection, prefix=unused_prefix(connection))

@@ -1,10 +1,18 @@
-"""Schemas that another team might write for `requests`."""
+"""Schemas that another team might write for `requests`, and a zone that has a registry."""
 
 import io
 
 import fastavro
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 
+from schemas.ledger import Verdict
 from schemas.wire import prefix_of
+from streams.connection import Connection
+from streams.reading import read_all
+from tests.registry.server import LOGIN
+from tests.streams.live import LiveZone
 
 
 def record(name, **fields):
@@ -40,3 +48,28 @@ def framed(schema_id, schema, fields):
     out = io.BytesIO()
     fastavro.schemaless_writer(out, schema, fields)
     return prefix_of(schema_id) + out.getvalue()
+
+
+class RegisteredZone(LiveZone):
+    def __init__(self, kafka, prefix, folder, registry):
+        self.registry = registry
+        super().__init__(kafka.bootstrap, prefix, folder)
+        self.connection = Connection(kafka.bootstrap, prefix, registry.settings)
+        self._theirs = SchemaRegistryClient({"url": registry.url, "basic.auth.user.info": LOGIN})
+
+    def client_for(self, tenant):
+        login = {"schema.registry.basic.auth.user.info": LOGIN}
+        return super().client_for(tenant, schema_registry=self.registry.url, kafka_settings=login)
+
+    def serialized(self, name, schema_text, fields):
+        return AvroSerializer(self._theirs, schema_text)(fields, self._context(name))
+
+    def deserialized(self, name):
+        read, values = AvroDeserializer(self._theirs), read_all(self.connection, self.name, name)
+        return [read(message.value(), self._context(name)) for message in values]
+
+    def _context(self, name):
+        return SerializationContext(self.connection.topic(self.name, name), MessageField.VALUE)
+
+    def answered(self):
+        return [event.request_id for event in self.events() if isinstance(event, Verdict)]

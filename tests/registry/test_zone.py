@@ -6,16 +6,12 @@ import time
 from contextlib import closing
 
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
-from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
-from confluent_kafka.serialization import MessageField, SerializationContext
 
 from allocator.jobs.warm_up import warm_up
 from berth import JobClient, Vm, size
 from schemas.codec import codec
 from schemas.export import AVSC
 from schemas.inputs import Request
-from schemas.ledger import Verdict
 from schemas.wire import prefix_of
 from streams.connection import Connection
 from streams.reading import read_all
@@ -24,37 +20,12 @@ from streams.views import past_decision
 from tests.cli.support import berth
 from tests.jobs.test_live import ZONE, Site
 from tests.registry.server import LOGIN
-from tests.registry.support import creating, enum, framed, record, their_request
-from tests.streams.live import LiveZone, eventually
+from tests.registry.support import RegisteredZone, creating, enum, framed, record, their_request
+from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
 
 BYSTANDER = {"op": "delete", "vms": [{"vm_id": "v"}]}
-
-
-class RegisteredZone(LiveZone):
-    def __init__(self, kafka, prefix, folder, registry):
-        self.registry = registry
-        super().__init__(kafka.bootstrap, prefix, folder)
-        self.connection = Connection(kafka.bootstrap, prefix, registry.settings)
-        self._theirs = SchemaRegistryClient({"url": registry.url, "basic.auth.user.info": LOGIN})
-
-    def client_for(self, tenant):
-        login = {"schema.registry.basic.auth.user.info": LOGIN}
-        return super().client_for(tenant, schema_registry=self.registry.url, kafka_settings=login)
-
-    def serialized(self, name, schema_text, fields):
-        return AvroSerializer(self._theirs, schema_text)(fields, self._context(name))
-
-    def deserialized(self, name):
-        read, values = AvroDeserializer(self._theirs), read_all(self.connection, self.name, name)
-        return [read(message.value(), self._context(name)) for message in values]
-
-    def _context(self, name):
-        return SerializationContext(self.connection.topic(self.name, name), MessageField.VALUE)
-
-    def answered(self):
-        return [event.request_id for event in self.events() if isinstance(event, Verdict)]
 
 
 @pytest.fixture
