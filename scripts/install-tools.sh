@@ -9,11 +9,13 @@ PATH="$PATH:$folder/bin"
 . scripts/shell-helpers.sh
 
 KUBERNETES=1.34.3
+PYTHON_HEADER='import sysconfig; print(sysconfig.get_path("include") + "/Python.h")'
 
 missing_from_debian() {
     has chromium || echo chromium
     has openssl || echo openssl
     has cc || echo gcc libc6-dev
+    [ -e "$(.venv/bin/python -c "$PYTHON_HEADER" 2>/dev/null || echo /)" ] || echo python3-dev
     pkg-config --exists libvirt 2>/dev/null || echo libvirt-dev pkg-config
 }
 
@@ -74,7 +76,8 @@ from_conda() {
 [ -n "$(missing)" ] || exit 0
 mkdir -p "$folder/bin"
 from_debian &
-from_conda &
+# The tests build the Go example. Doing so now fills Go's cache while apt-get downloads.
+(from_conda; sh scripts/build-go-example.sh /dev/null || true) &
 wait
 if [ -n "$(missing)" ]; then
     echo "The tests need these, which could not be installed:" $(missing) >&2

@@ -10,6 +10,7 @@ from streams.reading import Message, TopicReader, read_all
 from streams.topics import list_zones
 
 DEFAULT_ZONE = "default"
+TOMBSTONE_HEADERS = ("cause", "previous_machine_id", "generation", "request_id", "sequence", "time")
 # Enough to pass the markers and aborted records after the last summary.
 _SUMMARY_TAIL = 32
 
