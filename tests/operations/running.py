@@ -47,7 +47,7 @@ class Served:
 
     def _port(self):
         assert self.process.poll() is None, self.log.read_text()
-        found = re.search(r" on 127\.0\.0\.1:(\d+)", self.log.read_text())
+        found = re.search(r" (?:on |at http://)127\.0\.0\.1:(\d+)", self.log.read_text())
         return found and found[1]
 
 

@@ -1,0 +1,205 @@
+# promtool test rules alerts_test.yaml
+# A sample is a minute. Each alert must fire for the zone `ill`, and for no other.
+rule_files: [alerts.yaml]
+
+tests:
+  - name: BerthMetricsMissing
+    interval: 1m
+    input_series:
+      - {series: 'berth_ready{zone="well"}', values: 1x5 stale}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthMetricsMissing", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{}', value: 1}]
+      - expr: ALERTS{alertname="BerthMetricsMissing"}
+        eval_time: 5m
+        exp_samples: []
+
+  - name: BerthNoLeader
+    interval: 1m
+    input_series:
+      - {series: 'berth_ready{zone="ill"}', values: 1x5 stale}
+      - {series: 'berth_ready{zone="well"}', values: 1x10}
+      - {series: 'berth_leader{zone="ill"}', values: 1x5 stale}
+      - {series: 'berth_leader{zone="well"}', values: 1x9 0}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthNoLeader", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthNoAgent
+    interval: 1m
+    input_series:
+      - {series: 'berth_ready{zone="ill", role="agent"}', values: 1x5 0x5}
+      - {series: 'berth_ready{zone="well", role="agent"}', values: 1x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthNoAgent", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthKafkaUnreachable
+    interval: 1m
+    input_series:
+      - {series: 'berth_leader{zone="ill"}', values: 1x10}
+      - {series: 'berth_leader{zone="well"}', values: 1x10}
+      - {series: 'berth_lag{zone="ill"}', values: 0x5 stale}
+      - {series: 'berth_lag{zone="well"}', values: 0x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthKafkaUnreachable", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthBacklogNotShrinking
+    interval: 1m
+    input_series:
+      - {series: 'berth_lag{zone="ill"}', values: 0 5+5x9}
+      - {series: 'berth_lag{zone="well"}', values: 90 40 80 30 70 20 90 40 80 30 70}
+      - {series: 'berth_lag{zone="marker"}', values: 1x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthBacklogNotShrinking", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthViolation
+    interval: 1m
+    input_series:
+      - {series: 'berth_observer_violations_total{zone="ill"}', values: 2x5 3x5}
+      - {series: 'berth_observer_violations_total{zone="well"}', values: 2x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthViolation", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthFailoverHeld
+    interval: 1m
+    input_series:
+      - {series: 'berth_held_failovers{zone="ill"}', values: 0x8 12x2}
+      - {series: 'berth_held_failovers{zone="well"}', values: 12x8 0x2}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthFailoverHeld", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthNoStandby
+    interval: 1m
+    input_series:
+      - {series: 'berth_ready{zone="ill", role="reconciler", instance="a"}', values: 1x20}
+      - {series: 'berth_ready{zone="well", role="reconciler", instance="a"}', values: 1x20}
+      - {series: 'berth_ready{zone="ill", role="reconciler", instance="b"}', values: 0x20}
+      - {series: 'berth_ready{zone="well", role="reconciler", instance="b"}', values: 0x5 1x15}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthNoStandby", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthRestarting
+    interval: 1m
+    input_series:
+      - {series: 'berth_restarts_total{zone="ill"}', values: 0+1x20}
+      - {series: 'berth_restarts_total{zone="well"}', values: 0x10 1x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthRestarting", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthSlowAnswers
+    interval: 1m
+    input_series:
+      - {series: 'berth_request_latency_seconds_bucket{zone="ill", le="1"}', values: 0+90x20}
+      - {series: 'berth_request_latency_seconds_bucket{zone="well", le="1"}', values: 0+100x20}
+      - {series: 'berth_request_latency_seconds_bucket{zone="ill", le="5"}', values: 0+100x20}
+      - {series: 'berth_request_latency_seconds_bucket{zone="well", le="5"}', values: 0+100x20}
+      - {series: 'berth_request_latency_seconds_bucket{zone="ill", le="+Inf"}', values: 0+100x20}
+      - {series: 'berth_request_latency_seconds_bucket{zone="well", le="+Inf"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthSlowAnswers", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthManyConflicts
+    interval: 1m
+    input_series:
+      - {series: 'berth_conflicts_total{zone="ill"}', values: 0+200x20}
+      - {series: 'berth_conflicts_total{zone="well"}', values: 0+10x20}
+      - {series: 'berth_inputs_total{zone="ill"}', values: 0+1000x20}
+      - {series: 'berth_inputs_total{zone="well"}', values: 0+1000x20}
+      - {series: 'berth_conflicts_total{zone="quiet"}', values: 0+1x20}
+      - {series: 'berth_inputs_total{zone="quiet"}', values: 0+2x20}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthManyConflicts", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthOutOfRoom
+    interval: 1m
+    input_series:
+      - {series: 'berth_rejections_total{zone="ill", rule="enough_resources"}', values: 0+10x30}
+      - {series: 'berth_rejections_total{zone="well", rule="quota"}', values: 0+10x30}
+      - {series: 'berth_inputs_total{zone="ill"}', values: 0+100x30}
+      - {series: 'berth_inputs_total{zone="well"}', values: 0+100x30}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthOutOfRoom", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthDeadLetters
+    interval: 1m
+    input_series:
+      - {series: 'berth_dead_letters_total{zone="ill"}', values: 0x25 1x5}
+      - {series: 'berth_dead_letters_total{zone="well"}', values: 0 1x30}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthDeadLetters", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthMovesStuck
+    interval: 1m
+    input_series:
+      - {series: 'berth_moves_in_flight{zone="ill"}', values: 3x70}
+      - {series: 'berth_moves_in_flight{zone="well"}', values: 3x50 2x20}
+      - {series: 'berth_moves_in_flight{zone="quiet"}', values: 0x70}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthMovesStuck", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthStopsUnconfirmed
+    interval: 1m
+    input_series:
+      - {series: 'berth_unconfirmed_stops{zone="ill"}', values: 2x70}
+      - {series: 'berth_unconfirmed_stops{zone="well"}', values: 2x50 0 2x20}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthStopsUnconfirmed", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthMachinesAvoided
+    interval: 1m
+    input_series:
+      - {series: 'berth_avoided_machines{zone="ill"}', values: 1x20}
+      - {series: 'berth_avoided_machines{zone="well"}', values: 0x15 1x5}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthMachinesAvoided", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthObserverDown
+    interval: 1m
+    input_series:
+      - {series: 'berth_ready{zone="ill", role="observer"}', values: 1x5 stale}
+      - {series: 'berth_ready{zone="well", role="observer"}', values: 1x20}
+      - {series: 'berth_ready{zone="unobserved", role="agent"}', values: 1x20}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthObserverDown", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthObserverBehind
+    interval: 1m
+    input_series:
+      - {series: 'berth_observer_lag_seconds{zone="ill"}', values: 0+60x20}
+      - {series: 'berth_observer_lag_seconds{zone="well"}', values: 300x5 1x15}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthObserverBehind", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
