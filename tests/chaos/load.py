@@ -3,12 +3,14 @@
 import random
 import threading
 from collections import Counter, deque
+from itertools import count
 
 from schemas.codec import codec
-from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request
-from schemas.keys import key_of
+from schemas.hosts import StopOrder
+from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request, VmRef
+from schemas.keys import key_of, split_key
 from schemas.model import Quota, Vm
-from schemas.outputs import Decision
+from schemas.outputs import Placement
 from streams.reading import TopicReader, read_all
 from tests.audit.histories import Inputs
 from tests.chaos.crew import ZONE
@@ -18,31 +20,45 @@ _MACHINES = 80
 # Beyond this many, the oldest are deleted, so that room keeps changing hands.
 _VMS_KEPT = 200
 _TICK_SECONDS = 0.1
+# Short, so that every kind of wait runs out during a run.
+_SETTINGS = {
+    "confirm_release": "true",
+    "notice_seconds": "0.2",
+    "stop_timeout_seconds": "1",
+    "failover_wait_seconds": "2",
+    "failover_hold_percent": "2",
+    "failover_hold_seconds": "3",
+    "avoid_seconds": "3",
+}
 _TOPICS = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
 
 
 class Load:
     def __init__(self, connection, seed, rate=100):
         self._connection, self._rate, self._random = connection, rate, random.Random(seed)
-        self._inputs = Inputs(seed, _MACHINES, waits=(0.5, 2.0), policies=False)
+        self._inputs = Inputs(seed, _MACHINES, waits=(0.5, 2.0), policies=False, settings=False)
         self._producer = connection.producer(message_timeout_ms=0, on_delivery=self._delivered)
         self._running, self._recent = deque(), deque(maxlen=5000)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
-        self._answers = TopicReader(connection, ZONE, "decisions").start_at({0: 0})
-        self._answered = set()
+        self._readers = {
+            topic: TopicReader(connection, ZONE, topic).start_at({0: 0})
+            for topic in ("decisions", "placements", "stops")
+        }
+        self._answered, self._ids = set(), count()
         self.asked, self.undelivered = set(), []
 
     def __enter__(self):
         quota = ConfigChange("put_quota", "quota", quota=Quota("bank", 60, 150_000))
-        for record in (*self._inputs.start(), quota):
+        for record in (*self._inputs.start(**_SETTINGS), quota):
             self._send(record)
         self._thread.start()
         return self
 
     def __exit__(self, *_):
         self.stop()
-        self._answers.close()
+        for reader in self._readers.values():
+            reader.close()
         self._producer.purge()
         self._producer.poll(0)
 
@@ -79,8 +95,9 @@ class Load:
             self._send(record, partition)
 
     def is_answered(self):
-        """Call it after `stop`."""
-        self._read_answers()
+        """Call it after `stop`, until it is true. The hosts go on answering all that they owe."""
+        self._read(lambda reader: reader.to_end())
+        self._answer_as_hosts(share=1)
         return not self._producer.flush(0) and self.asked <= self._answered
 
     def answers_to_each(self):
@@ -89,23 +106,43 @@ class Load:
         return Counter(keys[key] for key in self.asked)
 
     def _run(self):
-        deletes = 0
         while not self._stopping.wait(_TICK_SECONDS):
             for _ in range(round(self._rate * _TICK_SECONDS)):
                 if len(self._running) > _VMS_KEPT:
                     tenant, vm_id = self._running.popleft()
-                    deletes += 1
-                    self._send(Request("delete", f"d{deletes}", tenant, (Vm(vm_id),)))
+                    self._send(Request("delete", f"d{next(self._ids)}", tenant, (Vm(vm_id),)))
                 else:
                     self._send(self._inputs.next())
             self._producer.poll(0)
-            self._read_answers()
+            self._read(lambda reader: reader.poll(0, 100_000))
+            self._answer_as_hosts(share=0.2)
 
-    def _read_answers(self):
-        for message in self._answers.poll(0, 100_000):
-            self._answered.add(message.key().decode())
-            if (decision := codec(Decision).decode(message.value())).outcome == "placed":
-                self._running += [(decision.tenant, vm.vm_id) for vm in decision.vms]
+    def _answer_as_hosts(self, share):
+        fleet = self._inputs.fleet
+        for _ in range(round(share * len(fleet.owed))):
+            answer = fleet.due_answer()
+            answer.request_id = f"h{next(self._ids)}"
+            self._send(answer)
+
+    def _read(self, messages_of):
+        """Decisions first, so that all that they led to is known by the end."""
+        readers, fleet = self._readers, self._inputs.fleet
+        self._answered.update(m.key().decode() for m in messages_of(readers["decisions"]))
+        for message in messages_of(readers["placements"]):
+            self._see_placement(message)
+        for message in messages_of(readers["stops"]):
+            order = codec(StopOrder).decode(message.value())
+            fleet.see_order(order.machine_id, VmRef(order.tenant, order.vm_id, order.generation))
+
+    def _see_placement(self, message):
+        tenant, vm_id = split_key(message.key().decode())
+        if message.value():
+            placement = codec(Placement).decode(message.value())
+            self._inputs.fleet.see_placement(placement, vm_id)
+            if placement.cause in ("placed", "adopted"):
+                self._running.append((tenant, vm_id))
+        elif (headers := dict(message.headers()))["cause"] == b"stranded":
+            self.asked.add(key_of(tenant, f"failover@{int(headers['generation'])}"))
 
     def _send(self, record, partition=None):
         tenant = getattr(record, "tenant", OPERATOR)

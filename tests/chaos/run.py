@@ -4,7 +4,8 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from schemas.ledger import Verdict
+from schemas.hosts import MachineStatus
+from schemas.ledger import Remnant, Verdict, VmChange
 from schemas.snapshots import Checkpoint
 from streams.audit.run import AuditReport, audit_zone
 from streams.connection import Connection, StreamError
@@ -18,6 +19,9 @@ from tests.chaos.load import PARTITIONS, Load
 # A shorter session than the default only makes room for more faults in a minute.
 QUICK_SESSIONS = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}
 EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
+_NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
+_NOTABLE_OPS += ("started", "start_failed", "stopped")
+_NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover")
 
 
 @dataclass
@@ -84,7 +88,9 @@ def _settle(crew, load):
     crew.next_to_commit()
     load.stop()
     load.send_barriers()
-    crew.until(load.is_answered, "every request to be answered")
+    for _ in range(2):  # a commit's markers reach its topics one by one
+        crew.until(load.is_answered, "every request to be answered")
+        crew.idle(0.2)
 
 
 def _judge(connection, crew, load, outcome):
@@ -95,6 +101,8 @@ def _judge(connection, crew, load, outcome):
         outcome.problems.append(f"the audit found: {outcome.audit.violation}")
     else:
         outcome.notable.update(_notable(connection))
+    if not outcome.problems and (outcome.audit.moves or outcome.audit.unconfirmed_stops):
+        outcome.problems.append("room is still held, though every host has answered")
     if set(outcome.answers) != {1}:
         outcome.problems.append("not every request has exactly one answer")
 
@@ -103,12 +111,25 @@ def _notable(connection):
     with TopicReader(connection, ZONE, "ledger") as reader:
         commits = CommitReader(reader, Checkpoint()).to_end()
         events = (e for commit in commits for record in commit.records for e in record.events)
-        for verdict in (event for event in events if type(event) is Verdict):
-            vms = verdict.input.vms if verdict.outcome == "placed" else ()
-            marks = {
-                "conflicts": verdict.contested,
-                "gangs": len(vms) > 1,
-                "grouped": any(vm.groups for vm in vms),
-                "over_quota": "quota" in verdict.code,
-            }
-            yield from (name for name, applies in marks.items() if applies)
+        for event in events:
+            yield from (name for name, applies in _marks(event).items() if applies)
+
+
+def _marks(event):
+    if type(event) is VmChange:
+        return {f"vms_{event.cause}": True}
+    if type(event) is Remnant:
+        return {"stop_orders": event.kind == "stopping"}
+    if type(event) is MachineStatus:
+        return {"failovers_held": event.failover_held}
+    if type(event) is not Verdict:
+        return {}
+    vms = event.input.vms if event.outcome == "placed" else ()
+    return {
+        "conflicts": event.contested,
+        "gangs": len(vms) > 1,
+        "grouped": any(vm.groups for vm in vms),
+        "over_quota": "quota" in event.code,
+        event.op: event.op in _NOTABLE_OPS and event.outcome == "applied",
+        event.code: event.code in _NOTABLE_CODES,
+    }

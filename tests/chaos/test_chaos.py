@@ -43,7 +43,10 @@ def test_a_short_run_of_faults_loses_nothing(tmp_path):
         outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN)
     assert_clean(outcome)
     assert outcome.audit.dead_letters > 0
-    assert set(outcome.notable) == {"conflicts", "gangs", "grouped", "over_quota"}
+    assert set(outcome.notable) >= {
+        *("conflicts", "gangs", "grouped", "over_quota", "stale", "stopped", "start_failed"),
+        *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted"),
+    }
     assert str(outcome).startswith(f"chaos passed: faults={len(SHORT_RUN)} ")
 
 

@@ -79,7 +79,11 @@ def picture(watch):
             name: (host.machine, host.state, host.vms, +Counter(host.free))
             for name, host in zone.hosts.items()
         },
-        [watch.windows.series(cluster, 60, 0) for cluster in ("", "c0", "c1", "c2")],
+        [
+            replace(window, stranded={})  # a sum of floats, in the order that machines were loaded
+            for cluster in ("", "c0", "c1", "c2")
+            for window in watch.windows.series(cluster, 60, 0)
+        ],
     )
 
 
