@@ -12,6 +12,8 @@ from streams.audit.hosts import amounts
 from streams.audit.zone import Zone
 from streams.observer.columns import Columns
 
+_ROWS = 25
+
 
 def overview_of(columns: Columns) -> dict[str, Any]:
     zone = columns.zone
@@ -63,13 +65,19 @@ def machines_to_watch(columns: Columns, page: int) -> dict[str, Any]:
     """Those whose failover is held, then by the gravity of their state, then those avoided."""
     zone, statuses = columns.zone, columns.zone.statuses.values()
     slots = np.flatnonzero(columns.states)
-    slots = slots[np.argsort(-columns.states[slots].astype(int), kind="stable")]
+    out = zip(
+        columns.states[slots].tolist(),
+        map(columns.machine_ids.__getitem__, slots.tolist()),
+        strict=True,
+    )
     names = [
         *(status.machine_id for status in statuses if status.failover_held),
-        *(columns.machine_ids[slot] for slot in slots.tolist()),
+        *(name for *_, name in sorted((-state, len(name), name) for state, name in out)),
         *(s.machine_id for s in statuses if s.avoided_until is not None or s.windows),
     ]
-    shown, paging = paged([name for name in dict.fromkeys(names) if name in zone.hosts], page)
+    shown, paging = paged(
+        [name for name in dict.fromkeys(names) if name in zone.hosts], page, _ROWS
+    )
     rows = [
         {
             "machine_id": name,
@@ -86,7 +94,7 @@ def machines_to_watch(columns: Columns, page: int) -> dict[str, Any]:
 def copies_of(zone: Zone, are_moves: bool, page: int) -> dict[str, Any]:
     """The sources of moves in flight, or else the copies that hosts have yet to stop."""
     remnants = [r for r in zone.remnants.all.values() if (r.kind == "source") == are_moves]
-    shown, paging = paged(sorted(remnants, key=lambda remnant: remnant.generation), page)
+    shown, paging = paged(sorted(remnants, key=lambda remnant: remnant.generation), page, _ROWS)
     return paging | {"rows": [_copy(zone, remnant) for remnant in shown]}
 
 

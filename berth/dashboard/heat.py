@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from statistics import mode
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -34,21 +35,24 @@ def natural(name: str) -> list[Any]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def paged(items: Sequence[Item], page: int) -> tuple[Sequence[Item], dict[str, int]]:
+def paged(
+    items: Sequence[Item], page: int, size: int = PAGE
+) -> tuple[Sequence[Item], dict[str, int]]:
     """Pages count from 1. One past the end gives the last."""
-    pages = max(math.ceil(len(items) / PAGE), 1)
+    pages = max(math.ceil(len(items) / size), 1)
     page = min(max(page, 1), pages)
-    return items[(page - 1) * PAGE : page * PAGE], {
-        "page": page,
-        "pages": pages,
-        "total": len(items),
-    }
+    paging = {"page": page, "pages": pages, "total": len(items)}
+    return items[(page - 1) * size : page * size], paging
 
 
 def zone_map(columns: Columns, by: str, page: int) -> dict[str, Any]:
     names, paging = paged(sorted(columns.zone.clusters, key=natural), page)
     groups = [Group(name, *columns.layout(name)[:2]) for name in names]
-    return paging | _mosaic(columns, groups, by)
+    mosaic = _mosaic(columns, groups, by)
+    for tile in mosaic["groups"]:
+        racks = columns.layout(tile["name"]).racks.values()
+        tile["rack_size"] = mode(rack.stop - rack.start for rack in racks)
+    return paging | mosaic
 
 
 def cluster_map(columns: Columns, layout: Layout, by: str, page: int) -> dict[str, Any]:

@@ -99,21 +99,19 @@ class Index:
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, astuple = batch.put, msgspec.structs.astuple
         for entry in commit.entries:
-            verdict = entry.verdict
-            request = verdict.request_id and _subject(REQUEST, verdict.request_id, verdict.tenant)
             for number, row in enumerate(event_rows(commit, entry)):
-                # The VMs that a verdict names but does not change share its sequence.
-                position = (row.sequence << 16 | number & 0xFFFF).to_bytes(_POSITION_BYTES)
+                # The VMs that a verdict names but does not change share its sequence. None is 0.
+                position = ((row.sequence << 16) + number % 0xFFFF + 1).to_bytes(_POSITION_BYTES)
                 value = _encode(astuple(row))
-                if request:
-                    put(request + position, value)
+                if row.request_id:
+                    put(_subject(REQUEST, row.request_id, row.request_tenant) + position, value)
                 if row.vm_id:
                     put(_subject(VM, row.vm_id, row.tenant) + position, value)
                 for machine_id in (row.machine_id, row.previous_machine_id):
                     if machine_id:
                         put(_subject(MACHINE, machine_id) + position, value)
-                if not number and verdict.outcome == "rejected" and verdict.tenant:
-                    put(_subject(REJECTION, verdict.code) + position, value)
+                if not number and row.outcome == "rejected" and row.request_tenant:
+                    put(_subject(REJECTION, row.code) + position, value)
                     put(_subject(REJECTION, "") + position, value)
         end = Checkpoint(commit.last_offset, commit.end, commit.time)
         self._write(batch, Span(self.span.start, end))

@@ -77,10 +77,12 @@ class Columns:
         return self._placed[machine_id][0]
 
     def density(self) -> float | None:
-        """Allocated cores over the cores of machines in use."""
-        in_use = self.vms > 0
-        cores = float(self.usable[CPU].sum(where=in_use))
-        return 1 - float(self.free[CPU].sum(where=in_use)) / cores if cores else None
+        """The cores of VMs over the cores of machines in use. Room that is held does not count."""
+        sizes = (r.copy.vm.size for r in self.zone.remnants.all.values() if r.kind != "away")
+        held = sum(size.cpu_millis for size in sizes if size)
+        allocated = float((self.usable[CPU] - self.free[CPU]).sum()) - held
+        cores = float(self.usable[CPU].sum(where=self.vms > 0))
+        return allocated / cores if cores else None
 
     def stranded(self) -> Floats:
         """By resource and slot, for the mix of VMs that runs now."""

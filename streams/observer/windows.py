@@ -90,7 +90,7 @@ class Windows:
                 _add(whole.rejections, verdict.code)
         hosts, touch = self.zone.hosts, self._columns.touch
         if type(given := verdict.input) is InventoryChange:
-            touch([given.machine.machine_id if given.machine else given.machine_id])
+            touch([given.subject])
         for _, note in entry.notes:
             touch([note.copy.machine_id if isinstance(note, Remnant) else note.machine_id])
         for _, change in entry.changes:
@@ -156,7 +156,9 @@ class Windows:
             if name == WHOLE_ZONE:
                 columns = self.columns()
                 window.usage, window.density = usage_of(clusters.values()), columns.density()
-                totals = columns.stranded().sum(axis=1).clip(max=_LARGEST).astype(int).tolist()
+                totals = (
+                    columns.stranded().sum(axis=1).round().clip(max=_LARGEST).astype(int).tolist()
+                )
                 window.stranded = dict(zip(columns.resources, totals, strict=True))
             else:
                 window.usage = usage_of([clusters[name]] if name in clusters else [])

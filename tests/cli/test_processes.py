@@ -5,13 +5,16 @@ import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from berth import Client, Machine, Vm, size
 from berth.broker.settings import free_port
+from berth.jobs.client import JobClient
 from tests.cli.support import files, rows
+from tests.observer.running import fetch
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
@@ -37,9 +40,11 @@ def is_running(pid):
 def test_up_serves_new_zones_and_leaves_nothing_running_after_ctrl_c(tmp_path):
     port = free_port()
     hearing_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with start("up", "--data", tmp_path, "--port", port, preexec_fn=hearing_ctrl_c) as up:
+    options = ["--data", tmp_path, "--port", port, "--dashboard-port", free_port([port])]
+    with start("up", *options, preexec_fn=hearing_ctrl_c) as up:
         try:
             assert "Berth is up" in up.stdout.readline()
+            dashboard = up.stdout.readline().split()[-1]
             for zone in ("a", "b"):
                 with Client(f"127.0.0.1:{port}", zone=zone, timeout=90) as client:
                     client.load_machines([Machine(f"in-{zone}", size(4, 4))])
@@ -50,8 +55,17 @@ def test_up_serves_new_zones_and_leaves_nothing_running_after_ctrl_c(tmp_path):
                 event = watch.stdout.readline()
                 watch.terminate()
             assert json.loads(event)["machine_id"] == "in-b"
+            stages = [{"name": "only", "tasks": 1}]
+            jobs = JobClient(f"127.0.0.1:{port}", zone="b")
+            job = jobs.submit({"name": "sums", "stages": stages})
+
+            def shows_the_job():
+                with suppress(OSError):  # it starts again for each new zone
+                    return job in fetch(f"{dashboard}dashboard/b/jobs")[1].decode()
+
+            eventually(shows_the_job, 90)
             family = descendants(up.pid)
-            assert len(family) >= 3
+            assert len(family) >= 5
         finally:
             up.send_signal(signal.SIGINT)
     assert up.returncode == 0
@@ -64,6 +78,7 @@ def test_run_works_from_a_wheel_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     assert (site / "schemas" / "avsc" / "released" / "1" / "ledger.avsc").exists()
+    assert (site / "berth" / "dashboard" / "assets" / "pages" / "zone.js").exists()
     given = files(
         tmp_path, machines="machine_id,cpu,memory_gib\nA,1,1\n", vms="vm_id,cpu,memory_gib\nx,1,1\n"
     )

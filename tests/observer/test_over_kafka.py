@@ -1,11 +1,5 @@
-import json
-import re
 import shutil
 import signal
-import subprocess
-import sys
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import msgspec
 import pytest
@@ -20,45 +14,10 @@ from streams.views import running_vms
 from tests.audit.script import Script, vm
 from tests.audit.test_ledger_checks import member
 from tests.audit.zones import ZONE, commit_records, ledger_of, new_zone, trimmed_zone
+from tests.observer.running import Observer
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
-
-
-class Observer:
-    def __init__(self, connection, folder):
-        self._log = folder / "log"
-        command = [sys.executable, "-m", "berth", "observer", "--zone", ZONE, "--port", "0"]
-        command += ["--bootstrap", connection.bootstrap, "--prefix", connection.prefix]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen([*command, "--state", folder / "state"], stderr=log)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
-        print(self._log.read_text())
-
-    def logged(self, pattern):
-        def found():
-            assert self.process.poll() is None
-            return re.search(pattern, self._log.read_text())
-
-        return eventually(found)[1]
-
-    def get(self, path):
-        address = self.logged(r"API are at http://(127\.0\.0\.1:\d+)")
-        try:
-            with build_opener(ProxyHandler({})).open(f"http://{address}{path}") as response:
-                return response.status, json.load(response)
-        except HTTPError as error:
-            return error.code, json.load(error)
-
-    def reach(self, sequence):
-        eventually(lambda: self.get(f"/zones/{ZONE}")[1].get("sequence") == sequence)
-        return self.get(f"/zones/{ZONE}")[1]
 
 
 def saves(connection):
@@ -123,6 +82,13 @@ def test_it_is_right_through_kills_and_ignores_aborted_transactions(kafka, tmp_p
             (f"/zones/{ZONE}/windows?second=60", 400),
         ):
             assert observer.get(path)[0] == status, path
+        eventually(lambda: observer.metrics()["berth_observer_lag"] == 0)
+        metrics = observer.metrics()
+        assert (metrics["berth_observer_violations_total"], metrics["berth_ready"]) == (2, 1)
+        assert metrics["berth_ledger_events"] == script.sequence
+        # The index was in the folder that was deleted, and has none of the aborted transaction.
+        eventually(lambda: observer.found("g") == ["g1", "g2"])
+        assert observer.found("aborted") == []
         listed = observer.get(f"/zones/{ZONE}/alerts")[1]
         observer.process.send_signal(signal.SIGTERM)
         assert observer.process.wait(30) == 0
@@ -142,6 +108,8 @@ def test_it_starts_from_the_snapshot_of_a_trimmed_ledger(kafka, tmp_path):
         unbroken.read(offset, codec(LedgerRecord).encode(record))
     with Observer(connection, tmp_path) as observer:
         summary = observer.reach(unbroken.progress.sequence)
+        for _, vm_id in unbroken.zone.vms:
+            eventually(lambda vm_id=vm_id: vm_id in observer.found(vm_id))
     assert summary["alerts"] == 0
     assert summary["usage"] == msgspec.to_builtins(usage_of(unbroken.zone.clusters.values()))
     assert summary["usage"]["vms"] == len(list(running_vms(connection, ZONE)))

@@ -7,6 +7,7 @@ import { notice, pill } from "./parts.js";
 import { link, route } from "./route.js";
 
 const LATE_SECONDS = 10;
+const FEEDS = { history: "History", latency: "Latency", jobs: "Batch jobs", waiting: "The number of waiting requests" };
 const TYPING_MS = 150;
 let typing;
 
@@ -90,7 +91,7 @@ export function notices(overview, page) {
       "If they really are down, run ", h("code", "berth machines confirm-failover"), ".",
     ),
     isIndexing && notice("warn", `The ledger is still being indexed: ${count(history?.sequence ?? 0)} of ${count(sequence)} events so far.`),
-    Object.entries(overview.troubles).map(([feed, cause]) => notice("warn", `Not up to date (${feed}): ${cause}`)),
+    Object.entries(overview.troubles).map(([feed, cause]) => notice("warn", `${FEEDS[feed]} cannot be read, and may be out of date: ${cause}`)),
   ];
 }
 

@@ -27,13 +27,21 @@ function funnel(title, removals) {
   return h("div.stack", h("h3", title), h("div.meters.named.small", removals.map(step)));
 }
 
+/** Marks the first preference by which each runner-up differs from the winner. */
 function ranking({ winner, runners_up }) {
   if (!winner) return null;
-  const rules = Object.keys(winner.buckets).map((rule) => [`#${rule}`, (row) => row.buckets[rule]]);
-  return [
-    h("h3", "The winner and the runners-up ", h("span.faint.small", "by bucket of each preference; 0 is best")),
-    table([winner, ...runners_up], [["Machine", (row) => [machineLink(row.machine_id), " ", row === winner && pill("placed", "chosen")]], ...rules]),
-  ];
+  const rules = Object.keys(winner.buckets);
+  const column = ({ machine_id, buckets }) => {
+    const deciding = rules.find((rule) => buckets[rule] !== winner.buckets[rule]);
+    const title = [machineLink(machine_id), " ", machine_id === winner.machine_id && pill("placed", "chosen")];
+    return [title, (rule) => (rule === deciding ? pill("waiting", buckets[rule]) : buckets[rule])];
+  };
+  return h(
+    "div.stack",
+    h("h3", "The winner and the runners-up"),
+    table(rules, [["Preference", (rule) => rule], ...[winner, ...runners_up].map(column)]),
+    h("p.faint.small", "Preferences apply from the top, and bucket 0 is best. The first that differs is marked."),
+  );
 }
 
 function whyNot({ why_not }, query) {
@@ -54,9 +62,11 @@ function details(found, query) {
   return [
     h("p.faint", "For the VM ", h("b", found.vm_id), ", on the zone as it stood then."),
     found.victims.length > 0 && h("p", `It preempted ${found.victims.join(", ")}.`),
-    h("div.split", funnel("Machines left after each rule", found.machine_rules), funnel("Clusters left after each rule", found.cluster_rules)),
-    ranking(found),
-    found.nearest_misses.length > 0 && [h("h3", "Nearest misses"), table(found.nearest_misses, misses)],
+    h(
+      "div.split.airy",
+      h("div.stack", funnel("Machines left after each rule", found.machine_rules), funnel("Clusters left after each rule", found.cluster_rules)),
+      h("div.stack", ranking(found), found.nearest_misses.length > 0 && [h("h3", "Nearest misses"), table(found.nearest_misses, misses)]),
+    ),
     whyNot(found, query),
   ];
 }

@@ -20,7 +20,7 @@ export function amount(resource, ...amounts) {
   const last = amounts.at(-1);
   let [scale, unit] = [1000, { cpu: "core", gpu: "GPU" }[resource]];
   if (resource === "memory" || resource === "disk") {
-    const step = Math.min(Math.max(Math.floor(Math.log2(last || 2 ** 30) / 10) - 2, 0), 4);
+    const step = last && last < 2 ** 30 ? 0 : Math.min(Math.max(Math.floor(Math.log2(last / 10) / 10) - 2, 1), 4);
     [scale, unit] = [2 ** (20 + 10 * step), BYTES[step]];
   } else if (NAMES.has(resource)) unit += last === 1000 ? "" : "s";
   else unit = resource;

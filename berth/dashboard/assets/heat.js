@@ -1,16 +1,19 @@
 // The heat map: a tile for each cluster, rack or machine, with its machines painted on a canvas.
 
 import { h, hideTip, showTip } from "./dom.js";
-import { count, percent, plural, resourceName } from "./format.js";
+import { count, percent, plural, resourceName, sum } from "./format.js";
 import { card, choices, faint, legendOf, meter, pager, pill, rackName, statePills, track } from "./parts.js";
 import { link } from "./route.js";
 
 const STATES = ["enabled", "cordoned", "draining", "unreachable", "fenced"];
 const ABSENT = 255;
-/** The highest level of each colour. */
-const BANDS = [[0, "empty"], [25, "heat-1"], [50, "heat-2"], [75, "heat-3"], [95, "heat-4"], [100, "heat-5"]];
-const COLOURS = [...BANDS.map(([, colour]) => colour), ...STATES.slice(1), "card", "line"];
-const MAP_PIXELS = 330_000;
+/** The highest level of each colour. They are finer at the top, where a packed zone's machines are. */
+const BANDS = [
+  [0, "empty", "0%"], [40, "heat-1", "≤ 40%"], [70, "heat-2", "≤ 70%"], [90, "heat-3", "≤ 90%"],
+  [99, "heat-4", "< 100%"], [100, "heat-5", "100%"],
+];
+const COLOURS = [...BANDS.map(([, colour]) => colour), ...STATES.slice(1)];
+const MAP_PIXELS = 170_000;
 const SMALLEST_TILE = 104;
 const TILE_EDGES = 16;
 
@@ -34,12 +37,20 @@ export function paintAll() {
   canvases.forEach((canvas, n) => canvas.paint(canvas, widths[n], palette));
 }
 
-function mosaic(group, { per_cell, by }, pitch) {
+function mosaic(group, { per_cell, by }, wanted) {
   const [levels, states] = [bytes(group.cell_levels), bytes(group.cell_states)];
-  const across = (width) => Math.max(Math.floor((width + 1) / pitch), 1);
+  const rack = group.rack_size / per_cell;
+
+  /** Where it can, a row holds whole racks. */
+  function grid(width) {
+    const fitting = Math.max(Math.floor(width / wanted), 1);
+    const unit = Number.isInteger(rack) && rack > 1 && rack <= fitting * 1.4 ? rack : Math.min(fitting, 5);
+    const columns = Math.max(Math.round(fitting / unit), 1) * unit;
+    return [columns, Math.max(Math.floor(((width + 1) / columns) * devicePixelRatio), 2) / devicePixelRatio];
+  }
 
   function paint(canvas, width, palette) {
-    const [columns, scale] = [across(width), devicePixelRatio];
+    const [[columns, pitch], scale] = [grid(width), devicePixelRatio];
     const height = Math.ceil(levels.length / columns) * pitch;
     [canvas.width, canvas.height, canvas.style.height] = [width * scale, height * scale, `${height}px`];
     const pen = canvas.getContext("2d");
@@ -49,13 +60,14 @@ function mosaic(group, { per_cell, by }, pitch) {
       const [x, y] = [(n % columns) * pitch, Math.floor(n / columns) * pitch];
       pen.fillStyle = palette[states[n] ? STATES[states[n]] : colourOf(level)];
       pen.fillRect(x, y, side, side);
-      // A hole, so that a state does not rest on colour alone.
+      // A state has a hole, so that it does not rest on colour alone. An absent resource is a frame.
       const hole = states[n] && side > 5 ? Math.round(side / 3) : level === ABSENT && !states[n] && 1;
       if (hole) pen.clearRect(x + hole, y + hole, side - 2 * hole, side - 2 * hole);
     });
   }
   function cellAt({ offsetX, offsetY, currentTarget }) {
-    const [column, columns] = [Math.floor(offsetX / pitch), across(currentTarget.clientWidth)];
+    const [columns, pitch] = grid(currentTarget.clientWidth);
+    const column = Math.floor(offsetX / pitch);
     const cell = Math.floor(offsetY / pitch) * columns + column;
     return column < columns && cell >= 0 && cell < levels.length ? cell : null;
   }
@@ -102,12 +114,12 @@ function onkeydown(event) {
 export function heatMap(map, resources, kind, linkTo) {
   const cells = map.groups.map((group) => Math.ceil(group.machines / map.per_cell));
   const most = Math.max(...cells);
-  const pitch = Math.max(Math.min(Math.floor(Math.sqrt(MAP_PIXELS / cells.reduce((a, b) => a + b))), 24), 4);
+  const pitch = Math.max(Math.min(Math.floor(Math.sqrt(MAP_PIXELS / sum(cells))), 32), 4);
   const width = kind === "machine" ? 190 : Math.max(Math.sqrt(most * 1.6) * pitch + TILE_EDGES, SMALLEST_TILE);
-  const isRoomy = width > 150;
+  const isRoomy = width > 130;
 
   function tile(group) {
-    const [name, level] = [rackName(group.name), levelText(bytes(group.level)[0])];
+    const [name, level] = [rackName(group.name), levelText(group.level)];
     const contents = `${plural(group.machines, "machine")}, ${plural(group.vms, "VM")}`;
     const states = Object.entries(group.states).map(([state, machines]) => `, ${count(machines)} ${state}`).join("");
     return h(
@@ -116,13 +128,13 @@ export function heatMap(map, resources, kind, linkTo) {
       h("header", { title: `${name}: ${contents}${states}` }, h("b", name), faint(level)),
       kind === "machine"
         ? machineBody(group)
-        : [mosaic(group, map, pitch), isRoomy && h("div.row", faint(contents), statePills(group.states))],
+        : [mosaic(group, map, pitch), isRoomy && h("div.row", states ? statePills(group.states) : faint(plural(group.vms, "VM")))],
     );
   }
 
   const measures = [["fullest", "Fullest"], ...resources.map(({ name }) => [name, resourceName(name)]), ["stranded", "Stranded"]];
   const square = map.per_cell > 1 ? `${map.per_cell} neighbouring machines` : "a machine";
-  const bands = BANDS.map(([highest, colour]) => [colour, highest ? `≤ ${highest}%` : "0%"]);
+  const bands = BANDS.map(([, ...entry]) => entry);
   return card(
     `${kind[0].toUpperCase()}${kind.slice(1)}s`,
     choices("Colour by", "by", map.by, measures),
@@ -130,7 +142,7 @@ export function heatMap(map, resources, kind, linkTo) {
     pager(map),
     kind !== "machine" && [
       h("div.row.apart", legendOf(bands), legendOf(STATES.slice(1).map((state) => [state, state]))),
-      h("p.faint.small", `A square is ${square}. Colour: ${measureOf(map.by).replace(/^(Fu|Mo|Me|Di)/, (s) => s.toLowerCase())}.`),
+      h("p.faint.small", `${measureOf(map.by)}. A square is ${square}.`),
     ],
   );
 }

@@ -13,7 +13,7 @@ export function sizeIn({ cpu, memory_gib, disk_gib, gpu, type }) {
 }
 
 export function eventIn(row) {
-  if (row.change) return pill(row.change);
+  if (row.change) return pill(row.change, row.change.replace("_", " "));
   return row.outcome === "applied" ? pill(row.op) : pill(row.outcome, `${row.op} ${row.outcome}`);
 }
 
@@ -33,7 +33,7 @@ const COLUMNS = [
   ["Tenant", (row) => row.tenant],
   ["Size", sizeIn],
   ["Machine", placeIn],
-  ["Request", (row) => requestLink(row.request_tenant, row.request_id) || faint(row.op)],
+  ["Request", (row) => requestLink(row.request_tenant, row.request_id) || (row.op && faint(row.op))],
   ["Why", (row) => [row.reason && h("div", row.reason), claimIn(row) && faint(`The sender says: ${claimIn(row)}`)]],
 ];
 

@@ -46,7 +46,7 @@ function signIn() {
     { onsubmit },
     h("h1", "This dashboard needs its token"),
     h("label.faint", { for: "token" }, "The one that the observer was started with. It is kept until this tab closes."),
-    h("input", { id: "token", type: "password", required: true, autofocus: true }),
+    h("input", { id: "token", type: "password", autocomplete: "current-password", required: true, autofocus: true }),
     token.get() && notice("bad", "That is not the token."),
     h("button", "Open"),
   );

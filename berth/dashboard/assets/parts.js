@@ -6,7 +6,7 @@ import { here, link } from "./route.js";
 
 const TONES = new Map(Object.entries({
   good: "enabled placed running finished succeeded moved resized adopted",
-  warn: "waiting queued preempted returned restarted stranded stopping away",
+  warn: "waiting queued preempted returned restarted stranded stopping away stop_ordered left_behind",
   bad: "rejected failed refused lost held",
   busy: "moving",
   cordoned: "cordoned", draining: "draining", unreachable: "unreachable", fenced: "fenced",
@@ -44,12 +44,14 @@ export function facts(pairs) {
   return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
 }
 
-/** Each column is [title, cell of a row]. A title that starts with # is of numbers. */
+/** Each column is [title, cell of a row]. A title that starts with # is of numbers. Empty columns go. */
 export function table(rows, columns, ifEmpty) {
   if (!rows.length) return ifEmpty;
-  const kind = (title) => (title.startsWith("#") ? ".number" : "");
-  const head = columns.map(([title]) => h(`th${kind(title)}`, { scope: "col" }, title.replace(/^#/, "")));
-  const body = rows.map((row) => h("tr", columns.map(([title, cell]) => h(`td${kind(title)}`, [cell(row)]))));
+  const cells = columns.map(([, cell]) => rows.map((row) => h("td", [cell(row)])));
+  const used = [...columns.keys()].filter((n) => cells[n].some((cell) => cell.firstChild));
+  const kind = (n) => (columns[n][0][0] === "#" ? ".number" : "");
+  const head = used.map((n) => h(`th${kind(n)}`, { scope: "col" }, kind(n) ? columns[n][0].slice(1) : columns[n][0]));
+  const body = rows.map((_, row) => h("tr", used.map((n) => h(`td${kind(n)}`, [...cells[n][row].childNodes]))));
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
@@ -78,10 +80,10 @@ export function resourceMeters(resources) {
   const one = ({ name, used, usable, stranded }) =>
     meter(
       resourceName(name),
-      track([used / usable, "heat-4"], [stranded / usable, "series-2"]),
+      track([used / usable, "heat-4"], [stranded / usable, "stranded"]),
       `${amount(name, used, usable)} · ${percent(used / usable)}`,
     );
-  const legend = [["heat-4", "allocated or held"], ["series-2", "stranded"], ["empty", "free"]];
+  const legend = [["heat-4", "allocated or held"], ["stranded", "stranded"], ["empty", "free"]];
   return [h("div.meters.worded.small", resources.map(one)), legendOf(legend)];
 }
 

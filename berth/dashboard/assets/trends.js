@@ -44,10 +44,10 @@ export function trends(series, resources) {
   const others = (point) => answersIn(point) - sum(answers.map((line) => line.of(point) ?? 0));
   return h(
     "div.split.even",
-    chartCard(series, "Packing density", "cores, on machines in use", {
+    chartCard(series, "Packing density", "cores allocated", {
       lines: [
-        { name: "density", colour: "series-1", of: (point) => point.density },
-        { name: "of the whole zone", colour: "series-6", of: (point) => point.used?.cpu },
+        { name: "on machines in use", colour: "series-1", of: (point) => point.density },
+        { name: "in the whole zone", colour: "series-6", of: (point) => point.used?.cpu },
       ],
       format: percent, least: 1, ifEmpty: "No machines yet",
     }),

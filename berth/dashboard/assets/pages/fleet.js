@@ -49,7 +49,7 @@ export const fleet = {
         "div.stats",
         stat("Enabled", count(zone.machines - sum(Object.values(zone.states))), `of ${plural(zone.machines, "machine")}`),
         Object.entries(MEANINGS).map(state),
-        stat("Held failovers", count(zone.held_failovers), "machines that await an operator"),
+        stat("Held failovers", count(zone.held_failovers), "await an operator"),
         stat("Moves in flight", count(zone.moves), "hold room at both ends"),
       ),
       card("Machines that need a look", null, table(machines.rows, MACHINES, nothing("None", "No machine is out of service, avoided or due for maintenance.")), pager(machines)),

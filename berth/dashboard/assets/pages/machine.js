@@ -21,10 +21,10 @@ function roomCard({ resources, residents, copies }) {
     });
     const held = sum(copies.filter(({ kind }) => kind !== "away").map((copy) => copy.size[name] ?? 0));
     const unlisted = used - held - sum(holders.map((row) => row.size[name]));
-    const rest = [[unlisted, "heat-4"], [held, "series-4"], [stranded, "series-2"]].map((part) => h("span", { style: style(...part) }));
+    const rest = [[unlisted, "heat-4"], [held, "series-4"], [stranded, "stranded"]].map((part) => h("span", { style: style(...part) }));
     return meter(resourceName(name), h("div.track.tall", holders.map(block), rest), `${amount(name, used, usable)} · ${percent(used / usable)}`);
   }
-  const legend = [["heat-4", "a VM"], ["series-4", "held for a move or a stop"], ["series-2", "stranded"], ["empty", "free"]];
+  const legend = [["heat-4", "a VM"], ["series-4", "held for a move or a stop"], ["stranded", "stranded"], ["empty", "free"]];
   return card("Room", null, h("div.meters.worded.small", resources.map(bar)), legendOf(legend));
 }
 
@@ -74,7 +74,7 @@ export const machine = {
     const { cluster, rack, machine_id } = found.machine;
     return [
       heading([clusterLink(cluster), rackLink(cluster, rack)], "Machine", machine_id, pill(found.state)),
-      h("div.split.even", roomCard(found), aboutCard(found)),
+      h("div.split.even.wide-first", roomCard(found), aboutCard(found)),
       found.status?.left.length > 0 && card("VMs that the drain cannot move", null, table(found.status.left, LEFT)),
       found.copies.length > 0 && card("Copies that are leaving", null, table(found.copies, COPIES)),
       card("VMs", h("span.faint.small", plural(found.vms, "VM")), table(found.residents.rows, RESIDENTS, nothing("No VMs")), pager(found.residents)),

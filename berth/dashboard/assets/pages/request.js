@@ -17,7 +17,7 @@ function unknown(kind, { tenant, id }) {
   return new Refused(404, `the ledger has no ${kind} “${id ?? ""}”${tenant ? ` of the tenant “${tenant}”` : ""}`);
 }
 
-const causeOf = (row) => row?.code && [h("code", row.code), " ", row.reason];
+const causeOf = (row) => row?.code && [h("code", row.code), " ", row.reason.replace(`${row.code}: `, "")];
 
 export const request = {
   async load(context) {
@@ -76,8 +76,11 @@ export const vm = {
     const ended = () => ({ "Last event": when(last.time), Request: requestLink(last.request_tenant, last.request_id), Cause: causeOf(last) });
     return [
       heading([], "VM", context.query.id, standing),
-      card("About", null, facts({ Tenant: context.query.tenant, ...(found ? running(found) : ended()) })),
-      historyCard(history, context, ["VM", "Tenant"]),
+      h(
+        "div.split.narrow-first",
+        card("About", null, facts({ Tenant: context.query.tenant, ...(found ? running(found) : ended()) })),
+        historyCard(history, context, ["VM", "Tenant"]),
+      ),
       explanationCard(explanation, context),
     ];
   },

@@ -1,0 +1,86 @@
+from collections import defaultdict
+from contextlib import closing
+
+import pytest
+from msgspec.structs import asdict
+
+from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
+from berth.replay.rows import event_rows
+from schemas.snapshots import Checkpoint
+from streams.audit.commits import Commits
+from tests.audit.histories import history
+from tests.audit.script import TENANT, Script, vm
+
+
+def commits_in(records):
+    commits = Commits()
+    return [commit for item in enumerate(records) if (commit := commits.add(*item))]
+
+
+def filled(folder, records):
+    index = Index(folder, "origin")
+    index.start_over(Checkpoint(), ())
+    for commit in commits_in(records):
+        index.add(commit)
+    return closing(index)
+
+
+def whole_history(index, kind, name):
+    rows, before = [], None
+    while page := index.history(kind, name, 3, before):
+        before = [int(row.pop("position")) for row in page][-1]
+        rows += page
+    return rows[::-1]
+
+
+def test_each_history_is_that_of_the_ledger(tmp_path):
+    records, expected = history(1)[0], defaultdict(list)
+    for commit in commits_in(records):
+        for row in (row for entry in commit.entries for row in event_rows(commit, entry)):
+            expected[VM, Name(row.vm_id, row.tenant)].append(asdict(row))
+            expected[REQUEST, Name(row.request_id, row.request_tenant)].append(asdict(row))
+            for machine_id in {row.machine_id, row.previous_machine_id}:
+                expected[MACHINE, Name(machine_id, "")].append(asdict(row))
+    with filled(tmp_path, records) as index:
+        found = {
+            (kind, name): whole_history(index, kind, name)
+            for kind in (VM, REQUEST, MACHINE)
+            for name in index.names(kind, "")
+        }
+    assert len(found) > 100
+    assert found == {key: rows for key, rows in expected.items() if key[1].name}
+
+
+def test_names_are_found_by_their_start_or_with_their_tenant(tmp_path):
+    script = Script().machine("a")
+    for tenant, name in [("b", "web"), ("a", "web"), ("a", "web-1"), ("a", "wéb"), ("a", "db")]:
+        script.create(vm(name), "a", tenant=tenant)
+    with filled(tmp_path, script.reject(vm("x"), vm("y"), code="quota").records) as index:
+        assert list(index.names(VM, "we")) == [("web", "a"), ("web", "b"), ("web-1", "a")]
+        assert list(index.names(VM, "web", "a")) == [("web", "a")]
+        assert list(index.names(VM, "wé")) == [("wéb", "a")]
+        for code, count in (("", 1), ("quota", 1), ("labels", 0)):
+            assert len(index.history(REJECTION, Name(code, ""), 9)) == count
+
+
+def test_starting_over_keeps_the_notes_and_finds_what_the_snapshot_has(tmp_path):
+    script = Script().machine("a").create(vm("gone"), "a").create(vm("kept"), "a")
+    with filled(tmp_path, script.reject(vm("z")).records) as index:
+        index.keep_note("latency", b"1")
+        index.start_over(Checkpoint(9, 9), [script.running[TENANT, "kept"]])
+        names = [
+            name for kind in (VM, REQUEST, MACHINE, REJECTION) for name in index.names(kind, "")
+        ]
+        assert names == [("kept", TENANT)]
+        assert (index.history(VM, names[0], 9), index.note("latency")) == ([], b"1")
+
+
+@pytest.mark.parametrize("fault", ["none", "another ledger", "damage"])
+def test_a_folder_is_used_again_only_if_it_is_sound(tmp_path, fault):
+    with filled(tmp_path, Script().machine("a").records):
+        pass
+    if fault == "damage":
+        (tmp_path / "rocksdb" / "CURRENT").write_text("nonsense")
+    with closing(Index(tmp_path, "other" if fault == "another ledger" else "origin")) as index:
+        assert len(list(index.names(MACHINE, ""))) == (fault == "none")
+        assert (index.span and index.span.end.sequence) == (1 if fault == "none" else None)

@@ -1,0 +1,251 @@
+"""The page in headless Chromium, on a real broker, agent, reconciler and observer."""
+
+import shutil
+import threading
+import uuid
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from berth import Machine, Vm, size
+from berth.jobs.client import JobClient
+from streams.jobs.service import JobService
+from streams.jobs.worker import Host, TaskWorker
+from tests.observer.running import Observer
+from tests.streams.live import LiveZone, eventually
+
+pytestmark = pytest.mark.kafka
+
+TOKEN = "correct-horse-battery"
+CLUSTER, RACK, MACHINE, TENANT, VM, REQUEST, REASON, JOB = (
+    f"{kind}<img src=x onerror=alert(1)>\"'&amp;?#/%</td>"
+    for kind in ("c", "r", "m", "t", "v", "--q", "why", "j")
+)
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@contextmanager
+def running(*services):
+    threads = [threading.Thread(target=service.run) for service in services]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        for service, thread in zip(services, threads, strict=True):
+            service.stopping.set()
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def zone(kafka, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("zone")
+    with (
+        LiveZone(kafka.bootstrap, f"t{uuid.uuid4().hex[:10]}", folder) as zone,
+        Observer(zone.connection, folder, TOKEN) as zone.observer,
+        zone.client_for(TENANT) as tenant,
+    ):
+        zone.start("agent", "reconciler")
+        plain = [Machine(f"m{n}", size(4, 16), "east", f"r{n // 5}") for n in range(10)]
+        zone.client.load_machines([Machine(MACHINE, size(16, 64), CLUSTER, RACK), *plain])
+        tenant.create(Vm(VM, size(12, 8)), request_id=REQUEST, reason=REASON)
+        zone.client.create(Vm("giant", size(99)), request_id="too-big")
+        eventually(lambda: zone.observer.get("/readyz")[0] == 200 and zone.observer.found("giant"))
+        yield zone
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "these tests need Chromium on PATH: Debian's package is `chromium`"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+def is_fault(line):
+    return line.type == "error" and "Failed to load" not in line.text
+
+
+@pytest.fixture
+def page(browser, zone):
+    """Fails on a script's error, a breach of the CSP, injected markup or an outside load."""
+    faults, address = [], zone.observer.address
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: is_fault(line) and faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.endswith("/x") and faults.append(sent.url))
+        page.on("request", lambda sent: sent.method == "GET" or faults.append(sent.method))
+
+        def visit(name="", token=TOKEN, **query):
+            if token:
+                page.add_init_script(f"sessionStorage.setItem('token', '{token}')")
+            page.goto(f"{address}/#/{name}?{urlencode(query)}")
+
+        page.visit = visit
+        yield page
+    assert not faults
+
+
+def hurry(page):
+    """Refreshes now, as coming back to the tab does."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def card(page, title):
+    return page.locator("section.card", has=page.get_by_role("heading", name=title, exact=True))
+
+
+def stat(page, label):
+    return page.locator(".stats .card", has=page.get_by_text(label, exact=True)).locator("strong")
+
+
+def first_square(page, tile):
+    """Its colour, and that of each of the legend's entries."""
+    painted = tile.locator("canvas").evaluate(
+        "c => `rgb(${c.getContext('2d').getImageData(1, 1, 1, 1).data.slice(0, 3).join(', ')})`"
+    )
+    legend = page.locator(".legend > span").evaluate_all(
+        "all => all.map(s => [s.textContent, getComputedStyle(s.firstChild).backgroundColor])"
+    )
+    return painted, dict(legend)
+
+
+def test_it_asks_for_the_token(page):
+    page.visit(token=None)
+    for attempt, outcome in (("wrong", "That is not the token."), (TOKEN, "Packing density")):
+        assert CLUSTER not in page.inner_text("body")
+        page.fill("#token", attempt)
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text(outcome)
+    assert TOKEN not in page.url
+
+
+def test_the_keyboard_leads_from_the_zone_to_a_vm_and_markup_stays_text(page):
+    page.visit()
+    page.locator(".tile", has_text="east").focus()
+    page.keyboard.press("ArrowLeft")
+    for name in (CLUSTER, RACK, MACHINE):
+        expect(page.locator(".tile:focus b")).to_have_text(name)
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text(name)
+        if name != MACHINE:
+            page.locator(".tile").focus()
+    expect(card(page, "Room")).to_contain_text("12 of 16 cores · 75%")
+    expect(card(page, "History")).to_contain_text(REASON)
+    card(page, "VMs").get_by_role("link", name=VM).press("Enter")
+    expect(card(page, "About")).to_contain_text(TENANT)
+    page.reload()
+    expect(page.locator("h1")).to_have_text(VM)
+    expect(card(page, "Explanation").locator("th", has_text="chosen")).to_contain_text(MACHINE)
+    assert page.locator("main img").count() == 0
+
+
+def test_squares_have_the_legends_colours_in_both_themes(page):
+    page.visit("cluster", cluster=CLUSTER)
+    seen = set()
+    for _ in range(2):
+        painted, legend = first_square(page, page.locator(".tile"))
+        assert painted == legend["≤ 90%"]
+        seen.add(painted)
+        page.get_by_label("Light or dark").click()
+    assert len(seen) == 2
+    page.get_by_role("link", name="Memory").click()
+    expect(page.locator(".tile header")).to_contain_text("12%")
+    page.locator("canvas").hover(position={"x": 3, "y": 3})
+    expect(page.locator("#tip")).to_contain_text(MACHINE)
+    page.locator("canvas").click(position={"x": 3, "y": 3})
+    expect(page.locator("h1")).to_have_text(MACHINE)
+
+
+def test_a_search_finds_a_rejection_and_explains_it(page):
+    page.visit("rejections")
+    expect(card(page, "Causes in 15 min")).to_contain_text("enough_resources1")
+    page.keyboard.press("/")
+    page.keyboard.type("too-")
+    card(page, "Requests").get_by_role("link", name="too-big").click()
+    expect(card(page, "Answer")).to_contain_text("asked for 99 cores")
+    expect(card(page, "Explanation")).to_contain_text("enough_resources \N{MINUS SIGN}11")
+    page.fill("#search", f"{TENANT}/{VM}")
+    expect(card(page, "VMs")).to_contain_text(MACHINE)
+    page.fill("#search", "nothing-like-it")
+    expect(page.locator("main")).to_contain_text("Nothing matches")
+    page.visit("vm", tenant="nobody", id=VM)
+    expect(page.locator("main")).to_contain_text(f"the ledger has no VM “{VM}”")
+
+
+def test_it_says_when_it_is_out_of_date_and_recovers(page):
+    page.visit()
+    page.locator(".tile", has_text="east").focus()
+    page.route("**/dashboard/**", lambda route: route.abort())
+    hurry(page)
+    expect(page.get_by_role("alert").first).to_contain_text("the observer does not answer")
+    expect(stat(page, "Machines")).to_have_text("11")
+    page.unroute("**/dashboard/**")
+    hurry(page)
+    expect(page.locator(".pulse")).to_have_text("Live")
+    expect(page.locator(".tile:focus")).to_contain_text("east")
+
+
+def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
+    page.visit()
+    expect(stat(page, "VMs")).to_have_text("1")
+    homes = [zone.client.create(Vm(name, size(4, 4))).vms[0].machine_id for name in "abc"]
+    home, down = [machine for machine in homes if machine != MACHINE][:2]
+    spare = next(machine for machine in ("m9", "m8", "m7", "m6") if machine not in homes)
+    zone.client.change_machines("fenced", spare, down)
+    zone.client.change_machines("drain", home)
+    expect(stat(page, "VMs")).to_have_text("4")
+    expect(stat(page, "Median latency in 15 min")).to_contain_text("s")
+    card(page, "Throughput").get_by_role("img").press("ArrowLeft")
+    expect(page.locator("#tip")).to_contain_text("to nowplaced")
+    page.get_by_role("alert").get_by_role("link", name="fenced machine").click()
+    expect(card(page, "Machines that need a look")).to_contain_text("failover held")
+    expect(card(page, "Moves in flight").get_by_role("link", name=home)).to_be_visible()
+    expect(stat(page, "Fenced")).to_have_text("2")
+    page.get_by_role("link", name="Alerts").click()
+    expect(page.locator("main")).to_contain_text("No violations")
+
+
+def test_it_shows_a_batch_job(page, zone, tmp_path):
+    page.visit("jobs")
+    expect(page.locator("main")).to_contain_text("No jobs yet")
+    connection = zone.connection
+    client = JobClient(connection.bootstrap, zone=zone.name, prefix=connection.prefix)
+    worker = TaskWorker(connection, zone.name, Host("s1", "r1", 4000, 2**32, tmp_path))
+    with running(JobService(connection, zone.name, tmp_path), worker):
+        job = client.submit({"name": JOB, "stages": [{"name": "map", "tasks": 3, "seconds": 0.01}]})
+        client.result(job, 60)
+    hurry(page)
+    expect(page.locator("tbody")).to_contain_text(f"{JOB}succeeded")
+    page.get_by_role("link", name=job).click()
+    expect(card(page, "Stages")).to_contain_text("3 of 3 finished")
+    expect(card(page, "Tasks").locator("tbody tr")).to_have_count(3)
+
+
+@pytest.mark.parametrize(
+    ("view", "status"),
+    [
+        ("map?cluster=none", 404),
+        ("map?cluster=east&rack=none", 404),
+        ("map?page=nan", 400),
+        ("map?page=1e300&by=none", 200),
+        ("series?minutes=7", 400),
+        ("search?q=", 400),
+        ("search?q=%00%ff/", 200),
+        ("history?kind=none", 400),
+        ("history?kind=vm&before=0", 400),
+        (f"history?kind=vm&before={'9' * 24}", 200),
+        (f"history?kind=vm&before={'9' * 25}", 400),
+        ("explanation?id=none", 404),
+        ("job?id=none", 404),
+    ],
+)
+def test_bad_questions_get_a_cause(zone, view, status):
+    given, body = zone.observer.get(f"/dashboard/{zone.name}/{view}")
+    assert (given, "error" in body) == (status, status != 200)
