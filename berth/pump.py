@@ -17,6 +17,8 @@ from streams.views import region_summaries
 
 MAX_UNANSWERED = 12_000
 _STEPS_AT_A_TIME = 2048
+# A run of steps is flushed whole, which takes the broker one request for each partition.
+_LINGER_MS = 200
 _SILENCE_SECONDS = 120
 _SUMMARY_SECONDS = 1.0
 
@@ -28,7 +30,7 @@ class Pump:
         self, connection: Connection, zones: Iterable[str], watch: Callable[[], None]
     ) -> None:
         self._connection, self._watch = connection, watch
-        self._exchange = Exchange(connection, bulk_codec(Decision).decode_usual)
+        self._exchange = Exchange(connection, bulk_codec(Decision).decode_usual, _LINGER_MS)
         self.on_answer: Callable[[Decision], object] = lambda _: None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""
@@ -68,7 +70,8 @@ class Pump:
         assert isinstance(request, Request)
         if request.op == "delete":
             key = key_of(request.tenant, request.vms[0].vm_id)
-            self._receive_until(lambda: key in self._zone_of_vm)
+            if key not in self._zone_of_vm:
+                self._receive_until(lambda: key in self._zone_of_vm)
             self._send(self._zone_of_vm.pop(key), request)
             return
         fetched, summaries = self._summaries.get(step.region, (-_SUMMARY_SECONDS, []))
@@ -84,6 +87,7 @@ class Pump:
 
     def _receive_until(self, done: Callable[[], bool]) -> None:
         heard = time.monotonic()
+        self._exchange.flush(_LINGER_MS / 1000)
         while not done():
             if answers := self._exchange.receive(0.2):
                 heard = time.monotonic()
@@ -101,6 +105,7 @@ class Pump:
         journey, request = self._journeys.pop(ticket)
         try:
             self._go_on(journey, request, *journey.send(decision))
+            self._exchange.flush(_LINGER_MS / 1000)
             self.passed_on.add(ticket)
         except StopIteration:
             self._zone_of_vm.update(

@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from schemas.codec import codec
 from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request
@@ -40,15 +40,17 @@ def _none_usual(values: list[bytes]) -> list[None]:
 
 
 class Exchange:
-    def __init__(self, connection: Connection, decode_usual: DecodeUsual = _none_usual) -> None:
-        """A sender of very many inputs gives the bulk codec's `decode_usual`."""
+    def __init__(
+        self, connection: Connection, decode_usual: DecodeUsual = _none_usual, linger_ms: int = 10
+    ) -> None:
+        """A sender of very many inputs gives the bulk codec's reader, lingers long, and flushes."""
         self._decode_usual = decode_usual
         self._connection = connection
         self._producer = connection.producer(
             on_delivery=self._failed,
             delivery_report_only_error=True,
             message_timeout_ms=30_000,
-            linger_ms=10,
+            linger_ms=linger_ms,
         )
         self._consumer = connection.consumer()
         self._gate, self._decode = Gate(connection, self._consumer), decoder(connection, Decision)
@@ -83,10 +85,16 @@ class Exchange:
         self.awaited.add(ticket_of(zone, record))
         self._publishers[zone](self._topics[zone][type(record)], value, _key(record))
 
+    def flush(self, timeout: float) -> None:
+        self._producer.flush(timeout)
+
     def receive(self, timeout: float) -> list[tuple[Ticket, Decision]]:
         """The answers that are awaited. Raises StreamError if an input could not be stored."""
         while self._unassigned:
-            self._consumer.incremental_assign([self._unassigned.popleft()])
+            partition = self._unassigned.popleft()
+            with suppress(KafkaException):  # else it learns of the topic only at its next timer
+                self._consumer.list_topics(partition.topic, timeout=1)
+            self._consumer.incremental_assign([partition])
         self._producer.poll(0)
         if self._failure:
             failure, self._failure = self._failure, ""

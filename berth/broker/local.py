@@ -36,6 +36,8 @@ STOP_SECONDS = 30
 LOCK_FILE = "lock"
 # Huge pages, touched at the start, spare the first requests tens of thousands of page faults.
 _HEAP = ("-Xms256m", "-Xmx1g", "-Xmn128m", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch")
+# Batches are few and large, so code that runs once for each would stay interpreted for minutes.
+_EARLY_COMPILING = ("-XX:CompileThresholdScaling=0.1",)
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 
@@ -63,7 +65,7 @@ class LocalKafka:
         self._settings = settings or {}
         self._protocols = {CLIENTS: "PLAINTEXT", CONTROLLER: "PLAINTEXT", **(listeners or {})}
         self._format_args = format_args
-        self._java_options = (*_HEAP, *java_options)
+        self._java_options = (*_HEAP, *_EARLY_COMPILING, *java_options)
         self._keepers: dict[int, subprocess.Popen[bytes]] = {}
         self._cleanup = ExitStack()
         self._ports: list[dict[str, int]] = [{} for _ in range(brokers)]
