@@ -1,6 +1,7 @@
 """Options that many commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,18 @@ Decorator = Callable[[Command], Command]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class NumberRange(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        number: float = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail("it must be a number", param, ctx)
+        return number
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -67,7 +80,7 @@ sender_options = together(
     click.option("--actor", default="", help="Who asks; kept in the ledger as a claim."),
     click.option(
         "--timeout",
-        type=click.FloatRange(0, 1e6, min_open=True),
+        type=NumberRange(0, 1e6, min_open=True),
         default=30.0,
         show_default=True,
         help="Seconds to wait for an answer.",

@@ -1,17 +1,15 @@
 """`berth agent` and `berth reconciler`."""
 
 import logging
-import signal
 import sys
-import threading
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
-from berth.broker import data_folder
-from berth.cli.options import FOLDER, together, with_connection
+from berth.cli.options import together, with_connection
+from berth.cli.serving import state_option, stop_on_signals
 from berth.logs import start_logging
 from berth.processes import end_with_stdin_option
 from streams.agent import Agent
@@ -31,13 +29,7 @@ _options = together(
         multiple=True,
         help="A zone to serve; repeat it for several. Without it, every zone that has topics.",
     ),
-    click.option(
-        "--state",
-        type=FOLDER,
-        default=lambda: data_folder() / "state",
-        show_default="~/.local/share/berth/state",
-        help="The folder for RocksDB. Two processes of one kind need one each.",
-    ),
+    state_option,
     click.option(
         "--partitions",
         type=click.IntRange(1, 1024),
@@ -112,9 +104,7 @@ def _serve(
     start_logging(kind.role, log_level, log_format == "json", connection.redact)
     names = [check_zone_name(zone) for zone in zones]
     service = Service(connection, names, lambda zone: kind(connection, zone, state, partitions))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # On a thread, since the handler may interrupt one that holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=service.stopping.set).start())
+    stop_on_signals(service.stopping)
     try:
         with nullcontext() if port is None else serving(connection, service, host, port):
             service.run()

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from berth.broker import data_folder
-from berth.cli.jobs_scheduler import become_service
 from berth.cli.options import FOLDER, with_connection, zone_option
+from berth.cli.serving import become_service
 from berth.files import parse_amount
 from schemas.validation import check_name
 from streams.connection import Connection

@@ -1,29 +1,16 @@
 """`berth jobs simulate`."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.options import FILE, FOLDER
+from berth.cli.options import FILE, FOLDER, NumberRange
 from berth.files import InputError, read_machines
 from schemas.model import Machine, Resources
 
 if TYPE_CHECKING:
     from berth.jobs.world import Server
-
-
-class NumberRange(click.FloatRange):
-    """click's own range lets NaN through."""
-
-    def convert(
-        self, value: object, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        number: float = super().convert(value, param, ctx)
-        if math.isnan(number):
-            self.fail("it must be a number", param, ctx)
-        return number
 
 
 @click.command(options_metavar="[OPTIONS]", context_settings={"show_default": True})

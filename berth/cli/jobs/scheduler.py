@@ -1,15 +1,11 @@
 """`berth jobs scheduler`."""
 
-import signal
-import sys
-import threading
 from pathlib import Path
 
 import click
 
-from berth.broker import data_folder
-from berth.cli.jobs_simulate import NumberRange
-from berth.cli.options import FOLDER, with_zone
+from berth.cli.options import NumberRange, with_zone
+from berth.cli.serving import become_service, state_option
 from berth.processes import end_with_stdin_option
 from streams.connection import Connection
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
@@ -17,13 +13,7 @@ from streams.topics import DEFAULT_PARTITIONS
 
 
 @click.command(context_settings={"show_default": True})
-@click.option(
-    "--state",
-    type=FOLDER,
-    default=lambda: data_folder() / "state",
-    show_default="~/.local/share/berth/state",
-    help="The folder for RocksDB. Two schedulers need one each.",
-)
+@state_option
 @click.option(
     "--partitions",
     type=click.IntRange(1, 1024),
@@ -54,12 +44,3 @@ def scheduler(
     )
     become_service("job-scheduler", connection, service.stopping)
     service.run()
-
-
-def become_service(role: str, connection: Connection, stopping: threading.Event) -> None:
-    """Log as the other services do, and set `stopping` on SIGTERM or Ctrl-C."""
-    from berth.logs import start_logging
-
-    start_logging(role, "info", not sys.stderr.isatty(), connection.redact)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())

@@ -1,31 +1,35 @@
-"""`berth jobs`."""
+"""The commands of `berth jobs` that speak to a live zone."""
 
 import functools
-import time
 from pathlib import Path
 from typing import Any
 
 import click
-from tqdm import tqdm
 
-from allocator.jobs.waits import expected_wait
-from berth.cli.jobs_scheduler import scheduler
-from berth.cli.jobs_simulate import NumberRange, simulate
+from berth.cli.jobs.output import (
+    print_matrix,
+    print_result,
+    print_status,
+    printable_lines,
+    seconds_of,
+    server_row,
+)
+from berth.cli.jobs.scheduler import scheduler
+from berth.cli.jobs.simulate import simulate
 from berth.cli.options import (
     FILE,
     FOLDER,
     Command,
+    NumberRange,
     json_option,
     with_connection,
     with_zone,
     zone_option,
 )
-from berth.cli.output import print_json, print_table, printable, say
+from berth.cli.output import print_json, print_table
 from berth.jobs.client import JobClient, JobFailed
 from berth.jobs.explain import explain as explanation
 from berth.jobs.timeline import timeline_svg
-from schemas.jobs import JobStatus, ServerLoad
-from schemas.units import GIB, number_text
 from streams.connection import Connection
 
 job_argument = click.argument("job")
@@ -49,7 +53,7 @@ def with_job_client(command: Command) -> Command:
         try:
             return command(client=_client(connection, zone, timeout), **arguments)
         except JobFailed as error:
-            raise click.ClickException(_lines(str(error))) from None
+            raise click.ClickException(printable_lines(str(error))) from None
 
     return with_zone(with_it)
 
@@ -79,7 +83,7 @@ def submit(client: JobClient, file: Path, wait: bool, no_commands: bool) -> None
     job = client.submit(file, commands=not no_commands)
     click.echo(job, err=wait)
     if wait:
-        _print_result(client, job, as_json=False)
+        print_result(client, job, as_json=False)
 
 
 @jobs.command()
@@ -94,7 +98,7 @@ def watch(client: JobClient, job: str, as_json: bool) -> None:
       berth jobs watch word-count-1f0c2d9e77ab
     """
     for status in client.watch(job):
-        _print_status(status, as_json)
+        print_status(status, as_json)
     if status.state != "succeeded":
         raise click.exceptions.Exit(1)
 
@@ -110,7 +114,7 @@ def result(client: JobClient, job: str, as_json: bool) -> None:
     Example:
       berth jobs result word-count-1f0c2d9e77ab > top.txt
     """
-    _print_result(client, job, as_json)
+    print_result(client, job, as_json)
 
 
 @jobs.command()
@@ -125,7 +129,7 @@ def cancel(client: JobClient, job: str, as_json: bool) -> None:
     Example:
       berth jobs cancel word-count-1f0c2d9e77ab
     """
-    _print_status(client.cancel(job), as_json)
+    print_status(client.cancel(job), as_json)
 
 
 @jobs.command("list")
@@ -142,7 +146,7 @@ def list_jobs(client: JobClient, as_json: bool) -> None:
     if as_json:
         return print_json(statuses)
     rows = [
-        (s.job, s.state, f"{s.tasks_finished}/{s.tasks}", f"{_seconds(s):.1f}", s.reason[:100])
+        (s.job, s.state, f"{s.tasks_finished}/{s.tasks}", f"{seconds_of(s):.1f}", s.reason[:100])
         for s in statuses
     ]
     return print_table(("JOB", "STATE", "TASKS", "SECONDS", "REASON"), rows)
@@ -165,10 +169,10 @@ def servers(client: JobClient, server: str | None, as_json: bool) -> None:
     if as_json:
         print_json(loads)
     elif server is not None:
-        _print_matrix(loads[0])
+        print_matrix(loads[0])
     else:
         header = ("SERVER", "RACK", "CORES", "GIB", "RUNNING", "QUEUED", "FAILING", "HEARD")
-        print_table(header, map(_server_row, loads))
+        print_table(header, map(server_row, loads))
 
 
 @jobs.command()
@@ -205,7 +209,7 @@ def explain(
     if as_json:
         print_json(found)
     else:
-        click.echo(_lines(explanation(found)))
+        click.echo(printable_lines(explanation(found)))
 
 
 @jobs.command()
@@ -225,58 +229,3 @@ def timeline(client: JobClient, job: str, out: Path) -> None:
 def _client(connection: Connection, zone: str | None, timeout: float = 30) -> JobClient:
     bootstrap, prefix, settings = connection.bootstrap, connection.prefix, connection.settings
     return JobClient(bootstrap, zone=zone, prefix=prefix, kafka_settings=settings, timeout=timeout)
-
-
-def _lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
-def _seconds(status: JobStatus) -> float:
-    return (status.ended or time.time()) - status.submitted
-
-
-def _print_status(status: JobStatus, as_json: bool) -> None:
-    if as_json:
-        print_json(status)
-    else:
-        progress = f"{status.tasks_finished} of {status.tasks} tasks after {_seconds(status):.1f} s"
-        say(f"{status.state}: {progress}" + (f"; {status.reason}" if status.reason else ""))
-
-
-def _print_result(client: JobClient, job: str, as_json: bool) -> None:
-    with tqdm(unit="task", leave=False, disable=None) as bar:
-        for status in client.watch(job):
-            bar.total = status.tasks
-            bar.set_postfix_str(printable(status.reason[:60]))
-            bar.update(status.tasks_finished - bar.n)
-    outputs = client.result(job)
-    if as_json:
-        print_json(outputs)
-    else:
-        # As the tasks wrote it: this is the job's data.
-        click.echo("".join(outputs.values()), nl=False, color=True)
-
-
-def _server_row(load: ServerLoad) -> tuple[object, ...]:
-    room = load.waits[-1]
-    return (
-        load.server,
-        load.rack,
-        number_text("cpu", room.cpu_millis),
-        number_text("memory", room.memory_bytes),
-        load.running,
-        load.queued,
-        f"{load.failure_rate:.0%}",
-        f"{max(time.time() - load.time, 0):.0f} s ago",
-    )
-
-
-def _print_matrix(load: ServerLoad) -> None:
-    room = load.waits[-1]
-    cores = [2**power for power in range(max(room.cpu_millis // 1000, 1).bit_length())]
-    sizes = [2**power for power in range(max(room.memory_bytes // GIB, 1).bit_length())]
-    rows = [
-        (f"{n} cores", *(f"{expected_wait(load.waits, n * 1000, m * GIB):.1f}" for m in sizes))
-        for n in cores
-    ]
-    print_table(("WAIT, S", *(f"{size} GiB" for size in sizes)), rows)

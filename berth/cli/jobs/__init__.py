@@ -1,0 +1,5 @@
+"""`berth jobs`."""
+
+from berth.cli.jobs.commands import jobs
+
+__all__ = ["jobs"]
