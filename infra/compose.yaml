@@ -23,7 +23,7 @@ x-healthcheck: &healthcheck
   test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9100/readyz')"]
   interval: 10s
   timeout: 5s
-  start_period: 2m
+  start_period: 5m  # the first start compiles the engine
 
 x-reconciler: &reconciler
   <<: *service

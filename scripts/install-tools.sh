@@ -77,7 +77,7 @@ from_conda() {
 mkdir -p "$folder/bin"
 from_debian &
 # The tests build the Go example. Doing so now fills Go's cache while apt-get downloads.
-(from_conda; sh scripts/build-go-example.sh /dev/null || true) &
+(from_conda; has go && sh scripts/build-go-example.sh /dev/null || true) &
 wait
 if [ -n "$(missing)" ]; then
     echo "The tests need these, which could not be installed:" $(missing) >&2
