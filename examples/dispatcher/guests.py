@@ -55,7 +55,7 @@ class Guests:
             self._remove(own)
             own = None
         sources = [copy for copy in copies.values() if copy.request_id == placement.request_id]
-        source = next((copy for copy in sources if self._find(copy)), None)
+        source = max(filter(self._find, sources), key=self._runs, default=None)
         for copy in copies.values():
             # A stop order brings a notice with it, so a VM that is gone is left to that.
             if (here in self._hosts and copy is source) or (
@@ -112,7 +112,9 @@ class Guests:
             domains.new_definition(placement, host.connection.getType().lower())
         )
         before = domains.stamp_of(domain).shape
-        is_resized = before != shape if before else placement.cause == "resized" or bool(own.uuid)
+        # An adopted domain need not have just the size that Berth was told, and keeps its own.
+        is_ours = own.uuid == domains.uuid_of(placement)
+        is_resized = before != shape if before else is_ours or placement.cause == "resized"
         _, memory_kib, _, vcpus, _ = domain.info()
         if is_resized and (vcpus, memory_kib) != shape:
             domain = host.connection.defineXML(
@@ -133,6 +135,9 @@ class Guests:
 
     def _find(self, copy: Copy) -> libvirt.virDomain | None:
         return self._hosts[copy.machine_id].find(copy)
+
+    def _runs(self, copy: Copy) -> bool:
+        return self._hosts[copy.machine_id].runs(copy)
 
     def _remove(self, copy: Copy) -> None:
         self._hosts[copy.machine_id].remove(copy)
