@@ -5,10 +5,12 @@ Give it folders with traces, as machines.csv and vms.csv or vms.csv.gz, to measu
 
 import argparse
 import gc
+import random
 import time
 from pathlib import Path
 
 from allocator.defrag.planner import plan_emptying, plan_room
+from allocator.recorder import changed
 from allocator.zone import Zone
 from benchmarks.defrag_check import referee_of
 from benchmarks.report import figure, target
@@ -21,11 +23,21 @@ from schemas.units import GIB
 LARGE = VmType("large", Resources(24_000, 96 * GIB))
 
 
-def at_last_start(name: str, trace: Trace, policy: str = "") -> Zone:
-    (zone,) = zones_at(trace, policy, trace.last_start).values()
+def at_last_start(name: str, trace: Trace) -> Zone:
+    (zone,) = zones_at(trace, "", trace.last_start).values()
+    describe(name, zone)
+    return zone
+
+
+def describe(name: str, zone: Zone) -> None:
     in_use = f"{len(zone.residents):,} machines, density {zone.packing_density:.4f}"
     figure(f"{name}: {len(zone.vms):,} VMs", in_use)
-    return zone
+
+
+def thin_out(zone: Zone) -> None:
+    for vm in random.Random(1).sample(list(zone.vms.values()), len(zone.vms) // 10):
+        zone.apply_change(changed(vm, "released"))
+    describe("after a random tenth of the VMs has ended", zone)
 
 
 def emptying(zone: Zone, goal: str, density: float | None = None) -> float:
@@ -76,6 +88,8 @@ def main() -> None:
     if not options.folders:
         recipe = Recipe(machines=options.machines, hours=options.hours, seed=1, grouped=0.2)
         zone = at_last_start(f"{options.machines:,} generated machines", generate(recipe))
+        emptying(zone, "as many machines as 5% allow")
+        thin_out(zone)
         emptying(zone, "as many machines as 5% allow")
         room(zone, 20)
 

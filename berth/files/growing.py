@@ -68,7 +68,7 @@ def _whole_lines(path: FilePath, stream: BinaryIO) -> Iterator[list[bytes]]:
         else:
             break
     if rest:
-        yield [rest + b"\n"]
+        yield (rest + b"\n").splitlines(keepends=True)
     if is_file:
         log.warning("%s was removed, replaced or cut short, so it is followed no further", path)
 
