@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import Cleared, Hold, VmChange
+from schemas.ledger import Hold, VmChange
 from streams.audit.asked import fault_in
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Report, about
@@ -88,17 +88,17 @@ class AnswerChecks:
                 self._check_wait(entry, key)
         if fault := fault_in(entry, self._zone):
             self._fail("as_asked", entry, fault)
-        for _, change in entry.changes if self.rejections.room.known else ():
-            if change.previous_machine_id:
-                self.rejections.room.note_gain(change.previous_machine_id)
-        for _, note in entry.notes:
-            if type(note) is Cleared:
-                self.rejections.room.note_gain(note.machine_id)
+        if self.rejections.room.known:
+            self.rejections.room.note_gains(entry)
         if outcome == "rejected":
             if fault := self.rejections.in_rejection(verdict):
                 self._fail("rejection", entry, fault)
         elif outcome == "applied":
             self._check_applied(entry)
+        if entry.holds:
+            self._check_holds(entry)
+
+    def _check_holds(self, entry: Entry) -> None:
         for held in entry.holds:
             if waiter := self.waiting.get((held.tenant, held.request_id)):
                 waiter.holds, waiter.until = held.holds, held.until

@@ -60,10 +60,7 @@ class CauseChecks:
         if change.cause == "adopted":
             adopts = entry.verdict.op == "adopt"
             return None if adopts else ("continuity", "is adopted, which nobody asked")
-        zone = self._zone
-        if zone.remnants.all and (
-            running_on := zone.may_still_run((change.tenant, change.vm.vm_id))
-        ):
+        if running_on := self._zone.may_still_run((change.tenant, change.vm.vm_id)):
             return "second_copy", f"has an old copy that may still run on {running_on!r}"
         return None
 
@@ -97,8 +94,13 @@ class CauseChecks:
             return "second_copy", f"moves from {before.machine_id!r}, which is {state}"
         if self._source_of(before) or change.machine_id == before.machine_id:
             return "move", f"starts a move, but is on or on its way to {before.machine_id!r}"
-        if op == "resize":
-            return None
+        return None if op == "resize" else self._in_imposed_move(entry, change, before, state)
+
+    def _in_imposed_move(
+        self, entry: Entry, change: VmChange, before: VmChange, state: str
+    ) -> Fault:
+        """One that a drain or an operator starts, and not the VM's tenant."""
+        zone, op = self._zone, entry.verdict.op
         if change.vm != before.vm:
             return "continuity", "changes as it moves"
         if not before.vm.migratable:

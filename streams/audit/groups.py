@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from schemas.ledger import VmChange
 from schemas.model import Group
 from streams.audit.commits import Entry
@@ -101,12 +103,13 @@ class GroupChecks:
         self, members: Members, left: Counter[Domain], change: VmChange, floor: int
     ) -> bool:
         """Whether a domain that counts for this VM has fewer members than the floor."""
+        needs = change.vm.needs and replace(change.vm.needs, machine_id="")  # a pin excuses nothing
         for host in self._zone.hosts.values():
             domain = host.domain(members.group.scope)
             there = members.counts.get(domain)
             if (
                 (there.total() if there else 0) + left.get(domain, 0) < floor
-                and not host.objection(change.tenant, change.vm.needs)
+                and not host.objection(change.tenant, needs)
                 and host.fits_when_empty(change.vm.size)
             ):
                 return True

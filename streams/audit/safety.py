@@ -73,11 +73,15 @@ class SafetyChecks:
         if change.generation != sequence + 1:
             self._fail("generation", sequence, change, f"has generation {change.generation}")
         before = zone.vms.get((change.tenant, change.vm.vm_id))
+        host = zone.hosts.get(change.machine_id)
+        # Most changes are of a new VM, with no old copy anywhere to account for.
+        if before is None and host and change.cause == "placed" and not zone.remnants.all:
+            self._arrive(sequence, change, None, host)
+            return
         if fault := self._causes.fault_in(entry, change, before):
             self._fail(fault[0], sequence, change, fault[1])
         if before is not None:
             self._releases.note_change(entry, sequence, change, before)
-        host = zone.hosts.get(change.machine_id)
         if host is not None and change.cause not in _FACTS:
             self._arrive(sequence, change, before, host)
             return

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, Request
 from schemas.ledger import Cleared, Held, Remnant, Verdict, VmChange
@@ -50,7 +52,7 @@ class NaiveZone:
         """Call it when the allocator has no work left."""
         for key, request in self.waiting.items():
             if not any(self.hosts.may_run((request.tenant, vm.vm_id)) for vm in request.vms):
-                assert not self._surely_fits(request, self._ahead_of(key)), "waits, though it fits"
+                assert not self._surely_fits(request, self._ahead_of(key)), f"{key} waits, but fits"
         for key, vm in list(self.vms.items()):
             ends = [vm.machine_id, *([vm.previous_machine_id] if vm.cause == "moving" else [])]
             if not any(
@@ -269,6 +271,7 @@ class NaiveZone:
         peers = [member[:2] for member in self._members()[tenant, group.name, group.rule]]
         counts = Counter(where for where, _ in peers)
         if group.rule == "spread":
+            needs = needs and replace(needs, machine_id="")  # a pin is no way round the rule
             able = [
                 counts[self._domain(name, group.scope)]
                 for name, machine in self.machines.items()

@@ -99,11 +99,15 @@ class Play:
 def play(seed, steps=220):
     run = Play(seed)
     rng, inputs, model = run.rng, run.inputs, run.model
+    inputs.lean()
     run.send(*(inputs.put(f"m{n}") for n in range(inputs.machines)))
     run.send(*(inputs.fleet.setting(name) for name in SETTINGS if rng.random() < 0.7))
     for _ in range(steps):
         run.pass_time(rng.choice([0, 1, 1, 1, 1, 20]))
         run.send(*(inputs.next() for _ in range(rng.choice([0, 1, 1, 1, 2, 5]))))
+        if rng.random() < 0.02:
+            op = rng.choice(["fenced", "fenced", "drain", "enable"])
+            run.send(*(InventoryChange(op, machine_id=inputs.machine_id()) for _ in range(3)))
         if rng.random() < 0.03:
             run.restart()
         assert model.hosts.unstopped() == {

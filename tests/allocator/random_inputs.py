@@ -1,6 +1,7 @@
 """Seeded inputs of every kind, over few names, so that they collide often."""
 
 from allocator.policy import PRESETS, preset_text
+from schemas.hosts import MachineStatus
 from schemas.inputs import Adoptee, ConfigChange, InventoryChange, Request
 from schemas.model import Group, Machine, Needs, Quota, Vm, VmType
 from tests.allocator.bench import size
@@ -24,17 +25,29 @@ class RandomInputs:
         self.rng, self.machines, self.count = rng, machines, 0
         self.vms, self.creates = [("t", "none")], [("t", "none")]
         self.fleet = FleetInputs(rng, self.machine_id, self.adoptees)
+        self.weights = {self.create: 46, self.delete: 26, self.resize: 7, self.cancel: 4}
+        self.weights |= {self.put: 6, self.state: 12, self.config: 3, self.operation: 35}
+        self.grouped, self.roominess, self.down = 0.3, 1, []
 
     def see(self, events):
         """Without this, each host's answer and each move names a VM that is not there."""
         self.fleet.see(events)
+        for status in (event for event in events if type(event) is MachineStatus):
+            self.down = [name for name in self.down if name != status.machine_id]
+            self.down += [status.machine_id] * (status.state not in ("enabled", "removed"))
         own = (event for event in events if getattr(event, "code", "") == "failover")
         self.creates += [(verdict.tenant, verdict.request_id) for verdict in own]
 
     def next(self):
-        kinds = {self.create: 46, self.delete: 26, self.resize: 7, self.cancel: 4}
-        kinds |= {self.put: 6, self.state: 12, self.config: 3, self.operation: 35}
-        return self.rng.choices(list(kinds), kinds.values())[0]()
+        return self.rng.choices(list(self.weights), self.weights.values())[0]()
+
+    def lean(self):
+        """Makes some kinds rare and others common. An even mix keeps every zone full and calm."""
+        for weights in (self.weights, self.fleet.weights):
+            for kind in weights:
+                weights[kind] *= self.rng.choice([0.3, 1, 1, 3])
+        self.grouped = self.rng.choice([0.1, 0.3, 0.55])
+        self.roominess = self.rng.choice([1, 2, 5])
 
     def operation(self):
         record = self.fleet.next()
@@ -62,7 +75,7 @@ class RandomInputs:
         extra = pick([{}, {}, {}, {"gpu": 2}, {"fpga": 1}])
         machine = Machine(
             machine_id or self.machine_id(),
-            size(pick([4, 8, 16]), pick([16, 32]), **extra),
+            size(pick([4, 8, 16]) * self.roominess, pick([16, 32]) * self.roominess, **extra),
             cluster=f"c{cluster}",
             rack=pick(["", "a", "b"]),
             datacenter=f"d{cluster % 2}",
@@ -77,8 +90,15 @@ class RandomInputs:
         return InventoryChange("put", self.id(), machine=machine)
 
     def state(self):
-        ops = ["enable"] * 11 + ["cordon", "unreachable", "remove"] + ["drain", "fenced"] * 2
-        return InventoryChange(self.rng.choice(ops), self.id(), self.machine_id())
+        pick = self.rng.choice
+        if len(self.down) > self.rng.random() * self.machines / 2:
+            name = self.down.pop(self.rng.randrange(len(self.down)))
+            return InventoryChange("enable", self.id(), name)
+        op = pick(
+            ["enable", "cordon", "unreachable", "remove", "drain", "drain", "fenced", "fenced"]
+        )
+        name = pick([self.machine_id(), self.fleet.busy_machine()])
+        return InventoryChange(op, self.id(), name)
 
     def config(self):
         pick = self.rng.choice
@@ -112,7 +132,7 @@ class RandomInputs:
 
     def groups(self):
         pick, groups = self.rng.choice, {}
-        while self.chance(0.3):
+        while self.chance(self.grouped):
             rule, scope = pick(["apart", "together", "domains", "spread"]), pick(SCOPES)
             hard = self.chance(0.8)
             name = f"{rule}-{scope}-{hard}"
@@ -135,12 +155,17 @@ class RandomInputs:
         wait = pick([5.0, 60.0]) if self.chance(0.15) else None
         return Request("create", request_id, tenant, tuple(vms), pick([0, 0, 0, 1, 2, 5, -1]), wait)
 
+    def some_vm(self):
+        placed = self.fleet.recent()[2]
+        is_known = placed.vm_id != "none" and self.chance(0.6)
+        return (placed.tenant, placed.vm_id) if is_known else self.rng.choice(self.vms[-60:])
+
     def delete(self):
-        tenant, vm_id = self.rng.choice(self.vms[-60:])
+        tenant, vm_id = self.some_vm()
         return Request("delete", self.id(), tenant, (Vm(vm_id),))
 
     def resize(self):
-        tenant, vm_id = self.rng.choice(self.vms[-60:])
+        tenant, vm_id = self.some_vm()
         vms = (Vm(vm_id, self.size()),)
         return Request("resize", self.id(), tenant, vms, allow_move=self.chance(0.5))
 

@@ -39,7 +39,10 @@ class FleetInputs:
     def __init__(self, rng, machine_id, adoptees, settings=True):
         """`machine_id` gives any id, and `adoptees` any machine with VMs for it."""
         self._rng, self._machine_id, self._adoptees = rng, machine_id, adoptees
-        self._changes_settings, self._now = settings, 0.0
+        self.weights = {self.due_answer: 30, self._any_answer: 14, self._old_answer: 5}
+        self.weights |= {self._move: 12, self._cancel_move: 3, self._adopt: 4, self._confirm: 3}
+        self.weights |= {self._windows: 2, self.setting: 5 * settings}
+        self._now = 0.0
         self._told = deque([("m0", "", VmRef("t", "none", 1))], maxlen=40)
         """Recent placements, with both machines. Many are out of date."""
         self._answered = deque([("stopped", "m0", VmRef("t", "none", 1))], maxlen=200)
@@ -69,10 +72,13 @@ class FleetInputs:
         self.owed.append(("stopped", machine_id, vm))
 
     def next(self):
-        kinds = {self.due_answer: 30 * bool(self.owed), self._any_answer: 14, self._old_answer: 5}
-        kinds |= {self._move: 12, self._cancel_move: 3, self._adopt: 4, self._confirm: 3}
-        kinds |= {self._windows: 2, self.setting: 5 * self._changes_settings}
+        kinds = self.weights if self.owed else self.weights | {self.due_answer: 0}
         return self._rng.choices(list(kinds), kinds.values())[0]()
+
+    def busy_machine(self):
+        """Often one end of a move."""
+        machine_id, previous, _ = self.recent()
+        return self._rng.choice([machine_id, previous or machine_id])
 
     def due_answer(self):
         """In any order, so some are late."""
@@ -85,7 +91,7 @@ class FleetInputs:
         name = name or self._rng.choice([*SETTINGS, "confirm_release", "confirm_moves"])
         return ConfigChange("put_setting", name=name, value=self._rng.choice(SETTINGS[name]))
 
-    def _recent(self):
+    def recent(self):
         return self._told[-1] if self._rng.random() < 0.3 else self._rng.choice(self._told)
 
     def _answer(self, *fields):
@@ -93,7 +99,7 @@ class FleetInputs:
         return answer(*fields)
 
     def _any_answer(self):
-        machine_id, previous, vm = self._recent()
+        machine_id, previous, vm = self.recent()
         host = self._rng.choice([machine_id] * 6 + [previous or machine_id, self._machine_id()])
         op = self._rng.choice(("started", "start_failed", "start_failed", "stopped"))
         return self._answer(op, host, vm)
@@ -102,18 +108,18 @@ class FleetInputs:
         return answer(*self._rng.choice(self._answered))
 
     def _move(self):
-        vm, pick = self._recent()[2], self._rng.choice
+        vm, pick = self.recent()[2], self._rng.choice
         vm = pick((vm, VmRef(vm.tenant, vm.vm_id, 0)))
         return InventoryChange("move", machine_id=pick(("", self._machine_id())), vm=vm)
 
     def _cancel_move(self):
         moving = [vm for op, _, vm in self.owed if op == "started"]
-        return InventoryChange("cancel_move", vm=self._rng.choice(moving or [self._recent()[2]]))
+        return InventoryChange("cancel_move", vm=self._rng.choice(moving or [self.recent()[2]]))
 
     def _adopt(self):
         machine, adoptees = self._adoptees()
         if self._rng.random() < 0.2:
-            known = self._recent()[2]
+            known = self.recent()[2]
             adoptees.append(Adoptee(known.tenant, replace(adoptees[0].vm, vm_id=known.vm_id)))
         distinct = {(adoptee.tenant, adoptee.vm.vm_id): adoptee for adoptee in adoptees}
         state = self._rng.choice(

@@ -111,6 +111,9 @@ FAULTS = {
     "spread: skewed": lambda s: s.create(member("x", "spread", "rack"), "a").create(
         member("y", "spread", "rack"), "b"
     ),
+    "spread: skewed by a pin": lambda s: s.create(member("x", "spread"), "a").create(
+        replace(member("y", "spread"), needs=Needs(machine_id="a")), "a"
+    ),
     "group_conflict: a soft member": lambda s: s.create(member("x", "apart"), "b").create(
         member("y", "apart", hard=False), "b"
     ),
