@@ -1,15 +1,15 @@
 """How the dashboard's speed and payloads grow from 1,000 machines to 100,000.
 
-Each zone is written by the real pipeline and followed by a real observer. Requests are answered
-between any two timings, so that no timing is of figures that were already worked out.
+Each zone is written by the real pipeline and followed by a real observer. The zone changes before
+each timing. Sizes are before compression.
 """
 
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from itertools import islice
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -47,7 +47,6 @@ VIEWS = {
     "search": "search?q=v1",
     "history": "history?kind=machine&id=m0",
 }
-PAGE = "the page, until it is painted"
 # The map is painted in the same task as it is added, so the next frame shows it.
 _PAINTED = """() => new Promise(done => {
     const look = () => document.querySelector('canvas')
@@ -63,68 +62,97 @@ def timed(work: Callable[[], Any], clock: Callable[[], float] = time.perf_counte
     return clock() - began
 
 
-class Visitor:
-    def __init__(self, port: int, watch: Callable[[], None]) -> None:
-        self.address, self._port, self._watch = f"http://{LOOPBACK}:{port}", port, watch
+class Site:
+    """A zone that is filled, with its observer."""
 
-    def get(self, view: str) -> bytes:
-        with build_opener(ProxyHandler({})).open(f"{self.address}/dashboard/{view}") as answer:
+    def __init__(self, stack: ExitStack, connection: Connection, machines: int, fill: float):
+        trace, self._port = generate(Recipe(machines, hours=2, fill=fill)), free_port()
+        self._later = list(islice((step for step in trace.steps() if step.time > 0), 200))
+        self._processes, self._pump = stack.enter_context(running_zone(connection, trace))
+        self._pump.play(takewhile(lambda step: step.time <= 0, trace.steps()))
+        options = [f"--zone={ZONE}", f"--port={self._port}", "--log-level=error"]
+        self.observer = self._processes.launch("observer", ["observer", *options])
+        self.address, self._last_create = f"http://{LOOPBACK}:{self._port}", ""
+        self._await(lambda: is_listening(self._port) and self._json("zones")[0]["machines"], 2)
+        self._await(self._has_caught_up, 2)
+        figure(f"VMs on {machines:,} machines", f"{self._overview()['vms']:,}")
+
+    def change(self) -> None:
+        """Returns once the observer has the change."""
+        before, step = self._sequence(), self._later.pop(0)
+        if isinstance(request := step.record, Request) and request.op == "create":
+            self._last_create = f"tenant={request.tenant}&id={request.request_id}"
+        self._pump.play([step])
+        self._await(lambda: self._sequence() > before, 0.02)
+
+    def get(self, path: str) -> bytes:
+        with build_opener(ProxyHandler({})).open(self.address + path) as answer:
             return bytes(answer.read())
 
-    def caught_up(self) -> dict[str, Any]:
-        """Until the checks and the index have both reached the end of the ledger."""
-        while True:
-            self._watch()
-            time.sleep(2)
-            if is_listening(self._port) and json.loads(self.get("zones"))[0]["machines"]:
-                zone: dict[str, Any] = json.loads(self.get(f"{ZONE}/overview"))
-                if not zone["lag_seconds"] and zone["history"]["sequence"] == zone["sequence"]:
-                    return zone
-
-    def page_seconds(self, between: Callable[[], None]) -> Iterator[float]:
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            for _ in range(REPEATS):
-                page.goto("about:blank")
-                between()
-                page.goto(self.address, wait_until="commit")
-                yield page.evaluate(_PAINTED) / 1000
-
-    def explain(self, request: Request) -> None:
-        view = f"{ZONE}/explanation?tenant={request.tenant}&id={request.request_id}"
-        while (answer := json.loads(self.get(view)))["state"] == "working":
+    def explain(self) -> None:
+        view = f"{ZONE}/explanation?{self._last_create}"
+        while (answer := self._json(view))["state"] == "working":
             time.sleep(0.1)
         if answer["state"] != "done":
             raise SystemExit(f"there is no explanation: {answer}")
 
+    def _json(self, view: str) -> Any:
+        return json.loads(self.get(f"/dashboard/{view}"))
 
-def measure(connection: Connection, machines: int, fill: float) -> dict[str, tuple[float, int]]:
-    """The median seconds, and the bytes before compression."""
-    trace, port = generate(Recipe(machines, hours=1, fill=fill)), free_port()
-    later = list(islice((s for s in trace.steps() if s.time > 0), 100))
-    last = next(step.record for step in later if step.record.op == "create")
-    with running_zone(connection, trace) as (processes, pump):
-        pump.play(step for step in trace.steps() if step.time <= 0)
-        options = [f"--zone={ZONE}", f"--port={port}", "--log-level=warning"]
-        observer = processes.launch("observer", ["observer", *options])
-        visitor = Visitor(port, processes.check)
-        figure(f"VMs on {machines:,} machines", f"{visitor.caught_up()['vms']:,}")
+    def _overview(self) -> Any:
+        return self._json(f"{ZONE}/overview")
 
-        def change_the_zone() -> None:
-            pump.play([later.pop(0)])
-            time.sleep(0.1)
+    def _sequence(self) -> Any:
+        return json.loads(self.get(f"/zones/{ZONE}"))["sequence"]
 
-        found = {}
-        for name, view in VIEWS.items():
-            seconds = []
-            for _ in range(REPEATS):
-                change_the_zone()
-                seconds.append(timed(lambda view=view: visitor.get(f"{ZONE}/{view}")))
-            found[name] = median(seconds), len(visitor.get(f"{ZONE}/{view}"))
-        found[PAGE] = median(visitor.page_seconds(change_the_zone)), 0
-        figure("  an explanation", f"{timed(lambda: visitor.explain(last)):.1f} s")
-        figure("  the observer's peak memory", f"{peak_gigabytes(observer.pid):.2f} GB")
-        return found
+    def _has_caught_up(self) -> bool:
+        zone = self._overview()
+        return not zone["lag_seconds"] and zone["history"]["sequence"] == zone["sequence"]
+
+    def _await(self, condition: Callable[[], object], seconds: float) -> None:
+        while not condition():
+            self._processes.check()
+            time.sleep(seconds)
+
+
+def medians(sites: list[Site], seconds_of: Callable[[Site], float]) -> list[float]:
+    """The sites take turns, so that other work on the machine slows both alike."""
+    samples: list[list[float]] = [[] for _ in sites]
+    for _ in range(REPEATS):
+        for site, taken in zip(sites, samples, strict=True):
+            site.change()
+            taken.append(seconds_of(site))
+    return [median(taken) for taken in samples]
+
+
+def in_milliseconds(seconds: list[float]) -> str:
+    return ", ".join(f"{each * 1000:.1f} ms" for each in seconds)
+
+
+def time_views(sites: list[Site]) -> None:
+    for name, view in VIEWS.items():
+        path = f"/dashboard/{ZONE}/{view}"
+        seconds = medians(sites, lambda site, path=path: timed(lambda: site.get(path)))
+        size = len(sites[-1].get(path)) / 1000
+        figure(
+            f"{name}: small, large; the large one's size",
+            f"{in_milliseconds(seconds)}; {size:.1f} KB",
+        )
+
+
+def time_page(sites: list[Site]) -> None:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def until_painted(site: Site) -> float:
+            page.goto(site.address, wait_until="commit")
+            seconds = float(page.evaluate(_PAINTED)) / 1000
+            page.goto("about:blank")
+            return seconds
+
+        small, large = seconds = medians(sites, until_painted)
+    figure("the page, until it is painted: small, large", in_milliseconds(seconds))
+    target("the large one's page, in times the small one's", large / small, most=3)
 
 
 def index_against_checks(connection: Connection) -> float:
@@ -151,22 +179,22 @@ def index_against_checks(connection: Connection) -> float:
 
 @click.command()
 @click.option("--machines", default=100_000, show_default=True)
-@click.option("--fill", default=0.2, show_default=True, help="The share of cores that VMs hold.")
+@click.option("--fill", default=0.1, show_default=True, help="The share of cores that VMs hold.")
 def main(machines: int, fill: float) -> None:
     spare_the_collector()
-    with LocalKafka() as kafka:
-        small = measure(Connection(kafka.bootstrap, "small"), SMALL, fill)
-        large = measure(connection := Connection(kafka.bootstrap, "large"), machines, fill)
-        cost = index_against_checks(connection)
-    for name, (seconds, size) in large.items():
-        times = f"{small[name][0] * 1000:.1f} ms, {seconds * 1000:.1f} ms"
-        figure(f"{name}: small, large", times + (f"; {size / 1000:.1f} KB" if size else ""))
-    figure("the index's CPU time, in times that of the checks", f"{cost:.2f}")
-    target(
-        f"the page at {machines:,} machines, in times {SMALL:,}",
-        large[PAGE][0] / small[PAGE][0],
-        most=3,
-    )
+    with LocalKafka() as kafka, ExitStack() as stack:
+        small, large = (Connection(kafka.bootstrap, prefix) for prefix in ("small", "large"))
+        sites = [Site(stack, small, SMALL, fill), Site(stack, large, machines, fill)]
+        time_views(sites)
+        time_page(sites)
+        figure(
+            "an explanation: small, large", ", ".join(f"{timed(s.explain):.1f} s" for s in sites)
+        )
+        figure(
+            "the large observer's peak memory", f"{peak_gigabytes(sites[1].observer.pid):.2f} GB"
+        )
+        stack.close()
+        figure("the index's CPU time, in times the checks'", f"{index_against_checks(large):.2f}")
 
 
 if __name__ == "__main__":

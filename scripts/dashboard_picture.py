@@ -77,7 +77,7 @@ def play(connection: Connection, minutes: float) -> None:
             began = time.monotonic()
             pump.play([*steps, *refused_at(tick)], unanswered=500)
             if tick < 0:  # the VMs that run from the start are to be off the charts
-                began += 60
+                began = time.monotonic() + 60
             if tick >= ticks * 0.9:
                 pump.play(operations)
                 operations = []

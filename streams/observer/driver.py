@@ -66,7 +66,8 @@ class AcknowledgedTable(faust.Table):  # type: ignore[type-arg]
 
     async def acknowledged(self) -> None:
         in_flight, self._in_flight = self._in_flight, []
-        await asyncio.gather(*in_flight)
+        # Shielded, or a stop in mid-save would make Faust log an error for each write.
+        await asyncio.shield(asyncio.gather(*in_flight))
 
 
 class App(faust.App):

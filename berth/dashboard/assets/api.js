@@ -21,12 +21,18 @@ export async function get(path, parameters = {}) {
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
   let response, body;
   try {
-    response = await fetch(`${path}?${queryText(parameters)}`, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(`${path}?${queryText(parameters)}`, {
+      headers,
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
     body = await response.text();
   } catch {
     throw new Refused(0, "the observer does not answer");
   }
   if (response.ok) return JSON.parse(body);
   const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
-  throw new Refused(response.status, isJson ? JSON.parse(body).error : `the observer answered ${response.status}`);
+  throw new Refused(
+    response.status,
+    isJson ? JSON.parse(body).error : `the observer answered ${response.status}`,
+  );
 }

@@ -2,12 +2,17 @@
 
 import { h } from "./dom.js";
 import { count, dateAndClock, duration, plural, sum } from "./format.js";
-import { paintAll } from "./heat.js";
+import { paintAll } from "./mosaic.js";
 import { notice, pill } from "./parts.js";
 import { link, route } from "./route.js";
 
 const LATE_SECONDS = 10;
-const FEEDS = { history: "History", latency: "Latency", jobs: "Batch jobs", waiting: "The number of waiting requests" };
+const FEEDS = {
+  history: "History",
+  latency: "Latency",
+  jobs: "Batch jobs",
+  waiting: "The number of waiting requests",
+};
 const TYPING_MS = 150;
 let typing;
 
@@ -28,8 +33,18 @@ function searchForm(query) {
     search(event.target.elements.q.value);
     document.getElementById("page").focus();
   }
-  const field = { id: "search", name: "q", type: "search", value: query.q, autocomplete: "off", spellcheck: "false" };
-  const words = { placeholder: "Find a VM, request or machine  ( / )", "aria-label": "Find a VM, request or machine" };
+  const field = {
+    id: "search",
+    name: "q",
+    type: "search",
+    value: query.q,
+    autocomplete: "off",
+    spellcheck: "false",
+  };
+  const words = {
+    placeholder: "Find a VM, request or machine  ( / )",
+    "aria-label": "Find a VM, request or machine",
+  };
   return h("form", { role: "search", onsubmit }, h("input", { ...field, ...words, oninput }));
 }
 
@@ -48,18 +63,30 @@ function switchTheme() {
 function pulse(overview, error) {
   if (error || !overview) return h("span.pulse.warn", error?.status === 0 ? "Offline" : "Not live");
   if (overview.silent_seconds > LATE_SECONDS) return h("span.pulse.bad", "No Kafka");
-  if (overview.lag_seconds > LATE_SECONDS) return h("span.pulse.warn", `${duration(overview.lag_seconds)} behind`);
+  if (overview.lag_seconds > LATE_SECONDS)
+    return h("span.pulse.warn", `${duration(overview.lag_seconds)} behind`);
   return h("span.pulse.good", "Live");
 }
 
 export function bar({ zones = [], zone, overview }, error) {
   const { page, query } = route();
   const tab = (name, text, tone, number) =>
-    h("a", { href: link(name), "aria-current": page === name && "page" }, text, number > 0 && pill(tone, count(number)));
+    h(
+      "a",
+      { href: link(name), "aria-current": page === name && "page" },
+      text,
+      number > 0 && pill(tone, count(number)),
+    );
   const onchange = ({ target }) => (location.hash = link("", { zone: target.value }));
-  const option = ({ zone: name }) => h("option", { value: name, selected: name === zone, "data-key": name + zone }, `Zone ${name}`);
+  const option = ({ zone: name }) =>
+    h("option", { value: name, selected: name === zone, "data-key": name + zone }, `Zone ${name}`);
   return [
-    h("a.brand", { href: link("") }, h("img", { src: "assets/icon.svg", alt: "", width: 20, height: 20 }), "Berth"),
+    h(
+      "a.brand",
+      { href: link("") },
+      h("img", { src: "assets/icon.svg", alt: "", width: 20, height: 20 }),
+      "Berth",
+    ),
     zones.length > 0 && [
       h("select", { "aria-label": "Zone", onchange }, zones.map(option)),
       h(
@@ -73,28 +100,63 @@ export function bar({ zones = [], zone, overview }, error) {
       ),
       searchForm(query),
       pulse(overview, error),
-      h("button", { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark" }, "◐"),
+      h(
+        "button",
+        { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark" },
+        "◐",
+      ),
     ],
   ];
 }
 
 export function notices(overview, page) {
   const { held_failovers: held, silent_seconds, lag_seconds, history, sequence, alerts } = overview;
-  const isIndexing = ["search", "vm", "request", "machine"].includes(page) && (history?.sequence ?? 0) < sequence * 0.95 - 5000;
+  const isIndexing =
+    ["search", "vm", "request", "machine"].includes(page) &&
+    (history?.sequence ?? 0) < sequence * 0.95 - 5000;
   return [
-    silent_seconds > LATE_SECONDS && notice("bad", `Kafka has not answered the observer for ${duration(silent_seconds)}, so this may be out of date.`),
-    lag_seconds > LATE_SECONDS && notice("warn", `The observer is ${duration(lag_seconds)} behind the ledger.`),
-    alerts > 0 && page === "" && notice("bad", h("a", { href: link("alerts") }, plural(alerts, "alert")), ": the ledger breaks a hard rule, or could not be checked."),
-    held > 0 && notice(
-      "bad",
-      h("b", "Failover is held for ", h("a", { href: link("fleet") }, plural(held, "fenced machine")), ". "),
-      "If they really are down, run ", h("code", "berth machines confirm-failover"), ".",
+    silent_seconds > LATE_SECONDS &&
+      notice(
+        "bad",
+        `Kafka has not answered the observer for ${duration(silent_seconds)}, so this may be out of date.`,
+      ),
+    lag_seconds > LATE_SECONDS &&
+      notice("warn", `The observer is ${duration(lag_seconds)} behind the ledger.`),
+    alerts > 0 &&
+      page === "" &&
+      notice(
+        "bad",
+        h("a", { href: link("alerts") }, plural(alerts, "alert")),
+        ": the ledger breaks a hard rule, or could not be checked.",
+      ),
+    held > 0 &&
+      notice(
+        "bad",
+        h(
+          "b",
+          "Failover is held for ",
+          h("a", { href: link("fleet") }, plural(held, "fenced machine")),
+          ". ",
+        ),
+        "If they really are down, run ",
+        h("code", "berth machines confirm-failover"),
+        ".",
+      ),
+    isIndexing &&
+      notice(
+        "warn",
+        `The ledger is still being indexed: ${count(history?.sequence ?? 0)} of ${count(sequence)} events so far.`,
+      ),
+    Object.entries(overview.troubles).map(([feed, cause]) =>
+      notice("warn", `${FEEDS[feed]} cannot be read, and may be out of date: ${cause}`),
     ),
-    isIndexing && notice("warn", `The ledger is still being indexed: ${count(history?.sequence ?? 0)} of ${count(sequence)} events so far.`),
-    Object.entries(overview.troubles).map(([feed, cause]) => notice("warn", `${FEEDS[feed]} cannot be read, and may be out of date: ${cause}`)),
   ];
 }
 
 export function staleNotice(error, time) {
-  return notice("bad", h("b", `Not live: ${error.message}. `), `This is as of ${dateAndClock(time)}. Trying again…`);
+  return notice(
+    "bad",
+    h("b", `Not live: ${error.message}. `),
+    `This is as of ${dateAndClock(time)}. Trying again…`,
+  );
 }

@@ -3,8 +3,15 @@
 const SVG = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path", "rect"]);
 const BEHAVIOURS = [
-  "onclick", "onchange", "oninput", "onsubmit", "onkeydown", "onblur", "onpointermove",
-  "onpointerleave", "paint",
+  "onclick",
+  "onchange",
+  "oninput",
+  "onsubmit",
+  "onkeydown",
+  "onblur",
+  "onpointermove",
+  "onpointerleave",
+  "paint",
 ];
 
 /** `h("a.tile", {href}, ...children)`. A child that is null, undefined, false or "" is left out. */
@@ -24,7 +31,9 @@ export function h(selector, ...children) {
 }
 
 function shown(children) {
-  return children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+  return children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "");
 }
 
 /** Nodes that stay are changed in place, so focus, selection and scrolling outlive a refresh. */
@@ -61,7 +70,8 @@ function update(node, next) {
   }
   for (const name of BEHAVIOURS) if (node[name] !== next[name]) node[name] = next[name];
   if (next.paint) return node; // It sizes itself.
-  for (const { name } of [...node.attributes]) if (!next.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name } of [...node.attributes])
+    if (!next.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of next.attributes) {
     if (node.getAttribute(name) === value) continue;
     if (name === "style") node.style.cssText = value;

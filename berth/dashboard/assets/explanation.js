@@ -12,7 +12,8 @@ const SMALL_ZONE = 10_000;
 let failure = null;
 
 export async function loadExplanation({ ask, overview, query }, tenant, id) {
-  if (overview.machines > SMALL_ZONE && !query.explain && !query.machine) return { state: "unasked" };
+  if (overview.machines > SMALL_ZONE && !query.explain && !query.machine)
+    return { state: "unasked" };
   if (failure?.address === location.hash) return failure;
   const answer = await ask("explanation", { tenant, id, machine: query.machine });
   failure = answer.state === "failed" ? { ...answer, address: location.hash } : null;
@@ -23,7 +24,11 @@ function funnel(title, removals) {
   if (!removals.length) return null;
   const all = removals[0].removed + removals[0].left || 1;
   const step = ({ rule, removed, left }) =>
-    meter([rule, removed > 0 && faint(` −${count(removed)}`)], track([left / all, "heat-4"], [removed / all, "series-2"]), count(left));
+    meter(
+      [rule, removed > 0 && faint(` −${count(removed)}`)],
+      track([left / all, "heat-4"], [removed / all, "series-2"]),
+      count(left),
+    );
   return h("div.stack", h("h3", title), h("div.meters.named.small", removals.map(step)));
 }
 
@@ -33,14 +38,21 @@ function ranking({ winner, runners_up }) {
   const rules = Object.keys(winner.buckets);
   const column = ({ machine_id, buckets }) => {
     const deciding = rules.find((rule) => buckets[rule] !== winner.buckets[rule]);
-    const title = [machineLink(machine_id), " ", machine_id === winner.machine_id && pill("placed", "chosen")];
+    const title = [
+      machineLink(machine_id),
+      " ",
+      machine_id === winner.machine_id && pill("placed", "chosen"),
+    ];
     return [title, (rule) => (rule === deciding ? pill("waiting", buckets[rule]) : buckets[rule])];
   };
   return h(
     "div.stack",
     h("h3", "The winner and the runners-up"),
     table(rules, [["Preference", (rule) => rule], ...[winner, ...runners_up].map(column)]),
-    h("p.faint.small", "Preferences apply from the top, and bucket 0 is best. The first that differs is marked."),
+    h(
+      "p.faint.small",
+      "Preferences apply from the top, and bucket 0 is best. The first that differs is marked.",
+    ),
   );
 }
 
@@ -49,23 +61,51 @@ function whyNot({ why_not }, query) {
     event.preventDefault();
     location.hash = here({ machine: event.target.elements.machine.value || null });
   }
-  const field = h("input", { name: "machine", value: query.machine, "aria-label": "Machine", placeholder: "Machine id" });
+  const field = h("input", {
+    name: "machine",
+    value: query.machine,
+    "aria-label": "Machine",
+    placeholder: "Machine id",
+  });
   return [
     h("form.row", { onsubmit }, h("h3", "Why not another machine?"), field, h("button", "Ask")),
-    why_not && h("p", machineLink(why_not.machine_id), ": ", why_not.rule && [h("code", why_not.rule), " "], why_not.reason),
+    why_not &&
+      h(
+        "p",
+        machineLink(why_not.machine_id),
+        ": ",
+        why_not.rule && [h("code", why_not.rule), " "],
+        why_not.reason,
+      ),
   ];
 }
 
 function details(found, query) {
-  if (!found.vm_id) return h("p", pill(found.outcome), " ", found.reason || "No rule had a say in it.");
-  const misses = [["Machine", (miss) => machineLink(miss.machine_id)], ["Rule", (miss) => h("code", miss.rule)], ["Why not", (miss) => miss.reason]];
+  if (!found.vm_id)
+    return h("p", pill(found.outcome), " ", found.reason || "No rule had a say in it.");
+  const misses = [
+    ["Machine", (miss) => machineLink(miss.machine_id)],
+    ["Rule", (miss) => h("code", miss.rule)],
+    ["Why not", (miss) => miss.reason],
+  ];
   return [
     h("p.faint", "For the VM ", h("b", found.vm_id), ", on the zone as it stood then."),
     found.victims.length > 0 && h("p", `It preempted ${found.victims.join(", ")}.`),
     h(
       "div.split.airy",
-      h("div.stack", funnel("Machines left after each rule", found.machine_rules), funnel("Clusters left after each rule", found.cluster_rules)),
-      h("div.stack", ranking(found), found.nearest_misses.length > 0 && [h("h3", "Nearest misses"), table(found.nearest_misses, misses)]),
+      h(
+        "div.stack",
+        funnel("Machines left after each rule", found.machine_rules),
+        funnel("Clusters left after each rule", found.cluster_rules),
+      ),
+      h(
+        "div.stack",
+        ranking(found),
+        found.nearest_misses.length > 0 && [
+          h("h3", "Nearest misses"),
+          table(found.nearest_misses, misses),
+        ],
+      ),
     ),
     whyNot(found, query),
   ];
@@ -73,13 +113,19 @@ function details(found, query) {
 
 export function explanationCard(answer, { query }) {
   const bodies = {
-    unasked: () => nothing(
-      h("a", { href: here({ explain: 1 }) }, "Explain it rule by rule"),
-      "This rebuilds the zone as it stood then, which takes a while at this size.",
-    ),
+    unasked: () =>
+      nothing(
+        h("a", { href: here({ explain: 1 }) }, "Explain it rule by rule"),
+        "This rebuilds the zone as it stood then, which takes a while at this size.",
+      ),
     working: () => nothing("Working it out…", "The zone is being rebuilt as it stood then."),
     busy: () => nothing("Waiting for a turn…", "Other explanations are being worked out."),
-    failed: () => notice("warn", `There is no explanation: ${answer.error}. `, h("button", { onclick: () => (failure = null) }, "Try again")),
+    failed: () =>
+      notice(
+        "warn",
+        `There is no explanation: ${answer.error}. `,
+        h("button", { onclick: () => (failure = null) }, "Try again"),
+      ),
     done: () => details(answer.explanation, query),
   };
   return answer && card("Explanation", null, bodies[answer.state]());

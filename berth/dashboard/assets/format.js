@@ -5,22 +5,35 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const fine = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const NAMES = new Map([["cpu", "CPU"], ["memory", "Memory"], ["disk", "Disk"], ["gpu", "GPU"]]);
+const NAMES = new Map([
+  ["cpu", "CPU"],
+  ["memory", "Memory"],
+  ["disk", "Disk"],
+  ["gpu", "GPU"],
+]);
 const BYTES = ["MiB", "GiB", "TiB", "PiB", "EiB"];
 
 export const count = (number) => (number == null ? NONE : whole.format(number));
 export const compact = (number) => brief.format(number);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (share) => (share == null ? NONE : `${rough.format(Math.round(share * 1e4) / 100)}%`);
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 export const resourceName = (name) => NAMES.get(name) ?? name;
+
+/** It is 100% only if it is exactly so. */
+export function percent(share) {
+  if (share == null) return NONE;
+  return `${rough.format(Math.round((share < 1 ? Math.min(share, 0.999) : share) * 1e4) / 100)}%`;
+}
 
 /** Several amounts of a resource, in the unit that suits the last: "3 of 16 cores". */
 export function amount(resource, ...amounts) {
   const last = amounts.at(-1);
   let [scale, unit] = [1000, { cpu: "core", gpu: "GPU" }[resource]];
   if (resource === "memory" || resource === "disk") {
-    const step = last && last < 2 ** 30 ? 0 : Math.min(Math.max(Math.floor(Math.log2(last / 10) / 10) - 2, 1), 4);
+    const step =
+      last && last < 2 ** 30
+        ? 0
+        : Math.min(Math.max(Math.floor(Math.log2(last / 10) / 10) - 2, 1), 4);
     [scale, unit] = [2 ** (20 + 10 * step), BYTES[step]];
   } else if (NAMES.has(resource)) unit += last === 1000 ? "" : "s";
   else unit = resource;
@@ -30,13 +43,20 @@ export function amount(resource, ...amounts) {
 
 export function size(amounts) {
   const part = ([name, value]) => amount(name, value) + (name === "disk" ? " disk" : "");
-  return Object.entries(amounts).filter(([, value]) => value).map(part).join(", ");
+  return Object.entries(amounts)
+    .filter(([, value]) => value)
+    .map(part)
+    .join(", ");
 }
 
 export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 1) return `${rough.format(Math.round(seconds * 1e4) / 10)} ms`;
-  const [scale, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
+  const [scale, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
   return `${rough.format(Math.round((seconds / scale) * 10) / 10)} ${unit}`;
 }
 

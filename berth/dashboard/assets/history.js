@@ -2,13 +2,28 @@
 
 import { h } from "./dom.js";
 import { size } from "./format.js";
-import { card, faint, machineLink, nothing, pill, requestLink, table, vmLink, when } from "./parts.js";
+import {
+  card,
+  faint,
+  machineLink,
+  nothing,
+  pill,
+  requestLink,
+  table,
+  vmLink,
+  when,
+} from "./parts.js";
 import { here } from "./route.js";
 
 const GIB = 2 ** 30;
 
 export function sizeIn({ cpu, memory_gib, disk_gib, gpu, type }) {
-  const amounts = { cpu: cpu * 1000, memory: memory_gib * GIB, disk: disk_gib * GIB, gpu: gpu * 1000 };
+  const amounts = {
+    cpu: cpu * 1000,
+    memory: memory_gib * GIB,
+    disk: disk_gib * GIB,
+    gpu: gpu * 1000,
+  };
   return size(amounts) || type;
 }
 
@@ -33,8 +48,17 @@ const COLUMNS = [
   ["Tenant", (row) => row.tenant],
   ["Size", sizeIn],
   ["Machine", placeIn],
-  ["Request", (row) => requestLink(row.request_tenant, row.request_id) || (row.op && faint(row.op))],
-  ["Why", (row) => [row.reason && h("div", row.reason), claimIn(row) && faint(`The sender says: ${claimIn(row)}`)]],
+  [
+    "Request",
+    (row) => requestLink(row.request_tenant, row.request_id) || (row.op && faint(row.op)),
+  ],
+  [
+    "Why",
+    (row) => [
+      row.reason && h("div", row.reason),
+      claimIn(row) && faint(`The sender says: ${claimIn(row)}`),
+    ],
+  ],
 ];
 
 /** `without` names the columns that would be the same in each row. */
@@ -43,12 +67,17 @@ export function historyCard({ rows, more }, { overview, query }, without, title 
   const columns = COLUMNS.filter(([name]) => !without.includes(name));
   return card(
     title,
-    h("span.faint.small", "Newest first", since > 0 && [". The ledger is trimmed up to ", when(since)]),
-    table(rows, columns, nothing("No events")),
-    (more || query.before) && h(
-      "nav.row.small",
-      query.before && h("a", { href: here({ before: null }) }, "‹ Newest"),
-      more && h("a", { href: here({ before: rows.at(-1).position }) }, "Older ›"),
+    h(
+      "span.faint.small",
+      "Newest first",
+      since > 0 && [". The ledger is trimmed up to ", when(since)],
     ),
+    table(rows, columns, nothing("No events")),
+    (more || query.before) &&
+      h(
+        "nav.row.small",
+        query.before && h("a", { href: here({ before: null }) }, "‹ Newest"),
+        more && h("a", { href: here({ before: rows.at(-1).position }) }, "Older ›"),
+      ),
   );
 }

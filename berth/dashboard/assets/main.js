@@ -5,7 +5,7 @@
 import { get, Refused, token } from "./api.js";
 import { applyTheme, bar, notices, staleNotice } from "./bar.js";
 import { h, hideTip, patch } from "./dom.js";
-import { paintAll } from "./heat.js";
+import { paintAll } from "./mosaic.js";
 import { alerts, rejections } from "./pages/faults.js";
 import { fleet } from "./pages/fleet.js";
 import { job, jobs } from "./pages/jobs.js";
@@ -17,7 +17,22 @@ import { nothing, notice } from "./parts.js";
 import { here, link, route } from "./route.js";
 
 const REFRESH_MS = 2000;
-const PAGES = new Map(Object.entries({ "": overview, cluster, rack, machine, vm, request, search, fleet, rejections, jobs, job, alerts }));
+const PAGES = new Map(
+  Object.entries({
+    "": overview,
+    cluster,
+    rack,
+    machine,
+    vm,
+    request,
+    search,
+    fleet,
+    rejections,
+    jobs,
+    job,
+    alerts,
+  }),
+);
 const main = document.getElementById("page");
 
 let turn = 0;
@@ -27,9 +42,12 @@ let last = { context: {} };
 
 async function load(context) {
   context.zones = await get("dashboard/zones");
-  const largest = context.zones.reduce((best, zone) => (zone.machines > best.machines ? zone : best));
+  const largest = context.zones.reduce((best, zone) =>
+    zone.machines > best.machines ? zone : best,
+  );
   context.zone = context.query.zone ?? largest.zone;
-  context.ask = (view, parameters) => get(`dashboard/${encodeURIComponent(context.zone)}/${view}`, parameters);
+  context.ask = (view, parameters) =>
+    get(`dashboard/${encodeURIComponent(context.zone)}/${view}`, parameters);
   context.overview = await context.ask("overview");
   if (!PAGES.has(context.page)) throw new Refused(404, "there is no such page");
   return PAGES.get(context.page).load(context);
@@ -45,8 +63,18 @@ function signIn() {
     "form.card.sign-in",
     { onsubmit },
     h("h1", "This dashboard needs its token"),
-    h("label.faint", { for: "token" }, "The one that the observer was started with. It is kept until this tab closes."),
-    h("input", { id: "token", type: "password", autocomplete: "current-password", required: true, autofocus: true }),
+    h(
+      "label.faint",
+      { for: "token" },
+      "The one that the observer was started with. It is kept until this tab closes.",
+    ),
+    h("input", {
+      id: "token",
+      type: "password",
+      autocomplete: "current-password",
+      required: true,
+      autofocus: true,
+    }),
     token.get() && notice("bad", "That is not the token."),
     h("button", "Open"),
   );
@@ -56,7 +84,10 @@ function failurePage({ status, message }) {
   if (status === 401) return signIn();
   const back = h("a", { href: link("", { zone: null }) }, "Go to the overview");
   if (status === 404) return h("section.card", nothing("Not found", `${message}. `, back));
-  return h("section.card", nothing(status === 503 ? "One moment" : "This cannot be shown", `${message}. Trying again…`));
+  return h(
+    "section.card",
+    nothing(status === 503 ? "One moment" : "This cannot be shown", `${message}. Trying again…`),
+  );
 }
 
 async function refresh() {
@@ -75,10 +106,19 @@ async function refresh() {
   const isStale = Boolean(error) && !isFinal && last.address === address;
   if (!error) last = { address, context, data, time: Date.now() / 1000 };
   const shown = error && !isStale ? null : PAGES.get(context.page).show(last.data, last.context);
-  patch(document.getElementById("bar"), bar(context.zones || isFinal ? context : last.context, isFinal ? null : error));
-  patch(main, isStale && staleNotice(error, last.time), shown ? [notices(last.context.overview, context.page), shown] : failurePage(error));
+  patch(
+    document.getElementById("bar"),
+    bar(context.zones || isFinal ? context : last.context, isFinal ? null : error),
+  );
+  patch(
+    main,
+    isStale && staleNotice(error, last.time),
+    shown ? [notices(last.context.overview, context.page), shown] : failurePage(error),
+  );
   main.classList.toggle("stale", isStale);
-  document.title = [main.querySelector("h1")?.textContent, context.zone, "Berth"].filter(Boolean).join(" · ");
+  document.title = [main.querySelector("h1")?.textContent, context.zone, "Berth"]
+    .filter(Boolean)
+    .join(" · ");
   paintAll();
   // A link that is passed on must name its zone.
   if (!error && !context.query.zone && context.overview.machines) {

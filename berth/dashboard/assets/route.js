@@ -9,12 +9,17 @@ export function route() {
 }
 
 export function queryText(parameters) {
-  return String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null)));
+  return String(
+    new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null)),
+  );
 }
 
 export function link(page, parameters = {}) {
   const { query } = route();
-  const text = queryText({ ...Object.fromEntries(CARRIED.map((name) => [name, query[name]])), ...parameters });
+  const text = queryText({
+    ...Object.fromEntries(CARRIED.map((name) => [name, query[name]])),
+    ...parameters,
+  });
   return `#/${page}${text && "?"}${text}`;
 }
 

@@ -2,19 +2,42 @@
 
 import { h } from "../dom.js";
 import { count, plural, size, sum } from "../format.js";
-import { card, clusterLink, machineLink, nothing, pager, pill, stat, table, vmLink, when } from "../parts.js";
+import {
+  card,
+  clusterLink,
+  machineLink,
+  nothing,
+  pager,
+  pill,
+  stat,
+  table,
+  vmLink,
+  when,
+} from "../parts.js";
 
 /** What a machine's status says beyond its state. */
 export function remarksOn(status) {
   if (!status) return [];
   const { state, vms, leaving, stuck, left, failed_starts, avoided_until, windows } = status;
-  const drain = vms + leaving ? `${count(leaving)} leaving, ${count(vms - stuck)} to go, ${count(stuck)} stuck` : "Drained";
+  const drain =
+    vms + leaving
+      ? `${count(leaving)} leaving, ${count(vms - stuck)} to go, ${count(stuck)} stuck`
+      : "Drained";
   return [
     status.failover_held && pill("held", "failover held"),
-    state === "draining" && [drain, stuck > 0 && left.length > 0 && [": ", h("code", left[0].code)]],
-    avoided_until && ["Avoided until ", when(avoided_until), `, after ${plural(failed_starts, "failed start")}`],
+    state === "draining" && [
+      drain,
+      stuck > 0 && left.length > 0 && [": ", h("code", left[0].code)],
+    ],
+    avoided_until && [
+      "Avoided until ",
+      when(avoided_until),
+      `, after ${plural(failed_starts, "failed start")}`,
+    ],
     windows.map(({ start, end }) => h("div", "Maintenance from ", when(start), " to ", when(end))),
-  ].filter((remark) => remark && remark.length !== 0).map((remark) => h("div", remark));
+  ]
+    .filter((remark) => remark && remark.length !== 0)
+    .map((remark) => h("div", remark));
 }
 
 const MACHINES = [
@@ -24,8 +47,16 @@ const MACHINES = [
   ["#VMs", (row) => count(row.vms)],
   ["Status", (row) => remarksOn(row.status)],
 ];
-const COPY = [["VM", (row) => vmLink(row.tenant, row.vm_id)], ["Tenant", (row) => row.tenant], ["Size", (row) => size(row.size)]];
-const MOVES = [...COPY, ["From", (row) => machineLink(row.machine_id)], ["To", (row) => machineLink(row.now_on)]];
+const COPY = [
+  ["VM", (row) => vmLink(row.tenant, row.vm_id)],
+  ["Tenant", (row) => row.tenant],
+  ["Size", (row) => size(row.size)],
+];
+const MOVES = [
+  ...COPY,
+  ["From", (row) => machineLink(row.machine_id)],
+  ["To", (row) => machineLink(row.now_on)],
+];
 const STOPS = [
   ...COPY,
   ["On", (row) => machineLink(row.machine_id)],
@@ -42,19 +73,43 @@ const MEANINGS = {
 export const fleet = {
   load: ({ ask, query: { page, moves, stops } }) => ask("fleet", { page, moves, stops }),
   show({ machines, moves, stops }, { overview: zone }) {
-    const state = ([name, meaning]) => stat(name[0].toUpperCase() + name.slice(1), count(zone.states[name] ?? 0), meaning);
+    const state = ([name, meaning]) =>
+      stat(name[0].toUpperCase() + name.slice(1), count(zone.states[name] ?? 0), meaning);
     return [
       h("h1", "Fleet"),
       h(
         "div.stats",
-        stat("Enabled", count(zone.machines - sum(Object.values(zone.states))), `of ${plural(zone.machines, "machine")}`),
+        stat(
+          "Enabled",
+          count(zone.machines - sum(Object.values(zone.states))),
+          `of ${plural(zone.machines, "machine")}`,
+        ),
         Object.entries(MEANINGS).map(state),
         stat("Held failovers", count(zone.held_failovers), "await an operator"),
         stat("Moves in flight", count(zone.moves), "hold room at both ends"),
       ),
-      card("Machines that need a look", null, table(machines.rows, MACHINES, nothing("None", "No machine is out of service, avoided or due for maintenance.")), pager(machines)),
-      card("Moves in flight", null, table(moves.rows, MOVES, nothing("None")), pager(moves, "moves")),
-      card("Copies that are yet to stop", null, table(stops.rows, STOPS, nothing("None")), pager(stops, "stops")),
+      card(
+        "Machines that need a look",
+        null,
+        table(
+          machines.rows,
+          MACHINES,
+          nothing("None", "No machine is out of service, avoided or due for maintenance."),
+        ),
+        pager(machines),
+      ),
+      card(
+        "Moves in flight",
+        null,
+        table(moves.rows, MOVES, nothing("None")),
+        pager(moves, "moves"),
+      ),
+      card(
+        "Copies that are yet to stop",
+        null,
+        table(stops.rows, STOPS, nothing("None")),
+        pager(stops, "stops"),
+      ),
     ];
   },
 };

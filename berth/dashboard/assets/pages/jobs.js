@@ -2,11 +2,29 @@
 
 import { h } from "../dom.js";
 import { count, duration } from "../format.js";
-import { card, faint, heading, legendOf, meter, nothing, notice, pager, pill, stat, table, track, when } from "../parts.js";
+import {
+  card,
+  faint,
+  heading,
+  legendOf,
+  meter,
+  nothing,
+  notice,
+  pager,
+  pill,
+  stat,
+  table,
+  track,
+  when,
+} from "../parts.js";
 import { link } from "../route.js";
 
 const took = (job, now) => duration(Math.max((job.ended ?? now) - job.submitted, 0));
-const PHASES = [["finished", "series-3"], ["running", "series-1"], ["queued", "series-2"]];
+const PHASES = [
+  ["finished", "series-3"],
+  ["running", "series-1"],
+  ["queued", "series-2"],
+];
 
 export const jobs = {
   load: ({ ask, query: { page } }) => ask("jobs", { page }),
@@ -21,14 +39,27 @@ export const jobs = {
       ["#Duration", (job) => took(job, now)],
       ["Why", (job) => job.reason],
     ];
-    const none = nothing("No jobs yet", "Submit one with ", h("code", "berth jobs submit FILE"), ". It shows once a scheduler has taken it.");
-    return [h("h1", "Batch jobs"), h("section.card", table(found.rows, columns, none), pager(found))];
+    const none = nothing(
+      "No jobs yet",
+      "Submit one with ",
+      h("code", "berth jobs submit FILE"),
+      ". It shows once a scheduler has taken it.",
+    );
+    return [
+      h("h1", "Batch jobs"),
+      h("section.card", table(found.rows, columns, none), pager(found)),
+    ];
   },
 };
 
 function estimateOf(copy) {
   const chosen = copy?.estimates[0];
-  return chosen && [duration(chosen.cost), faint(` (wait ${duration(chosen.wait)}, run ${duration(chosen.run)})`)];
+  return (
+    chosen && [
+      duration(chosen.cost),
+      faint(` (wait ${duration(chosen.wait)}, run ${duration(chosen.run)})`),
+    ]
+  );
 }
 
 const TASKS = [
@@ -36,7 +67,10 @@ const TASKS = [
   ["State", (task) => [pill(task.state), " ", task.copy?.opportunistic && faint("opportunistic")]],
   ["Server", (task) => task.copy?.server],
   ["Estimate at dispatch", (task) => estimateOf(task.copy)],
-  ["#Ran for", ({ copy }) => copy?.ended && copy.started && duration(Math.max(copy.ended - copy.started, 0))],
+  [
+    "#Ran for",
+    ({ copy }) => copy?.ended && copy.started && duration(Math.max(copy.ended - copy.started, 0)),
+  ],
   ["#Failures", (task) => count(task.failures)],
 ];
 
@@ -44,11 +78,26 @@ export const job = {
   load: ({ ask, query: { id } }) => ask("job", { id }),
   show({ status, stages, tasks, dispatched }, { overview: { now } }) {
     const stage = (one) =>
-      meter(one.name, track(...PHASES.map(([phase, colour]) => [one[phase] / one.tasks, colour])), `${count(one.finished)} of ${count(one.tasks)} finished`);
-    const legend = legendOf([...PHASES.map(([phase, colour]) => [colour, phase]), ["empty", "not sent yet"]]);
-    const some = dispatched > tasks.length && h("span.faint.small", `${tasks.length} of ${count(dispatched)}, failures first`);
+      meter(
+        one.name,
+        track(...PHASES.map(([phase, colour]) => [one[phase] / one.tasks, colour])),
+        `${count(one.finished)} of ${count(one.tasks)} finished`,
+      );
+    const legend = legendOf([
+      ...PHASES.map(([phase, colour]) => [colour, phase]),
+      ["empty", "not sent yet"],
+    ]);
+    const some =
+      dispatched > tasks.length &&
+      h("span.faint.small", `${tasks.length} of ${count(dispatched)}, failures first`);
     return [
-      heading([h("a", { href: link("jobs") }, "Jobs")], "Job", status.job, pill(status.state), faint(status.name)),
+      heading(
+        [h("a", { href: link("jobs") }, "Jobs")],
+        "Job",
+        status.job,
+        pill(status.state),
+        faint(status.name),
+      ),
       status.reason && notice("warn", status.reason),
       h(
         "div.stats",

@@ -14,29 +14,39 @@ async function histories({ ask, query: { tenant, id, before } }, kind) {
 }
 
 function unknown(kind, { tenant, id }) {
-  return new Refused(404, `the ledger has no ${kind} “${id ?? ""}”${tenant ? ` of the tenant “${tenant}”` : ""}`);
+  return new Refused(
+    404,
+    `the ledger has no ${kind} “${id ?? ""}”${tenant ? ` of the tenant “${tenant}”` : ""}`,
+  );
 }
 
-const causeOf = (row) => row?.code && [h("code", row.code), " ", row.reason.replace(`${row.code}: `, "")];
+const causeOf = (row) =>
+  row?.code && [h("code", row.code), " ", row.reason.replace(`${row.code}: `, "")];
 
 export const request = {
   async load(context) {
     const [history, [last]] = await histories(context, "request");
     if (!last) throw unknown("request", context.query);
-    const explanation = last.op === "create" && (await loadExplanation(context, last.request_tenant, last.request_id));
+    const explanation =
+      last.op === "create" &&
+      (await loadExplanation(context, last.request_tenant, last.request_id));
     return { history, last, explanation };
   },
   show: ({ history, last, explanation }, context) => [
     heading([], "Request", last.request_id, pill(last.outcome)),
-    card("Answer", null, facts({
-      Operation: last.op,
-      Tenant: last.request_tenant || "The operator",
-      Cause: causeOf(last),
-      Time: when(last.time),
-      "The sender says": claimIn(last),
-      "Ledger offset": count(last.offset),
-      "Policy version": last.policy_version,
-    })),
+    card(
+      "Answer",
+      null,
+      facts({
+        Operation: last.op,
+        Tenant: last.request_tenant || "The operator",
+        Cause: causeOf(last),
+        Time: when(last.time),
+        "The sender says": claimIn(last),
+        "Ledger offset": count(last.offset),
+        "Policy version": last.policy_version,
+      }),
+    ),
     explanationCard(explanation, context),
     historyCard(history, context, ["Request"]),
   ],
@@ -44,7 +54,8 @@ export const request = {
 
 function running(found) {
   const { vm, tenant } = found;
-  const group = ({ name, rule, scope, hard }) => `${name} (${rule} by ${scope}${hard ? "" : ", if it can"})`;
+  const group = ({ name, rule, scope, hard }) =>
+    `${name} (${rule} by ${scope}${hard ? "" : ", if it can"})`;
   return {
     Machine: [machineLink(found.machine_id), " ", found.state !== "enabled" && pill(found.state)],
     "Moving from": machineLink(found.moving_from),
@@ -56,7 +67,10 @@ function running(found) {
     "Pinned to": machineLink(vm.needs?.machine_id),
     Priority: found.priority,
     "On failure": vm.on_failure + (vm.migratable ? "" : "; not migratable"),
-    Created: [when(found.created), found.request_id && [" by ", requestLink(tenant, found.request_id)]],
+    Created: [
+      when(found.created),
+      found.request_id && [" by ", requestLink(tenant, found.request_id)],
+    ],
     Generation: count(found.generation),
   };
 }
@@ -64,21 +78,35 @@ function running(found) {
 export const vm = {
   async load(context) {
     const { tenant, id } = context.query;
-    const [found, [history, rows]] = await Promise.all([context.ask("vm", { tenant, id }), histories(context, "vm")]);
+    const [found, [history, rows]] = await Promise.all([
+      context.ask("vm", { tenant, id }),
+      histories(context, "vm"),
+    ]);
     if (!found && !rows.length) throw unknown("VM", context.query);
     // A VM that runs is explained by the create that placed it, and not by a later one that failed.
-    const create = rows.find((row) => row.op === "create" && (row.change === "placed" || (!found && !row.change)));
-    const explanation = create && (await loadExplanation(context, create.request_tenant, create.request_id));
+    const create = rows.find(
+      (row) => row.op === "create" && (row.change === "placed" || (!found && !row.change)),
+    );
+    const explanation =
+      create && (await loadExplanation(context, create.request_tenant, create.request_id));
     return { found, history, last: rows[0], explanation };
   },
   show({ found, history, last, explanation }, context) {
     const standing = found ? pill(found.moving_from ? "moving" : "running") : eventIn(last);
-    const ended = () => ({ "Last event": when(last.time), Request: requestLink(last.request_tenant, last.request_id), Cause: causeOf(last) });
+    const ended = () => ({
+      "Last event": when(last.time),
+      Request: requestLink(last.request_tenant, last.request_id),
+      Cause: causeOf(last),
+    });
     return [
       heading([], "VM", context.query.id, standing),
       h(
         "div.split.narrow-first",
-        card("About", null, facts({ Tenant: context.query.tenant, ...(found ? running(found) : ended()) })),
+        card(
+          "About",
+          null,
+          facts({ Tenant: context.query.tenant, ...(found ? running(found) : ended()) }),
+        ),
         historyCard(history, context, ["VM", "Tenant"]),
       ),
       explanationCard(explanation, context),

@@ -3,42 +3,88 @@
 import { h } from "../dom.js";
 import { amount, count, duration, percent, plural, resourceName, sum } from "../format.js";
 import { heatMap } from "../heat.js";
-import { card, clusterLink, heading, nothing, rackName, resourceMeters, stat, statePills } from "../parts.js";
+import {
+  card,
+  clusterLink,
+  heading,
+  nothing,
+  rackName,
+  resourceMeters,
+  stat,
+  statePills,
+} from "../parts.js";
 import { link } from "../route.js";
 import { answersIn, minutesIn, rangeChoices, rangeName, trends } from "../trends.js";
+
+/** With more clusters, the resources go beside the map and not under it. */
+const LONG_MAP = 30;
 
 function headlines(zone, series, query) {
   const answers = sum(series.points.map(answersIn));
   const rejected = sum(series.points.map((point) => point.outcomes.rejected ?? 0));
   const cpu = zone.resources.find(({ name }) => name === "cpu");
-  const pending = [zone.waiting > 0 && `${count(zone.waiting)} waiting`, zone.moves > 0 && `${count(zone.moves)} moving`];
+  const pending = [
+    zone.waiting > 0 && `${count(zone.waiting)} waiting`,
+    zone.moves > 0 && `${count(zone.moves)} moving`,
+  ];
   return h(
     "div.stats",
-    stat("Machines", count(zone.machines), `${count(zone.in_use)} in use, in ${plural(zone.clusters, "cluster")}`),
+    stat(
+      "Machines",
+      count(zone.machines),
+      `${count(zone.in_use)} in use, in ${plural(zone.clusters, "cluster")}`,
+    ),
     stat("VMs", count(zone.vms), pending.filter(Boolean).join(", ") || "none waiting or moving"),
-    stat("CPU allocated", percent(cpu && cpu.used / cpu.usable), cpu && amount("cpu", cpu.used, cpu.usable)),
+    stat(
+      "CPU allocated",
+      percent(cpu && cpu.used / cpu.usable),
+      cpu && amount("cpu", cpu.used, cpu.usable),
+    ),
     stat("Packing density", percent(zone.density), "of the cores of machines in use"),
-    stat(`Answers in ${rangeName(query)}`, count(answers), answers ? `${percent(rejected / answers)} rejected` : "no requests"),
-    stat(`Median latency in ${rangeName(query)}`, duration(series.median), series.p99 ? `99% within ${duration(series.p99)}` : "no requests seen"),
+    stat(
+      `Answers in ${rangeName(query)}`,
+      count(answers),
+      answers ? `${percent(rejected / answers)} rejected` : "no requests",
+    ),
+    stat(
+      `Median latency in ${rangeName(query)}`,
+      duration(series.median),
+      series.p99 ? `99% within ${duration(series.p99)}` : "no requests seen",
+    ),
   );
 }
 
 export const overview = {
   load: ({ ask, query }) =>
-    Promise.all([ask("map", { by: query.by, page: query.page }), ask("series", { minutes: minutesIn(query) })]),
+    Promise.all([
+      ask("map", { by: query.by, page: query.page }),
+      ask("series", { minutes: minutesIn(query) }),
+    ]),
   show([map, series], { overview: zone, query }) {
-    const machines = zone.machines
-      ? [
-          heatMap(map, zone.resources, "cluster", (cluster) => link("cluster", { cluster })),
-          card("Resources", h("a.row", { href: link("fleet") }, statePills(zone.states)), resourceMeters(zone.resources)),
-        ]
-      : card("Clusters", null, nothing("This zone has no machines yet", "Add some with ", h("code", "berth machines load FILE"), "."));
+    const hint = ["Add some with ", h("code", "berth machines load FILE"), "."];
+    const clusters = map.groups.length
+      ? heatMap(map, zone.resources, "cluster", (cluster) => link("cluster", { cluster }))
+      : card("Clusters", null, nothing("This zone has no machines yet", hint));
+    const states = h("a.row", { href: link("fleet") }, statePills(zone.states));
+    const resources =
+      zone.machines > 0 &&
+      card(
+        "Resources",
+        Object.keys(zone.states).length > 0 && states,
+        resourceMeters(zone.resources),
+      );
+    const isMapLong = zone.clusters > LONG_MAP;
     return [
       headlines(zone, series, query),
       h(
         "div.split",
-        h("div.stack", machines),
-        h("div.stack", h("div.row.apart", h("h2", "Over time"), rangeChoices(query)), trends(series, zone.resources)),
+        h("div.stack", clusters, !isMapLong && resources),
+        h(
+          "div.stack",
+          isMapLong && resources,
+          h("div.row.apart", h("h2", "Over time"), rangeChoices(query)),
+          trends(series, zone.resources),
+        ),
       ),
     ];
   },
@@ -46,8 +92,16 @@ export const overview = {
 
 function totals(map) {
   const resource = ({ name, used, usable, stranded }) =>
-    stat(`${resourceName(name)} allocated`, percent(used / usable), [amount(name, used, usable), stranded > 0 && `; ${percent(stranded / usable)} stranded`]);
-  return h("div.stats", stat("Machines", count(map.machines), `${count(map.in_use)} in use`), stat("VMs", count(map.vms)), map.resources.map(resource));
+    stat(`${resourceName(name)} allocated`, percent(used / usable), [
+      amount(name, used, usable),
+      stranded > 0 && `; ${percent(stranded / usable)} stranded`,
+    ]);
+  return h(
+    "div.stats",
+    stat("Machines", count(map.machines), `${count(map.in_use)} in use`),
+    stat("VMs", count(map.vms)),
+    map.resources.map(resource),
+  );
 }
 
 export const cluster = {
@@ -60,7 +114,8 @@ export const cluster = {
 };
 
 export const rack = {
-  load: ({ ask, query: { cluster = "", rack = "", by, page } }) => ask("map", { cluster, rack, by, page }),
+  load: ({ ask, query: { cluster = "", rack = "", by, page } }) =>
+    ask("map", { cluster, rack, by, page }),
   show: (map, { query }) => [
     heading([clusterLink(query.cluster)], "Rack", rackName(query.rack), statePills(map.states)),
     totals(map),
