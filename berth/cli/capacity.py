@@ -12,7 +12,6 @@ from berth.capacity import Room, room_in, smallest_fleet, types_of
 from berth.cli import options
 from berth.cli.options import FILE
 from berth.cli.output import print_json, print_table, say, size_text
-from berth.connecting import connection_from
 from berth.files import (
     InputError,
     VmTable,
@@ -25,6 +24,7 @@ from berth.policies import policy_text
 from berth.progress import progress
 from berth.simulate import Simulation
 from berth.trace import Trace, load_trace
+from streams.connection import Connection
 from streams.history import zone_now
 from streams.service import spare_the_collector
 from streams.views import only_zone
@@ -47,10 +47,10 @@ _NO_VMS = VmTable([], [], [], [], np.zeros(0), np.zeros(0))
 @click.option("--out", type=FILE, help="With --smallest: write that fleet to a new CSV file.")
 @options.tenant_option
 @options.zone_option
-@options.bootstrap_option
-@options.prefix_option
 @options.json_option
+@options.with_connection
 def capacity(
+    connection: Connection,
     machines: Path | None,
     vms: Path | None,
     at: str | None,
@@ -60,8 +60,6 @@ def capacity(
     out: Path | None,
     tenant: str,
     zone: str | None,
-    bootstrap: str | None,
-    prefix: str | None,
     as_json: bool,
 ) -> None:
     """Show how many more VMs of each type fit, and which resource runs out first.
@@ -79,7 +77,6 @@ def capacity(
         raise InputError(out, None, "already exists")
     catalog, text = read_vm_types(types) if types else [], policy_text(policy)
     if not machines:
-        connection = connection_from(bootstrap, prefix)
         zone = zone or only_zone(connection)
         live = zone_now(connection, zone)
         zones, catalog = {zone: live}, catalog or list(live.types.values())

@@ -6,16 +6,16 @@ from pathlib import Path
 import click
 
 from allocator.policy import DEFAULT_PRESET, PRESETS
-from berth.cli.options import FILE, bootstrap_option, json_option, prefix_option, zone_option
+from berth.cli.options import FILE, json_option, with_connection, zone_option
 from berth.cli.output import print_json, print_table, say
 from berth.cli.trace_options import quotas_in
 from berth.compare.from_ledger import play_ledger
 from berth.compare.from_trace import play_trace
 from berth.compare.report import page_of, table_of
-from berth.connecting import connection_from
 from berth.files import InputError
 from berth.policies import policy_text
 from berth.trace import load_trace
+from streams.connection import Connection
 from streams.service import spare_the_collector
 from streams.views import only_zone
 
@@ -28,8 +28,7 @@ from streams.views import only_zone
 @click.option("--lifetimes", type=click.Choice(["known"]), help="Tell the allocator each VM's end.")
 @click.option("--ledger", is_flag=True, help="In place of files: what a zone has recorded.")
 @zone_option
-@bootstrap_option
-@prefix_option
+@with_connection
 @click.option(
     "--policy",
     "names",
@@ -48,8 +47,7 @@ def compare(
     lifetimes: str | None,
     ledger: bool,
     zone: str | None,
-    bootstrap: str | None,
-    prefix: str | None,
+    connection: Connection,
     names: tuple[str, ...],
     out: Path,
     as_json: bool,
@@ -82,7 +80,6 @@ def compare(
         source = f"{trace.vm_count:,} VMs of {vms.name} on {fleet_size:,} machines"
         source += f" of {machines.name}{', with lifetimes known' if lifetimes else ''}"
     else:
-        connection = connection_from(bootstrap, prefix)
         zone = zone or only_zone(connection)
         results, source = play_ledger(connection, zone, policies), f"The ledger of zone {zone}"
     if as_json:

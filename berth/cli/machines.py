@@ -25,6 +25,7 @@ from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
 from schemas.units import number_text, resources_of
 from streams.connection import Connection, check_zone_name
+from streams.topics import list_zones
 from streams.views import DEFAULT_ZONE
 
 _MACHINES_AT_A_TIME = 4096
@@ -57,6 +58,8 @@ def load(connection: Connection, file: Path, zone: str | None, **settings: Any) 
       berth machines load machines.csv
     """
     fleet = read_machines(file)
+    if not zone and list(fleet) == [DEFAULT_ZONE] and len(known := list_zones(connection)) == 1:
+        zone = known[0]
     if zone and not (zone in fleet or list(fleet) == [DEFAULT_ZONE]):
         raise InputError(file, None, f"it has no machine in the zone {zone!r}")
     fleet = {zone: fleet.get(zone) or fleet[DEFAULT_ZONE]} if zone else fleet

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import click
 from click.testing import CliRunner
 
 from berth.cli import cli
@@ -13,6 +14,14 @@ def berth(*arguments, exits=0):
     result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == exits, result.output
     return result.stdout or result.stderr
+
+
+def parse(arguments):
+    """Raises what `berth` would for a command line, and runs nothing."""
+    command, context, arguments = cli, click.Context(cli), list(arguments)
+    while isinstance(command, click.Group):
+        _, command, arguments = command.resolve_command(context, arguments)
+    command.make_context("berth", arguments, context)
 
 
 def files(folder, **texts):

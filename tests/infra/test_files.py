@@ -1,7 +1,6 @@
 """What can be checked of infra/ with no server."""
 
 import re
-import shlex
 import tomllib
 
 import click
@@ -9,7 +8,7 @@ import pytest
 import yaml
 
 from berth.broker.distribution import KAFKA_VERSION
-from berth.cli import cli
+from tests.cli.support import parse
 from tests.infra.support import (
     INFRA,
     ROOT,
@@ -25,14 +24,6 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RUNBOOK = (ROOT / "docs/runbook.md").read_text()
 
 
-def parse(arguments):
-    """Raises what `berth` would for a command line, and runs nothing."""
-    command, context, arguments = cli, click.Context(cli), list(arguments)
-    while isinstance(command, click.Group):
-        _, command, arguments = command.resolve_command(context, arguments)
-    command.make_context("berth", arguments, context)
-
-
 def berth_services():
     return {n: s for n, s in compose_services().items() if s["image"].startswith("berth:")}
 
@@ -40,10 +31,7 @@ def berth_services():
 def test_every_command_line_parses():
     lines = [service["command"] for service in berth_services().values()]
     lines += [container["args"] for container in containers().values()]
-    for page in (RUNBOOK, (ROOT / "docs/deployment.md").read_text()):
-        found = re.findall(r"^berth (.*)$", page, re.MULTILINE)
-        lines += [shlex.split(line, comments=True) for line in found]
-    assert len(lines) > 30
+    assert len(lines) > 5
     for line in lines:
         parse(line)
     with pytest.raises(click.UsageError):

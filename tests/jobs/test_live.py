@@ -31,6 +31,7 @@ from streams.jobs.topics import create_job_topics, partition_for
 from streams.jobs.worker import Host, TaskWorker
 from streams.reading import TopicReader, read_all
 from tests.jobs.test_processes import state_of
+from tests.manual.pages import ROOT, blocks
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
@@ -194,6 +195,16 @@ def test_a_job_from_submission_to_explanation_on_the_command_line(site):
     assert "needs 3 cores and 0 GiB of memory, and the most on any server is 2" in refused.stderr
     unknown = site.berth("result", "nobody")
     assert (unknown.exit_code, unknown.stderr) == (2, "Error: zone z has no job 'nobody'\n")
+
+
+def test_the_manuals_snippet_runs(site, monkeypatch, capsys):
+    monkeypatch.setenv("BERTH_BOOTSTRAP", site.connection.bootstrap)
+    monkeypatch.setenv("BERTH_PREFIX", site.connection.prefix)
+    site.scheduler()
+    site.worker("m1", 2)
+    (code,) = blocks(ROOT / "docs" / "jobs.md", "python")
+    exec(code.replace('"z1"', repr(ZONE)), {})
+    assert f"# {capsys.readouterr().out}" in code
 
 
 def test_a_vm_pushes_a_task_to_another_server_and_cancelling_ends_it(site):

@@ -7,6 +7,7 @@ import pytest
 
 from allocator.policy import check_policy
 from berth.cli import cli
+from berth.jobs.files import read_job
 from tests.manual.pages import PAGES, ROOT, blocks, name_of, shell_lines, spans
 from tests.streams.live import LiveZone
 
@@ -40,7 +41,7 @@ def test_every_command_flag_and_target_that_is_named_exists(page):
             assert words[1] in targets, text
         elif words[:1] == ["berth"]:
             command, words = cli, words[1:]
-            while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+            while isinstance(command, click.Group) and words and words[0][0].isalpha():
                 command = command.get_command(None, words.pop(0))
                 assert command, text
             flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
@@ -51,6 +52,12 @@ def test_every_command_flag_and_target_that_is_named_exists(page):
 def test_the_policy_in_the_manual_is_usable():
     (shown,) = blocks(DOCS / "policy.md", "toml")
     assert check_policy(shown).preferences
+
+
+def test_the_job_in_the_manual_is_usable(tmp_path):
+    (shown,) = blocks(DOCS / "jobs.md", "toml")
+    (tmp_path / "job.toml").write_text(shown)
+    assert [stage.name for stage in read_job(tmp_path / "job.toml").stages] == ["extract", "sum"]
 
 
 def test_the_rule_in_the_manual_is_the_tested_example():
