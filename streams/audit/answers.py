@@ -19,6 +19,7 @@ RequestKey = tuple[str, str]
 
 # A reconciler that has been down may take some commits to work through the waits that ran out.
 _GRACE_SECONDS = 60.0
+_MOST_WAITING = 10_000
 
 
 @dataclass
@@ -153,12 +154,17 @@ class AnswerChecks:
         elif type(given) is ConfigChange and given.op == "put_policy":
             self._forget(entry.time)
         for sequence, change in entry.changes:
-            if change.cause == "stranded":
-                self._stranded[change.tenant, f"failover@{change.generation}"] = change
-            if change.cause in ("lost", "stranded") and (
-                fault := self.rejections.in_loss(change, entry.verdict.op == "start_failed")
-            ):
-                self._report("rejection", sequence, f"the zone {fault}")
+            if change.cause in ("lost", "stranded"):
+                self._check_loss(sequence, change, entry.verdict.op == "start_failed")
+
+    def _check_loss(self, sequence: int, vm: VmChange, failed_to_start: bool) -> None:
+        may_wait = not failed_to_start and len(self.waiting) + len(self._stranded) < _MOST_WAITING
+        if vm.cause == "stranded":
+            self._stranded[vm.tenant, f"failover@{vm.generation}"] = vm
+        elif may_wait and vm.vm.on_failure == "wait":
+            self._report("failover", sequence, about(vm, "is lost, but its on_failure is wait"))
+        if fault := self.rejections.in_loss(vm, failed_to_start):
+            self._report("rejection", sequence, f"the zone {fault}")
 
     def _forget(self, now: float) -> None:
         while self._clock and self._clock[0][0] <= now - self._zone.request_id_seconds:

@@ -1,39 +1,24 @@
 """A slow, plain model of a zone, which judges each batch of events against the promises."""
 
-from collections import Counter, defaultdict
-
-from msgspec.structs import replace
+from collections import Counter
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, Request
 from schemas.ledger import Cleared, Held, Remnant, Verdict, VmChange
-from schemas.model import Needs
 from schemas.settings import Settings, with_setting
-from schemas.units import amounts_of
 from tests.allocator.naive_hosts import NaiveHosts
+from tests.allocator.naive_room import RULES, NaiveRoom, amounts, usable
 
 ROOM_CODES = {"enough_resources", "enabled", "reserved", "hardware_generation", "labels", "pinned"}
-RULES = ("apart", "together", "domains", "spread")
 ROOM_CODES |= {*RULES, "no_machines", "stop_unconfirmed"}
 FLAGS = ("failover_held", "avoided_until", "maintenance_due")
 
 
-def amounts(size):
-    return Counter(dict(amounts_of(size))) if size else Counter()
-
-
-def usable(machine):
-    left = amounts(machine.capacity) - amounts(machine.reserve)
-    left["cpu"] = left["cpu"] * machine.cpu_overcommit_percent // 100
-    return left
-
-
-class NaiveZone:
+class NaiveZone(NaiveRoom):
     def __init__(self):
-        self.machines, self.states, self.types, self.quotas = {}, {}, {}, {}
-        self.vms, self.waiting, self.holds, self.answers = {}, {}, {}, Counter()
-        self.remnants, self.statuses, self.settings = {}, {}, Settings()
-        self.hosts, self.seen, self.now = NaiveHosts(self), Counter(), 0.0
+        super().__init__()
+        self.quotas, self.statuses, self.settings, self.now = {}, {}, Settings(), 0.0
+        self.hosts, self.answers, self.seen = NaiveHosts(self), Counter(), Counter()
 
     def take(self, events, now):
         self.now = now
@@ -62,14 +47,6 @@ class NaiveZone:
                 assert stays or "fenced" not in map(self.states.get, ends), f"{key} is left dead"
             if self.states[vm.machine_id] == "draining" and not self.sources():
                 self._judge_left(key, vm)
-
-    def sources(self):
-        return [remnant.copy for remnant in self.remnants.values() if remnant.kind == "source"]
-
-    def used(self, machine_id, but=()):
-        vms = [vm for key, vm in self.vms.items() if key not in but]
-        vms += [r.copy for key, r in self.remnants.items() if r.kind != "away" and key not in but]
-        return sum((amounts(vm.vm.size) for vm in vms if vm.machine_id == machine_id), Counter())
 
     def _judge_left(self, key, vm):
         left = {(one.tenant, one.vm_id): one.code for one in self.statuses[vm.machine_id].left}
@@ -105,6 +82,9 @@ class NaiveZone:
         elif verdict.outcome == "placed":
             placed = [change.vm.vm_id for change in changes if change.cause == "placed"]
             assert placed == [vm.vm_id for vm in source.vms], "placed in part"
+        if verdict.op == "evacuate" and {"lost", "stranded"} & {c.cause for c in changes}:
+            priorities = [change.priority for change in changes]
+            assert priorities == sorted(priorities, reverse=True), "failed over out of turn"
         if victims := [change for change in changes if change.cause == "preempted"]:
             self._judge_victims(source, victims, changes, ahead)
         usage_before, broken_before = self._usage(verdict.tenant), self._broken_groups()
@@ -182,104 +162,8 @@ class NaiveZone:
             room = self._free(home, ahead, but=keys - {(victim.tenant, victim.vm.vm_id)})
             assert not sum(came, Counter()) <= +room, "preempted for nothing"
 
-    def _members(self):
-        """Each hard group's (domain, fault domain, VM). A moving VM may be in two domains."""
-        groups = defaultdict(set)
-        for vms, rules in ((self.vms.values(), RULES), (self.sources(), ("apart", "domains"))):
-            for vm in vms:
-                for group in (g for g in vm.vm.groups if g.hard and g.rule in rules):
-                    where = self._domain(vm.machine_id, group.scope)
-                    member = where, group.fault_domain, vm.vm.vm_id
-                    groups[vm.tenant, group.name, group.rule].add(member)
-        return groups
-
-    def _broken_groups(self):
-        broken = set()
-        for key, members in self._members().items():
-            domains = {where for where, _, _ in members}
-            labelled = {(where, label) for where, label, _ in members}
-            wanted = {"apart": len(members), "together": 1, "domains": len(labelled)}
-            if len(domains) != wanted.get(key[2], len(domains)):
-                broken.add(key)
-        return broken
-
     def _judge_quota(self, tenant, before):
         if quota := self.quotas.get(tenant, self.quotas.get("*")):
             after = self._usage(tenant)
             for name, limit in (("vms", quota.vms), ("cpu", quota.cpu_millis)):
                 assert limit is None or after[name] <= max(limit, before[name]), "over quota"
-
-    def _usage(self, tenant):
-        own = [vm for vm in self.vms.values() if vm.tenant == tenant]
-        return sum((amounts(vm.vm.size) for vm in own), Counter(vms=len(own)))
-
-    def _not_lower(self, source):
-        priority = getattr(source, "priority", 0)
-        return [key for key, request in self.waiting.items() if request.priority >= priority]
-
-    def _ahead_of(self, key):
-        queue = sorted(self.waiting, key=lambda other: -self.waiting[other].priority)
-        return queue[: queue.index(key)]
-
-    def _free(self, machine_id, holders, but=()):
-        free = usable(self.machines[machine_id])
-        free.subtract(self.used(machine_id, but))
-        for hold in (hold for key in holders for hold in self.holds.get(key, ())):
-            if hold.machine_id == machine_id:
-                free.subtract(amounts(hold.size))
-        return free
-
-    def _domain(self, machine_id, scope):
-        machine = self.machines[machine_id]
-        rack = (machine.cluster, machine.rack or machine_id)
-        return {"machine": machine_id, "rack": rack}.get(scope) or getattr(machine, scope)
-
-    def _suits(self, tenant, needs, machine_id):
-        machine, needs = self.machines[machine_id], needs or Needs()
-        return (
-            self.states[machine_id] == "enabled"
-            and machine.reserved_for in ("", tenant)
-            and machine.hardware_generation >= needs.min_hardware_generation
-            and set(needs.requires) <= set(machine.labels)
-            and not set(needs.forbids) & set(machine.labels)
-            and needs.machine_id in ("", machine_id)
-        )
-
-    def _surely_fits(self, request, holders, but=()):
-        """Exact for one VM, and for several identical ones with no group rule; else False."""
-        first = request.vms[0]
-        size, needs = first.size, first.needs
-        if size is None:
-            size, needs = self.types[first.type].size, self.types[first.type].needs
-        same = all(
-            (v.size, v.type, v.needs) == (first.size, first.type, first.needs) for v in request.vms
-        )
-        if not same or (len(request.vms) > 1 and any(vm.groups for vm in request.vms)):
-            return False
-        copies = 0
-        for name in self.machines:
-            if self._suits(request.tenant, needs, name) and all(
-                self._group_allows(request.tenant, group, name, size, needs)
-                for group in first.groups
-            ):
-                free = self._free(name, holders, but)
-                copies += max(0, min(free[r] // amount for r, amount in amounts_of(size)))
-        return copies >= len(request.vms)
-
-    def _group_allows(self, tenant, group, machine_id, size, needs):
-        here = self._domain(machine_id, group.scope)
-        peers = [member[:2] for member in self._members()[tenant, group.name, group.rule]]
-        counts = Counter(where for where, _ in peers)
-        if group.rule == "spread":
-            needs = needs and replace(needs, machine_id="")  # a pin is no way round the rule
-            able = [
-                counts[self._domain(name, group.scope)]
-                for name, machine in self.machines.items()
-                if self._suits(tenant, needs, name) and amounts(size) <= usable(machine)
-            ]
-            return counts[here] + 1 - min(able, default=0) <= group.max_skew
-        return {
-            "apart": here not in counts,
-            "together": set(counts) <= {here},
-            "domains": all(label == group.fault_domain for where, label in peers if where == here),
-        }[group.rule]

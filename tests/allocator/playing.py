@@ -14,7 +14,8 @@ from streams.audit.ledger import LedgerAudit
 from streams.audit.snapshots import difference_from
 from streams.audit.start import Start, start_of
 from tests.allocator.bench import Bench
-from tests.allocator.naive import NaiveZone, usable
+from tests.allocator.naive import NaiveZone
+from tests.allocator.naive_room import usable
 from tests.allocator.random_inputs import RandomInputs
 from tests.audit.fleet_inputs import SETTINGS, answer
 
@@ -87,7 +88,7 @@ class Play:
             if not (owed or self.bench.allocator.has_work or self.model.waiting):
                 break
             self.pass_time(1 if owed else 50_000)
-            self.send(*([answer(*owed.pop(0))] if owed else []))
+            self.send(*(answer(*owed.pop(0)) for _ in range(min(len(owed), 10))))
         else:
             raise AssertionError("the zone never comes to rest")
 

@@ -189,3 +189,9 @@ def violation_in(records):
     except Broken as broken:
         return broken.violation
     return None
+
+
+def assert_caught_in_last_record(script, check):
+    violation = violation_in(script.records)
+    assert violation is not None, "nothing is caught"
+    assert (violation.check, violation.offset) == (check, len(script.records) - 1), violation

@@ -7,7 +7,14 @@ from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Cleared, Held, Hold, Remnant
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
-from tests.audit.script import EVACUATE, TENANT, cores, violation_in, vm
+from tests.audit.script import (
+    EVACUATE,
+    TENANT,
+    assert_caught_in_last_record,
+    cores,
+    violation_in,
+    vm,
+)
 from tests.audit.test_ledger_checks import altered, full, member, zone
 
 
@@ -163,6 +170,9 @@ FLEET_FAULTS = {
     ),
     "failover: a VM that was to stay": lambda s: fenced_with(s, "stay").evacuate(x="c"),
     "failover: a VM that was to be lost": lambda s: fenced_with(s, "lose").evacuate(x="c"),
+    "failover: lost, though it asked to wait": lambda s: fenced_with(
+        s.create(vm("y", 8), "c"), "wait"
+    ).evacuate(x=""),
     "failover: stranded unasked": lambda s: stranded(s, "restart"),
     "failover: stranded with no request": lambda s: stranded(s, waits=False),
     "failover: Berth's request is for another VM": lambda s: stranded(s, vms=(vm("other", 8),)),
@@ -311,10 +321,7 @@ NO_FAULTS = {
 
 @pytest.mark.parametrize("name", FLEET_FAULTS)
 def test_a_fault_is_caught_at_its_offset(name):
-    script = FLEET_FAULTS[name](zone())
-    violation = violation_in(script.records)
-    assert violation is not None
-    assert (violation.check, violation.offset) == (name.split(":")[0], len(script.records) - 1)
+    assert_caught_in_last_record(FLEET_FAULTS[name](zone()), name.split(":")[0])
 
 
 @pytest.mark.parametrize("name", NO_FAULTS)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from schemas.inputs import InventoryChange
 from schemas.ledger import Held, Hold, Position, Tuned, Verdict
 from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType
-from tests.audit.script import TENANT, Script, cores, violation_in, vm
+from tests.audit.script import TENANT, Script, assert_caught_in_last_record, cores, violation_in, vm
 
 
 def zone():
@@ -266,10 +266,7 @@ NO_FAULTS = {
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_caught_at_its_offset(name):
-    script = FAULTS[name](zone())
-    violation = violation_in(script.records)
-    assert violation is not None
-    assert (violation.check, violation.offset) == (name.split(":")[0], len(script.records) - 1)
+    assert_caught_in_last_record(FAULTS[name](zone()), name.split(":")[0])
 
 
 @pytest.mark.parametrize("name", NO_FAULTS)

@@ -17,7 +17,7 @@ from tests.audit.test_ledger_checks import FAULTS, zone
 
 # The others need every request id and every waiting request, and are left to the audit.
 AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
-AUDIT_ONLY += ("failover: stranded with no request", "failover: Berth's request")
+AUDIT_ONLY += ("failover: stranded with no request", "failover: Berth's request", "failover: lost")
 ALL_FAULTS = FAULTS | FLEET_FAULTS
 
 
