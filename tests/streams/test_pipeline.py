@@ -34,7 +34,7 @@ def test_placement_events_tell_a_dispatcher_all_it_needs(live):
         seen = [next(events) for _ in range(3)]
     assert [(e.cause, e.previous_machine_id, e.machine_id, e.size) for e in seen] == [
         ("placed", "", "A", size(2, 4)),
-        ("moved", "A", "B", size(6, 4)),
+        ("moving", "A", "B", size(6, 4)),
         ("released", "B", "", None),
     ]
     assert seen[0].generation < seen[1].generation < seen[2].generation
