@@ -50,7 +50,8 @@ def zone(kafka, tmp_path_factory):
     ):
         zone.start("agent", "reconciler")
         plain = [Machine(f"m{n}", size(4, 16), "east", f"r{n // 5}") for n in range(10)]
-        zone.client.load_machines([Machine(MACHINE, size(16, 64), CLUSTER, RACK), *plain])
+        marked = Machine(MACHINE, size(16, 64), CLUSTER, RACK, reserved_for=TENANT)
+        zone.client.load_machines([marked, *plain])
         tenant.create(Vm(VM, size(12, 8)), request_id=REQUEST, reason=REASON)
         zone.client.create(Vm("giant", size(99)), request_id="too-big")
         eventually(lambda: zone.observer.get("/readyz")[0] == 200 and zone.observer.found("giant"))
@@ -170,7 +171,7 @@ def test_a_search_finds_a_rejection_and_explains_it(page):
     page.keyboard.type("too-")
     card(page, "Requests").get_by_role("link", name="too-big").click()
     expect(card(page, "Answer")).to_contain_text("asked for 99 cores")
-    expect(card(page, "Explanation")).to_contain_text("enough_resources \N{MINUS SIGN}11")
+    expect(card(page, "Explanation")).to_contain_text("enough_resources \N{MINUS SIGN}10")
     page.fill("#search", f"{TENANT}/{VM}")
     expect(card(page, "VMs")).to_contain_text(MACHINE)
     page.fill("#search", "nothing-like-it")
@@ -195,12 +196,11 @@ def test_it_says_when_it_is_out_of_date_and_recovers(page):
 def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
     page.visit()
     expect(stat(page, "VMs")).to_have_text("1")
-    homes = [zone.client.create(Vm(name, size(4, 4))).vms[0].machine_id for name in "abc"]
-    home, down = [machine for machine in homes if machine != MACHINE][:2]
-    spare = next(machine for machine in ("m9", "m8", "m7", "m6") if machine not in homes)
+    home, down = (zone.client.create(Vm(name, size(4, 4))).vms[0].machine_id for name in "ab")
+    spare = min({"m7", "m8", "m9"} - {home, down})
     zone.client.change_machines("fenced", spare, down)
     zone.client.change_machines("drain", home)
-    expect(stat(page, "VMs")).to_have_text("4")
+    expect(stat(page, "VMs")).to_have_text("3")
     expect(stat(page, "Median latency in 15 min")).to_contain_text("s")
     card(page, "Throughput").get_by_role("img").press("ArrowLeft")
     expect(page.locator("#tip")).to_contain_text("to nowplaced")

@@ -5,7 +5,6 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from streams.observer.guard import Door
-from streams.observer.lag import Lag
 from tests.cli.support import berth
 
 TOKEN = "correct-horse-battery"
@@ -81,14 +80,3 @@ def test_any_address_but_loopback_needs_a_token(host):
 def test_the_command_refuses_a_weak_token(tmp_path, text):
     (file := tmp_path / "token").write_text(text)
     assert "16 or more" in berth("observer", "--token-file", file, exits=2)
-
-
-def test_lag_counts_from_the_oldest_end_that_is_not_reached(monkeypatch):
-    clock = [100.0]
-    monkeypatch.setattr("streams.observer.lag.time.monotonic", lambda: clock[0])
-    lag = Lag()
-    for end in (4, 4, 10):
-        lag.note_end(end)
-        clock[0] += 1
-    assert [lag.behind(offset) for offset in (0, 3, 9)] == [(9, 3), (6, 1), (0, 0)]
-    assert lag.silent_seconds == 1

@@ -109,7 +109,7 @@ export function bar({ zones = [], zone, overview }, error) {
   ];
 }
 
-export function notices(overview, page) {
+export function notices({ overview, page, zone }) {
   const { held_failovers: held, silent_seconds, lag_seconds, history, sequence, alerts } = overview;
   const isIndexing =
     ["search", "vm", "request", "machine"].includes(page) &&
@@ -138,8 +138,8 @@ export function notices(overview, page) {
           h("a", { href: link("fleet") }, plural(held, "fenced machine")),
           ". ",
         ),
-        "If they really are down, run ",
-        h("code", "berth machines confirm-failover"),
+        "Once you are sure that the fencing was right, run ",
+        h("code", `berth machines confirm-failover --zone ${zone}`),
         ".",
       ),
     isIndexing &&

@@ -113,7 +113,7 @@ async function refresh() {
   patch(
     main,
     isStale && staleNotice(error, last.time),
-    shown ? [notices(last.context.overview, context.page), shown] : failurePage(error),
+    shown ? [notices(last.context), shown] : failurePage(error),
   );
   main.classList.toggle("stale", isStale);
   document.title = [main.querySelector("h1")?.textContent, context.zone, "Berth"]
