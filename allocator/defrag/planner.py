@@ -44,9 +44,7 @@ def plan_room(zone: Zone, budget: int, vm_type: VmType, count: int, tenant: str)
                 sketch.roll_back(mark)
                 break
             served += [slot] * (len(sketch.moves) - len(served))
-            while sketch.admits(claim, slot):
-                sketch.reserve(slot, vm_type.size)
-                after += 1
+            after += _fill(sketch, claim, slot)
         return _plan(sketch, served, after >= count, Room(count, before, after))
 
 
@@ -58,9 +56,19 @@ def _reserve_room(sketch: Sketch, claim: VmChange) -> int:
     demand = fleet.demand(size_of(claim))
     copies = (fleet.machines.free[demand > 0] // demand[demand > 0, None]).min(axis=0)
     slots = np.flatnonzero(able & (copies > 0))
+    if sketch.engine.rulebook.reads_usage:  # a validator may say no before the room runs out
+        return sum(_fill(sketch, claim, slot) for slot in slots.tolist())
     for slot in slots.tolist():
         sketch.reserve(slot, size_of(claim), copies.item(slot))
     return sum(copies[slots].tolist())
+
+
+def _fill(sketch: Sketch, claim: VmChange, slot: int) -> int:
+    copies = 0
+    while sketch.admits(claim, slot):
+        sketch.reserve(slot, size_of(claim))
+        copies += 1
+    return copies
 
 
 def _clear_one(clearing: Clearing, claim: VmChange) -> int:

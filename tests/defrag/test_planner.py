@@ -10,6 +10,7 @@ from benchmarks.defrag_check import referee_of
 from schemas.inputs import Adoptee, InventoryChange, VmRef
 from schemas.model import Group, Needs, VmType
 from tests.allocator.bench import Bench, size, vm
+from tests.allocator.test_user_rules import EXAMPLE, installed  # noqa: F401
 
 
 def fleet(**machines):
@@ -115,6 +116,16 @@ def test_room_is_made_only_on_machines_that_suit_the_type():
     plan = plan_room(bench.zone, 9, VmType("fast", size(8, 1), Needs(requires=("ssd",))), 1, "t")
     assert (plan.emptied, plan.goal_met) == (("a",), True)
     assert not plan_room(bench.zone, 9, VmType("gpu", size(1, 1, gpu=1)), 1, "t").goal_met
+
+
+@pytest.mark.usefixtures("installed")
+def test_the_zones_own_validators_hold():
+    tight, loose = fleet(a=[3], b=[4]), fleet(a=[2], b=[4])
+    for bench in (tight, loose):  # it keeps two cores of each machine free
+        bench.config("put_policy", policy=(EXAMPLE / "policy.toml").read_text())
+    assert not plan_emptying(tight.zone, 9).moves
+    assert len(plan_emptying(loose.zone, 9).emptied) == 1
+    assert plan_room(loose.zone, 9, VmType("small", size(2, 1)), 1, "t").room.before == 3
 
 
 def test_an_empty_zone_needs_no_plan():
