@@ -134,12 +134,14 @@ class Inputs:
 
     def _config(self):
         rng = self._random
-        tenant = rng.choice((*TENANTS, "*"))
+        tenant, scale = rng.choice((*TENANTS, "*")), max(1, self._machines // 12)
         return rng.choice(
             (
                 self._put_type(rng.choice(("t0", "t1"))),
                 ConfigChange("remove_type", name="t1"),
-                ConfigChange("put_quota", quota=Quota(tenant, 25, rng.randint(20, 80) * 1000)),
+                ConfigChange(
+                    "put_quota", quota=Quota(tenant, 25 * scale, rng.randint(20, 80) * 1000 * scale)
+                ),
                 ConfigChange("remove_quota", name=tenant),
                 ConfigChange("put_policy", policy=f"request_id_seconds = {rng.choice((30, 999))}"),
             )[: 5 if self._policies else 4]

@@ -18,7 +18,7 @@ from tests.chaos.crew import ZONE
 PARTITIONS = 6
 _MACHINES = 80
 # Beyond this many, the oldest are deleted, so that room keeps changing hands.
-_VMS_KEPT = 200
+_VMS_KEPT = 150
 _TICK_SECONDS = 0.1
 # Short, so that every kind of wait runs out during a run.
 _SETTINGS = {
