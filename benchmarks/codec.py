@@ -1,4 +1,4 @@
-"""Berth's compiled codec beside two general libraries, on a create of one VM. In CPU time."""
+"""Berth's two codecs beside two general libraries, on a create of one VM. In CPU time."""
 
 import io
 import json
@@ -10,6 +10,7 @@ import avro.schema
 import fastavro
 
 from benchmarks.report import figure
+from schemas.bulk.codec import bulk_codec
 from schemas.codec import HEADER_BYTES, codec
 from schemas.export import AVSC
 from schemas.inputs import Request
@@ -40,12 +41,17 @@ def main() -> None:
         )
         avro.io.DatumWriter(plain).write(record, avro.io.BinaryEncoder(io.BytesIO()))
 
+    bulk, values = bulk_codec(Request), [data] * 1000
     times = (
+        micros(lambda: bulk.encode_all(bulk.decode_usual(values)), 200) / len(values),
         micros(lambda: ours.encode(ours.decode(data)), 100_000),
         micros(with_fastavro, 30_000),
         micros(with_avro, 2000),
     )
-    figure("a decode and an encode: Berth, fastavro, avro", ", ".join(f"{t:.1f} µs" for t in times))
+    figure(
+        "a decode and an encode: bulk, plain, fastavro, avro",
+        ", ".join(f"{t:.1f} µs" for t in times),
+    )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.race", description=__doc__)
     parser.add_argument("--machines", type=int, default=5000)
     parser.add_argument("--warm-up", type=int, default=10_000, help="requests before the clock")
-    parser.add_argument("--requests", type=int, default=40_000, help="requests that are timed")
+    parser.add_argument("--requests", type=int, default=50_000, help="requests that are timed")
     options = parser.parse_args()
     try:
         for name in ("etcd", "kube-apiserver", "kube-scheduler"):
