@@ -1,6 +1,7 @@
 """A zone's machines as NumPy columns, with their clusters' totals and the journal."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -111,12 +112,15 @@ class Fleet:
         self.revision += 1
         journal.touch(self.machines.facts, self._clusters.facts, slot, self.revision)
 
+    def learn_resources(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.resources:
+                self._add_resource(name)
+
     def put(self, machine: Machine, state: MachineState, serial: int) -> int:
         """Adds a machine, or changes one. One that changes its place must be removed first."""
         amounts = usable_amounts(machine)
-        for name in amounts:
-            if name not in self.resources:
-                self._add_resource(name)
+        self.learn_resources(amounts)
         slot = self.slot_of.get(machine.machine_id)
         if slot is None:
             slot = self.slot_of[machine.machine_id] = self._take_slot(machine.cluster)

@@ -8,6 +8,7 @@ from allocator.fleet import Fleet
 from allocator.groups import Groups, add_count
 from schemas.keys import key_of
 from schemas.ledger import Remnant, VmChange
+from schemas.units import amounts_of
 
 # A source that counted in `together` or `spread` would open domains to new members, not close them.
 _RULES_AT_BOTH_ENDS = ("apart", "domains")
@@ -49,6 +50,9 @@ class Remnants:
         copy, generation = remnant.copy, remnant.generation
         if generation in self.by_machine.get(copy.machine_id, ()):
             self.clear(copy.machine_id, generation)
+        if remnant.kind == "stopping" and copy.vm.size:
+            # While its machine was away, the zone may have lost a resource that the copy uses.
+            self._fleet.learn_resources(name for name, _ in amounts_of(copy.vm.size))
         key = key_of(copy.tenant, copy.vm.vm_id)
         self.by_machine.setdefault(copy.machine_id, {})[generation] = remnant
         self.by_vm.setdefault(key, []).append(remnant)

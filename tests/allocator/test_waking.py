@@ -2,6 +2,7 @@
 
 from allocator.reconcile import Allocator
 from tests.allocator.bench import Bench, vm
+from tests.allocator.playing import Stored
 
 
 def with_a_stuck_drain(*on_b, priority=0):
@@ -65,3 +66,19 @@ def test_a_longer_hold_window_counts_earlier_fences_with_or_without_a_restart():
             bench.allocator = Allocator(bench.zone)
         bench.inventory("fenced", "c")
         assert bench.zone.statuses.held == {"c"}
+
+
+def test_a_copy_that_uses_a_resource_which_the_zone_has_lost_leaks_no_room():
+    bench = Bench()
+    stored = Stored(bench.zone)
+    bench.settings(confirm_release=True)
+    bench.machine("a", 8, gpu=1)
+    bench.create(vm("v", 2, gpu=1))
+    bench.inventory("fenced", "a")
+    bench.machine("a", 8)
+    bench = Bench(zone=stored.restore(bench.zone))
+    bench.inventory("enable", "a")
+    assert bench.free_cores("a") == 6
+    bench.machine("b", 8, gpu=1)
+    bench.about("stopped", "v", "a")
+    assert bench.free_cores("a") == 8
