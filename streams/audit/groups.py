@@ -61,7 +61,10 @@ class GroupChecks:
         group, here, tenant = members.group, members.counts[domain], changes[0].tenant
         if group.rule in ("apart", "domains") and self._zone.remnants.moving_members:
             here = here + self._leaving(tenant, group, domain)
-        if breach := breach_in(members, here, max(1, self._domains_before[tenant, group.name])):
+        breach = breach_in(members, here, max(1, self._domains_before[tenant, group.name]))
+        if breach and not (
+            group.rule == "together" and self._replaces(entry, tenant, group, domain)
+        ):
             return breach
         floor = here.total() - group.max_skew
         if group.rule == "spread" and floor > 0 and not self._zone.has_own_validators:
@@ -73,6 +76,16 @@ class GroupChecks:
                     f"has {here.total()} members in one {group.scope} and under {floor} in another"
                 )
         return ""
+
+    def _replaces(self, entry: Entry, tenant: str, group: Group, domain: Domain) -> bool:
+        """Whether a member was preempted there, so that an inherited split is no wider."""
+        return any(
+            (change.cause, change.tenant) == ("preempted", tenant)
+            and any(joined.name == group.name for joined in change.vm.groups)
+            and (host := self._zone.hosts.get(change.previous_machine_id)) is not None
+            and host.domain(group.scope) == domain
+            for _, change in entry.changes
+        )
 
     def _leaving(self, tenant: str, group: Group, domain: Domain) -> Counter[str]:
         """The fault domains of the members that are on their way out of the domain."""

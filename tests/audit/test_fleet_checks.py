@@ -313,6 +313,9 @@ NO_FAULTS = {
         events=(cleared(s), *s.records[-1].events),
     ),
     "an inherited overfull machine grows a little": lambda s: overfull(s).machine("d", 9),
+    "a member preempts one half of an inherited split": lambda s: split(s).create(
+        member("z", "together", count=8), "b", victims=["y"], priority=1
+    ),
     "a member joins one half of an inherited split": lambda s: split(s).create(
         member("z", "together"), "b"
     ),
