@@ -16,7 +16,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 def _digest_of_formulas() -> str:
     here = Path(__file__).parent
-    paths = sorted([here / "columns.py", *here.glob("rules/*.py"), *here.glob("engine/*.py")])
+    paths = sorted([here / "model/columns.py", *here.glob("rules/*.py"), *here.glob("engine/*.py")])
     sources = [source for path in paths if b"@formula" in (source := path.read_bytes())]
     return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from allocator.claims import claims_of
 from allocator.engine.cached import CachedEngine
 from allocator.guard import refusal_for
-from allocator.lifetimes_table import GENERATION_SECONDS
-from allocator.placer import Placer
+from allocator.model.topology import paths_of
+from allocator.model.zone import Zone
+from allocator.packing.lifetimes_table import GENERATION_SECONDS
+from allocator.placing.claims import claims_of
+from allocator.placing.placer import Placer
 from allocator.policy import Policy, Step
-from allocator.topology import paths_of
-from allocator.zone import Zone
 from schemas.inputs import InventoryChange, Request
 from schemas.keys import key_of
 from schemas.ledger import Event, Verdict, VmChange

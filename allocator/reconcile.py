@@ -8,17 +8,17 @@ nothing loops, and only this step rejects or preempts.
 import math
 from collections.abc import Sequence
 
-from allocator import releasing
-from allocator.creating import Creating
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.guard import refusal_for
+from allocator.model.zone import Zone
 from allocator.operations.desk import Desk
-from allocator.placer import Placer
-from allocator.queueing import Queueing
+from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
-from allocator.resizing import resize
-from allocator.zone import Zone
+from allocator.requests import releasing
+from allocator.requests.creating import Creating
+from allocator.requests.queueing import Queueing
+from allocator.requests.resizing import resize
 from schemas.inputs import OPERATOR, ConfigChange, Input, Invalid, InventoryChange, Request
 from schemas.keys import key_of
 from schemas.ledger import Verdict

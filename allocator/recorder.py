@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from allocator.leaving import left_behind
+from allocator.model.leaving import left_behind
+from allocator.model.waitlist import Waiter
+from allocator.model.zone import Zone
 from allocator.outputs import decision_of
-from allocator.waitlist import Waiter
-from allocator.zone import Zone
 from schemas.hosts import MachineStatus
 from schemas.inputs import OPERATOR, Input, Request
 from schemas.keys import key_of

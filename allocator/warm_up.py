@@ -1,7 +1,7 @@
 """Runs every compiled kernel once, so that no request waits for the compiler or its cache."""
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from schemas.inputs import InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
 

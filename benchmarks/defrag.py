@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from allocator.defrag.planner import plan_emptying, plan_room
+from allocator.model.zone import Zone
 from allocator.recorder import changed
-from allocator.zone import Zone
 from benchmarks.defrag_check import referee_of
 from benchmarks.report import figure, target
 from berth.cli.capacity import zones_at

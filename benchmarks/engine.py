@@ -9,15 +9,15 @@ from itertools import chain, islice
 
 import numpy as np
 
-from allocator.columns import RANK, Ints, Mask
 from allocator.engine.cached import CachedEngine
-from allocator.engine.full_scan import EVERY, FullScanEngine
+from allocator.engine.full_scan import FullScanEngine
 from allocator.engine.rulebook import ArrayRule, Marks
-from allocator.fence import Fence
-from allocator.fleet import RANK_BITS
+from allocator.model.columns import EVERY, RANK, Ints, Mask
+from allocator.model.fleet import RANK_BITS
+from allocator.model.zone import Zone
+from allocator.placing.limits import Limits
 from allocator.rules.dispatch import machine_buckets
 from allocator.rules.enough_resources import enough_resources
-from allocator.zone import Zone
 from benchmarks.report import figure, target
 from berth.generate import Recipe, generate
 from berth.simulate import Simulation
@@ -112,7 +112,7 @@ class TimedEngine(CachedEngine):
         """For a choice: its own, then each rival's."""
         return [statistics.fmean(seconds) * 1e6 for seconds in self._seconds]
 
-    def _timed_best(self, claim: VmChange, fence: Fence = ()) -> int:
+    def _timed_best(self, claim: VmChange, limits: Limits = ()) -> int:
         slot = _timed(super().best, claim, self._seconds[0])
         if len(self._seconds[0]) % 200 == 0:
             for rival, seconds in zip(self._rivals, self._seconds[1:], strict=True):

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from allocator.columns import NOWHERE
 from allocator.engine.cached import CachedEngine
-from allocator.engine.full_scan import EVERY, FullScanEngine
-from allocator.fence import Fence
-from allocator.fleet import RANK_BITS
+from allocator.engine.full_scan import FullScanEngine
+from allocator.model.columns import EVERY, NOWHERE
+from allocator.model.fleet import RANK_BITS
+from allocator.model.zone import Zone
+from allocator.placing.limits import Limits
 from allocator.policy import PRESETS, preset_text
 from allocator.rules.enough_resources import enough_resources
-from allocator.zone import Zone
 from benchmarks.report import figure
 from berth.demand import peak_demand
 from berth.files import VmTable
@@ -43,8 +43,8 @@ class CountingEngine(CachedEngine):
         self._scan, self._choices = FullScanEngine(zone), 0
         self.shares: list[float] = []
 
-    def best(self, claim: VmChange, fence: Fence = ()) -> int:
-        slot = super().best(claim, fence)
+    def best(self, claim: VmChange, limits: Limits = ()) -> int:
+        slot = super().best(claim, limits)
         self._choices += 1
         if slot != NOWHERE and self._choices % 50 == 0:
             room = enough_resources(self.fleet.machines.free, EVERY, self.ask(claim).demand)

@@ -15,7 +15,7 @@ from schemas.validation import InvalidInput
 from streams.connection import BrokerDown, StreamError
 
 if TYPE_CHECKING:
-    from allocator.explain import Explanation
+    from allocator.placing.explain import Explanation
     from allocator.rules.base import Preference, Validator
     from allocator.rules.traits import Traits
     from allocator.rules.view import MachineView
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # A program that only asks for VMs should not wait for these, some of which bring in Numba.
 _ON_FIRST_USE = {
     "DrainPlan": "berth.client.draining",
-    "Explanation": "allocator.explain",
+    "Explanation": "allocator.placing.explain",
     "JobClient": "berth.jobs.client",
     "JobFailed": "berth.jobs.client",
     "JobStatus": "schemas.jobs",

@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from allocator.engine.cached import CachedEngine
-from allocator.fleet import usable_amounts
-from allocator.zone import Zone
+from allocator.model.fleet import usable_amounts
+from allocator.model.zone import Zone
 from berth.demand import peak_demand
 from berth.progress import progress
 from berth.simulate import Simulation

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from allocator.columns import Floats
+from allocator.model.columns import Floats
 from schemas.model import Resources
 from schemas.units import amounts_of
 

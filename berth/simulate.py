@@ -9,11 +9,11 @@ from pathlib import Path
 
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
-from allocator.explain import Explanation, explain
+from allocator.model.summary import summary_of
+from allocator.model.zone import Zone
+from allocator.placing.explain import Explanation, explain
 from allocator.reconcile import Allocator
 from allocator.routing import route
-from allocator.summary import summary_of
-from allocator.zone import Zone
 from berth.decisions_file import HEADER, rows_of, time_cell
 from berth.files import csv_writer
 from berth.setup_steps import SetupError, setup_of

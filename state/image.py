@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from allocator.columns import SERIAL
-from allocator.waitlist import Waiter
-from allocator.zone import Unsaved, Zone
+from allocator.model.columns import SERIAL
+from allocator.model.waitlist import Waiter
+from allocator.model.zone import Unsaved, Zone
 from schemas.hosts import MachineStatus
 from schemas.keys import key_of
 from schemas.ledger import Remnant, Tuned, VmChange

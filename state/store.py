@@ -10,7 +10,7 @@ from weakref import WeakSet
 import msgspec
 import rocksdict
 
-from allocator.zone import Unsaved, Zone
+from allocator.model.zone import Unsaved, Zone
 from schemas.bulk.codec import bulk_codec
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint, StateEntry

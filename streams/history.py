@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from schemas.ledger import Event, Verdict, VmChange
 from schemas.snapshots import Checkpoint
 from state.image import restore

@@ -15,9 +15,9 @@ from contextlib import closing
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from allocator.engine.cached import CachedEngine
+from allocator.model.summary import summary_of
 from allocator.reconcile import Allocator
 from allocator.recorder import Batch
-from allocator.summary import summary_of
 from schemas.inputs import OPERATOR
 from schemas.keys import key_of
 from schemas.ledger import Verdict

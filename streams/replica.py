@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from allocator.model.zone import Zone
 from allocator.outputs import decisions_in
-from allocator.zone import Zone
 from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
 from schemas.ledger import Event, LedgerRecord, Position, Source

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from allocator.zone import Zone, size_of
+from allocator.model.zone import Zone, size_of
 
 _BLENDS = np.linspace(0, 1, 65)
 

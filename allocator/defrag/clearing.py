@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allocator.columns import NOWHERE, Floats, Ints
 from allocator.defrag.sketch import Sketch
 from allocator.engine.lru import Lru
-from allocator.fence import Fence
+from allocator.model.columns import EVERY, NOWHERE, Floats, Ints
+from allocator.model.zone import size_of
+from allocator.placing.limits import Limits
 from allocator.rules.enough_resources import enough_resources
-from allocator.zone import size_of
 from schemas.ledger import VmChange
 
 # How long a chain of VMs that take each other's places may be.
@@ -84,11 +84,11 @@ class Clearing:
 
     def _options(self, vm: VmChange, depth: int) -> list[tuple[int, list[VmChange]]]:
         """Hosts, each with the VMs that must leave it. Fewest moves first, then largest hole."""
-        fence, demand = self._sketch.fence(vm), self._fleet.demand(size_of(vm))
-        pool = self._pool(vm, fence, depth)
+        limits, demand = self._sketch.limits(vm), self._fleet.demand(size_of(vm))
+        pool = self._pool(vm, limits, depth)
         shortfall = self._shortfall(demand, pool.slots)
         usable = np.isfinite(pool.moves) & np.isfinite(shortfall)
-        for limit in fence:
+        for limit in limits:
             usable &= limit.mask(self._fleet, pool.slots)
         indexes = np.flatnonzero(usable)
         order = indexes[np.lexsort((shortfall[indexes], pool.moves[indexes]))]
@@ -106,15 +106,15 @@ class Clearing:
                 found.append((moves, shortfall[index], slot, leavers))
         return [(slot, leavers) for _, _, slot, leavers in sorted(found)[:_TRIED]]
 
-    def _pool(self, vm: VmChange, fence: Fence, depth: int) -> _Pool:
-        engine, confines = self._sketch.engine, [limit for limit in fence if limit.inside]
+    def _pool(self, vm: VmChange, limits: Limits, depth: int) -> _Pool:
+        engine, confines = self._sketch.engine, [limit for limit in limits if limit.inside]
         key = (vm.vm.size, engine.traits_of(vm), depth > 1)
         pool = None if confines else self._pools.get(key)
         if pool is None or pool.searches >= _SEARCHES_OF_A_POOL:
             demand, machines = self._fleet.demand(size_of(vm)), self._fleet.machines
-            able = engine.suitable(vm) & enough_resources(machines.capacity, slice(None), demand)
+            able = engine.suitable(vm) & enough_resources(machines.capacity, EVERY, demand)
             for limit in confines:
-                able &= limit.mask(self._fleet, slice(None))
+                able &= limit.mask(self._fleet, EVERY)
             slots = np.flatnonzero(able)
             lacking = np.maximum(demand[:, None] - machines.free[:, slots], 0)
             moves = np.ceil(lacking / np.maximum(self._largest[:, slots], 1e-9)).max(axis=0)

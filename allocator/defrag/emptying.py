@@ -3,9 +3,9 @@
 import heapq
 from typing import NamedTuple
 
-from allocator.columns import CPU, SERIAL, VM_COUNT
 from allocator.defrag.clearing import MAX_DEPTH, Clearing
 from allocator.defrag.sketch import Sketch
+from allocator.model.columns import CPU, SERIAL, VM_COUNT
 from schemas.ledger import VmChange
 from schemas.model import Resources
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from allocator.defrag.sketch import Move
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from schemas.model import Record
 
 

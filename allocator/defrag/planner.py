@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from allocator.columns import CPU, NOWHERE
 from allocator.defrag.bound import fewest_machines
 from allocator.defrag.clearing import Clearing
 from allocator.defrag.emptying import Emptying
 from allocator.defrag.plan import Plan, Room, Usage, in_order
 from allocator.defrag.sketch import Sketch
-from allocator.zone import Zone, size_of
+from allocator.model.columns import CPU, EVERY, NOWHERE
+from allocator.model.zone import Zone, size_of
 from schemas.ledger import VmChange
 from schemas.model import Vm, VmType
 
@@ -51,8 +51,8 @@ def plan_room(zone: Zone, budget: int, vm_type: VmType, count: int, tenant: str)
 def _reserve_room(sketch: Sketch, claim: VmChange) -> int:
     """Counts the copies that fit already, and keeps moves from using up their room."""
     fleet, able = sketch.fleet, sketch.engine.suitable(claim)
-    for limit in sketch.fence(claim):
-        able &= limit.mask(fleet, slice(None))
+    for limit in sketch.limits(claim):
+        able &= limit.mask(fleet, EVERY)
     demand = fleet.demand(size_of(claim))
     copies = (fleet.machines.free[demand > 0] // demand[demand > 0, None]).min(axis=0)
     slots = np.flatnonzero(able & (copies > 0))

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from allocator.columns import NOWHERE
 from allocator.engine.cached import CachedEngine
-from allocator.fence import Limit
-from allocator.fencing import Fencing
+from allocator.model.columns import NOWHERE
+from allocator.model.zone import Zone
 from allocator.operations.moves import excluding
+from allocator.placing.limiter import Limiter
+from allocator.placing.limits import Limit
 from allocator.policy import Policy, Step
-from allocator.zone import Zone
 from schemas.ledger import VmChange
 from schemas.model import Resources
 from schemas.units import resources_of
@@ -38,7 +38,7 @@ class Sketch:
         self.zone, self.fleet = zone, zone.fleet
         self.engine = CachedEngine(zone)
         self.engine.override = Policy(_TIGHTEST, zone.policy.validators)
-        self._fencing = Fencing(self.engine)
+        self._limiter = Limiter(self.engine)
         self._log: list[Move | _Reservation] = []
         self._moved: set[int] = set()
         self.moves: list[Move] = []
@@ -95,30 +95,30 @@ class Sketch:
             and id(vm) not in self._moved
         ]
 
-    def fence(self, vm: VmChange) -> list[Limit]:
+    def limits(self, vm: VmChange) -> list[Limit]:
         """The limits on where a VM may go, with itself left out of its groups.
 
         A preferred group counts as hard: saving a machine is no reason to break it.
         """
         source = self.fleet.slot_of.get(vm.machine_id, NOWHERE)
         if source == NOWHERE:
-            return self._fencing.hard(vm)
-        fence = []
+            return self._limiter.hard(vm)
+        limits = []
         if groups := vm.vm.groups:
             strict = replace(vm.vm, groups=tuple(replace(group, hard=True) for group in groups))
             self.zone.occupy(vm, source, -1)
             try:
-                fence = self._fencing.hard(replace(vm, vm=strict))
+                limits = self._limiter.hard(replace(vm, vm=strict))
             finally:
                 self.zone.occupy(vm, source, 1)
-        return fence + excluding(self.zone, vm.failed_on) if vm.failed_on else fence
+        return limits + excluding(self.zone, vm.failed_on) if vm.failed_on else limits
 
     def destination(self, vm: VmChange) -> int:
         """The best machine with room for it now, or NOWHERE. Close its own machine first."""
-        return self.engine.best(vm, self.fence(vm))
+        return self.engine.best(vm, self.limits(vm))
 
     def admits(self, vm: VmChange, slot: int) -> bool:
-        limits = self.fence(vm)
+        limits = self.limits(vm)
         return self.engine.admits(vm, slot) and all(x.admits(self.fleet, slot) for x in limits)
 
     def move(self, vm: VmChange, destination: int) -> None:

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-from allocator.columns import Ask, Ints, Mask
 from allocator.engine.rulebook import ArrayRule, Marks, Rulebook
-from allocator.fence import Fence
+from allocator.model.columns import Ask, Ints, Mask
+from allocator.model.zone import Zone, size_of
+from allocator.placing.limits import Limits
 from allocator.policy import Policy
 from allocator.rules.traits import NO_NEEDS, trait_values
-from allocator.zone import Zone, size_of
 from schemas.ledger import VmChange
 
 
@@ -45,7 +45,7 @@ class Engine(ABC):
         return int(self.zone.now), int(claim.created + lifetime)
 
     @abstractmethod
-    def best(self, claim: VmChange, fence: Fence = ()) -> int:
+    def best(self, claim: VmChange, limits: Limits = ()) -> int:
         """The slot of the best valid machine, or NOWHERE only if the whole zone has none.
 
         Clusters are taken in order of preference until `clusters_kept` of them hold a valid

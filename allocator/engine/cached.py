@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from allocator.columns import NOWHERE, PAGE, Ints, Mask
 from allocator.engine import kernels
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
 from allocator.engine.rule_cache import RuleCache
 from allocator.engine.rulebook import INVALID, ArrayRule, Marks
 from allocator.engine.shortlist import rank_again
-from allocator.fence import Fence
+from allocator.model.columns import NOWHERE, PAGE, Ints, Mask
+from allocator.model.zone import Zone
+from allocator.placing.limits import Limits
 from allocator.rules.ends_together import SHORTLIST
 from allocator.rules.traits import trait_values
-from allocator.zone import Zone
 from schemas.ledger import VmChange
 
 CACHE_BYTES = 192 << 20
@@ -50,15 +50,15 @@ class CachedEngine(Engine):
         }
         return {name: (cache.hits, cache.misses) for name, cache in layers.items()}
 
-    def best(self, claim: VmChange, fence: Fence = ()) -> int:
+    def best(self, claim: VmChange, limits: Limits = ()) -> int:
         evaluation, marks = self._look_up(claim)
         if not evaluation.arguments:
             pages = np.full(len(marks) // PAGE, kernels.NO_KEY)
             winners = np.tile([0, kernels.NO_KEY, 0], (len(self.fleet.cluster_names), 1))
             demand, min_generation, brief, _ = self.ask(claim)
             evaluation.arguments = (demand, min_generation, brief, pages, winners)
-        if fence:
-            return self._best_within(claim, evaluation, marks, fence)
+        if limits:
+            return self._best_within(claim, evaluation, marks, limits)
         slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, False)  # type: ignore[call-arg]
         if claim.vm.lifetime_seconds is None:
             return slot
@@ -76,12 +76,12 @@ class CachedEngine(Engine):
         return np.not_equal(self._look_up(claim)[1], INVALID)
 
     def _best_within(
-        self, claim: VmChange, evaluation: _Evaluation, marks: Marks, fence: Fence
+        self, claim: VmChange, evaluation: _Evaluation, marks: Marks, limits: Limits
     ) -> int:
         topology = self.fleet.topology
         banned: list[int] = []
         only: set[int] | None = None
-        for limit in fence:
+        for limit in limits:
             if limit.is_narrow():
                 slots = set().union(*(topology.slots[domain] for domain in limit.domains))
                 only = slots if only is None else only & slots
@@ -116,13 +116,13 @@ class CachedEngine(Engine):
         winner: int,
         evaluation: _Evaluation,
         marks: Marks,
-        fenced: bool,
+        limited: bool,
         among: Ints = _NO_SLOTS,
     ) -> int:
         if winner == NOWHERE or not (span := self.hinted_span(claim)):
             return winner
         demand, _, _, pages, winners = evaluation.arguments
-        search = (demand, pages, winners, marks, fenced, among, winner)
+        search = (demand, pages, winners, marks, limited, among, winner)
         return rank_again(*self._hint_arguments, *search, *span)  # type: ignore[call-arg]
 
     def _look_up(self, claim: VmChange) -> tuple[_Evaluation, Marks]:

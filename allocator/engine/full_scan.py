@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from allocator import columns as col
-from allocator.columns import NOWHERE, Ints, Mask
 from allocator.engine.base import Engine
 from allocator.engine.rulebook import INVALID, ArrayRule, Marks
-from allocator.fence import Fence
-from allocator.fleet import RANK_BITS
+from allocator.model import columns as col
+from allocator.model.columns import EVERY, NOWHERE, Ints, Mask
+from allocator.model.fleet import RANK_BITS
+from allocator.placing.limits import Limits
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.rules.dispatch import bucket_of, cluster_buckets, machine_buckets
@@ -15,17 +15,15 @@ from allocator.rules.ends_together import SHORTLIST, ends_together
 from allocator.rules.enough_resources import enough_resources
 from schemas.ledger import VmChange
 
-EVERY = slice(None)
-
 
 class FullScanEngine(Engine):
-    def best(self, claim: VmChange, fence: Fence = ()) -> int:
+    def best(self, claim: VmChange, limits: Limits = ()) -> int:
         valid = self.suitable(claim)
         valid &= enough_resources(self.fleet.machines.free, EVERY, self.ask(claim).demand)
-        for limit in fence:
+        for limit in limits:
             valid &= limit.mask(self.fleet, EVERY)
         slots = np.flatnonzero(valid)
-        if not any(limit.is_narrow() for limit in fence):
+        if not any(limit.is_narrow() for limit in limits):
             slots = self.in_kept_clusters(claim, slots)
         if not len(slots):
             return NOWHERE

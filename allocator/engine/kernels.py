@@ -7,11 +7,21 @@ When a machine changes, one key is computed again, or one page if its winner got
 
 from typing import NamedTuple
 
-from allocator import columns as col
-from allocator.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Clusters, Floats, Ints, Machines, Mask
 from allocator.compiled import formula, kernel
 from allocator.engine.rulebook import INVALID, Marks
-from allocator.fleet import RANK_BITS
+from allocator.model import columns as col
+from allocator.model.columns import (
+    NOWHERE,
+    PAGE,
+    PAGE_BITS,
+    Ask,
+    Clusters,
+    Floats,
+    Ints,
+    Machines,
+    Mask,
+)
+from allocator.model.fleet import RANK_BITS
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.rules.dispatch import cluster_buckets, machine_buckets
@@ -166,7 +176,7 @@ def best_in_zone(
     pages: Ints,
     winners: Ints,
     marks: Marks,
-    fenced: bool,
+    limited: bool,
 ) -> int:
     ask = Ask(demand, min_generation, brief, parameters)
     scoring = Scoring(Machines(free, capacity, facts), ask, plan, marks)
@@ -176,7 +186,7 @@ def best_in_zone(
     best_key, best_slot, kept = NO_KEY, NOWHERE, 0
     for place in range(order.shape[1]):
         c = order[SORTED_CLUSTER, place]
-        if fenced and wide_ban(cluster_facts, c, banned):
+        if limited and wide_ban(cluster_facts, c, banned):
             continue
         if cluster_facts[col.REVISION, c] > winners[c, SEEN]:
             if not (supports_type(clusters, c, ask) and has_room(clusters, c, ask)):
@@ -184,7 +194,7 @@ def best_in_zone(
             _catch_up(scoring, clusters, c, pages, winners)
         key = winners[c, WINNING_KEY]
         slot = winners[c, WINNING_PAGE] * PAGE + key % PAGE
-        if fenced and key != NO_KEY and narrow_ban(facts, slot, banned):
+        if limited and key != NO_KEY and narrow_ban(facts, slot, banned):
             key, slot = _best_not_banned(scoring, cluster_facts[col.FIRST_PAGE, c], pages, banned)
         if key != NO_KEY:
             if key < best_key:

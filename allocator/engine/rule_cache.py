@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from allocator import columns as col
-from allocator.columns import Ints
 from allocator.engine.lru import Lru
 from allocator.engine.rulebook import INVALID, ArrayRule, Marks, Rulebook
-from allocator.fleet import Fleet
+from allocator.model import columns as col
+from allocator.model.columns import Ints
+from allocator.model.fleet import Fleet
 from allocator.rules.traits import trait_values
 from schemas.ledger import VmChange
 

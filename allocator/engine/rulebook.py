@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator.columns import Ints
-from allocator.fleet import Fleet
-from allocator.lifetimes import BRIEF
+from allocator.model.columns import Ints
+from allocator.model.fleet import Fleet
+from allocator.packing.lifetimes import BRIEF
 from allocator.policy import Policy, Step
 from allocator.rules import ends_together, registry
 from allocator.rules.base import Preference, Rule, RuleError, Validator

@@ -4,8 +4,6 @@ A list has a row of keys in rising order, and a row of what they belong to. It s
 bound, so that its last key is always the one to beat.
 """
 
-from allocator import columns as col
-from allocator.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Floats, Ints, Machines, Mask
 from allocator.compiled import formula, kernel
 from allocator.engine.kernels import (
     KEPT,
@@ -17,7 +15,9 @@ from allocator.engine.kernels import (
     wide_ban,
 )
 from allocator.engine.rulebook import Marks
-from allocator.fleet import RANK_BITS
+from allocator.model import columns as col
+from allocator.model.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Floats, Ints, Machines, Mask
+from allocator.model.fleet import RANK_BITS
 from allocator.rules.dispatch import bucket_of
 from allocator.rules.ends_together import ends_together
 
@@ -42,13 +42,13 @@ def _offer(best: Ints, key: int, owner: int) -> None:
 
 @formula
 def _offer_pages(
-    scoring: Scoring, first: int, pages: Ints, banned: Mask, fenced: bool, best: Ints
+    scoring: Scoring, first: int, pages: Ints, banned: Mask, limited: bool, best: Ints
 ) -> None:
     facts = scoring.machines.facts
     while first != NOWHERE:
         key = pages[first >> PAGE_BITS]
         if key < best[_KEY, -1]:
-            if fenced and narrow_ban(facts, first + key % PAGE, banned):
+            if limited and narrow_ban(facts, first + key % PAGE, banned):
                 key = NO_KEY
                 for slot in range(first, first + PAGE):
                     if not narrow_ban(facts, slot, banned):
@@ -74,7 +74,7 @@ def rank_again(
     pages: Ints,
     winners: Ints,
     marks: Marks,
-    fenced: bool,
+    limited: bool,
     among: Ints,
     winner: int,
     now: int,
@@ -98,13 +98,13 @@ def rank_again(
             break
         if winners[c, WINNING_KEY] < best_pages[_KEY, -1]:
             first = cluster_facts[col.FIRST_PAGE, c]
-            _offer_pages(scoring, first, pages, banned, fenced, best_pages)
+            _offer_pages(scoring, first, pages, banned, limited, best_pages)
     for place in range(best_pages.shape[1]):
         if best_pages[_KEY, place] >= shortlist[_KEY, -1]:
             break
         first = best_pages[_OWNER, place]
         for slot in range(first, first + PAGE):
-            if not (fenced and narrow_ban(facts, slot, banned)):
+            if not (limited and narrow_ban(facts, slot, banned)):
                 _offer(shortlist, key_of(scoring, slot), slot)
     best_key = NO_KEY
     for place in range(shortlist.shape[1]):

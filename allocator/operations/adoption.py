@@ -1,10 +1,10 @@
 """Takes in VMs that already run. They are facts, so no rule can refuse them."""
 
-from allocator.claims import check_groups_agree, resolve_type
-from allocator.fleet import usable_amounts
+from allocator.model.fleet import usable_amounts
+from allocator.model.zone import Zone
+from allocator.placing.claims import check_groups_agree, resolve_type
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
-from allocator.zone import Zone
 from schemas.inputs import Adoptee, InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange

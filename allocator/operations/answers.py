@@ -1,14 +1,14 @@
 """What hosts say of the generations that they have acted on."""
 
-from allocator.columns import NOWHERE
-from allocator.creating import Creating
 from allocator.guard import refusal_for
-from allocator.leaving import cleared
+from allocator.model.columns import NOWHERE
+from allocator.model.leaving import cleared
+from allocator.model.trial import Trial
 from allocator.operations import moves
 from allocator.operations.health import Health
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
-from allocator.trial import Trial
+from allocator.requests.creating import Creating
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from allocator.fleet import usable_amounts
+from allocator.model.fleet import usable_amounts
+from allocator.model.topology import paths_of
+from allocator.model.zone import Zone, size_of
 from allocator.policy import PolicyError, check_policy
 from allocator.refusal import Refusal
-from allocator.topology import paths_of
-from allocator.zone import Zone, size_of
 from schemas.inputs import ConfigChange, InventoryChange
 from schemas.model import Machine
 from schemas.units import amounts_of, describe, number_text

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from allocator.creating import Creating
-from allocator.leaving import cleared, ordered_to_stop
+from allocator.model.leaving import cleared, ordered_to_stop
 from allocator.operations import checks, moves
 from allocator.operations.adoption import adopt
 from allocator.operations.answers import Answers
@@ -14,6 +13,7 @@ from allocator.operations.health import Health
 from allocator.operations.mass_fence import MassFence
 from allocator.operations.ties import by_priority
 from allocator.recorder import Recorder, changed
+from allocator.requests.creating import Creating
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
 from schemas.ledger import Cleared, Event, VmChange

@@ -1,14 +1,14 @@
 """Moves VMs off draining machines, within the limits, and reports what is left."""
 
-from allocator.columns import NOWHERE
-from allocator.creating import Creating
 from allocator.guard import refusal_for
+from allocator.model.columns import NOWHERE
+from allocator.model.trial import Trial
 from allocator.operations import moves
 from allocator.operations.stuck import Stuck
 from allocator.operations.ties import Ties, by_priority
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
-from allocator.trial import Trial
+from allocator.requests.creating import Creating
 from schemas.keys import key_of
 from schemas.ledger import VmChange
 from schemas.model import Group

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from allocator.creating import MAX_WAITING, Creating
 from allocator.guard import refusal_for
 from allocator.operations import moves
 from allocator.operations.ties import Ties, by_priority
 from allocator.recorder import Recorder, changed
+from allocator.requests.creating import MAX_WAITING, Creating
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange

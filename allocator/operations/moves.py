@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from allocator.columns import IN_MACHINE, NOWHERE
-from allocator.creating import Creating
-from allocator.fence import Limit
-from allocator.funnel import refusal_on
+from allocator.model.columns import IN_MACHINE, NOWHERE
+from allocator.model.trial import Trial
+from allocator.model.zone import Zone
+from allocator.placing.funnel import refusal_on
+from allocator.placing.limits import Limit
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
-from allocator.trial import Trial
-from allocator.zone import Zone
+from allocator.requests.creating import Creating
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from allocator.columns import Ints
 from allocator.engine.base import Engine
+from allocator.model.columns import Ints
+from allocator.model.zone import size_of
 from allocator.rules.base import RuleError
 from allocator.rules.enough_resources import enough_resources
-from allocator.zone import size_of
 from schemas.hosts import Left
 from schemas.keys import key_of
 from schemas.ledger import VmChange

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.columns import SCARCITY, Ask, Each, Machines
 from allocator.compiled import formula
+from allocator.model.columns import SCARCITY, Ask, Each, Machines
 
 
 @formula

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.columns import CPU, MEMORY, Clusters, Each
 from allocator.compiled import formula
+from allocator.model.columns import CPU, MEMORY, Clusters, Each
 
 
 @formula

@@ -1,5 +1,5 @@
-from allocator.columns import Clusters, Each
 from allocator.compiled import formula
+from allocator.model.columns import Clusters, Each
 from allocator.rules.cluster_emptier import emptier
 
 

@@ -1,5 +1,5 @@
-from allocator.columns import GENERATION, Ask, Clusters, Each
 from allocator.compiled import formula
+from allocator.model.columns import GENERATION, Ask, Clusters, Each
 from allocator.rules.enough_resources import enough_resources
 
 

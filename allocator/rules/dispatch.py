@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from allocator.columns import Ask, Clusters, Each, Ints, Machines
 from allocator.compiled import formula
+from allocator.model.columns import Ask, Clusters, Each, Ints, Machines
 from allocator.rules import ends_together
 from allocator.rules.best_fit import best_fit
 from allocator.rules.brief_apart import brief_apart

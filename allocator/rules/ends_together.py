@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from allocator.columns import HINTED, LAST_END, SETTLED, VM_COUNT, Each, Ints
 from allocator.compiled import formula
-from allocator.lifetimes_table import GENERATION_SECONDS, HORIZON
+from allocator.model.columns import HINTED, LAST_END, SETTLED, VM_COUNT, Each, Ints
+from allocator.packing.lifetimes_table import GENERATION_SECONDS, HORIZON
 from allocator.rules.settled import lasting_vms_at
 
 NAME = "ends_together"

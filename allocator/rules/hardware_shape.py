@@ -1,5 +1,5 @@
-from allocator.columns import Ask, Each, Machines
 from allocator.compiled import formula
+from allocator.model.columns import Ask, Each, Machines
 from allocator.rules.shape import likeness
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from allocator.columns import Mask
+from allocator.model.columns import Mask
 from allocator.rules.base import Validator
 from allocator.rules.traits import Traits
 from allocator.rules.view import MachineView

@@ -1,5 +1,5 @@
-from allocator.columns import Ask, Each, Machines
 from allocator.compiled import formula
+from allocator.model.columns import Ask, Each, Machines
 from allocator.rules.best_fit import best_fit
 
 

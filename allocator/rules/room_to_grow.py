@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from allocator.columns import NOWHERE, RANK, SCOPE_ROWS, Floats, Ints, Mask
 from allocator.compiled import kernel
-from allocator.fleet import Fleet
+from allocator.model.columns import NOWHERE, RANK, SCOPE_ROWS, Floats, Ints, Mask
+from allocator.model.fleet import Fleet
 from allocator.rules.enough_resources import enough_resources
 
 _MOST_COPIES = 4096.0

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.columns import Ask, Each, Ints, Machines
 from allocator.compiled import formula
+from allocator.model.columns import Ask, Each, Ints, Machines
 from allocator.rules.least_stranded import copies_within
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from allocator.fleet import Fleet
+from allocator.model.fleet import Fleet
 from schemas.ledger import VmChange
 from schemas.model import Needs, Resources
 

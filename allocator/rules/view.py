@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator import columns as col
-from allocator.columns import Floats, Ints, Mask
-from allocator.fleet import Fleet
+from allocator.model import columns as col
+from allocator.model.columns import Floats, Ints, Mask
+from allocator.model.fleet import Fleet
 from schemas.model import Machine
 from schemas.units import per_unit
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from berth.adopt.drift import drift
 from berth.adopt.flaws import flaws_of
 from berth.adopt.listing import Finding, Listing

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.adopt.listing import Finding, Listing
 from schemas.model import OUT_OF_TOUCH, Machine, Resources
 from schemas.units import amounts_of, describe

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from allocator.fleet import usable_amounts
-from allocator.zone import Zone, size_of
+from allocator.model.fleet import usable_amounts
+from allocator.model.zone import Zone, size_of
 from berth.adopt.listing import Finding
 from schemas.keys import key_of
 from schemas.model import Machine, Resources

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from allocator.zone import Zone, size_of
+from allocator.model.zone import Zone, size_of
 from berth.adopt.listing import Finding, Listing, Resident
 from berth.files.errors import FilePath, InputError, shown
 from berth.importers import openstack

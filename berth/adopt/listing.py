@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from allocator.claims import resolve_type
-from allocator.zone import Zone
+from allocator.model.zone import Zone
+from allocator.placing.claims import resolve_type
 from berth.files import InputError, Profile, read_machines, read_vms
 from berth.files.errors import FilePath
 from berth.files.machines import DEFAULT_ZONE

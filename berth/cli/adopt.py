@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.adopt import adopting
 from berth.adopt.from_openstack import ServerReader, add_hypervisors
 from berth.adopt.listing import Finding, Listing, add_vms, read_fleet

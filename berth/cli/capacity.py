@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.capacity import Room, room_in, smallest_fleet, types_of
 from berth.cli import options
 from berth.cli.options import FILE

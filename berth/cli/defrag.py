@@ -11,8 +11,8 @@ import click
 
 from allocator.defrag.plan import Plan, Usage
 from allocator.defrag.planner import plan_emptying, plan_room
+from allocator.model.zone import Zone
 from allocator.rules.base import RuleError
-from allocator.zone import Zone
 from berth.cli import options
 from berth.cli.capacity import zones_at
 from berth.cli.defrag_output import print_plan, usage_text

@@ -15,7 +15,7 @@ from schemas.model import OUT_OF_TOUCH
 from streams.fleet_views import follow_statuses
 
 if TYPE_CHECKING:
-    from allocator.zone import Zone
+    from allocator.model.zone import Zone
     from berth.client.draining import DrainPlan
 
 

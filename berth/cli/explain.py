@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from allocator.explain import Explanation, Removal
+from allocator.placing.explain import Explanation, Removal
 from berth.cli.options import (
     FILE,
     client_of,

@@ -20,7 +20,7 @@ from berth.files.errors import shown, suggestion
 from streams.connection import Connection
 
 if TYPE_CHECKING:
-    from allocator.zone import Zone
+    from allocator.model.zone import Zone
 
 
 class Choice(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from allocator.quotas import limits_of
+from allocator.model.quotas import limits_of
 from berth.cli.options import json_option, sender_options, with_client, with_zone
 from berth.cli.output import print_decision, print_json, print_table
 from berth.cli.vm_options import amount_options, take_amounts

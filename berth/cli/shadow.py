@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.adopt.from_openstack import ServerReader
 from berth.adopt.listing import Listing, read_fleet
 from berth.cli.listing_options import hypervisor_fields, listing_options

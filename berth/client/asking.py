@@ -1,6 +1,6 @@
 """Explanations, worked out in the caller's process on a copy of the zone read from Kafka."""
 
-from allocator.explain import Explanation, explain
+from allocator.placing.explain import Explanation, explain
 from allocator.reconcile import Allocator
 from schemas.inputs import Request
 from schemas.keys import key_of

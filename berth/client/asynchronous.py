@@ -14,7 +14,7 @@ from schemas.outputs import Decision, Placement
 from schemas.settings import Settings
 
 if TYPE_CHECKING:
-    from allocator.explain import Explanation
+    from allocator.placing.explain import Explanation
     from berth.client.draining import DrainPlan
 
 

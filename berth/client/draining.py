@@ -5,8 +5,8 @@ from itertools import count
 
 import msgspec
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from schemas.hosts import Left
 from schemas.inputs import HostAnswer, InventoryChange, VmRef
 from schemas.keys import key_of

@@ -13,7 +13,7 @@ from schemas.settings import Settings, settings_in
 from streams import fleet_views, views
 
 if TYPE_CHECKING:
-    from allocator.explain import Explanation
+    from allocator.placing.explain import Explanation
     from berth.client.draining import DrainPlan
 
 _REMEMBERED_SUBMITS = 100_000

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.compare.stranding import stranded_in
 from schemas.inputs import Request
 from schemas.ledger import Event, Verdict, VmChange

@@ -1,7 +1,7 @@
 """The resources that a simulated zone has stranded."""
 
-from allocator.columns import VM_COUNT
-from allocator.zone import Zone
+from allocator.model.columns import VM_COUNT
+from allocator.model.zone import Zone
 from schemas.units import per_unit
 from streams.observer.stranding import stranded
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from allocator.defrag.plan import Plan
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.client import Client
 from berth.defrag.progress import Progress, Result
 from schemas.outputs import Decision

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allocator.defrag.plan import Plan
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from schemas.keys import key_of
 from schemas.outputs import Placement
 

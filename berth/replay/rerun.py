@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from berth.compare.meter import Meter
 from schemas.inputs import ConfigChange, Input, InventoryChange, VmRef
 from schemas.keys import key_of

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.compare.meter import Meter, is_failover
 from berth.replay.rerun import SideBySide
 from schemas.keys import key_of

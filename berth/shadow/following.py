@@ -9,7 +9,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.adopt.listing import Listing, Resident, is_elsewhere, unpinned
 from berth.files import VmTable
 from berth.shadow.worlds import Choice, Worlds, key_for

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Literal, NamedTuple
 
-from allocator.groups import add_count
+from allocator.model.groups import add_count
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from berth.adopt.flaws import excess_on
 from berth.adopt.listing import Resident
 from schemas.inputs import OPERATOR, Input, InventoryChange, Request

@@ -132,7 +132,8 @@ def _name_of(note: Note) -> Name:
 
 def _names(zone: Zone) -> Iterable[Name]:
     yield from (("policy",), ("settings",))
-    yield from map(_name_of, (*zone.remnants.all.values(), *zone.statuses.values()))
+    yield from map(_name_of, zone.remnants.all.values())
+    yield from map(_name_of, zone.statuses.values())
     yield from (("machine", machine_id) for machine_id in zone.hosts)
     yield from (("vm", *key) for key in zone.vms)
     yield from (("type", name) for name in zone.types)

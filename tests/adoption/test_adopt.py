@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.adopt.adopting import adopt
 from berth.adopt.from_openstack import HostNames, ServerReader, add_hypervisors
 from berth.adopt.listing import Listing, add_vms, read_fleet

@@ -3,8 +3,8 @@
 import math
 from itertools import count
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from schemas.inputs import ConfigChange, InventoryChange, Request, VmRef
 from schemas.keys import key_of
 from schemas.ledger import Remnant, VmChange

@@ -4,8 +4,8 @@ import copy
 import math
 import random
 
+from allocator.model.zone import Unsaved
 from allocator.reconcile import Allocator
-from allocator.zone import Unsaved
 from schemas.inputs import InventoryChange
 from schemas.ledger import LedgerRecord
 from schemas.snapshots import Checkpoint

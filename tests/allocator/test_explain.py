@@ -1,6 +1,6 @@
 import pytest
 
-from allocator.explain import explain
+from allocator.placing.explain import explain
 from schemas.inputs import Request
 from tests.allocator.bench import Bench, vm
 

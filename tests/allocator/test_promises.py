@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
+from allocator.model.zone import Zone
 from allocator.proposer import Proposer
-from allocator.zone import Zone
 from schemas.inputs import Request
 from tests.allocator.bench import Bench
 from tests.allocator.playing import Stored, play

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from allocator.engine.full_scan import FullScanEngine
+from allocator.model.zone import Zone
 from allocator.policy import PolicyError, check_policy
-from allocator.zone import Zone
 from berth import Preference, Validator
 from tests.allocator.bench import Bench, vm
 from tests.allocator.random_inputs import RandomInputs

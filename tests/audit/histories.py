@@ -3,8 +3,8 @@
 import random
 from typing import get_args
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from schemas.inputs import Adoptee, ConfigChange, HostAnswer, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Group, Machine, Needs, Quota, Resources, Vm, VmType

@@ -4,16 +4,16 @@ from typing import get_args
 
 import pytest
 
-from allocator.fencing import Fencing
-from allocator.fleet import Fleet
-from allocator.funnel import Refusals
+from allocator.model.fleet import Fleet
+from allocator.model.quotas import Quotas
+from allocator.model.remnants import Remnants
 from allocator.operations import moves
 from allocator.operations.mass_fence import MassFence
-from allocator.placer import Placer
-from allocator.quotas import Quotas
+from allocator.placing.funnel import Refusals
+from allocator.placing.limiter import Limiter
+from allocator.placing.placer import Placer
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
-from allocator.remnants import Remnants
 from schemas.ledger import Cause, VmChange
 from tests.audit.histories import history
 from tests.audit.script import violation_in
@@ -37,7 +37,7 @@ NO_ROOM = Refusal("enough_resources", "no room")
     [
         ([(Fleet, "charge", None)], {"capacity"}),
         ([(Quotas, "check", None)], {"quota"}),
-        ([(Fencing, "hard", [])], GROUP_RULES),
+        ([(Limiter, "hard", [])], GROUP_RULES),
         ([(Placer, "place", None), (Refusals, "of", NO_ROOM)], {"rejection"}),
         ([(Recorder, "answer_to", None)], {"one_answer"}),
         ([(Remnants, "_charge", None)], {"capacity"}),

@@ -13,7 +13,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from allocator.placer import Placer
+from allocator.placing.placer import Placer
 from berth.cli import main
 from streams import snapshotter
 from streams.committer import Committer

@@ -1,7 +1,7 @@
 import pytest
 
+from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from allocator.zone import Zone
 from berth import Group, Vm, size
 from berth.client.draining import rehearse_drain
 from schemas.inputs import ConfigChange, InventoryChange, VmRef

@@ -4,8 +4,8 @@ import re
 import numpy as np
 import pytest
 
+from allocator.model.zone import Zone
 from allocator.policy import PRESETS
-from allocator.zone import Zone
 from berth.compare.meter import MOST_SAMPLES, Meter
 from berth.compare.stranding import stranded, stranded_in
 from tests.allocator.bench import Bench, vm

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from allocator import columns as col
-from allocator.claims import claims_of
 from allocator.engine.cached import CachedEngine
 from allocator.engine.full_scan import FullScanEngine
-from allocator.lifetimes import BRIEF, CHANCE_SHIFT
-from allocator.packing import Packing
+from allocator.model import columns as col
+from allocator.packing.learning import Packing
+from allocator.packing.lifetimes import BRIEF, CHANCE_SHIFT
+from allocator.placing.claims import claims_of
 from allocator.policy import preset_text
 from berth.generate import Recipe, generate
 from berth.simulate import Simulation

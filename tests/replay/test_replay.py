@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from pyarrow import parquet
 
-from allocator.zone import Zone
+from allocator.model.zone import Zone
 from berth.policies import policy_text
 from berth.replay.rerun import Rerun, SideBySide
 from berth.replay.rows import event_rows

@@ -1,0 +1,41 @@
+"""A zone in a few figures."""
+
+import numpy as np
+
+from allocator.model.columns import ENABLED, Ints
+from allocator.model.zone import Zone
+from schemas.model import Resources
+from schemas.outputs import ZoneSummary
+from schemas.settings import listed
+from schemas.units import resources_of
+
+_LARGEST_SUM = 1 << 62
+
+
+def summary_of(zone: Zone) -> ZoneSummary:
+    fleet = zone.fleet
+
+    def total(table: Ints) -> Resources:
+        sums = np.maximum(table, 0) @ fleet.machines.facts[ENABLED].astype(float)
+        amounts = (min(int(amount), _LARGEST_SUM) for amount in sums)
+        return resources_of(dict(zip(fleet.resources, amounts, strict=True)))
+
+    return ZoneSummary(
+        zone=zone.name,
+        region=next((machine.region for machine in fleet.records.values()), ""),
+        machines=len(fleet.records),
+        machines_in_use=len(zone.residents),
+        vms=len(zone.vms),
+        waiting=len(zone.waitlist.in_order),
+        capacity=total(fleet.machines.capacity),
+        free=total(fleet.machines.free),
+        packing_density=zone.packing_density,
+        policy_version=zone.policy_version,
+        sequence=zone.sequence,
+        time=zone.now,
+        held_failovers=len(zone.statuses.held),
+        moves=len(zone.remnants.sources),
+        unconfirmed_stops=len(zone.remnants.stopping),
+        avoided_machines=len(fleet.avoided),
+        settings=listed(zone.settings),
+    )

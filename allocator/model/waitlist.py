@@ -1,0 +1,101 @@
+"""The requests that wait for room, and the room that is held for them."""
+
+from bisect import insort
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from allocator.model.fleet import Fleet
+from schemas.inputs import Request
+from schemas.keys import key_of
+from schemas.ledger import Hold
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    request: Request
+    since: float
+    sequence: int
+    holds: tuple[Hold, ...] = ()
+    until: float | None = None
+    """If set, it waits for hosts to stop VMs, and does so at least until then."""
+    lifted: bool = True
+    """While true, its holds do not count against the fleet."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.request.tenant, self.request.request_id)
+
+    @property
+    def deadline(self) -> float:
+        deadline = self.since + (self.request.wait_seconds or 0)
+        return deadline if self.until is None else max(deadline, self.until)
+
+
+def _by_deadline(waiter: Waiter) -> tuple[float, int]:
+    return waiter.deadline, waiter.sequence
+
+
+class Waitlist:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.by_request: dict[str, Waiter] = {}
+        self.by_vm: dict[str, Waiter] = {}
+        self.in_order: list[Waiter] = []
+        """By priority, then by age."""
+        self.by_deadline: list[Waiter] = []
+        self.holders: dict[int, set[Waiter]] = {}
+        """Who holds room on each machine."""
+        self.unheld: set[str] = set()
+        """Machines on which holds have ended or changed. The reader empties it."""
+
+    def add(self, waiter: Waiter) -> None:
+        self.by_request[waiter.key] = waiter
+        self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
+        insort(self.in_order, waiter, key=lambda w: (-w.request.priority, w.sequence))
+        insort(self.by_deadline, waiter, key=_by_deadline)
+        self.set_holds(waiter, waiter.holds)
+
+    def extend(self, waiter: Waiter, until: float | None) -> None:
+        if until != waiter.until:
+            self.by_deadline.remove(waiter)
+            waiter.until = until
+            insort(self.by_deadline, waiter, key=_by_deadline)
+
+    def remove(self, waiter: Waiter) -> None:
+        self.set_holds(waiter, ())
+        del self.by_request[waiter.key]
+        for key in self._vm_keys(waiter):
+            del self.by_vm[key]
+        self.in_order.remove(waiter)
+        self.by_deadline.remove(waiter)
+
+    def set_holds(self, waiter: Waiter, holds: tuple[Hold, ...]) -> None:
+        self.lift(waiter)
+        for slot in self.slots_of(waiter) & self.holders.keys():
+            self.holders[slot].discard(waiter)
+            if not self.holders[slot]:
+                del self.holders[slot]
+        self.unheld.update(hold.machine_id for hold in waiter.holds)
+        waiter.holds = holds
+        for slot in self.slots_of(waiter):
+            self.holders.setdefault(slot, set()).add(waiter)
+        self.restore(waiter)
+
+    def slots_of(self, waiter: Waiter) -> set[int]:
+        return {self._fleet.slot_of[hold.machine_id] for hold in waiter.holds}
+
+    def lift(self, waiter: Waiter) -> None:
+        if not waiter.lifted:
+            self._charge(waiter, -1)
+
+    def restore(self, waiter: Waiter) -> None:
+        if waiter.lifted:
+            self._charge(waiter, 1)
+
+    def _charge(self, waiter: Waiter, sign: int) -> None:
+        waiter.lifted = sign < 0
+        for hold in waiter.holds:
+            self._fleet.charge(self._fleet.slot_of[hold.machine_id], hold.size, sign, 0)
+
+    def _vm_keys(self, waiter: Waiter) -> Iterator[str]:
+        return (key_of(waiter.request.tenant, vm.vm_id) for vm in waiter.request.vms)

@@ -1,0 +1,1 @@
+"""What the packing rules learn from a zone: lifetimes, and which resources are scarce."""

@@ -1,0 +1,130 @@
+"""Passes a zone's machines through the validators one at a time, to say which removed which."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.engine.lru import Lru
+from allocator.engine.rulebook import INVALID, ArrayRule
+from allocator.model.columns import NOWHERE, PRESENT, Ints, Mask
+from allocator.model.trial import Trial
+from allocator.model.zone import size_of
+from allocator.placing.limits import Limit
+from allocator.placing.placer import Placer, is_free_to_roam, largest_first
+from allocator.refusal import Refusal
+from allocator.rules import enough_resources as room
+from schemas.ledger import VmChange
+
+
+class Sieve(NamedTuple):
+    rule: str
+    passes: Callable[[Ints], Mask]
+    objection: Callable[[Ints], str]
+    """Why none of these machines passes."""
+
+
+def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
+    """Room comes last, so that the most on offer is told of machines that would otherwise do."""
+    engine, fleet, size = placer.engine, placer.zone.fleet, size_of(claim)
+    limits = placer.limiter.hard(claim)
+
+    def of_limit(limit: Limit) -> Sieve:
+        return Sieve(limit.rule, partial(limit.mask, fleet), lambda _: limit.objection())
+
+    def of_rule(rule: ArrayRule) -> Sieve:
+        return Sieve(
+            rule.name,
+            lambda slots: engine.marks(rule, claim, slots) != INVALID,
+            lambda slots: rule.objection(fleet, slots, claim),
+        )
+
+    yield from (of_limit(limit) for limit in limits if limit.rule == "pinned")
+    yield from map(of_rule, engine.rulebook.validators)
+    yield from (of_limit(limit) for limit in limits if limit.rule != "pinned")
+    yield Sieve(
+        "enough_resources",
+        lambda slots: room.enough_resources(fleet.machines.free, slots, fleet.demand(size)),
+        lambda slots: room.objection(fleet, slots, size) + _among(limits),
+    )
+
+
+def refusal_on(
+    placer: Placer, claim: VmChange, slot: int, waived: Collection[str] = ()
+) -> Refusal | None:
+    """Why this one machine cannot take the VM."""
+    slots = np.array([slot])
+    for sieve in sieves(placer, claim):
+        if sieve.rule not in waived and not sieve.passes(slots)[0]:
+            return Refusal(sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}")
+    return None
+
+
+def _among(limits: Sequence[Limit]) -> str:
+    terms = [
+        f"the pin to {limit.subject!r}"
+        if limit.rule == "pinned"
+        else f"{limit.rule}:{limit.scope} of group {limit.subject!r}"
+        for limit in limits
+    ]
+    return f", given {' and '.join(terms)}" if terms else ""
+
+
+def all_slots(placer: Placer) -> Ints:
+    return np.flatnonzero(placer.zone.fleet.machines.facts[PRESENT])
+
+
+def add_until_stuck(placer: Placer, claims: Sequence[VmChange], trial: Trial) -> VmChange | None:
+    """The first VM that finds no machine when each takes its first choice."""
+    for index in largest_first(claims):
+        if (slot := placer.choose(claims[index])) == NOWHERE:
+            return claims[index]
+        trial.add(claims[index], slot)
+    return None
+
+
+class Refusals:
+    """Words the rejection of claims that could not be placed."""
+
+    def __init__(self, placer: Placer) -> None:
+        self._placer = placer
+        # A full zone is asked the same thing many times before anything changes.
+        self._recent: Lru[tuple[str, str]] = Lru(256)
+
+    def of(self, claims: Sequence[VmChange]) -> Refusal:
+        placer, claim = self._placer, claims[0]
+        if len(claims) == 1 and is_free_to_roam(claim):
+            engine = placer.engine
+            key = (engine.fleet.revision, engine.rulebook, claim.vm.size, engine.traits_of(claim))
+            return Refusal(*(self._recent.get(key) or self._recent.put(key, self._of_one(claim))))
+        with Trial(placer.zone) as trial:
+            stuck = add_until_stuck(placer, claims, trial)
+            assert stuck is not None
+            code, reason = self._of_one(stuck)
+            if len(claims) > 1:
+                reason += f" (for VM {stuck.vm.vm_id!r}, after {trial.mark()} of {len(claims)})"
+        return Refusal(code, reason)
+
+    def _note_on_held_room(self, slots: Ints) -> str:
+        zone = self._placer.zone
+        holders, remnants = zone.waitlist.holders, zone.remnants
+        unconfirmed = [r.copy for r in (*remnants.sources.values(), *remnants.stopping.values())]
+        held = {
+            "waiting requests": [s for s, ws in holders.items() if not all(w.lifted for w in ws)],
+            "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
+        }
+        purposes = [purpose for purpose, at in held.items() if at and np.isin(at, slots).any()]
+        return f"; room is held for {' and '.join(purposes)}" if purposes else ""
+
+    def _of_one(self, claim: VmChange) -> tuple[str, str]:
+        slots = all_slots(self._placer)
+        if not len(slots):
+            return "no_machines", "the zone has no machines"
+        for sieve in sieves(self._placer, claim):
+            left = slots[sieve.passes(slots)]
+            if not len(left):
+                note = self._note_on_held_room(slots) if sieve.rule == "enough_resources" else ""
+                return sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}{note}"
+            slots = left
+        raise AssertionError("a machine passes every validator, but the engine found none")

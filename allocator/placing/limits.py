@@ -1,0 +1,46 @@
+"""Limits on where one VM may go that differ with each request, and so stay outside the caches."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.model.columns import SCOPE_ROWS, Ints, Mask
+from allocator.model.fleet import Fleet
+
+
+class Limit(NamedTuple):
+    rule: str
+    subject: str
+    """The group, or the machine of a pin."""
+    scope: str
+    domains: Collection[int]
+    inside: bool
+    """Whether the VM must be in one of the domains, or in none of them."""
+
+    def admits(self, fleet: Fleet, slot: int) -> bool:
+        domain = int(fleet.machines.facts[SCOPE_ROWS[self.scope], slot])
+        return (domain in self.domains) == self.inside
+
+    def mask(self, fleet: Fleet, slots: Ints | slice) -> Mask:
+        listed = np.zeros(len(fleet.topology.slots) + 1, bool)
+        listed[list(self.domains)] = True
+        return np.equal(listed[fleet.machines.facts[SCOPE_ROWS[self.scope], slots]], self.inside)
+
+    def is_narrow(self) -> bool:
+        """It leaves so few machines that choosing among clusters first would be pointless."""
+        return self.inside and self.scope in ("machine", "rack")
+
+    def objection(self) -> str:
+        group, scope, count = f"group {self.subject!r}", self.scope, len(self.domains)
+        return {
+            "pinned": f"asked for machine {self.subject!r}, which the zone does not have",
+            "apart": f"asked for a {scope} without a member of {group}, which is in {count}",
+            "together": f"asked for the {scope} of {group}, which has no suitable machine",
+            "domains": f"asked for a {scope} free of other fault domains of {group}, "
+            f"which are in {count}",
+            "spread": f"asked for a {scope} that keeps {group} even, which rules out {count}",
+        }[self.rule]
+
+
+Limits = Sequence[Limit]

@@ -1,0 +1,170 @@
+"""Finds machines for all the VMs of a request, or for none. It changes nothing."""
+
+from collections.abc import Callable, Sequence
+
+from allocator.engine.base import Engine
+from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
+from allocator.model.trial import Trial
+from allocator.model.zone import size_of
+from allocator.placing.limiter import Limiter
+from allocator.placing.limits import Limit, Limits
+from schemas.ledger import VmChange
+
+# How far the search for a request of several VMs goes after its first dead end.
+MAX_EXTRA_CHOICES = 256
+MAX_STARTS = 8
+
+LastResort = Callable[[VmChange, Limits, Trial], int]
+"""Gives a slot, or NOWHERE, for a VM that fits nowhere as things stand."""
+
+
+def is_free_to_roam(claim: VmChange) -> bool:
+    vm = claim.vm
+    return not vm.groups and not (vm.needs and vm.needs.machine_id)
+
+
+def largest_first(claims: Sequence[VmChange]) -> list[int]:
+    """Indexes in the order of placing: pinned VMs, then by GPUs, cores, memory and disk."""
+
+    def order(index: int) -> tuple[int, ...]:
+        size, needs = size_of(claims[index]), claims[index].vm.needs
+        pinned = bool(needs and needs.machine_id)
+        return pinned, size.gpu_millis, size.cpu_millis, size.memory_bytes, size.disk_bytes
+
+    return sorted(range(len(claims)), key=order, reverse=True)
+
+
+class Placer:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.zone = engine, engine.zone
+        self.limiter = Limiter(engine)
+
+    def place(self, claims: Sequence[VmChange]) -> list[int] | None:
+        """A slot for each claim, in their order."""
+        if len(claims) > 1:
+            with Trial(self.zone) as trial:
+                return self.search(claims, trial)
+        claim = claims[0]
+        slot = self.engine.best(claim) if is_free_to_roam(claim) else self.choose(claim)
+        return None if slot == NOWHERE else [slot]
+
+    def choose(self, claim: VmChange, also: Limits = (), avoid: Sequence[int] = ()) -> int:
+        for limits in self.limiter.from_best(claim, avoid):
+            if (slot := self.engine.best(claim, [*limits, *also])) != NOWHERE:
+                return slot
+        return NOWHERE
+
+    def verify(self, claims: Sequence[VmChange], machine_ids: Sequence[str]) -> list[int] | None:
+        """The slots of someone else's choice, if every validator and hard rule still allows it."""
+        slot_of = self.zone.fleet.slot_of
+        if len(claims) == len(machine_ids) == 1:
+            slot = slot_of.get(machine_ids[0], NOWHERE)
+            return [slot] if self.admits(claims[0], slot) else None
+        if len(claims) != len(machine_ids):
+            return None
+        slots = [slot_of.get(machine_id, NOWHERE) for machine_id in machine_ids]
+        with Trial(self.zone) as trial:
+            for index in largest_first(claims):
+                if not self.admits(claims[index], slots[index]):
+                    return None
+                trial.add(claims[index], slots[index])
+        return slots
+
+    def admits(self, claim: VmChange, slot: int) -> bool:
+        if slot == NOWHERE or not self.engine.admits(claim, slot):
+            return False
+        return is_free_to_roam(claim) or all(
+            limit.admits(self.zone.fleet, slot) for limit in self.limiter.hard(claim)
+        )
+
+    def search(
+        self, claims: Sequence[VmChange], trial: Trial, last_resort: LastResort | None = None
+    ) -> list[int] | None:
+        """On success the claims are left in the trial."""
+        order = largest_first(claims)
+        ordered = [claims[index] for index in order]
+        slots = _Search(self, ordered, trial, last_resort).run()
+        return slots and [slot for _, slot in sorted(zip(order, slots, strict=True))]
+
+
+class _Search:
+    """Depth first, within a bound; begun again elsewhere if a new `together` group got stuck."""
+
+    def __init__(
+        self, placer: Placer, claims: list[VmChange], trial: Trial, last_resort: LastResort | None
+    ) -> None:
+        self._placer, self._claims, self._trial = placer, claims, trial
+        self._last_resort = last_resort
+        self._facts = placer.zone.fleet.machines.facts
+        first = claims[0].vm
+        # Such VMs get in each other's way equally wherever they go, so the first try is exact.
+        self._alike = all(
+            not c.vm.groups and (c.vm.size, c.vm.needs) == (first.size, first.needs) for c in claims
+        )
+        self._bad_starts: list[int] = []
+
+    def run(self) -> list[int] | None:
+        for _ in range(MAX_STARTS):
+            known = len(self._bad_starts)
+            if slots := self._descend(with_wishes=True):
+                return slots
+            if len(self._bad_starts) == known:
+                break
+        # A wish that one VM was granted may have left no room for another.
+        has_wishes = len(self._claims) > 1 and any(claim.vm.groups for claim in self._claims)
+        return self._descend(with_wishes=False) if has_wishes else None
+
+    def _descend(self, with_wishes: bool) -> list[int] | None:
+        claims, trial, start = self._claims, self._trial, self._trial.mark()
+        slots: list[int] = []
+        marks: list[int] = []
+        tried: list[set[int]] = [set()]
+        starts: list[int] = []
+        choices_left = len(claims) + (0 if self._alike else MAX_EXTRA_CHOICES)
+        while len(slots) < len(claims) and choices_left:
+            choices_left -= 1
+            claim, mark = claims[len(slots)], trial.mark()
+            slot = self._choose(claim, tried[-1], with_wishes)
+            if slot != NOWHERE:
+                starts += self._groups_started(claim, slot) if not any(tried) else []
+                trial.add(claim, slot)
+                slots.append(slot)
+                marks.append(mark)
+                tried.append(set())
+            elif slots and not self._alike:
+                trial.roll_back(marks.pop())
+                tried.pop()
+                tried[-1].add(self._facts.item(IN_MACHINE, slots.pop()))
+            else:
+                break
+        if len(slots) == len(claims):
+            return slots
+        trial.roll_back(start)
+        self._bad_starts += set(starts).difference(self._bad_starts)
+        return None
+
+    def _choose(self, claim: VmChange, tried: set[int], with_wishes: bool) -> int:
+        placer = self._placer
+        also = [Limit("apart", "", "machine", tried, inside=False)] if tried else []
+        if with_wishes:
+            slot = placer.choose(claim, also, self._bad_starts)
+        else:
+            slot = placer.engine.best(claim, placer.limiter.hard(claim) + also)
+        if slot == NOWHERE and self._last_resort:
+            also += [
+                Limit("together", group.name, group.scope, self._bad_starts, inside=False)
+                for group in claim.vm.groups
+                if with_wishes and self._starts(claim, group.name, group.rule)
+            ]
+            slot = self._last_resort(claim, placer.limiter.hard(claim) + also, self._trial)
+        return slot
+
+    def _starts(self, claim: VmChange, name: str, rule: str) -> bool:
+        return rule == "together" and (claim.tenant, name) not in self._placer.zone.groups.members
+
+    def _groups_started(self, claim: VmChange, slot: int) -> list[int]:
+        return [
+            self._facts.item(SCOPE_ROWS[group.scope], slot)
+            for group in claim.vm.groups
+            if self._starts(claim, group.name, group.rule)
+        ]

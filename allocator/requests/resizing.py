@@ -1,0 +1,78 @@
+"""Resizes: in place where the new size fits, else as a move if the request allows one."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from allocator.model.columns import NOWHERE
+from allocator.model.trial import Trial
+from allocator.model.zone import Zone, size_of
+from allocator.operations import moves
+from allocator.placing.claims import resolve_type
+from allocator.placing.funnel import refusal_on
+from allocator.placing.placer import Placer
+from allocator.recorder import Recorder, changed
+from allocator.refusal import Refusal
+from allocator.requests.creating import Creating
+from allocator.rules.enough_resources import enough_resources
+from schemas.inputs import Request
+from schemas.keys import key_of
+from schemas.ledger import VmChange
+from schemas.model import Needs, Vm
+
+_GROUP_RULES = ("apart", "together", "domains", "spread")
+
+
+def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
+    zone, asked = recorder.zone, request.vms[0]
+    before = zone.vms.get(key_of(request.tenant, asked.vm_id))
+    if before is None:
+        raise Refusal("unknown_vm", f"the tenant has no VM {asked.vm_id!r} in this zone")
+    if before.cause == "moving" or zone.fleet.state_of(before.machine_id) == "fenced":
+        moves.check_free_to_move(zone, before)
+    after = changed(before, "resized", before.machine_id)
+    after.vm = _resized(zone, before.vm, asked)
+    zone.quotas.check(request.tenant, [size_of(after)], instead_of=size_of(before))
+    home = zone.fleet.slot_of[before.machine_id]
+    with Trial(zone) as trial, creating.lower_holds_lifted(before.priority):
+        trial.take_out(before)
+        if refusal := _refusal_in_place(creating.placer, before, after, home):
+            if not request.allow_move:
+                raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")
+            moves.check_free_to_move(zone, before)
+            if (slot := creating.placer.choose(after)) == NOWHERE:
+                raise creating.refusals.of([after])
+            after = replace(moves.moving(zone, before, slot), vm=after.vm)
+    recorder.rule(request, "resized", [after])
+
+
+def _resized(zone: Zone, before: Vm, asked: Vm) -> Vm:
+    """Keeps its groups, and its own needs unless new ones are given."""
+    needs = asked.needs or _own_needs(zone, before)
+    after = replace(before, size=asked.size, type=asked.type, needs=needs)
+    return resolve_type(zone, after) if after.type else after
+
+
+def _own_needs(zone: Zone, vm: Vm) -> Needs | None:
+    vm_type = zone.types.get(vm.type)
+    if not (vm.needs and vm_type and (of_type := vm_type.needs)):
+        return vm.needs
+    generation = vm.needs.min_hardware_generation
+    return replace(
+        vm.needs,
+        requires=tuple(label for label in vm.needs.requires if label not in of_type.requires),
+        forbids=tuple(label for label in vm.needs.forbids if label not in of_type.forbids),
+        min_hardware_generation=generation if generation > of_type.min_hardware_generation else 0,
+    )
+
+
+def _refusal_in_place(
+    placer: Placer, before: VmChange, after: VmChange, home: int
+) -> Refusal | None:
+    """Staying put changes no group, and only what grows needs room or an enabled machine."""
+    fleet = placer.zone.fleet
+    demand = fleet.demand(size_of(after))
+    growing = np.where(demand > fleet.demand(size_of(before)), demand, 0)
+    waived = [*_GROUP_RULES] if growing.any() else [*_GROUP_RULES, "enabled"]
+    if enough_resources(fleet.machines.free, home, growing):
+        waived.append("enough_resources")
+    return refusal_on(placer, after, home, waived)
