@@ -13,7 +13,8 @@ from berth.files.edits import Edit, read_edits
 from berth.files.errors import FilePath
 from schemas.inputs import Input, Request
 from schemas.model import Machine, Vm, VmType
-from schemas.validation import MAX_NAME_BYTES, MAX_SECONDS
+from schemas.units import MAX_SECONDS
+from schemas.validation import MAX_NAME_BYTES
 
 # At equal times, steps come in this order, and then in file order.
 _END, _CHANGE, _START, _END_AT_START = range(4)
