@@ -17,7 +17,9 @@ demo: install ## Place a generated workload through Kafka
 	@$(BIN)/berth run --machines $(DEMO)/machines.csv --vms $(DEMO)/vms.csv --out $(DEMO)
 
 test: install tools .venv/libvirt ## Run the tests; ARGS go to pytest
+	@# Compiled beside other tests, the kernels would outlast a client's patience.
 	$(BIN)/python -c "from allocator.warm_up import warm_up; warm_up()"
+	$(BIN)/python -c "from allocator.jobs.warm_up import warm_up; warm_up()"
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED) ## Check style, formatting and types

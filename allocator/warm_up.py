@@ -2,11 +2,13 @@
 
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
+from schemas.bulk.codec import bulk_codec
 from schemas.inputs import InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
 
 
 def warm_up() -> None:
+    bulk_codec(Request).decode(bulk_codec(Request).encode(Request("cancel", "any")))
     allocator, core = Allocator(Zone()), Resources(1000, 1)
     allocator.handle(InventoryChange("put", "m", machine=Machine("m", Resources(3000, 3))))
     allocator.handle(Request("create", "checked", vms=(Vm("checked", core),)), ["m"])

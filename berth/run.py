@@ -53,8 +53,7 @@ def run_trace(
     with ExitStack() as stack:
         for zone in trace.machines:
             create_zone(connection, zone, max(DEFAULT_PARTITIONS, agents))
-        warm_up()  # both once here, so that the children find them compiled
-        bulk_codec(LedgerRecord)
+        warm_up()  # once here, so that the children find it compiled
         state = Path(stack.enter_context(TemporaryDirectory(prefix="berth-")))
         arguments = [f"--zone={zone}" for zone in trace.machines] + ["--log-level=warning"]
         processes = stack.enter_context(Processes(connection, state, arguments))

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from allocator.jobs.warm_up import warm_up
 from berth import Machine, Vm, size
 from berth.jobs.client import JobClient
 from streams.jobs.service import JobService
@@ -213,6 +214,7 @@ def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
 
 
 def test_it_shows_a_batch_job(page, zone, tmp_path):
+    warm_up()
     page.visit("jobs")
     expect(page.locator("main")).to_contain_text("No jobs yet")
     connection = zone.connection
