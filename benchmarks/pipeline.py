@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 import numpy as np
 
 from benchmarks.report import figure, target
-from benchmarks.rig import ZONE, cpu_seconds, running_zone
+from benchmarks.rig import ZONE, cpu_seconds, idle_seconds, running_zone
 from berth.broker import LocalKafka
 from berth.generate import Recipe, generate
 from berth.pump import Pump
@@ -30,6 +30,7 @@ class Contender:
     def __init__(self, connection: Connection, pump: Pump, pids: dict[str, int]) -> None:
         self.connection, self.pump, self._pids = connection, pump, pids
         self.seconds, self.cpu, self.latencies = 0.0, Counter(), []
+        self.busy_shares: list[float] = []
 
     def flood(self, steps: list[Step]) -> None:
         before = {role: cpu_seconds(pid) for role, pid in self._pids.items()}
@@ -43,7 +44,7 @@ class Contender:
         with closing(Exchange(self.connection)) as exchange:
             exchange.listen(ZONE)
             exchange.receive(0.5)
-            due_at, began, sent = {}, time.monotonic(), 0
+            due_at, began, sent, idle = {}, time.monotonic(), 0, idle_seconds()
             while sent < len(steps) or due_at:
                 for step in steps[sent : int((time.monotonic() - began) * rate) + 1]:
                     due_at[ticket_of(ZONE, step.record)] = began + sent / rate
@@ -51,6 +52,7 @@ class Contender:
                     sent += 1
                 answers, now = exchange.receive(0.002), time.monotonic()
                 self.latencies += [now - due_at.pop(ticket) for ticket, _ in answers]
+            self.busy_shares.append(1 - (idle_seconds() - idle) / (time.monotonic() - began))
 
 
 def start_baseline(stack: ExitStack, bootstrap: str) -> Contender:
@@ -111,6 +113,10 @@ def main() -> None:
             f"{ours:.0f} ms, {theirs:.0f} ms",
         )
     target("p99 against the pass-through's", ours / theirs, most=2)
+    figure(
+        "the cores are busy at that rate: Berth, pass-through",
+        ", ".join(f"{np.mean(c.busy_shares):.0%}" for c in both),
+    )
     for role in ("agent", "reconciler"):
         ours, theirs = (c.cpu[role] / requests * 1e6 for c in both)
         figure(
