@@ -12,7 +12,7 @@ from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.guard import refusal_for
 from allocator.model.zone import Zone
-from allocator.operations.desk import Desk
+from allocator.operations.fleet_controller import FleetController
 from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
 from allocator.requests import releasing
@@ -38,12 +38,12 @@ class Allocator:
         self._recorder = Recorder(zone, recall)
         self.creating = Creating(self._recorder, Placer(self.engine))
         self._queueing = Queueing(self._recorder, self.creating)
-        self._desk = Desk(self._recorder, self.creating, failover_step)
+        self._controller = FleetController(self._recorder, self.creating, failover_step)
 
     @property
     def has_work(self) -> bool:
         """Whether the next batch may decide something, even with no input."""
-        return self._desk.has_work
+        return self._controller.has_work
 
     @property
     def next_deadline(self) -> float | None:
@@ -56,7 +56,7 @@ class Allocator:
         before, zone.now = zone.now, max(now, zone.now)
         for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
             self._recorder.note(step)
-        self._desk.health.tick()
+        self._controller.health.tick()
         if zone.waitlist.in_order:
             self._serve_waiters()
 
@@ -64,7 +64,7 @@ class Allocator:
         """Takes a record that has passed `schemas.validation`, with an agent's choice if any."""
         recorder, zone = self._recorder, self.zone
         key = key_of(getattr(record, "tenant", OPERATOR), record.request_id)
-        if self._desk.to_evacuate or zone.waitlist.in_order:
+        if self._controller.to_evacuate or zone.waitlist.in_order:
             self._settle_before(record)
         if earlier := recorder.answer_to(key):
             recorder.batch.repeats.append(earlier)
@@ -82,22 +82,22 @@ class Allocator:
                 if zone.sequence != sequence:
                     raise  # half recorded: only a reload makes the state sound again
                 refusal = refusal_for(error)
-                recorder.rule(record, "rejected", (), refusal.code, refusal.reason)
+                recorder.record_verdict(record, "rejected", (), refusal.code, refusal.reason)
 
     def take_batch(self) -> Batch:
-        self._desk.work()
+        self._controller.work()
         if self.zone.waitlist.in_order:
             self._serve_waiters()
-        self._desk.end_batch()
-        self.creating.spill.start_batch()
+        self._controller.end_batch()
+        self.creating.fallback.start_batch()
         return self._recorder.take_batch()
 
     def _carry_out(self, record: Input, machine_ids: Sequence[str]) -> None:
         recorder = self._recorder
         if isinstance(record, InventoryChange):
-            self._desk.operate(record)
+            self._controller.operate(record)
         elif isinstance(record, ConfigChange):
-            self._desk.configure(record)
+            self._controller.configure(record)
         elif record.op == "create":
             self.creating.create(record, machine_ids)
         elif record.op == "delete":
@@ -107,7 +107,7 @@ class Allocator:
         elif record.op == "cancel":
             releasing.cancel(recorder, record)
         else:
-            recorder.rule(record, "applied")
+            recorder.record_verdict(record, "applied")
 
     def _settle_before(self, record: Input | Invalid) -> None:
         """Waiters and evacuees go ahead of any request for room.
@@ -116,15 +116,15 @@ class Allocator:
         next record drains.
         """
         if isinstance(record, InventoryChange):
-            if record.subject in self._desk.to_evacuate:
-                self._desk.work()
+            if record.subject in self._controller.to_evacuate:
+                self._controller.work()
         elif isinstance(record, Request):
-            if self._desk.to_evacuate:
-                self._desk.work()
+            if self._controller.to_evacuate:
+                self._controller.work()
             elif record.op == "delete":
                 return
             self._serve_waiters()
 
     def _serve_waiters(self) -> None:
-        everyone, self._desk.zone_was_changed = self._desk.zone_was_changed, False
+        everyone, self._controller.zone_was_changed = self._controller.zone_was_changed, False
         self._queueing.serve(everyone)

@@ -82,7 +82,7 @@ class Recorder:
             self._change(change, verdict.op)
         return verdict
 
-    def rule(
+    def record_verdict(
         self,
         source: Input,
         outcome: Outcome,

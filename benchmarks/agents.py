@@ -10,12 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.report import figure, target
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
-from berth.run import run_trace
-from berth.trace import Trace, load_trace
-from streams.connection import Connection
-from streams.service import spare_the_collector
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.trace import Trace, load_trace
+from berth.local.broker import LocalKafka
+from berth.local.run import run_trace
+from streams.kafka.connection import Connection
+from streams.runtime.service import spare_the_collector
 
 
 def density(trace: Trace, decisions: Path) -> float:

@@ -7,13 +7,13 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks.report import figure, target
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
-from berth.run import run_trace
-from berth.trace import load_trace
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.trace import load_trace
+from berth.local.broker import LocalKafka
+from berth.local.run import run_trace
 from streams.audit.run import audit_zone
-from streams.connection import Connection
-from streams.service import spare_the_collector
+from streams.kafka.connection import Connection
+from streams.runtime.service import spare_the_collector
 
 RECIPE = Recipe(machines=4000, hours=24, grouped=0.2, ganged=0.1, urgent=0.01)
 

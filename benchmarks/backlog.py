@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 from allocator.warm_up import warm_up
 from benchmarks.report import figure
 from berth import Machine, Vm, size
-from berth.broker import LocalKafka
-from berth.processes import Processes
+from berth.local.broker import LocalKafka
+from berth.local.processes import Processes
 from schemas.codec import codec
 from schemas.inputs import InventoryChange, Request
-from streams.connection import Connection
-from streams.status import zone_status
-from streams.topics import create_zone
+from streams.client.status import zone_status
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
 
 MACHINES, TENANTS = 1000, 64
 REQUESTS = (10_000, 100_000, 1_000_000)

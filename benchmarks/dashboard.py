@@ -21,20 +21,20 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, peak_gigabytes, running_zone
-from berth.broker import LocalKafka
-from berth.broker.settings import free_port
-from berth.companions import LOOPBACK, is_listening
+from berth.analysis.generate import Recipe, generate
 from berth.dashboard.index import Index
-from berth.generate import Recipe, generate
+from berth.local.broker import LocalKafka
+from berth.local.broker.settings import free_port
+from berth.local.supervisor import LOOPBACK, is_listening
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.ledger import LedgerRecord
 from schemas.snapshots import Checkpoint
 from streams.audit.commits import Commits
-from streams.connection import Connection
+from streams.kafka.connection import Connection
+from streams.kafka.reading import read_all
 from streams.observer.watch import ZoneWatch
-from streams.reading import read_all
-from streams.service import spare_the_collector
+from streams.runtime.service import spare_the_collector
 
 SMALL = 1000
 REPEATS = 9

@@ -14,9 +14,9 @@ from allocator.model.zone import Zone
 from allocator.recorder import changed
 from benchmarks.defrag_check import referee_of
 from benchmarks.report import figure, target
-from berth.cli.capacity import zones_at
-from berth.generate import Recipe, generate
-from berth.trace import Trace, load_trace
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.trace import Trace, load_trace
+from berth.cli.analysis.capacity import zones_at
 from schemas.model import Resources, VmType
 from schemas.units import GIB
 

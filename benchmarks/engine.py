@@ -19,9 +19,9 @@ from allocator.placing.limits import Limits
 from allocator.rules.dispatch import machine_buckets
 from allocator.rules.enough_resources import enough_resources
 from benchmarks.report import figure, target
-from berth.generate import Recipe, generate
-from berth.simulate import Simulation
-from berth.trace import Step
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.simulate import Simulation
+from berth.analysis.trace import Step
 from schemas.ledger import VmChange
 from schemas.model import Quota
 

@@ -15,11 +15,11 @@ from tempfile import TemporaryDirectory
 from allocator.warm_up import warm_up
 from benchmarks.report import figure, target
 from berth import Client, Machine, Vm, size
-from berth.broker import LocalKafka
-from berth.processes import Processes
-from streams.connection import Connection
-from streams.status import zone_status
-from streams.topics import create_zone
+from berth.local.broker import LocalKafka
+from berth.local.processes import Processes
+from streams.client.status import zone_status
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
 
 ZONE = "z1"
 MACHINES, VMS, TRIES = 10_000, 20_000, 3

@@ -11,12 +11,12 @@ from benchmarks.engine import Churn
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, running_zone
 from berth import Client, Vm, size
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
+from berth.analysis.generate import Recipe, generate
+from berth.local.broker import LocalKafka
 from schemas.inputs import InventoryChange, Request
 from schemas.ledger import VmChange
-from streams.connection import Connection
-from streams.reconciler import FAILOVER_STEP
+from streams.kafka.connection import Connection
+from streams.reconciler.reconciler import FAILOVER_STEP
 
 CLUSTERS_FENCED = 3
 REQUESTS_THROUGH_KAFKA = 150_000
@@ -67,10 +67,10 @@ def meanwhile(machines: int) -> None:
     with LocalKafka() as kafka:
         connection = Connection(kafka.bootstrap)
         with (
-            running_zone(connection, trace) as (_, pump),
+            running_zone(connection, trace) as (_, driver),
             Client(kafka.bootstrap, zone=ZONE, tenant="probe", timeout=120) as client,
         ):
-            pump.play(islice(trace.steps(), REQUESTS_THROUGH_KAFKA))
+            driver.play(islice(trace.steps(), REQUESTS_THROUGH_KAFKA))
             with client.placements(from_start=True) as placements:
                 load = Counter(cluster_of[p.machine_id] for p in placements.catch_up())
                 ((cluster, vms),) = load.most_common(1)

@@ -5,12 +5,12 @@ from itertools import islice, takewhile
 
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, peak_gigabytes, running_zone
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
+from berth.analysis.generate import Recipe, generate
+from berth.local.broker import LocalKafka
 from berth.progress import progress
-from streams.connection import Connection
-from streams.service import spare_the_collector
-from streams.views import zone_summary
+from streams.client.views import zone_summary
+from streams.kafka.connection import Connection
+from streams.runtime.service import spare_the_collector
 
 CHURN_STEPS = 100_000
 
@@ -21,9 +21,9 @@ def main() -> None:
     count = sum(1 for _ in takewhile(lambda step: not step.time, trace.steps())) + CHURN_STEPS
     with (
         LocalKafka() as kafka,
-        running_zone(Connection(kafka.bootstrap), trace) as (processes, pump),
+        running_zone(Connection(kafka.bootstrap), trace) as (processes, driver),
     ):
-        pump.play(progress(islice(trace.steps(), count), count, "Filling", "requests"))
+        driver.play(progress(islice(trace.steps(), count), count, "Filling", "requests"))
         time.sleep(2)
         summary = zone_summary(Connection(kafka.bootstrap), ZONE)
         figure("machines, running VMs", f"{summary.machines:,}, {summary.vms:,}")

@@ -10,9 +10,9 @@ from itertools import chain, islice, takewhile
 from msgspec.structs import replace
 
 from benchmarks.report import figure, target
-from berth.generate import Recipe, generate
-from berth.simulate import Simulation
-from berth.trace import Step, Trace
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.simulate import Simulation
+from berth.analysis.trace import Step, Trace
 from schemas.inputs import Request
 from schemas.model import Amount, Needs, Quota, Resources, Vm
 

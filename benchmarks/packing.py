@@ -22,11 +22,11 @@ from allocator.placing.limits import Limits
 from allocator.policy import PRESETS, preset_text
 from allocator.rules.enough_resources import enough_resources
 from benchmarks.report import figure
-from berth.demand import peak_demand
+from berth.analysis.demand import peak_demand
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.simulate import Simulation
+from berth.analysis.trace import Trace, load_trace
 from berth.files import VmTable
-from berth.generate import Recipe, generate
-from berth.simulate import Simulation
-from berth.trace import Trace, load_trace
 from schemas.ledger import Verdict, VmChange
 from schemas.model import Resources
 from schemas.units import GIB

@@ -19,13 +19,13 @@ from schemas.intake import Intake
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange
 from schemas.proposals import Proposal, Proposals
-from streams.committer import Committer
-from streams.connection import Connection
-from streams.gathering import Gatherer
-from streams.inputs import Inputs
-from streams.reading import records_among
-from streams.service import spare_the_collector
-from streams.topics import partitions_of
+from streams.agent.gathering import Gatherer
+from streams.kafka.connection import Connection
+from streams.kafka.reading import records_among
+from streams.kafka.topics import partitions_of
+from streams.reconciler.committer import Committer
+from streams.reconciler.inputs import Inputs
+from streams.runtime.service import spare_the_collector
 
 
 def first_stage(connection: Connection, zone: str) -> None:

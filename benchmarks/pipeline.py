@@ -11,14 +11,14 @@ import numpy as np
 
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, cpu_seconds, idle_seconds, running_zone
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
-from berth.pump import Pump
-from berth.trace import Step
-from streams.connection import Connection
-from streams.exchange import Exchange, encoded, ticket_of
-from streams.service import spare_the_collector
-from streams.topics import create_zone
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.trace import Step
+from berth.local.broker import LocalKafka
+from berth.local.load_driver import LoadDriver
+from streams.client.exchange import Exchange, encoded, ticket_of
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
+from streams.runtime.service import spare_the_collector
 
 MACHINES = 10_000
 ROUNDS = 4
@@ -27,15 +27,15 @@ SECONDS_IN_A_PACED_ROUND = 4
 
 
 class Contender:
-    def __init__(self, connection: Connection, pump: Pump, pids: dict[str, int]) -> None:
-        self.connection, self.pump, self._pids = connection, pump, pids
+    def __init__(self, connection: Connection, driver: LoadDriver, pids: dict[str, int]) -> None:
+        self.connection, self.driver, self._pids = connection, driver, pids
         self.seconds, self.cpu, self.latencies = 0.0, Counter(), []
         self.busy_shares: list[float] = []
 
     def flood(self, steps: list[Step]) -> None:
         before = {role: cpu_seconds(pid) for role, pid in self._pids.items()}
         began = time.monotonic()
-        self.pump.play(steps)
+        self.driver.play(steps)
         self.seconds += time.monotonic() - began
         self.cpu.update({role: cpu_seconds(pid) - before[role] for role, pid in self._pids.items()})
 
@@ -72,7 +72,7 @@ def start_baseline(stack: ExitStack, bootstrap: str) -> Contender:
         stack.callback(child.kill)
         pids[role] = child.pid
     return Contender(
-        connection, stack.enter_context(closing(Pump(connection, [ZONE], lambda: None))), pids
+        connection, stack.enter_context(closing(LoadDriver(connection, [ZONE], lambda: None))), pids
     )
 
 
@@ -84,11 +84,13 @@ def main() -> None:
     with ExitStack() as stack:
         kafka = stack.enter_context(LocalKafka())
         connection = Connection(kafka.bootstrap)
-        processes, pump = stack.enter_context(running_zone(connection, trace))
-        berth = Contender(connection, pump, {role: c.pid for role, c in processes.children.items()})
+        processes, driver = stack.enter_context(running_zone(connection, trace))
+        berth = Contender(
+            connection, driver, {role: c.pid for role, c in processes.children.items()}
+        )
         baseline = start_baseline(stack, kafka.bootstrap)
-        berth.pump.play(fill)
-        baseline.pump.play(fill[:REQUESTS_IN_A_ROUND])
+        berth.driver.play(fill)
+        baseline.driver.play(fill[:REQUESTS_IN_A_ROUND])
         for _ in range(ROUNDS):
             steps = list(islice(churn, REQUESTS_IN_A_ROUND))
             for contender in (berth, baseline):

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from allocator.policy import preset_text
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, running_zone
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate
-from streams.connection import Connection
-from streams.replica import Replica
-from streams.service import spare_the_collector
+from berth.analysis.generate import Recipe, generate
+from berth.local.broker import LocalKafka
+from streams.kafka.connection import Connection
+from streams.ledger.replica import Replica
+from streams.runtime.service import spare_the_collector
 
 MACHINES = 2000
 HISTORY = 120_000
@@ -42,13 +42,13 @@ def main() -> None:
     policy = "request_id_seconds = 2\n" + preset_text()
     with (
         LocalKafka() as kafka,
-        running_zone(Connection(kafka.bootstrap), trace, policy) as (_, pump),
+        running_zone(Connection(kafka.bootstrap), trace, policy) as (_, driver),
     ):
         for history in (HISTORY, 10 * HISTORY):
             samples = []
             for sample in range(SAMPLES):
                 stop = history + (sample - SAMPLES // 2) * HISTORY // 6
-                pump.play(islice(steps, stop - played))
+                driver.play(islice(steps, stop - played))
                 played = stop
                 samples.append(rebuild_seconds(Connection(kafka.bootstrap)))
             means.append(mean(seconds for seconds, _ in samples))

@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from berth.broker import LocalKafka
-from berth.processes import Processes
-from berth.pump import Pump
-from berth.setup_steps import setup_of
-from berth.trace import Step, Trace
-from streams.connection import Connection
-from streams.topics import create_zone
+from berth.analysis.setup_steps import setup_of
+from berth.analysis.trace import Step, Trace
+from berth.local.broker import LocalKafka
+from berth.local.load_driver import LoadDriver
+from berth.local.processes import Processes
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
 
 ZONE = "z1"
 
@@ -20,20 +20,20 @@ ZONE = "z1"
 @contextmanager
 def running_zone(
     connection: Connection, trace: Trace, policy: str = ""
-) -> Iterator[tuple[Processes, Pump]]:
+) -> Iterator[tuple[Processes, LoadDriver]]:
     """One agent and one reconciler, with the trace's machines loaded."""
     create_zone(connection, ZONE)
     arguments = [f"--zone={ZONE}", "--log-level=warning"]
     with (
         TemporaryDirectory() as state,
         Processes(connection, Path(state), arguments) as processes,
-        closing(Pump(connection, [ZONE], processes.check)) as pump,
+        closing(LoadDriver(connection, [ZONE], processes.check)) as driver,
     ):
         processes.start("reconciler")
         processes.start("agent")
-        pump.play(Step(0, ZONE, change) for change in setup_of(trace, ZONE, policy))
+        driver.play(Step(0, ZONE, change) for change in setup_of(trace, ZONE, policy))
         processes.await_agents(ZONE, 1)
-        yield processes, pump
+        yield processes, driver
 
 
 def broker_pid(kafka: LocalKafka) -> int:

@@ -15,15 +15,15 @@ from statistics import mean
 from allocator.policy import preset_text
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, resident_gigabytes, running_zone
-from berth.broker import LocalKafka
-from berth.generate import Recipe, generate, vm_sizes
-from berth.processes import Processes
-from berth.trace import Step, Trace
+from berth.analysis.generate import Recipe, generate, vm_sizes
+from berth.analysis.trace import Step, Trace
+from berth.local.broker import LocalKafka
+from berth.local.processes import Processes
 from schemas.inputs import Request
 from schemas.model import Vm
 from streams.audit.run import audit_zone
-from streams.connection import Connection
-from streams.service import spare_the_collector
+from streams.kafka.connection import Connection
+from streams.runtime.service import spare_the_collector
 
 SAMPLES = 100
 TENANTS = 1000
@@ -67,11 +67,11 @@ def soak(
     policy, samples = f"request_id_seconds = {window}\n{preset_text()}", []
     fill = [step for step in trace.steps() if step.record.op == "create"]
     steps, each = churn(fill), requests // SAMPLES
-    with running_zone(connection, trace, policy) as (processes, pump):
-        pump.play(fill)
+    with running_zone(connection, trace, policy) as (processes, driver):
+        driver.play(fill)
         for number in range(1, SAMPLES + 1):
             began = time.monotonic()
-            pump.play(islice(steps, each))
+            driver.play(islice(steps, each))
             samples.append(megabytes(processes))
             sizes = ", ".join(f"{' '.join(what)} {size:.0f}" for what, size in samples[-1].items())
             rate = each / (time.monotonic() - began)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from berth.client import AsyncClient, Client
 from berth.client.hosts import Adoption, Answer
-from berth.sizes import size
+from berth.client.sizes import size
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee
 from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType, Window
 from schemas.outputs import Assignment, Decision, Placement
 from schemas.settings import Settings
 from schemas.validation import InvalidInput
-from streams.connection import BrokerDown, StreamError
+from streams.kafka.errors import BrokerDown, StreamError
 
 if TYPE_CHECKING:
     from allocator.placing.explain import Explanation

@@ -18,13 +18,13 @@ from tempfile import TemporaryDirectory
 import click
 from playwright.sync_api import sync_playwright
 
-from berth.broker.settings import free_port
-from berth.generate import HOUR, Recipe, generate
-from berth.pump import Pump
-from berth.trace import Step
+from berth.analysis.generate import HOUR, Recipe, generate
+from berth.analysis.trace import Step
+from berth.local.broker.settings import free_port
+from berth.local.load_driver import LoadDriver
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.model import Needs, Quota, Resources, Vm
-from streams.connection import Connection
+from streams.kafka.connection import Connection
 
 PICTURE = Path(__file__).parents[1] / "docs" / "dashboard.png"
 ZONE = "z1"
@@ -69,17 +69,17 @@ def play(connection: Connection, minutes: float) -> None:
     def tick_of(step: Step) -> int:
         return -1 if step.time <= 0 else int(step.time / (RECIPE.hours * HOUR) * ticks)
 
-    with closing(Pump(connection, [ZONE], lambda: None)) as pump:
-        pump.play(Step(0, ZONE, change) for change in setup)
+    with closing(LoadDriver(connection, [ZONE], lambda: None)) as driver:
+        driver.play(Step(0, ZONE, change) for change in setup)
         for tick, steps in groupby(trace.steps(), tick_of):
             if tick >= ticks:
                 break
             began = time.monotonic()
-            pump.play([*steps, *refused_at(tick)], unanswered=500)
+            driver.play([*steps, *refused_at(tick)], unanswered=500)
             if tick < 0:  # the VMs that run from the start are to be off the charts
                 began = time.monotonic() + 60
             if tick >= ticks * 0.9:
-                pump.play(operations)
+                driver.play(operations)
                 operations = []
             time.sleep(max(began + TICK_SECONDS - time.monotonic(), 0))
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from schemas.catalog import TOPIC_RECORDS
 from schemas.export import Derivation
-from streams.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX
-from streams.encoding import PUBLIC_INPUTS, PUBLIC_OUTPUTS, record_of
+from streams.client.views import DEFAULT_ZONE, TOMBSTONE_HEADERS
 from streams.jobs.topics import job_topics
-from streams.topics import DEFAULT_PARTITIONS, TOPICS, TopicSpec
-from streams.views import DEFAULT_ZONE, TOMBSTONE_HEADERS
+from streams.kafka.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX
+from streams.kafka.encoding import PUBLIC_INPUTS, PUBLIC_OUTPUTS, record_of
+from streams.kafka.topics import DEFAULT_PARTITIONS, TOPICS, TopicSpec
 
 _ESCAPED = "In the tenant, % and / are written %25 and %2F."
 # What each topic holds, and its key.

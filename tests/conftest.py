@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from berth.broker import LocalKafka
+from berth.local.broker import LocalKafka
 
 settings.register_profile(
     "seeded",

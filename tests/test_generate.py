@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from berth.cli.generate import generate as generate_command
+from berth.analysis.generate import DAY, HOUR, Recipe, generate
+from berth.analysis.trace import load_trace
+from berth.cli.analysis.generate import generate as generate_command
 from berth.files import InputError
-from berth.generate import DAY, HOUR, Recipe, generate
-from berth.trace import load_trace
 from schemas.validation import check
 
 MIXED = {"grouped": 0.2, "ganged": 0.1, "urgent": 0.05}

@@ -49,13 +49,13 @@ def test_the_examples_use_only_the_public_api():
     assert [name for _, name in uses("examples", {"berth"}) if name.count(".") > 1] == []
 
 
-def test_no_modules_import_each_other_in_a_circle():
+def test_no_modules_import_each_other_in_a_circle_even_inside_functions():
     paths = [path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
     needs = {
         module: {
             each
-            for name in imported(ast.parse(path.read_text()).body)
+            for name in imported(ast.walk(ast.parse(path.read_text())))
             for each in (name, name.rpartition(".")[0])
             if each in modules
         }

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-from allocator.engine.rulebook import ArrayRule, Marks, Rulebook
+from allocator.engine.rulebook import ArrayRule, Rulebook, Scores
 from allocator.model.columns import Ask, Ints, Mask
 from allocator.model.zone import Zone, size_of
 from allocator.placing.limits import Limits
@@ -58,7 +58,7 @@ class Engine(ABC):
         """Whether every validator passes this machine now."""
 
     @abstractmethod
-    def marks(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Marks:
+    def scores(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Scores:
         """One array rule's results for these machines."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ from allocator.engine import kernels
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
 from allocator.engine.rule_cache import RuleCache
-from allocator.engine.rulebook import INVALID, ArrayRule, Marks
+from allocator.engine.rulebook import INVALID, ArrayRule, Scores
 from allocator.engine.shortlist import rank_again
 from allocator.model.columns import NOWHERE, PAGE, Ints, Mask
 from allocator.model.zone import Zone
@@ -51,24 +51,24 @@ class CachedEngine(Engine):
         return {name: (cache.hits, cache.misses) for name, cache in layers.items()}
 
     def best(self, claim: VmChange, limits: Limits = ()) -> int:
-        evaluation, marks = self._look_up(claim)
+        evaluation, scores = self._look_up(claim)
         if not evaluation.arguments:
-            pages = np.full(len(marks) // PAGE, kernels.NO_KEY)
+            pages = np.full(len(scores) // PAGE, kernels.NO_KEY)
             winners = np.tile([0, kernels.NO_KEY, 0], (len(self.fleet.cluster_names), 1))
             demand, min_generation, brief, _ = self.ask(claim)
             evaluation.arguments = (demand, min_generation, brief, pages, winners)
         if limits:
-            return self._best_within(claim, evaluation, marks, limits)
-        slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, False)  # type: ignore[call-arg]
+            return self._best_within(claim, evaluation, scores, limits)
+        slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, scores, False)  # type: ignore[call-arg]
         if claim.vm.lifetime_seconds is None:
             return slot
-        return self._by_hint(claim, slot, evaluation, marks, False)
+        return self._by_hint(claim, slot, evaluation, scores, False)
 
     def admits(self, claim: VmChange, slot: int) -> bool:
-        evaluation, marks = self._look_up(claim)
-        return kernels.is_valid(self.fleet.machines.free, evaluation.demand, marks, slot)
+        evaluation, scores = self._look_up(claim)
+        return kernels.is_valid(self.fleet.machines.free, evaluation.demand, scores, slot)
 
-    def marks(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Marks:
+    def scores(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Scores:
         self._look_up(claim)
         return self._rule_cache.of_rule(rule, claim).take(slots)
 
@@ -76,7 +76,7 @@ class CachedEngine(Engine):
         return np.not_equal(self._look_up(claim)[1], INVALID)
 
     def _best_within(
-        self, claim: VmChange, evaluation: _Evaluation, marks: Marks, limits: Limits
+        self, claim: VmChange, evaluation: _Evaluation, scores: Scores, limits: Limits
     ) -> int:
         topology = self.fleet.topology
         banned: list[int] = []
@@ -92,8 +92,8 @@ class CachedEngine(Engine):
         self._banned[banned] = True
         try:
             if only is None:
-                slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, marks, True)  # type: ignore[call-arg]
-                return self._by_hint(claim, slot, evaluation, marks, True)
+                slot = kernels.best_in_zone(*self._arguments, *evaluation.arguments, scores, True)  # type: ignore[call-arg]
+                return self._by_hint(claim, slot, evaluation, scores, True)
             among = np.fromiter(only, np.int64, len(only))
             demand, _, brief, _, _ = evaluation.arguments
             slot = kernels.best_among(
@@ -103,10 +103,10 @@ class CachedEngine(Engine):
                 self._parameters,
                 demand,
                 brief,
-                marks,
+                scores,
                 among,
             )
-            return self._by_hint(claim, slot, evaluation, marks, True, among)
+            return self._by_hint(claim, slot, evaluation, scores, True, among)
         finally:
             self._banned[banned] = False
 
@@ -115,17 +115,17 @@ class CachedEngine(Engine):
         claim: VmChange,
         winner: int,
         evaluation: _Evaluation,
-        marks: Marks,
+        scores: Scores,
         limited: bool,
         among: Ints = _NO_SLOTS,
     ) -> int:
         if winner == NOWHERE or not (span := self.hinted_span(claim)):
             return winner
         demand, _, _, pages, winners = evaluation.arguments
-        search = (demand, pages, winners, marks, limited, among, winner)
+        search = (demand, pages, winners, scores, limited, among, winner)
         return rank_again(*self._hint_arguments, *search, *span)  # type: ignore[call-arg]
 
-    def _look_up(self, claim: VmChange) -> tuple[_Evaluation, Marks]:
+    def _look_up(self, claim: VmChange) -> tuple[_Evaluation, Scores]:
         fleet, vm = self.fleet, claim.vm
         if self._layout != fleet.layout or self._policy is not (self.override or self.zone.policy):
             self._reset()
@@ -143,7 +143,7 @@ class CachedEngine(Engine):
         evaluation = self._evaluations.get(key) or self._evaluations.put(
             key, _Evaluation(self, claim)
         )
-        return evaluation, self._rule_cache.marks(evaluation.traits, claim)
+        return evaluation, self._rule_cache.scores(evaluation.traits, claim)
 
     def _reset(self) -> None:
         fleet, book = self.fleet, self.rulebook

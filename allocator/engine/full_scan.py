@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.engine.base import Engine
-from allocator.engine.rulebook import INVALID, ArrayRule, Marks
+from allocator.engine.rulebook import INVALID, ArrayRule, Scores
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, NOWHERE, Ints, Mask
 from allocator.model.fleet import RANK_BITS
@@ -42,11 +42,11 @@ class FullScanEngine(Engine):
         valid: Mask = self.fleet.machines.facts[col.PRESENT] > 0
         slots = np.flatnonzero(valid)
         for rule in self.rulebook.validators:
-            valid[slots[self.marks(rule, claim, slots) == INVALID]] = False
+            valid[slots[self.scores(rule, claim, slots) == INVALID]] = False
         return valid
 
-    def marks(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Marks:
-        return rule.marks(self.fleet, slots, claim)
+    def scores(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Scores:
+        return rule.scores(self.fleet, slots, claim)
 
     def in_kept_clusters(self, claim: VmChange, slots: Ints) -> Ints:
         clusters, ask, book = self.fleet.clusters, self.ask(claim), self.rulebook
@@ -65,7 +65,7 @@ class FullScanEngine(Engine):
         buckets = np.zeros(len(slots), np.int64)
         buckets += machine_buckets(book.plan, machines, slots, self.ask(claim))
         for rule in book.array_rules[len(book.validators) :]:
-            buckets += self.marks(rule, claim, slots)
+            buckets += self.scores(rule, claim, slots)
         keys: Ints = buckets << RANK_BITS | machines.facts[col.RANK].take(slots)
         return keys
 

@@ -7,8 +7,7 @@ When a machine changes, one key is computed again, or one page if its winner got
 
 from typing import NamedTuple
 
-from allocator.compiled import formula, kernel
-from allocator.engine.rulebook import INVALID, Marks
+from allocator.engine.rulebook import INVALID, Scores
 from allocator.model import columns as col
 from allocator.model.columns import (
     NOWHERE,
@@ -26,6 +25,7 @@ from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.rules.dispatch import cluster_buckets, machine_buckets
 from allocator.rules.enough_resources import enough_resources
+from schemas.compiled import formula, kernel
 
 NO_KEY = (1 << 63) - 1
 # What an evaluation holds for each cluster.
@@ -38,15 +38,15 @@ class Scoring(NamedTuple):
     machines: Machines
     ask: Ask
     plan: Ints
-    marks: Marks
+    scores: Scores
 
 
 @formula
 def key_of(scoring: Scoring, slot: int) -> int:
-    machines, ask, plan, marks = scoring
-    if not enough_resources(machines.free, slot, ask.demand) or marks[slot] == INVALID:
+    machines, ask, plan, scores = scoring
+    if not enough_resources(machines.free, slot, ask.demand) or scores[slot] == INVALID:
         return NO_KEY
-    return _ranked(marks[slot] + machine_buckets(plan, machines, slot, ask), machines.facts, slot)
+    return _ranked(scores[slot] + machine_buckets(plan, machines, slot, ask), machines.facts, slot)
 
 
 @formula
@@ -57,7 +57,7 @@ def _ranked(buckets: int, facts: Ints, slot: int) -> int:
 @formula
 def _are_alike(scoring: Scoring, slot: int, other: int) -> bool:
     free, capacity, facts = scoring.machines
-    alike = scoring.marks[slot] == scoring.marks[other]
+    alike = scoring.scores[slot] == scoring.scores[other]
     for row in range(len(free)):
         alike = alike and free[row, slot] == free[row, other]
     if alike:
@@ -175,11 +175,11 @@ def best_in_zone(
     brief: bool,
     pages: Ints,
     winners: Ints,
-    marks: Marks,
+    scores: Scores,
     limited: bool,
 ) -> int:
     ask = Ask(demand, min_generation, brief, parameters)
-    scoring = Scoring(Machines(free, capacity, facts), ask, plan, marks)
+    scoring = Scoring(Machines(free, capacity, facts), ask, plan, scores)
     clusters = Clusters(cluster_free, cluster_capacity, cluster_largest, cluster_facts)
     if 0 < clusters_kept < order.shape[1]:
         _sort_clusters(cluster_plan, clusters, order)
@@ -218,11 +218,11 @@ def best_among(
     parameters: Floats,
     demand: Ints,
     brief: bool,
-    marks: Marks,
+    scores: Scores,
     slots: Ints,
 ) -> int:
     scoring = Scoring(
-        Machines(free, capacity, facts), Ask(demand, 0, brief, parameters), plan, marks
+        Machines(free, capacity, facts), Ask(demand, 0, brief, parameters), plan, scores
     )
     best_key, best_slot = NO_KEY, NOWHERE
     for slot in slots:
@@ -234,5 +234,5 @@ def best_among(
 
 
 @kernel
-def is_valid(free: Ints, demand: Ints, marks: Marks, slot: int) -> bool:
-    return bool(marks[slot] != INVALID and enough_resources(free, slot, demand))
+def is_valid(free: Ints, demand: Ints, scores: Scores, slot: int) -> bool:
+    return bool(scores[slot] != INVALID and enough_resources(free, slot, demand))

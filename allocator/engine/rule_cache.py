@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from allocator.engine.lru import Lru
-from allocator.engine.rulebook import INVALID, ArrayRule, Marks, Rulebook
+from allocator.engine.rulebook import INVALID, ArrayRule, Rulebook, Scores
 from allocator.model import columns as col
 from allocator.model.columns import Ints
 from allocator.model.fleet import Fleet
@@ -14,10 +14,10 @@ from schemas.ledger import VmChange
 
 
 class _Cached:
-    __slots__ = ("marks", "seen")
+    __slots__ = ("scores", "seen")
 
     def __init__(self, slots: int) -> None:
-        self.marks: Marks = np.full(slots, INVALID, np.int32)
+        self.scores: Scores = np.full(slots, INVALID, np.int32)
         self.seen = 0
 
 
@@ -33,30 +33,30 @@ class RuleCache:
         for cache in (self.results, self.sums):
             cache.reset(self._budget // 2 // (4 * self._slots + 512))
 
-    def marks(self, traits: tuple[Hashable, ...], claim: VmChange) -> Marks:
+    def scores(self, traits: tuple[Hashable, ...], claim: VmChange) -> Scores:
         """The sum over all array rules, up to date. `traits` are the claim's, of the rulebook's."""
         fleet = self._fleet
         total = self.sums.get(traits) or self.sums.put(traits, _Cached(self._slots))
         if total.seen < (fleet.revision if self._book.reads_usage else fleet.described):
             slots = self._changed(total, self._book.reads_usage)
             parts = np.array([self.of_rule(rule, claim)[slots] for rule in self._book.array_rules])
-            total.marks[slots] = np.where(
+            total.scores[slots] = np.where(
                 (parts == INVALID).any(axis=0), INVALID, parts.sum(axis=0)
             )
             total.seen = fleet.revision
-        return total.marks
+        return total.scores
 
-    def of_rule(self, rule: ArrayRule, claim: VmChange) -> Marks:
+    def of_rule(self, rule: ArrayRule, claim: VmChange) -> Scores:
         fleet, values = self._fleet, trait_values(rule.traits, claim, self._fleet)
         key = (rule, values)
         result = self.results.get(key) or self.results.put(key, _Cached(self._slots))
         if result.seen < (fleet.revision if rule.rule.reads_usage else fleet.described):
             slots = self._changed(result, rule.rule.reads_usage)
             present = fleet.machines.facts[col.PRESENT, slots] > 0
-            result.marks[slots[present]] = rule.marks(fleet, slots[present], claim)
-            result.marks[slots[~present]] = INVALID
+            result.scores[slots[present]] = rule.scores(fleet, slots[present], claim)
+            result.scores[slots[~present]] = INVALID
             result.seen = fleet.revision
-        return result.marks
+        return result.scores
 
     def _changed(self, cached: _Cached, in_usage_too: bool) -> Ints:
         row = col.REVISION if in_usage_too else col.DESCRIBED

@@ -23,7 +23,7 @@ from allocator.rules.traits import Traits, trait_values
 from allocator.rules.view import MachineView
 from schemas.ledger import VmChange
 
-Marks = NDArray[np.int32]
+Scores = NDArray[np.int32]
 """For each machine: INVALID, or its buckets times their strides."""
 INVALID = -1
 _MAX_OBJECTION = 1000
@@ -38,12 +38,12 @@ class ArrayRule:
         self.name, self.rule, self.buckets, self.stride = name, rule, buckets, stride
         self.traits = tuple(rule.traits)
 
-    def marks(self, fleet: Fleet, slots: Ints, claim: VmChange) -> Marks:
+    def scores(self, fleet: Fleet, slots: Ints, claim: VmChange) -> Scores:
         if not len(slots):
             return np.zeros(0, np.int32)
         try:
-            marks = self._marks(*self._arguments(fleet, slots, claim))
-            return np.broadcast_to(marks, slots.shape).astype(np.int32)
+            scores = self._scores(*self._arguments(fleet, slots, claim))
+            return np.broadcast_to(scores, slots.shape).astype(np.int32)
         except (Exception, SystemExit) as error:
             raise RuleError(self.name, error) from error
 
@@ -58,7 +58,7 @@ class ArrayRule:
         traits = Traits(self.traits, trait_values(self.traits, claim, fleet))
         return MachineView(fleet, slots, self.rule.reads_usage), traits
 
-    def _marks(self, machines: MachineView, vm: Traits) -> Any:
+    def _scores(self, machines: MachineView, vm: Traits) -> Any:
         if isinstance(self.rule, Validator):
             allowed = np.asarray(self.rule.allows(machines, vm))
             if allowed.dtype != bool:

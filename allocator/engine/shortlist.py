@@ -4,7 +4,6 @@ A list has a row of keys in rising order, and a row of what they belong to. It s
 bound, so that its last key is always the one to beat.
 """
 
-from allocator.compiled import formula, kernel
 from allocator.engine.kernels import (
     KEPT,
     NO_KEY,
@@ -14,12 +13,13 @@ from allocator.engine.kernels import (
     narrow_ban,
     wide_ban,
 )
-from allocator.engine.rulebook import Marks
+from allocator.engine.rulebook import Scores
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Floats, Ints, Machines, Mask
 from allocator.model.fleet import RANK_BITS
 from allocator.rules.dispatch import bucket_of
 from allocator.rules.ends_together import ends_together
+from schemas.compiled import formula, kernel
 
 _KEY, _OWNER = 0, 1
 
@@ -73,7 +73,7 @@ def rank_again(
     demand: Ints,
     pages: Ints,
     winners: Ints,
-    marks: Marks,
+    scores: Scores,
     limited: bool,
     among: Ints,
     winner: int,
@@ -82,7 +82,7 @@ def rank_again(
 ) -> int:
     """Follows a search that found the winner: `among` some machines, or else in the zone."""
     scoring = Scoring(
-        Machines(free, capacity, facts), Ask(demand, 0, False, parameters), plan, marks
+        Machines(free, capacity, facts), Ask(demand, 0, False, parameters), plan, scores
     )
     unit = stride << RANK_BITS + PAGE_BITS
     # A machine that loses to the winner on an earlier preference cannot overtake it.

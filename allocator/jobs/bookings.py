@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.jobs.arrays import Amounts, Floats, Indexes
-from allocator.jobs.compiled import compiled, compiled_leaf
 from allocator.jobs.view import CPU, MEMORY, Loads
+from schemas.compiled import kernel
 
 # Columns of the table. SEEN is when the server first knew of the task, by its own clock.
 SERVER, TASK_CPU, TASK_MEMORY, SECONDS, SENT, SEEN = range(6)
@@ -55,7 +55,7 @@ class Undo(NamedTuple):
     idle: Amounts
 
 
-@compiled
+@kernel(allocates=True)
 def _settled_prefix(table: Floats, reported: Floats) -> int:
     for row in range(len(table)):
         if reported[int(table[row, SERVER])] <= table[row, SEEN]:
@@ -63,7 +63,7 @@ def _settled_prefix(table: Floats, reported: Floats) -> int:
     return len(table)
 
 
-@compiled
+@kernel(allocates=True)
 def lay_over(loads: Loads, table: Floats, more: int) -> Undo:
     """Apply the table, and leave space to undo `more` bookings."""
     rows, steps = len(table) + more, loads.step_time.shape[1]
@@ -80,19 +80,19 @@ def lay_over(loads: Loads, table: Floats, more: int) -> Undo:
     return undo
 
 
-@compiled_leaf
+@kernel
 def take_off(loads: Loads, undo: Undo) -> None:
     for row in range(undo.used[0] - 1, -1, -1):
         _copy_row(undo, row, loads, undo.server[row])
 
 
-@compiled_leaf
+@kernel
 def fill(row: Floats, server: int, cpu: int, memory: int, seconds: float, now: float) -> None:
     row[SERVER], row[TASK_CPU], row[TASK_MEMORY] = server, cpu, memory
     row[SECONDS], row[SENT], row[SEEN] = seconds, now, np.inf
 
 
-@compiled_leaf
+@kernel
 def book(loads: Loads, undo: Undo, row: Floats) -> None:
     """Change a server's row as its queue will when the task arrives."""
     server, cpu, memory = int(row[SERVER]), int(row[TASK_CPU]), int(row[TASK_MEMORY])
@@ -105,7 +105,7 @@ def book(loads: Loads, undo: Undo, row: Floats) -> None:
         _queue(loads.step_time[server], loads.step_room[server], cpu, memory, row)
 
 
-@compiled_leaf
+@kernel
 def _queue(time: Floats, room: Amounts, cpu: int, memory: int, row: Floats) -> None:
     steps = len(time)
     first = 0
@@ -139,18 +139,18 @@ def _queue(time: Floats, room: Amounts, cpu: int, memory: int, row: Floats) -> N
         _move(time, room, size, step)
 
 
-@compiled_leaf
+@kernel
 def _differ(room: Amounts, one: int, other: int) -> bool:
     return bool(room[one, CPU] != room[other, CPU] or room[one, MEMORY] != room[other, MEMORY])
 
 
-@compiled_leaf
+@kernel
 def _move(time: Floats, room: Amounts, source: int, target: int) -> None:
     time[target] = time[source]
     room[target, CPU], room[target, MEMORY] = room[source, CPU], room[source, MEMORY]
 
 
-@compiled_leaf
+@kernel
 def _copy_row(source: Loads | Undo, row: int, target: Loads | Undo, target_row: int) -> None:
     for resource in (CPU, MEMORY):
         target.idle[target_row, resource] = source.idle[row, resource]

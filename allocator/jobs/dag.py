@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.jobs.arrays import Amounts, Floats, Indexes
-from allocator.jobs.compiled import compiled
+from schemas.compiled import kernel
 
 
 class Edges(NamedTuple):
@@ -19,7 +19,7 @@ class Edges(NamedTuple):
     child: Indexes
 
 
-@compiled
+@kernel(allocates=True)
 def topological_order(edges: Edges, parent_counts: Indexes) -> Indexes:
     """Parents before children. Nodes on a cycle, or below one, are left out."""
     waiting = parent_counts.copy()
@@ -42,7 +42,7 @@ def topological_order(edges: Edges, parent_counts: Indexes) -> Indexes:
     return order[:size]
 
 
-@compiled
+@kernel(allocates=True)
 def critical_paths(edges: Edges, order: Indexes, seconds: Floats) -> Floats:
     """For each node, the longest time from its start to the job's end."""
     path = np.zeros(len(order))
@@ -55,7 +55,7 @@ def critical_paths(edges: Edges, order: Indexes, seconds: Floats) -> Floats:
     return path
 
 
-@compiled
+@kernel(allocates=True)
 def release_children(edges: Edges, waiting: Indexes, task: int, tasks: int) -> list[int]:
     """Count `task` as finished, and return the tasks that waited for nothing else."""
     ready = []
@@ -75,7 +75,7 @@ def release_children(edges: Edges, waiting: Indexes, task: int, tasks: int) -> l
     return ready
 
 
-@compiled
+@kernel(allocates=True)
 def heap_push(heap: Indexes, size: int, rank: int) -> None:
     slot = size
     while slot > 0 and heap[(slot - 1) // 2] > rank:
@@ -84,7 +84,7 @@ def heap_push(heap: Indexes, size: int, rank: int) -> None:
     heap[slot] = rank
 
 
-@compiled
+@kernel(allocates=True)
 def heap_take(
     heap: Indexes, size: int, by_rank: Indexes, cpu: Amounts, budget: int, before: int, most: int
 ) -> Indexes:

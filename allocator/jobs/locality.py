@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from allocator.jobs.arrays import Floats, Indexes
-from allocator.jobs.compiled import compiled_leaf
+from schemas.compiled import kernel
 
 
 class Data(NamedTuple):
@@ -36,7 +36,7 @@ class Rates(NamedTuple):
     remote: float
 
 
-@compiled_leaf
+@kernel
 def tally_inputs(data: Data, task: int, rack: Indexes, tally: Tally) -> tuple[float, int]:
     """Fill a clear tally. Return the bytes in all, and the number of holders."""
     total, holders = 0.0, 0
@@ -67,13 +67,13 @@ def tally_inputs(data: Data, task: int, rack: Indexes, tally: Tally) -> tuple[fl
     return total, holders
 
 
-@compiled_leaf
+@kernel
 def clear_tally(tally: Tally, holders: int, rack: Indexes) -> None:
     for server in tally.holders[:holders]:
         tally.on_server[server] = tally.in_rack[rack[server]] = 0.0
 
 
-@compiled_leaf
+@kernel
 def read_seconds(rates: Rates, total: float, in_rack: float, on_server: float) -> float:
     return (
         on_server / rates.local
@@ -82,7 +82,7 @@ def read_seconds(rates: Rates, total: float, in_rack: float, on_server: float) -
     )
 
 
-@compiled_leaf
+@kernel
 def read_seconds_on(
     data: Data, task: int, server: int, rack: Indexes, tally: Tally, rates: Rates
 ) -> float:
@@ -92,13 +92,13 @@ def read_seconds_on(
     return seconds
 
 
-@compiled_leaf
+@kernel
 def _holder(data: Data, row: int, replica: int) -> int:
     place = data.places[row, replica]
     return -1 if place < 0 or data.size[row] == 0 else int(data.location[place])
 
 
-@compiled_leaf
+@kernel
 def _count(tally: Tally, holders: int, server: int, size: float) -> int:
     if tally.on_server[server] == 0:
         tally.holders[holders] = server

@@ -12,9 +12,9 @@ import numpy as np
 
 from allocator.jobs.arrays import Amounts, Flags, Floats, Indexes
 from allocator.jobs.bookings import OPPORTUNISTIC, book, fill, lay_over, take_off
-from allocator.jobs.compiled import compiled, compiled_leaf
 from allocator.jobs.locality import Data, Rates, Tally, clear_tally, read_seconds, tally_inputs
 from allocator.jobs.view import CPU, MEMORY, Loads, Racks
+from schemas.compiled import kernel
 
 SMALL_CLUSTER = 96
 RANDOM_CANDIDATES = 24
@@ -65,7 +65,7 @@ class Search(NamedTuple):
     random_state: Amounts
 
 
-@compiled
+@kernel(allocates=True)
 def match(search: Search, batch: Batch, booked: Floats) -> tuple[Floats, Floats]:
     """Return each task's best candidates and its booking. Server -1 means that none fits.
 
@@ -107,7 +107,7 @@ def match(search: Search, batch: Batch, booked: Floats) -> tuple[Floats, Floats]
     return best, bookings
 
 
-@compiled
+@kernel(allocates=True)
 def scatter(search: Search, batch: Batch, booked: Floats) -> tuple[Floats, Floats]:
     """Like `match`, for opportunistic tasks: a random server with idle room or a short queue."""
     loads, size = search.loads, len(batch.task)
@@ -127,7 +127,7 @@ def scatter(search: Search, batch: Batch, booked: Floats) -> tuple[Floats, Float
     return best, bookings
 
 
-@compiled_leaf
+@kernel
 def _rank_servers(search: Search, batch: Batch, item: int, best: Floats) -> None:
     loads, tally, servers = search.loads, search.tally, len(search.loads.rack)
     _clear(best)
@@ -155,7 +155,7 @@ def _rank_servers(search: Search, batch: Batch, item: int, best: Floats) -> None
     clear_tally(tally, holders, loads.rack)
 
 
-@compiled_leaf
+@kernel
 def _consider_rack(
     search: Search, batch: Batch, item: int, total: float, holder: int, best: Floats
 ) -> None:
@@ -176,7 +176,7 @@ def _consider_rack(
         _consider(search, batch, item, total, server, best)
 
 
-@compiled_leaf
+@kernel
 def _consider(
     search: Search, batch: Batch, item: int, total: float, server: int, best: Floats
 ) -> None:
@@ -215,7 +215,7 @@ def _consider(
         row[RUN], row[COST], row[SCORE] = run, cost, score
 
 
-@compiled_leaf
+@kernel
 def _random_idle_server(search: Search, batch: Batch, item: int, holders: int) -> int:
     """Draw among the inputs' holders, then in one holder's rack, then anywhere."""
     loads, racks, cpu, memory = search.loads, search.racks, batch.cpu[item], batch.memory[item]
@@ -242,7 +242,7 @@ def _random_idle_server(search: Search, batch: Batch, item: int, holders: int) -
     return fallback
 
 
-@compiled_leaf
+@kernel
 def _avoids(batch: Batch, item: int, server: int) -> bool:
     found = False
     for avoided in batch.avoid[item]:
@@ -250,13 +250,13 @@ def _avoids(batch: Batch, item: int, server: int) -> bool:
     return found
 
 
-@compiled_leaf
+@kernel
 def _clear(best: Floats) -> None:
     for place in range(KEPT):
         best[place, SERVER], best[place, COST], best[place, SCORE] = -1, np.inf, np.inf
 
 
-@compiled_leaf
+@kernel
 def _random(state: Amounts, below: int) -> int:
     """Knuth's 64-bit linear congruential generator, of which only the high bits are good."""
     state[0] = state[0] * 6364136223846793005 + 1442695040888963407

@@ -13,7 +13,7 @@ from allocator.jobs.correction import (
     doubtful_seconds_left,
     is_clearly_better,
 )
-from allocator.jobs.dispatcher import Dispatcher
+from allocator.jobs.flight import Flight
 from allocator.jobs.graph import JobGraph
 from allocator.jobs.placer import Placer
 from allocator.jobs.ready import LAST_RANK, ReadyTasks
@@ -44,7 +44,7 @@ class JobScheduler:
         self.status, self.graph = status, graph
         self._view, self._settings = view, settings
         self.placer = placer(graph, view, settings, zlib.crc32(f"{seed}/{status.job}".encode()))
-        self._flight = Dispatcher(status.job, graph, view, self.placer)
+        self._flight = Flight(status.job, graph, view, self.placer)
         self._finished: list[TaskStatus] = []
         # Ready tasks that no server has room for. They stand aside until the next review.
         self._parked: list[int] = []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator.compiled import formula
+from schemas.compiled import formula
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

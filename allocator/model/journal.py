@@ -5,7 +5,6 @@ by walking it until it meets a revision that it has seen. So a machine that chan
 costs one step, and the journal never overflows.
 """
 
-from allocator.compiled import kernel
 from allocator.model.columns import (
     CLUSTER,
     NEWER,
@@ -17,6 +16,7 @@ from allocator.model.columns import (
     Ints,
     summand,
 )
+from schemas.compiled import kernel
 
 
 @kernel

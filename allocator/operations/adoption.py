@@ -29,7 +29,7 @@ def adopt(recorder: Recorder, change: InventoryChange) -> None:
         else:
             changes.append(_adopted(zone, adoptee, machine, change.request_id))
     check_groups_agree(zone, changes)
-    recorder.rule(change, "applied", changes, reason="\n".join(notes[:_MAX_REPORTED]))
+    recorder.record_verdict(change, "applied", changes, reason="\n".join(notes[:_MAX_REPORTED]))
 
 
 def _adopted(zone: Zone, adoptee: Adoptee, machine: Machine, request_id: str) -> VmChange:

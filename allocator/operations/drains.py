@@ -4,8 +4,8 @@ from allocator.guard import refusal_for
 from allocator.model.columns import NOWHERE
 from allocator.model.trial import Trial
 from allocator.operations import moves
+from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.operations.stuck import Stuck
-from allocator.operations.ties import Ties, by_priority
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -30,7 +30,7 @@ class Drains:
         """Those that wait for a move to end."""
         self.has_move_ended = False
         self.stuck = Stuck(creating.placer.engine)
-        self._ties: Ties | None = None
+        self._closure: GroupClosure | None = None
 
     @property
     def has_work(self) -> bool:
@@ -44,7 +44,7 @@ class Drains:
 
     def step(self, budget: float) -> int:
         """Tries about that many VMs, the earliest drain first, and returns how many."""
-        statuses, tried, self._ties = self._zone.statuses, 0, None
+        statuses, tried, self._closure = self._zone.statuses, 0, None
         self.due = (self.due | self.stuck.release()) & self.machines
         waiting = self.throttled & self.machines if self.has_move_ended else set()
         for machine_id in sorted(self.due | waiting, key=lambda m: statuses[m].state_sequence):
@@ -132,10 +132,10 @@ class Drains:
         if not any(map(_holds_together, vm.vm.groups)):
             return []
         zone, placer = self._zone, self._creating.placer
-        if self._ties is None:
+        if self._closure is None:
             residents = (each for name in self.machines for each in zone.residents_of(name))
-            self._ties = Ties(residents, _holds_together)
-        members = self._ties.around([vm], self._can_go)
+            self._closure = GroupClosure(residents, _holds_together)
+        members = self._closure.around([vm], self._can_go)
         with Trial(zone) as trial:
             for member in members:
                 trial.take_out(member)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from allocator.guard import refusal_for
 from allocator.operations import moves
-from allocator.operations.ties import Ties, by_priority
+from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.recorder import Recorder, changed
 from allocator.requests.creating import MAX_WAITING, Creating
 from schemas.inputs import Request
@@ -26,7 +26,7 @@ class Failover:
         """Those whose VMs have yet to be queued."""
         self._queue: list[VmChange] = []
         """The most urgent last."""
-        self._ties = Ties((), bool)
+        self._closure = GroupClosure((), bool)
 
     @property
     def has_work(self) -> bool:
@@ -41,11 +41,11 @@ class Failover:
             if self._is_down(vm := self._queue.pop()):
                 vms.append(vm)
         # A member that was left on its dead machine would keep its group tied to that place.
-        vms = self._ties.around(vms, self._is_down)
+        vms = self._closure.around(vms, self._is_down)
         if vms:
             self._place(vms)
         if not self._queue:
-            self._ties = Ties((), bool)
+            self._closure = GroupClosure((), bool)
         return len(vms)
 
     def _is_off(self, machine_id: str) -> bool:
@@ -66,7 +66,7 @@ class Failover:
             residents = zone.residents_of(machine_id)
             queued.update({vm.generation: vm for vm in residents if vm.vm.on_failure != "stay"})
         self._queue = sorted(queued.values(), key=by_priority, reverse=True)
-        self._ties = Ties(self._queue, bool)
+        self._closure = GroupClosure(self._queue, bool)
 
     def _end_moves(self) -> set[str]:
         """A move that has lost one end is settled at the other. Returns sources that are off."""
@@ -147,5 +147,5 @@ class Failover:
             actor="berth",
             reason=f"its machine {stranded.previous_machine_id!r} was fenced",
         )
-        self._recorder.rule(request, "waiting", (), "failover", request.reason)
+        self._recorder.record_verdict(request, "waiting", (), "failover", request.reason)
         self._recorder.regrouped.add(tenant)  # so that it is tried at once, and gets its holds

@@ -106,7 +106,7 @@ def move(recorder: Recorder, creating: Creating, change: InventoryChange) -> Non
     if setting := limit_in_the_way(zone, [vm], [departure.machine_id]):
         limit = getattr(zone.settings, setting)
         raise Refusal("too_many_moves", f"{setting} is {limit}, and that many are in flight")
-    recorder.rule(change, "applied", [departure])
+    recorder.record_verdict(change, "applied", [departure])
 
 
 def check_free_to_move(zone: Zone, vm: VmChange) -> None:
@@ -124,4 +124,4 @@ def cancel_move(recorder: Recorder, change: InventoryChange) -> None:
     if zone.fleet.state_of(vm.machine_id) == "unreachable":
         reason = f"the VM may already run on {vm.machine_id!r}, which is unreachable; fence it"
         raise Refusal("unreachable", reason)
-    recorder.rule(change, "applied", [returned(zone, vm)])
+    recorder.record_verdict(change, "applied", [returned(zone, vm)])

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from allocator.compiled import formula, kernel
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, Each, Floats, Ints
 from allocator.model.fleet import Fleet
 from allocator.model.groups import add_count
 from allocator.packing.lifetimes import AMONG_BRIEF, CERTAIN, CHANCE_SHIFT
 from allocator.rules.settled import level_of
+from schemas.compiled import formula, kernel
 from schemas.ledger import VmChange
 
 

@@ -7,9 +7,9 @@ too low but never too high.
 
 import numpy as np
 
-from allocator.compiled import kernel
 from allocator.model.columns import REVISION, Ints, Mask
 from allocator.model.zone import Zone, size_of
+from schemas.compiled import kernel
 
 LEVELS = 3
 IMPOSSIBLE = (1 << 63) - 1

@@ -191,10 +191,10 @@ class _Inquiry:
             return Miss(
                 machine_id, "clusters_kept", "it is valid, but other clusters are preferred"
             )
-        for wish in next(self._placer.limiter.from_best(self._claim)):
-            if not wish.admits(self._fleet, slot) and wish.admits(self._fleet, winner):
-                reason = f"it is valid, but group {wish.subject!r} prefers another {wish.scope}"
-                return Miss(machine_id, wish.rule, reason)
+        for soft in next(self._placer.limiter.from_best(self._claim)):
+            if not soft.admits(self._fleet, slot) and soft.admits(self._fleet, winner):
+                reason = f"it is valid, but group {soft.subject!r} prefers another {soft.scope}"
+                return Miss(machine_id, soft.rule, reason)
         own, best = self._standing(slot), self._standing(winner)
         for rule, bucket in own.buckets.items():
             if bucket < best.buckets[rule]:

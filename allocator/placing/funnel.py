@@ -36,7 +36,7 @@ def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
     def of_rule(rule: ArrayRule) -> Sieve:
         return Sieve(
             rule.name,
-            lambda slots: engine.marks(rule, claim, slots) != INVALID,
+            lambda slots: engine.scores(rule, claim, slots) != INVALID,
             lambda slots: rule.objection(fleet, slots, claim),
         )
 

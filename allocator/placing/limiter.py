@@ -33,15 +33,15 @@ class Limiter:
         return limits
 
     def from_best(self, claim: VmChange, avoid: Collection[int] = ()) -> Iterator[Limits]:
-        """The hard limits with every wish, then with fewer, the last group's giving way first.
+        """The hard limits with every soft one, then with fewer, the last group's giving way first.
 
         A `together` group that has no member yet does not start in the domains to `avoid`.
         """
         hard = self.hard(claim)
-        wishes = [list(self._wishes(claim, group, hard, avoid)) for group in claim.vm.groups]
-        while wishes := [choices for choices in wishes if choices]:
-            yield hard + [choices[0] for choices in wishes]
-            wishes[-1].pop(0)
+        soft = [list(self._soft_limits(claim, group, hard, avoid)) for group in claim.vm.groups]
+        while soft := [choices for choices in soft if choices]:
+            yield hard + [choices[0] for choices in soft]
+            soft[-1].pop(0)
         yield hard
 
     def _limit(self, claim: VmChange, group: Group, members: Members) -> Limit:
@@ -55,7 +55,7 @@ class Limiter:
             domains = {d for d, n in members.by_domain.items() if n + 1 - least > group.max_skew}
         return Limit(group.rule, group.name, group.scope, domains, group.rule == "together")
 
-    def _wishes(
+    def _soft_limits(
         self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int]
     ) -> Iterator[Limit]:
         members = self._groups.members.get((claim.tenant, group.name))

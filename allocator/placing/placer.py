@@ -106,15 +106,15 @@ class _Search:
     def run(self) -> list[int] | None:
         for _ in range(MAX_STARTS):
             known = len(self._bad_starts)
-            if slots := self._descend(with_wishes=True):
+            if slots := self._descend(with_soft=True):
                 return slots
             if len(self._bad_starts) == known:
                 break
-        # A wish that one VM was granted may have left no room for another.
-        has_wishes = len(self._claims) > 1 and any(claim.vm.groups for claim in self._claims)
-        return self._descend(with_wishes=False) if has_wishes else None
+        # A soft constraint that one VM kept may have left no room for another.
+        has_soft = len(self._claims) > 1 and any(claim.vm.groups for claim in self._claims)
+        return self._descend(with_soft=False) if has_soft else None
 
-    def _descend(self, with_wishes: bool) -> list[int] | None:
+    def _descend(self, with_soft: bool) -> list[int] | None:
         claims, trial, start = self._claims, self._trial, self._trial.mark()
         slots: list[int] = []
         marks: list[int] = []
@@ -124,7 +124,7 @@ class _Search:
         while len(slots) < len(claims) and choices_left:
             choices_left -= 1
             claim, mark = claims[len(slots)], trial.mark()
-            slot = self._choose(claim, tried[-1], with_wishes)
+            slot = self._choose(claim, tried[-1], with_soft)
             if slot != NOWHERE:
                 starts += self._groups_started(claim, slot) if not any(tried) else []
                 trial.add(claim, slot)
@@ -143,10 +143,10 @@ class _Search:
         self._bad_starts += set(starts).difference(self._bad_starts)
         return None
 
-    def _choose(self, claim: VmChange, tried: set[int], with_wishes: bool) -> int:
+    def _choose(self, claim: VmChange, tried: set[int], with_soft: bool) -> int:
         placer = self._placer
         also = [Limit("apart", "", "machine", tried, inside=False)] if tried else []
-        if with_wishes:
+        if with_soft:
             slot = placer.choose(claim, also, self._bad_starts)
         else:
             slot = placer.engine.best(claim, placer.limiter.hard(claim) + also)
@@ -154,7 +154,7 @@ class _Search:
             also += [
                 Limit("together", group.name, group.scope, self._bad_starts, inside=False)
                 for group in claim.vm.groups
-                if with_wishes and self._starts(claim, group.name, group.rule)
+                if with_soft and self._starts(claim, group.name, group.rule)
             ]
             slot = self._last_resort(claim, placer.limiter.hard(claim) + also, self._trial)
         return slot

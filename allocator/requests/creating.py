@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from allocator.placing.claims import claims_of
+from allocator.placing.conflict_fallback import ConflictFallback
 from allocator.placing.funnel import Refusals
 from allocator.placing.holds import choose_holds, holds_on
 from allocator.placing.placer import Placer
 from allocator.placing.preemption import Preemption
-from allocator.placing.spill import Spill
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from schemas.inputs import Request
@@ -30,7 +30,7 @@ class Creating:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
         self._preemption = Preemption(placer)
         self.refusals = Refusals(placer)
-        self.spill = Spill(placer)
+        self.fallback = ConflictFallback(placer)
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
         try:
@@ -43,7 +43,7 @@ class Creating:
         slots = self.placer.verify(claims, machine_ids) if machine_ids else None
         contested = bool(machine_ids) and slots is None
         if contested:
-            slots = self.spill.place(claims)
+            slots = self.fallback.place(claims)
         if slots := slots or self.placer.place(claims):
             self.commit(request, claims, slots, contested)
             return
@@ -56,7 +56,7 @@ class Creating:
                     self._wait(request, refusal, choose_holds(self.placer, claims), contested)
                 else:
                     outcome = (refusal.code, refusal.reason, contested)
-                    self._recorder.rule(request, "rejected", (), *outcome)
+                    self._recorder.record_verdict(request, "rejected", (), *outcome)
 
     def commit(
         self,
@@ -70,7 +70,7 @@ class Creating:
         for index, claim in enumerate(claims):
             claim.machine_id = records[slots[index]].machine_id
         changes = _evictions(victims) + claims if victims else claims
-        self._recorder.rule(request, "placed", changes, "", "", contested)
+        self._recorder.record_verdict(request, "placed", changes, "", "", contested)
 
     def by_force(self, request: Request, claims: list[VmChange], contested: bool = False) -> bool:
         """Places the claims by preempting, or has them wait for their victims to stop."""
@@ -124,7 +124,7 @@ class Creating:
         if key not in waitlist.by_request and len(waitlist.in_order) >= MAX_WAITING:
             raise Refusal("too_many_waiting", f"{MAX_WAITING} requests wait; {cause.reason}")
         outcome = (cause.code, cause.reason, contested)
-        self._recorder.rule(request, "waiting", _evictions(victims), *outcome)
+        self._recorder.record_verdict(request, "waiting", _evictions(victims), *outcome)
         self._recorder.hold(waitlist.by_request[key], holds, until)
 
     @contextmanager

@@ -89,7 +89,7 @@ class Queueing:
                     refusal = refusal_for(error)
                     if due or refusal.code != "vm_stopping":
                         outcome = (refusal.code, refusal.reason)
-                        self._recorder.rule(waiter.request, "rejected", (), *outcome)
+                        self._recorder.record_verdict(waiter.request, "rejected", (), *outcome)
             waitlist.restore(waiter)
             prospects.pass_by(waiter)
 
@@ -105,7 +105,7 @@ class Queueing:
         elif due:
             refusal = self._silent_host(waiter) or creating.refusals.of(claims)
             reason = f"{refusal.reason}; waited {round(waiter.deadline - waiter.since, 3):g} s"
-            self._recorder.rule(request, "rejected", (), refusal.code, reason)
+            self._recorder.record_verdict(request, "rejected", (), refusal.code, reason)
         elif hold_anew or len(waiter.holds) < wanted or any(claim.vm.groups for claim in claims):
             rounds = range(wanted // len(claims), 0, -1)
             choices = (choose_holds(creating.placer, claims * copies) for copies in rounds)

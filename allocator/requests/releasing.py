@@ -21,8 +21,8 @@ def delete(recorder: Recorder, request: Request) -> None:
         else:
             raise Refusal("unknown_vm", f"the tenant has no VM {vm.vm_id!r} in this zone")
     for waiter in waiters:
-        recorder.rule(waiter.request, "cancelled", (), "cancelled", _by(request))
-    recorder.rule(request, "released", changes)
+        recorder.record_verdict(waiter.request, "cancelled", (), "cancelled", _by(request))
+    recorder.record_verdict(request, "released", changes)
 
 
 def cancel(recorder: Recorder, request: Request) -> None:
@@ -30,7 +30,7 @@ def cancel(recorder: Recorder, request: Request) -> None:
     zone, key = recorder.zone, key_of(request.tenant, request.cancels)
     changes = []
     if waiter := zone.waitlist.by_request.get(key):
-        recorder.rule(waiter.request, "cancelled", (), "cancelled", _by(request))
+        recorder.record_verdict(waiter.request, "cancelled", (), "cancelled", _by(request))
     elif (decision := recorder.answer_to(key)) is None:
         # This becomes the answer, so the request is a repeat when it arrives.
         recorder.record(
@@ -45,7 +45,7 @@ def cancel(recorder: Recorder, request: Request) -> None:
         ]
     elif decision.outcome not in ("rejected", "cancelled"):
         raise Refusal("too_late", f"the {decision.op} {request.cancels!r} cannot be undone")
-    recorder.rule(request, "applied", changes)
+    recorder.record_verdict(request, "applied", changes)
 
 
 def _by(request: Request) -> str:

@@ -42,7 +42,7 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
             if (slot := creating.placer.choose(after)) == NOWHERE:
                 raise creating.refusals.of([after])
             after = replace(moves.moving(zone, before, slot), vm=after.vm)
-    recorder.rule(request, "resized", [after])
+    recorder.record_verdict(request, "resized", [after])
 
 
 def _resized(zone: Zone, before: Vm, asked: Vm) -> Vm:

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import SCARCITY, Ask, Each, Machines
+from schemas.compiled import formula
 
 
 @formula

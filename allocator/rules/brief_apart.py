@@ -1,5 +1,5 @@
-from allocator.compiled import formula
 from allocator.model.columns import AMONG_BRIEF, VM_COUNT, Ask, Each, Machines
+from schemas.compiled import formula
 
 
 @formula

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import CPU, MEMORY, Clusters, Each
+from schemas.compiled import formula
 
 
 @formula

@@ -1,6 +1,6 @@
-from allocator.compiled import formula
 from allocator.model.columns import Clusters, Each
 from allocator.rules.cluster_emptier import emptier
+from schemas.compiled import formula
 
 
 @formula

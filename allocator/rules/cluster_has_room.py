@@ -1,5 +1,5 @@
-from allocator.compiled import formula
 from allocator.model.columns import Ask, Clusters, Each, summand
+from schemas.compiled import formula
 
 
 @formula

@@ -1,6 +1,6 @@
-from allocator.compiled import formula
 from allocator.model.columns import GENERATION, Ask, Clusters, Each
 from allocator.rules.enough_resources import enough_resources
+from schemas.compiled import formula
 
 
 @formula

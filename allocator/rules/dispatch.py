@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import Ask, Clusters, Each, Ints, Machines
 from allocator.rules import ends_together
 from allocator.rules.best_fit import best_fit
@@ -18,6 +17,7 @@ from allocator.rules.room_for_groups import room_for_groups
 from allocator.rules.room_for_large import room_for_large
 from allocator.rules.settled import settled
 from allocator.rules.shape import shape
+from schemas.compiled import formula
 
 # A rule's number is its place here, and in the branches below.
 MACHINE_PREFERENCES = (

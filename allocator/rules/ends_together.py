@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import HINTED, LAST_END, SETTLED, VM_COUNT, Each, Ints
 from allocator.packing.lifetimes_table import GENERATION_SECONDS, HORIZON
 from allocator.rules.settled import lasting_vms_at
+from schemas.compiled import formula
 
 NAME = "ends_together"
 SHORTLIST = 32

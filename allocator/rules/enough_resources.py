@@ -1,8 +1,8 @@
 """A machine has as much free of each resource as the VM asks for."""
 
-from allocator.compiled import formula
 from allocator.model.columns import Each, Ints
 from allocator.model.fleet import Fleet
+from schemas.compiled import formula
 from schemas.model import Resources
 from schemas.units import amounts_of, describe, number_text
 

@@ -1,6 +1,6 @@
-from allocator.compiled import formula
 from allocator.model.columns import Ask, Each, Machines
 from allocator.rules.shape import likeness
+from schemas.compiled import formula
 
 
 @formula

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import MIX, URGENCY, Ask, Each, Machines
+from schemas.compiled import formula
 
 # A share of a machine. Any less is noise.
 _TOLERANCE = 0.002

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import URGENCY, Ask, Each, Ints, Machines
+from schemas.compiled import formula
 
 
 @formula

@@ -1,6 +1,6 @@
-from allocator.compiled import formula
 from allocator.model.columns import Ask, Each, Machines
 from allocator.rules.best_fit import best_fit
+from schemas.compiled import formula
 
 
 @formula

@@ -1,5 +1,5 @@
-from allocator.compiled import formula
 from allocator.model.columns import VM_COUNT, Ask, Each, Machines
+from schemas.compiled import formula
 
 
 @formula

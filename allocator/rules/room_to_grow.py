@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from allocator.compiled import kernel
 from allocator.model.columns import NOWHERE, RANK, SCOPE_ROWS, Floats, Ints, Mask
 from allocator.model.fleet import Fleet
 from allocator.rules.enough_resources import enough_resources
+from schemas.compiled import kernel
 
 _MOST_COPIES = 4096.0
 _RULED_OUT = -np.inf

@@ -1,7 +1,7 @@
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import SETTLED, Ask, Each, Machines
+from schemas.compiled import formula
 
 LEVELS = 16
 # A machine on which this many VMs are expected to last is at the middle level.

@@ -1,8 +1,8 @@
 import numpy as np
 
-from allocator.compiled import formula
 from allocator.model.columns import Ask, Each, Ints, Machines
 from allocator.rules.least_stranded import copies_within
+from schemas.compiled import formula
 
 
 @formula

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from berth.broker.settings import HOST, free_port
+from berth.local.broker.settings import HOST, free_port
 
 _START_SECONDS = 180
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from benchmarks.rig import cpu_seconds
-from berth.generate import Recipe, generate
+from berth.analysis.generate import Recipe, generate
 from schemas.units import amounts_of
 
 # kube-scheduler's default spreads VMs, and would soon leave no machine with room for a larger one.

@@ -2,9 +2,9 @@
 
 from benchmarks.race.course import Course, Result
 from benchmarks.rig import broker_pid, running_zone
-from berth.broker import LocalKafka
+from berth.local.broker import LocalKafka
 from schemas.outputs import Decision
-from streams.connection import Connection
+from streams.kafka.connection import Connection
 
 
 def run(course: Course) -> Result:
@@ -16,11 +16,11 @@ def run(course: Course) -> Result:
 
     with (
         LocalKafka() as kafka,
-        running_zone(Connection(kafka.bootstrap), course.trace) as (processes, pump),
+        running_zone(Connection(kafka.bootstrap), course.trace) as (processes, driver),
     ):
         pids = {name: child.pid for name, child in processes.children.items()}
-        pump.on_answer = note
-        pump.play(course.warm_up)
+        driver.on_answer = note
+        driver.play(course.warm_up)
         with result.timing({**pids, "kafka": broker_pid(kafka)}):
-            pump.play(course.timed)
+            driver.play(course.timed)
     return result

@@ -11,8 +11,8 @@ import msgspec
 
 from benchmarks.race.control_plane import ControlPlane
 from benchmarks.race.course import Course, Result
-from berth.pump import MAX_UNANSWERED
-from berth.trace import Step
+from berth.analysis.trace import Step
+from berth.local.load_driver import MAX_UNANSWERED
 from schemas.model import Machine, Resources, Vm
 
 _PODS = "/api/v1/namespaces/default/pods"

@@ -10,46 +10,46 @@ from typing import Any
 import click
 from confluent_kafka import KafkaException
 
-from berth.broker import BrokerError
 from berth.files import InputError
+from berth.local.broker import BrokerError
 from schemas.releases import pinned_format
 from state.folder import FolderInUse
 from state.layout import NewerFormat
-from streams.connection import StreamError
+from streams.kafka.errors import StreamError
 
 # Each command's module in this package, and its name there.
 COMMANDS = {
-    "adopt": "adopt.adopt",
-    "agent": "services.agent",
-    "audit": "audit.audit",
-    "capacity": "capacity.capacity",
-    "compare": "compare.compare",
-    "defrag": "defrag.defrag",
-    "explain": "explain.explain",
-    "generate": "generate.generate",
-    "import": "importing.import_trace",
-    "jobs": "jobs.jobs",
-    "kafka": "kafka.kafka",
-    "machines": "machines.machines",
-    "moves": "moves.moves",
-    "observer": "observer.observer",
-    "policy": "policy.policy",
-    "quota": "quota.quota",
-    "reconciler": "services.reconciler",
-    "replay": "replay.replay",
-    "run": "run.run",
-    "settings": "settings.settings",
-    "shadow": "shadow.shadow",
-    "simulate": "simulate.simulate",
-    "snapshot": "trim.snapshot",
-    "status": "status.status",
-    "topics": "topics.topics",
-    "trim": "trim.trim",
-    "types": "vm_types.types",
-    "up": "up.up",
-    "vm": "vm.vm",
-    "watch": "watch.watch",
-    "worker": "worker.worker",
+    "adopt": "fleet.adopt:adopt",
+    "agent": "services.allocators:agent",
+    "audit": "zone.audit:audit",
+    "capacity": "analysis.capacity:capacity",
+    "compare": "analysis.compare:compare",
+    "defrag": "fleet.defrag:defrag",
+    "explain": "vms.explain:explain",
+    "generate": "analysis.generate:generate",
+    "import": "analysis.importing:import_trace",
+    "jobs": "jobs:jobs",
+    "kafka": "services.kafka:kafka",
+    "machines": "fleet.machines:machines",
+    "moves": "fleet.moves:moves",
+    "observer": "services.observer:observer",
+    "policy": "config.policy:policy",
+    "quota": "config.quota:quota",
+    "reconciler": "services.allocators:reconciler",
+    "replay": "zone.replay:replay",
+    "run": "analysis.run:run",
+    "settings": "config.settings:settings",
+    "shadow": "analysis.shadow:shadow",
+    "simulate": "analysis.simulate:simulate",
+    "snapshot": "zone.trim:snapshot",
+    "status": "zone.status:status",
+    "topics": "zone.topics:topics",
+    "trim": "zone.trim:trim",
+    "types": "config.vm_types:types",
+    "up": "services.up:up",
+    "vm": "vms.vm:vm",
+    "watch": "vms.watch:watch",
+    "worker": "jobs.worker:worker",
 }
 _BAD_INPUT = (InputError, ValueError)
 _FAILURES = (BrokerError, StreamError, NewerFormat, FolderInUse, KafkaException, OSError)
@@ -62,7 +62,7 @@ class _Berth(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, name = COMMANDS[cmd_name].split(".")
+        module, name = COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"berth.cli.{module}"), name)
         return command
 

@@ -6,8 +6,9 @@ from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange
 from schemas.validation import check
-from streams import history, views
-from streams.connection import Connection
+from streams.client import views
+from streams.kafka.connection import Connection
+from streams.ledger import history
 
 
 def dry_run(connection: Connection, zone: str, request: Request, machine_id: str) -> Explanation:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from schemas.inputs import Input
 from schemas.outputs import Decision, ZoneSummary
-from streams import views
-from streams.connection import Connection
-from streams.exchange import Ticket, encoded
-from streams.session import Session
-from streams.topics import create_zone, list_zones
+from streams.client import views
+from streams.client.exchange import Ticket, encoded
+from streams.client.session import Session
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone, list_zones
 
 _SUMMARY_SECONDS = 5
 # An answer that is on its way is not worth reading the whole of `decisions` for.

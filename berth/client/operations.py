@@ -8,15 +8,15 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 
 from allocator.routing import route
+from berth.client.connecting import connection_from
 from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
-from berth.connecting import connection_from
 from schemas.inputs import ConfigChange, Input, InventoryChange, Request, StateOp, VmRef
 from schemas.model import Machine, Quota, Vm, VmType, Window
 from schemas.outputs import Decision
 from schemas.validation import check_name
-from streams.exchange import encoded
+from streams.client.exchange import encoded
 
 One = TypeVar("One")
 Many = TypeVar("Many")

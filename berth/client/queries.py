@@ -10,7 +10,7 @@ from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from schemas.settings import Settings, settings_in
-from streams import fleet_views, views
+from streams.client import fleet_views, views
 
 if TYPE_CHECKING:
     from allocator.placing.explain import Explanation
@@ -55,7 +55,7 @@ class Queries:
 
     def dry_run_drain(self, machine_ids: Sequence[str]) -> "DrainPlan":
         from berth.client.draining import rehearse_drain  # loads Numba
-        from streams.history import zone_now
+        from streams.ledger.history import zone_now
 
         return rehearse_drain(zone_now(self._link.connection, self._link.zone()), machine_ids)
 

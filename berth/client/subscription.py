@@ -10,9 +10,9 @@ import msgspec
 from berth.client.link import Link
 from schemas.hosts import StopOrder
 from schemas.outputs import Placement
-from streams.encoding import decoder
-from streams.reading import Message, TopicReader
-from streams.views import placement_in
+from streams.client.views import placement_in
+from streams.kafka.encoding import decoder
+from streams.kafka.reading import Message, TopicReader
 
 Event = TypeVar("Event")
 _Offsets = dict[str, dict[int, int]]

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from berth.connecting import environment_for
-from streams.connection import Connection
+from berth.client.connecting import environment_for
+from streams.kafka.connection import Connection
 
 MOST_WAITING = 4
 _LONGEST_SECONDS = 300

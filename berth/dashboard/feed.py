@@ -4,7 +4,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
-from streams.connection import Connection
+from streams.kafka.connection import Connection
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import rocksdict
 
-from berth.replay.rows import EventRow, event_rows
+from berth.analysis.replay.rows import EventRow, event_rows
 from schemas.ledger import VmChange
 from schemas.snapshots import Checkpoint, StoredMachine
 from state.folder import StateFolder

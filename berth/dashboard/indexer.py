@@ -11,10 +11,10 @@ from schemas.ledger import LedgerRecord, Position
 from schemas.snapshots import Checkpoint
 from state.layout import items_in
 from streams.audit.commits import Commits
-from streams.connection import Connection
-from streams.ledger import RECORDS_AT_A_TIME
-from streams.reading import TopicReader
-from streams.snapshots import read_snapshot, starting_points
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader
+from streams.ledger.commits import RECORDS_AT_A_TIME
+from streams.ledger.snapshots import read_snapshot, starting_points
 
 OnCommit = Callable[[tuple[Position, ...], int], None]
 """Takes the input positions that a commit moved, and its Kafka timestamp in milliseconds."""

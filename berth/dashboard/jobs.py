@@ -12,11 +12,11 @@ from berth.dashboard.heat import PAGE
 from schemas.binary import DecodeError
 from schemas.jobs import JobChange, JobSpec, JobStatus, TaskStatus
 from state.jobs import spec_key, status_key
-from streams.connection import Connection
-from streams.encoding import decoder
 from streams.jobs.client import JobExchange
 from streams.jobs.topics import STATE
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder
+from streams.kafka.reading import Message, TopicReader
 
 KEPT_JOBS = 10_000
 _LOOK_SECONDS = 2.0

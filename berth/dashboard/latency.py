@@ -14,9 +14,9 @@ import msgspec
 from berth.dashboard.feed import POLL_SECONDS, Feed
 from berth.dashboard.index import Index
 from schemas.ledger import Position
-from streams.connection import Connection
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader
 from streams.observer.windows import KEPT_SECONDS, WINDOW_SECONDS
-from streams.reading import TopicReader
 
 Histogram = dict[int, int]
 """Requests in each bucket. Each bucket's middle is 9% above the last, from a millisecond."""

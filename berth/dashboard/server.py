@@ -11,7 +11,8 @@ from confluent_kafka import KafkaException
 from berth.dashboard.explainer import Explainer
 from berth.dashboard.sources import Sources
 from berth.dashboard.views import Views
-from streams.connection import Connection, StreamError
+from streams.kafka.connection import Connection
+from streams.kafka.errors import StreamError
 from streams.observer.answers import refusal
 from streams.observer.api import Api
 from streams.observer.guard import ASSETS

@@ -7,8 +7,8 @@ from berth.dashboard.indexer import Indexer
 from berth.dashboard.jobs import JobsFeed
 from berth.dashboard.latency import LatencyFeed
 from berth.dashboard.waiting import WaitingFeed
-from streams.connection import Connection
-from streams.topics import origin_of
+from streams.kafka.connection import Connection
+from streams.kafka.topics import origin_of
 
 _STOP_SECONDS = 3
 

@@ -2,9 +2,9 @@
 
 from berth.dashboard.feed import POLL_SECONDS, Feed
 from schemas.outputs import ZoneSummary
-from streams.encoding import decoder
-from streams.reading import TopicReader
-from streams.views import zone_summary
+from streams.client.views import zone_summary
+from streams.kafka.encoding import decoder
+from streams.kafka.reading import TopicReader
 
 
 class WaitingFeed(Feed):

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from berth.analysis.trace import Trace
 from berth.files import InputError, Profile, VmTable, parse_seconds
 from berth.files.cells import Cells
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
-from berth.trace import Trace
 from schemas.model import Machine, Needs, Resources
 from schemas.validation import check, check_machine, check_name
 

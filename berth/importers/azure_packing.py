@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from berth.demand import peak_demand
+from berth.analysis.demand import peak_demand
+from berth.analysis.trace import Trace
 from berth.files import InputError, Profile, VmTable
 from berth.files.errors import FilePath
 from berth.files.values import MAX_TIME
-from berth.trace import Trace
 from schemas.model import Machine, Needs, Resources
 from schemas.units import per_unit, resources_of
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from allocator.jobs.validation import SAFE_NAME
-from berth.connecting import connection_from
+from berth.client.connecting import connection_from
 from schemas.jobs import JobRequest, JobStatus, ServerLoad, TaskStatus
 from schemas.validation import InvalidInput
+from streams.client.views import only_zone
 from streams.jobs.client import JobExchange
-from streams.views import only_zone
 
 
 class JobFailed(Exception):

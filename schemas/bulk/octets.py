@@ -1,16 +1,10 @@
 """Numbers and runs of bytes in Avro and in MessagePack, for the compiled loops."""
 
-import hashlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
-
-import numba
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-F = TypeVar("F", bound=Callable[..., Any])
+from schemas.compiled import kernel
+
 Octets = NDArray[np.uint8]
 Table = NDArray[np.int64]
 
@@ -20,24 +14,8 @@ FIXMAP, FIXARRAY, FIXSTR, NIL, FALSE, TRUE = 0x80, 0x90, 0xA0, 0xC0, 0xC2, 0xC3
 BIN8, BIN32, FLOAT64, UINT8, INT8, INT64 = 0xC4, 0xC6, 0xCB, 0xCC, 0xD0, 0xD3
 STR8, STR32, ARRAY16, ARRAY32, MAP16, NEGATIVE = 0xD9, 0xDB, 0xDC, 0xDD, 0xDE, 0xE0
 
-# The input is anyone's, so every index is checked: a wrong one raises IndexError.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "boundscheck": True}
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
-
-def inlined(function: F) -> F:
-    registered: F = register_jitable(forceinline=True, **_OPTIONS)(function)
-    return registered
-
-
-def loop(function: F) -> F:
-    """Cached on disk, under a name that changes with any file of this package."""
-    function.__qualname__ += f"_{hashlib.sha256(_SOURCES).hexdigest()[:12]}"
-    compiled: F = numba.njit(cache=True, **_OPTIONS)(function)
-    return compiled
-
-
-@inlined
+@kernel(inline=True, checked=True)
 def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
     """Like all that write, it returns the place after what it wrote."""
     for n in range(end - start):
@@ -45,7 +23,7 @@ def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
     return to + end - start
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def stands_at(data: Octets, at: int, constants: Octets, start: int, end: int) -> bool:
     if at + end - start > len(data):
         return False
@@ -55,7 +33,7 @@ def stands_at(data: Octets, at: int, constants: Octets, start: int, end: int) ->
     return n == end - start
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def read_big_endian(data: Octets, at: int, width: int) -> tuple[int, int]:
     value = 0
     for place in range(at, at + width):
@@ -63,7 +41,7 @@ def read_big_endian(data: Octets, at: int, width: int) -> tuple[int, int]:
     return value, at + width
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def write_tagged(out: Octets, to: int, tag: int, value: int, width: int) -> int:
     out[to] = tag
     for n in range(width):
@@ -71,14 +49,14 @@ def write_tagged(out: Octets, to: int, tag: int, value: int, width: int) -> int:
     return to + 1 + width
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def write_integer(out: Octets, to: int, value: int) -> int:
     if 0 <= value < FIXMAP:
         return write_tagged(out, to, value, 0, 0)
     return write_tagged(out, to, INT64, value, 8)
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def read_integer(data: Octets, at: int) -> tuple[int, int]:
     """Like all that read, it returns FAILED as the place if something else stands there."""
     tag = int(np.int64(data[at]))
@@ -93,7 +71,7 @@ def read_integer(data: Octets, at: int) -> tuple[int, int]:
     return value, at if value >= 0 else FAILED
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def read_size(data: Octets, at: int, kind: int) -> tuple[int, int]:
     """Of a value of the kind FIXSTR, BIN8, FIXARRAY or FIXMAP, in any of its widths."""
     tag = int(np.int64(data[at]))
@@ -106,7 +84,7 @@ def read_size(data: Octets, at: int, kind: int) -> tuple[int, int]:
     return read_big_endian(data, at + 1, 2 << step) if 0 <= step < 2 else (0, FAILED)
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def read_zigzag(data: Octets, at: int, end: int) -> tuple[int, int]:
     """Only numbers of up to nine bytes, which is all but the very largest."""
     value = 0
@@ -118,7 +96,7 @@ def read_zigzag(data: Octets, at: int, end: int) -> tuple[int, int]:
     return 0, FAILED
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def write_zigzag(out: Octets, to: int, value: int) -> int:
     rest = np.uint64(value << 1 ^ value >> 63)
     while rest > np.uint64(127):
@@ -129,7 +107,7 @@ def write_zigzag(out: Octets, to: int, value: int) -> int:
     return to + 1
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def copy_double(out: Octets, to: int, data: Octets, at: int) -> int:
     """Avro and MessagePack have its bytes in opposite orders."""
     for n in range(8):

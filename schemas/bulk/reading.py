@@ -9,15 +9,16 @@
 
 from schemas.bulk import octets as o
 from schemas.bulk import program as p
-from schemas.bulk.octets import FAILED, Octets, Table, inlined, loop
+from schemas.bulk.octets import FAILED, Octets, Table
 from schemas.bulk.program import COUNT, END, KIND, START, TARGET
+from schemas.compiled import kernel
 
 # What is noted for a step while its value is read.
 _AT, _TO, _TOKENS, _LEFT = range(4)
 NOTES = 4
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def _record(
     steps: Table,
     constants: Octets,
@@ -91,7 +92,7 @@ def _record(
     return FAILED, 0
 
 
-@loop
+@kernel(checked=True)
 def tokens_of(
     steps: Table, constants: Octets, notes: Table, header: Octets, values: Octets, out: Octets
 ) -> int:

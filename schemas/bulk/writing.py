@@ -2,11 +2,12 @@
 
 from schemas.bulk import octets as o
 from schemas.bulk import program as p
-from schemas.bulk.octets import FAILED, Octets, Table, inlined, loop
+from schemas.bulk.octets import FAILED, Octets, Table
 from schemas.bulk.program import COUNT, END, KIND, START, TARGET
+from schemas.compiled import kernel
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def _is_branch(steps: Table, constants: Octets, row: int, data: Octets, at: int) -> bool:
     """A record is known by its number of fields and its first. A wrong guess fails later."""
     if steps[row, KIND] != p.RECORD:
@@ -17,7 +18,7 @@ def _is_branch(steps: Table, constants: Octets, row: int, data: Octets, at: int)
     )
 
 
-@inlined
+@kernel(inline=True, checked=True)
 def _record(
     steps: Table, constants: Octets, left: Table, data: Octets, at: int, out: Octets, to: int
 ) -> tuple[int, int]:
@@ -79,7 +80,7 @@ def _record(
     return FAILED, to
 
 
-@loop
+@kernel(checked=True)
 def avro_of(
     steps: Table, constants: Octets, notes: Table, header: Octets, records: Octets, out: Octets
 ) -> int:

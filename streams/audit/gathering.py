@@ -22,9 +22,10 @@ from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from streams.audit import digests
 from streams.audit.findings import Violation
-from streams.connection import Connection, StreamError
-from streams.encoding import decoder
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import Message, TopicReader
 
 INPUT_TOPICS = ("requests", "inventory", "config")
 OUTPUT_TOPICS: dict[str, Any] = {

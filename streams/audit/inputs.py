@@ -13,10 +13,10 @@ from streams.audit.expected import Expected
 from streams.audit.findings import Broken, Violation, fail
 from streams.audit.gathering import INPUT_TOPICS, Gathered, Place
 from streams.audit.ledger import LedgerAudit
-from streams.connection import Connection
-from streams.encoding import decoder
-from streams.hindsight import Hindsight
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder
+from streams.kafka.reading import Message, TopicReader
+from streams.ledger.input_reader import InputReader
 
 Origin = tuple[str, int, int]
 """A topic less its prefix, a partition and an offset."""
@@ -87,7 +87,7 @@ class Inputs:
     def _read_closely(self, place: Place, offsets: list[int]) -> Iterator[int]:
         """Yields the digest of each valid input, as the ledger would hold it."""
         (topic, partition), answers = place, self._ledger.answers
-        intake = Hindsight(self._connection, self._zone, _RECORDS[topic])
+        intake = InputReader(self._connection, self._zone, _RECORDS[topic])
         for message in self._fetch(place, offsets):
             default_id = "" if topic == "requests" else f"{topic}@{partition}:{message.offset()}"
             record = intake.read(message, default_id)

@@ -16,7 +16,7 @@ from streams.audit.expected import Expected
 from streams.audit.findings import Violation
 from streams.audit.gathering import OUTPUT_TOPICS, Gathered, LastWord, Place, Records
 from streams.audit.ledger import LedgerAudit
-from streams.topics import TOPICS
+from streams.kafka.topics import TOPICS
 
 
 class Outputs:

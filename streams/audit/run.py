@@ -23,10 +23,10 @@ from streams.audit.ledger import LedgerAudit
 from streams.audit.outputs import Outputs
 from streams.audit.snapshots import difference_from
 from streams.audit.start import read_start
-from streams.connection import Connection
-from streams.ledger import RECORDS_AT_A_TIME
-from streams.reading import TopicReader
-from streams.snapshots import SnapshotBroken, read_snapshot, starting_points
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader
+from streams.ledger.commits import RECORDS_AT_A_TIME
+from streams.ledger.snapshots import SnapshotBroken, read_snapshot, starting_points
 
 Progress = Callable[[int, int], None]
 """Takes how many of the ledger's offsets have been read, and how many it has."""

@@ -10,8 +10,8 @@ from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint, Manifest, StateItem, StoredMachine, StoredWaiter
 from state.layout import items_in
 from streams.audit.zone import Zone
-from streams.connection import Connection
-from streams.snapshots import read_snapshot
+from streams.kafka.connection import Connection
+from streams.ledger.snapshots import read_snapshot
 
 
 @dataclass

@@ -14,10 +14,10 @@ from confluent_kafka import KafkaError
 from schemas.codec import codec
 from schemas.jobs import JobChange, TaskOrder
 from state.jobs import Changes, JobStore
-from streams.connection import Connection
-from streams.encoding import publisher, unframer
 from streams.jobs.topics import ORDERS, STATE, partition_for
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import publisher, unframer
+from streams.kafka.reading import Message, TopicReader
 
 # Workers read no orders past an open transaction, so a dead scheduler's must not last long.
 TRANSACTION_SECONDS = 15

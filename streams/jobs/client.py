@@ -9,13 +9,14 @@ from confluent_kafka import KafkaError
 from schemas.codec import codec
 from schemas.jobs import JobChange, JobRequest, JobStatus, ServerLoad, TaskStatus
 from state.jobs import status_key, task_key
-from streams.connection import Connection, StreamError
-from streams.encoding import decoder, publisher
 from streams.jobs.monitor import latest_loads
 from streams.jobs.records import check_length
 from streams.jobs.topics import JOBS, LOAD, STATE, create_job_topics, partition_for
-from streams.reading import Message, TopicReader, read_all
-from streams.topics import partitions_of
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder, publisher
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import Message, TopicReader, read_all
+from streams.kafka.topics import partitions_of
 
 _SEND_SECONDS = 30
 

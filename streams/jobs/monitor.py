@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from allocator.jobs.view import ClusterView
 from schemas.jobs import ServerLoad
-from streams.connection import Connection
 from streams.jobs.records import read
 from streams.jobs.topics import LOAD
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.reading import Message, TopicReader
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from schemas.binary import DecodeError
 from schemas.codec import MAX_RECORD_BYTES, codec
 from schemas.jobs import JobRequest, ServerLoad, TaskOrder, TaskReport
 from schemas.units import MAX_AMOUNT
-from streams.reading import Message
+from streams.kafka.reading import Message
 
 log = logging.getLogger(__name__)
 

@@ -13,15 +13,16 @@ from allocator.jobs.warm_up import warm_up
 from schemas.jobs import JobRequest, TaskReport
 from state.folder import StateFolder
 from state.layout import NewerFormat
-from streams.connection import Connection, StreamError
-from streams.encoding import decoder, register
 from streams.jobs.changelog import Changelog
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT, ResourceMonitor
 from streams.jobs.partition import JobPartition
 from streams.jobs.records import read
 from streams.jobs.topics import JOBS, REPORTS, STATE, create_job_topics, state_origin
-from streams.reading import TopicReader, records_among, take
-from streams.topics import DEFAULT_PARTITIONS
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder, register
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import TopicReader, records_among, take
+from streams.kafka.topics import DEFAULT_PARTITIONS
 
 log = logging.getLogger(__name__)
 

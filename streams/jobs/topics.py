@@ -4,8 +4,9 @@ import zlib
 
 from confluent_kafka import TopicCollection
 
-from streams.connection import REACH_SECONDS, Connection, StreamError
-from streams.topics import (
+from streams.kafka.connection import REACH_SECONDS, Connection
+from streams.kafka.errors import StreamError
+from streams.kafka.topics import (
     COMPACTED,
     DEFAULT_PARTITIONS,
     TOPICS,

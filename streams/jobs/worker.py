@@ -16,12 +16,13 @@ from schemas.codec import codec
 from schemas.jobs import ServerLoad, TaskOrder, TaskReport
 from schemas.model import Resources
 from schemas.outputs import Placement
-from streams.connection import Connection, StreamError
-from streams.encoding import decoder
 from streams.jobs.processes import Processes
 from streams.jobs.records import read
 from streams.jobs.topics import LOAD, ORDERS, REPORTS, create_job_topics, partition_for
-from streams.reading import Message, TopicReader
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import Message, TopicReader
 
 log = logging.getLogger(__name__)
 

@@ -10,16 +10,17 @@ from pathlib import Path
 
 from aiohttp import web
 
-from streams.connection import Connection, StreamError
+from streams.kafka.connection import Connection
+from streams.kafka.errors import StreamError
+from streams.kafka.topics import TOPICS, create_topics, origin_of, partitions_of
 from streams.observer.api import Api
 from streams.observer.checkpoints import ROWS_IN_FLIGHT
 from streams.observer.credentials import credentials_from
 from streams.observer.driver import App
 from streams.observer.follower import Follower
-from streams.observer.guard import Door
+from streams.observer.guard import Listener
 from streams.observer.metrics import metrics_route
 from streams.observer.watch import TABLES
-from streams.topics import TOPICS, create_topics, origin_of, partitions_of
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ Extension = Callable[[web.Application, Api], None]
 
 
 def observe(
-    connection: Connection, zones: Sequence[str], state: Path, door: Door, extend: Extension
+    connection: Connection, zones: Sequence[str], state: Path, listener: Listener, extend: Extension
 ) -> None:
     """Returns on SIGTERM or SIGINT. Of processes with the same zones, one works at a time."""
     zones = sorted(set(zones))
@@ -42,7 +43,7 @@ def observe(
     origins = "\n".join(origin_of(connection, zone) for zone in zones)
     folder = state / connection.prefix / zones[0] / f"observer-{_digest(origins)}"
     folder.mkdir(parents=True, exist_ok=True)
-    asyncio.run(_serve(connection, zones, folder, door, extend))
+    asyncio.run(_serve(connection, zones, folder, listener, extend))
 
 
 def _digest(text: str) -> str:
@@ -72,14 +73,18 @@ def _app(connection: Connection, zones: Sequence[str], folder: Path) -> App:
 
 
 async def _serve(
-    connection: Connection, zones: Sequence[str], folder: Path, door: Door, extend: Extension
+    connection: Connection,
+    zones: Sequence[str],
+    folder: Path,
+    listener: Listener,
+    extend: Extension,
 ) -> None:
     app = _app(connection, zones, folder)
     followers = {zone: Follower(app, connection, zone, _SAVE_SECONDS) for zone in zones}
-    api, server = Api(followers), door.guarded_application()
+    api, server = Api(followers), listener.guarded_application()
     server.add_routes([*api.routes(), metrics_route(followers)])
     extend(server, api)
-    runner = await _listen(server, door)
+    runner = await _listen(server, listener)
     probes = [asyncio.create_task(f.lag.probe(connection, zone)) for zone, f in followers.items()]
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -96,15 +101,17 @@ async def _serve(
         raise StreamError(f"the observer has failed: {app.crash_reason or running.exception()!r}")
 
 
-async def _listen(server: web.Application, door: Door) -> web.AppRunner:
+async def _listen(server: web.Application, listener: Listener) -> web.AppRunner:
     runner = web.AppRunner(server, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, door.host, door.port).start()
+        await web.TCPSite(runner, listener.host, listener.port).start()
     except OSError as error:
         await runner.cleanup()
-        raise StreamError(f"cannot listen on {door.host}:{door.port}: {error.strerror}") from None
-    host = f"[{door.host}]" if ":" in door.host else door.host
+        raise StreamError(
+            f"cannot listen on {listener.host}:{listener.port}: {error.strerror}"
+        ) from None
+    host = f"[{listener.host}]" if ":" in listener.host else listener.host
     log.info("the dashboard and the API are at http://%s:%d/", host, runner.addresses[0][1])
     return runner
 

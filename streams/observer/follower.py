@@ -8,13 +8,13 @@ from typing import Any
 
 from schemas.alerts import Alert
 from streams.audit.start import Start, read_start
-from streams.connection import Connection
-from streams.encoding import encoder
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import encoder
+from streams.ledger.snapshots import starting_points
 from streams.observer.checkpoints import Checkpoints
 from streams.observer.driver import App
 from streams.observer.lag import Lag
 from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch, alert_key
-from streams.snapshots import starting_points
 
 log = logging.getLogger(__name__)
 

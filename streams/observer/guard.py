@@ -36,7 +36,7 @@ def is_loopback(host: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Door:
+class Listener:
     """Where the server listens, and the token that it asks for."""
 
     host: str = "127.0.0.1"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
-from streams.connection import REACH_SECONDS, Connection
+from streams.kafka.connection import REACH_SECONDS, Connection
 
 _PROBE_SECONDS = 1.0
 _KEPT_PROBES = 100_000

@@ -16,10 +16,10 @@ from schemas.snapshots import StateEntry
 from state.layout import VMS
 from streams.audit import run
 from streams.audit.run import audit_zone
-from streams.reading import read_all
-from streams.snapshots import manifests, read_snapshot, write_snapshot
-from streams.trim import take_snapshot
-from streams.views import running_vms
+from streams.client.views import running_vms
+from streams.kafka.reading import read_all
+from streams.ledger.snapshots import manifests, read_snapshot, write_snapshot
+from streams.ledger.trim import take_snapshot
 from tests.audit.histories import Inputs
 from tests.audit.script import Script, cores, vm
 from tests.audit.zones import (

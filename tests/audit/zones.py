@@ -14,10 +14,10 @@ from berth.cli import cli
 from schemas.codec import codec
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
-from streams.connection import Connection
-from streams.reading import TopicReader, read_all
-from streams.topics import create_zone
-from streams.trim import plan_trim, take_snapshot, trim
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader, read_all
+from streams.kafka.topics import create_zone
+from streams.ledger.trim import plan_trim, take_snapshot, trim
 from tests.audit.histories import Inputs
 from tests.streams.live import LiveZone, eventually
 

@@ -11,13 +11,13 @@ from click.testing import CliRunner
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from berth.broker import BrokerError, LocalKafka, tool_command
-from berth.broker.settings import HOST, free_port, is_free
-from berth.cli.kafka import kafka as kafka_command
+from berth.cli.services.kafka import kafka as kafka_command
+from berth.local.broker import BrokerError, LocalKafka, tool_command
+from berth.local.broker.settings import HOST, free_port, is_free
 
 OWNER = """
 import signal, time
-from berth.broker import LocalKafka
+from berth.local.broker import LocalKafka
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 with LocalKafka() as kafka:
     print(kafka.bootstrap, kafka.folder, flush=True)

@@ -8,7 +8,7 @@ import click
 from tqdm import tqdm
 
 from allocator.warm_up import warm_up
-from berth.broker import LocalKafka
+from berth.local.broker import LocalKafka
 from tests.chaos.faults import schedule
 from tests.chaos.launcher import SWITCHES
 from tests.chaos.run import run_chaos

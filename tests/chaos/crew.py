@@ -7,9 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-from berth.connecting import environment_for
-from berth.processes import Processes
-from streams.connection import StreamError
+from berth.client.connecting import environment_for
+from berth.local.processes import Processes
+from streams.kafka.errors import StreamError
 
 ZONE = "z1"
 PATIENCE_SECONDS = 120

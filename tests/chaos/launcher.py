@@ -15,10 +15,10 @@ from pathlib import Path
 
 from allocator.placing.placer import Placer
 from berth.cli import main
-from streams import snapshotter
-from streams.committer import Committer
-from streams.connection import Connection
-from streams.reconciler import Leader
+from streams.kafka.connection import Connection
+from streams.reconciler import snapshotter
+from streams.reconciler.committer import Committer
+from streams.reconciler.reconciler import Leader
 
 # The steps of a commit that a method of the committer ends. Saving to RocksDB follows them.
 _METHODS = {

@@ -11,7 +11,7 @@ from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request, VmR
 from schemas.keys import key_of, split_key
 from schemas.model import Quota, Vm
 from schemas.outputs import Placement
-from streams.reading import TopicReader, read_all
+from streams.kafka.reading import TopicReader, read_all
 from tests.audit.histories import Inputs
 from tests.chaos.crew import ZONE
 

@@ -8,10 +8,11 @@ from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, Verdict, VmChange
 from schemas.snapshots import Checkpoint
 from streams.audit.run import AuditReport, audit_zone
-from streams.connection import Connection, StreamError
-from streams.ledger import CommitReader
-from streams.reading import TopicReader
-from streams.topics import create_zone
+from streams.kafka.connection import Connection
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import TopicReader
+from streams.kafka.topics import create_zone
+from streams.ledger.commits import CommitReader
 from tests.chaos.crew import ZONE, Crew
 from tests.chaos.faults import Faults
 from tests.chaos.load import PARTITIONS, Load

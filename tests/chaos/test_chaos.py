@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from berth.broker import LocalKafka
+from berth.local.broker import LocalKafka
 from streams.audit.run import audit_zone
-from streams.status import zone_status
+from streams.client.status import zone_status
 from tests.chaos.crew import ZONE
 from tests.chaos.faults import ROUND, schedule
 from tests.chaos.launcher import STEPS

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from berth import Client, Machine, Vm, size
-from berth.broker.settings import free_port
 from berth.jobs.client import JobClient
+from berth.local.broker.settings import free_port
 from tests.cli.support import files, rows
 from tests.observer.running import fetch
 from tests.streams.live import eventually

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from berth.companions import Companions
 from berth.dashboard import explainer
 from berth.dashboard.explainer import MOST_WAITING, Explainer, Question
-from berth.processes import Processes
-from streams.connection import Connection
+from berth.local.processes import Processes
+from berth.local.supervisor import Supervisor
 from streams.jobs.topics import create_job_topics
-from streams.topics import create_zone
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
 
 
 class Scripted(Explainer):
@@ -76,10 +76,10 @@ def test_companions_follow_the_zones_and_start_again_after_a_failure(
 ):
     connection = Connection(kafka.bootstrap, prefix)
     with Idle(connection, tmp_path) as processes:
-        companions = Companions(processes, 1234)
+        supervisor = Supervisor(processes, 1234)
 
         def zones_served():
-            companions.tend()
+            supervisor.tend()
             return {
                 name: [word[7:] for word in child.args if word.startswith("--zone=")]
                 for name, child in processes.children.items()
@@ -93,5 +93,5 @@ def test_companions_follow_the_zones_and_start_again_after_a_failure(
         processes.children["observer"].kill()
         processes.children["observer"].wait()
         assert zones_served() == {"job-scheduler-b": ["b"]}
-        monkeypatch.setattr("berth.companions._RETRY_SECONDS", 0)
+        monkeypatch.setattr("berth.local.supervisor._RETRY_SECONDS", 0)
         assert zones_served()["observer"] == ["a", "b"]

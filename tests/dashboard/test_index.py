@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from msgspec.structs import asdict
 
+from berth.analysis.replay.rows import event_rows
 from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
-from berth.replay.rows import event_rows
 from schemas.snapshots import Checkpoint
 from streams.audit.commits import Commits
 from tests.audit.histories import history

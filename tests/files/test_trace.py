@@ -1,7 +1,7 @@
 import pytest
 
+from berth.analysis.trace import load_trace
 from berth.files import InputError, read_vms, write_vms
-from berth.trace import load_trace
 from schemas.inputs import Request, VmRef
 from schemas.validation import MAX_SECONDS, MAX_VMS, check
 

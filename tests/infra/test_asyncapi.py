@@ -2,7 +2,7 @@ import json
 
 from streams.asyncapi import document_text
 from streams.jobs.topics import job_topics
-from streams.topics import TOPICS
+from streams.kafka.topics import TOPICS
 from tests.infra.support import ROOT
 
 FILE = ROOT / "docs/asyncapi.json"

@@ -7,7 +7,7 @@ import click
 import pytest
 import yaml
 
-from berth.broker.distribution import KAFKA_VERSION
+from berth.local.broker.distribution import KAFKA_VERSION
 from tests.cli.support import parse
 from tests.infra.support import (
     INFRA,

@@ -7,9 +7,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from berth import Client, Machine, Vm, size
-from berth.connecting import environment_for
-from streams.connection import Connection
-from streams.topics import create_zone
+from berth.client.connecting import environment_for
+from streams.kafka.connection import Connection
+from streams.kafka.topics import create_zone
 from tests.infra.support import TOKEN, alert_rules, containers, panel_queries
 from tests.operations.running import served
 from tests.registry.server import LocalRegistry

@@ -23,13 +23,13 @@ from schemas.codec import codec
 from schemas.jobs import JobRequest, JobSpec, ServerLoad, StageSpec, TaskOrder
 from schemas.model import Resources
 from schemas.outputs import Placement
-from streams.connection import Connection
 from streams.jobs.changelog import Changelog
 from streams.jobs.client import JobExchange
 from streams.jobs.service import JobService
 from streams.jobs.topics import create_job_topics, partition_for
 from streams.jobs.worker import Host, TaskWorker
-from streams.reading import TopicReader, read_all
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader, read_all
 from tests.jobs.test_processes import state_of
 from tests.manual.pages import ROOT, blocks
 from tests.streams.live import eventually

@@ -4,20 +4,20 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from streams.observer.guard import Door
+from streams.observer.guard import Listener
 from tests.cli.support import berth
 
 TOKEN = "correct-horse-battery"
 
 
-def answer(door, path, headers):
-    """The server listens on loopback, whatever the door says."""
+def answer(listener, path, headers):
+    """The server listens on loopback, whatever the listener says."""
 
     async def anything(_):
         return web.Response(text="private")
 
     async def ask():
-        application = door.guarded_application()
+        application = listener.guarded_application()
         application.router.add_get("/{path:.*}", anything)
         async with TestClient(TestServer(application, host="127.0.0.1")) as client:
             response = await client.get(path, headers=headers)
@@ -42,7 +42,7 @@ def answer(door, path, headers):
     ],
 )
 def test_without_a_token_only_loopback_names_are_served(host, status):
-    assert answer(Door(), "/zones", {"Host": host}) == status
+    assert answer(Listener(), "/zones", {"Host": host}) == status
 
 
 @pytest.mark.parametrize(
@@ -60,20 +60,20 @@ def test_without_a_token_only_loopback_names_are_served(host, status):
 )
 def test_with_a_token_all_that_tells_of_a_zone_needs_it(path, authorization, status):
     headers = {"Host": "berth.example", "Authorization": authorization}
-    assert answer(Door(token=TOKEN), path, headers) == status
+    assert answer(Listener(token=TOKEN), path, headers) == status
 
 
 def test_another_site_may_link_to_the_page_and_load_nothing():
     elsewhere = {"Sec-Fetch-Site": "cross-site"}
-    assert answer(Door(), "/", elsewhere) == 200
-    assert answer(Door(), "/dashboard/z1/explanation", elsewhere) == 403
+    assert answer(Listener(), "/", elsewhere) == 200
+    assert answer(Listener(), "/dashboard/z1/explanation", elsewhere) == 403
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "berth.example"])
 def test_any_address_but_loopback_needs_a_token(host):
     with pytest.raises(ValueError, match="needs a token"):
-        Door(host)
-    assert TOKEN not in repr(Door(host, token=TOKEN))
+        Listener(host)
+    assert TOKEN not in repr(Listener(host, token=TOKEN))
 
 
 @pytest.mark.parametrize("text", ["", "\n", "short", "sixteen or more with spaces"])

@@ -7,10 +7,10 @@ import pytest
 from schemas.alerts import Alert
 from schemas.codec import codec
 from schemas.ledger import LedgerRecord
+from streams.client.views import running_vms
+from streams.kafka.reading import read_all
 from streams.observer.watch import ZoneWatch
 from streams.observer.windows import usage_of
-from streams.reading import read_all
-from streams.views import running_vms
 from tests.audit.script import Script, vm
 from tests.audit.test_ledger_checks import member
 from tests.audit.zones import ZONE, commit_records, ledger_of, new_zone, trimmed_zone

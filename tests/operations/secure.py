@@ -13,9 +13,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from berth.broker import LocalKafka, tool_command
-from streams.access import ROLES
-from streams.connection import Connection
+from berth.local.broker import LocalKafka, tool_command
+from streams.kafka.access import ROLES
+from streams.kafka.connection import Connection
 from tests.operations.running import berth
 
 _TOOLS = {"kafka-topics.sh": "TopicCommand", "kafka-acls.sh": "AclCommand"}

@@ -8,14 +8,14 @@ import pytest
 from confluent_kafka import KafkaError
 
 from berth import Client, Machine, Vm, size
-from berth.connecting import connection_from
+from berth.client.connecting import connection_from
 from berth.jobs.client import JobClient
-from berth.processes import Processes
-from streams.connection import StreamError
+from berth.local.processes import Processes
 from streams.jobs.service import JobService
 from streams.jobs.worker import Host, TaskWorker
-from streams.reading import read_all
-from streams.reconciler import Reconciler
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import read_all
+from streams.reconciler.reconciler import Reconciler
 from tests.operations.running import berth, served
 from tests.operations.secure import password_of, secure_kafka
 from tests.streams.live import eventually

@@ -7,10 +7,10 @@ import pytest
 
 from berth import Vm, size
 from schemas.outputs import DeadLetter
-from streams.agent import Agent, partition_of
-from streams.connection import Connection
-from streams.service import Service
-from streams.timings import Histogram
+from streams.agent.agent import Agent, partition_of
+from streams.kafka.connection import Connection
+from streams.runtime.service import Service
+from streams.runtime.timings import Histogram
 from tests.operations.running import berth, served
 from tests.streams.live import LiveZone, eventually
 

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from berth.connecting import connection_from, environment_for, kafka_settings
-from berth.logs import LogFormatter
+from berth.cli.services.logs import LogFormatter
+from berth.client.connecting import connection_from, environment_for, kafka_settings
 from tests.operations.running import berth
 
 SECRET = "made-up=pass word#1"

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from streams.connection import Connection, Unfit
-from streams.reconciler import Reconciler
-from streams.topic_checks import replication_faults, topic_faults
-from streams.topics import TOPICS, TopicSpec, create_topics
+from streams.kafka.connection import Connection
+from streams.kafka.errors import FatalError
+from streams.kafka.topic_checks import replication_faults, topic_faults
+from streams.kafka.topics import TOPICS, TopicSpec, create_topics
+from streams.reconciler.reconciler import Reconciler
 from tests.operations.running import berth
 
 UNSAFE = [
@@ -29,7 +30,7 @@ def test_each_setting_that_could_lose_data_is_named_and_refused(kafka, prefix, t
     )
     reconciler = Reconciler(connection, "z1", tmp_path)
     reconciler.run()
-    assert isinstance(reconciler.failure, Unfit)
+    assert isinstance(reconciler.failure, FatalError)
     assert not any(tmp_path.iterdir())
 
     faults = {fault.split()[0]: fault for fault in topic_faults(connection, "z1", TOPICS)}

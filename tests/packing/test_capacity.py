@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from berth.capacity import room_in
+from berth.analysis.capacity import room_in
 from berth.files import read_machines, write_machines
 from schemas.model import Needs, VmType
 from tests.allocator.bench import Bench, size, vm

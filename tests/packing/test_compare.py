@@ -6,8 +6,8 @@ import pytest
 
 from allocator.model.zone import Zone
 from allocator.policy import PRESETS
-from berth.compare.meter import MOST_SAMPLES, Meter
-from berth.compare.stranding import stranded, stranded_in
+from berth.analysis.compare.meter import MOST_SAMPLES, Meter
+from berth.analysis.compare.stranding import stranded, stranded_in
 from tests.allocator.bench import Bench, vm
 from tests.packing.support import berth, berth_json, files
 from tests.streams.live import LiveZone

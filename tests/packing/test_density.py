@@ -4,9 +4,9 @@ import pytest
 
 from allocator.policy import preset_text
 from benchmarks.packing import outcome, period, with_hints
-from berth.generate import Recipe, generate
-from berth.simulate import Simulation
-from berth.trace import load_trace
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.simulate import Simulation
+from berth.analysis.trace import load_trace
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from berth.cli.importing import import_trace
+from berth.analysis.trace import load_trace
+from berth.cli.analysis.importing import import_trace
 from berth.files import InputError
 from berth.importers import import_alibaba_gpu, import_azure_packing
-from berth.trace import load_trace
 from schemas.units import GIB
 
 # id, vmTypeId, machineId, core, memory, hdd, ssd, nic

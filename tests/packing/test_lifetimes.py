@@ -10,9 +10,9 @@ from allocator.packing.learning import Packing
 from allocator.packing.lifetimes import BRIEF, CHANCE_SHIFT
 from allocator.placing.claims import claims_of
 from allocator.policy import preset_text
-from berth.generate import Recipe, generate
-from berth.simulate import Simulation
-from berth.trace import Trace
+from berth.analysis.generate import Recipe, generate
+from berth.analysis.simulate import Simulation
+from berth.analysis.trace import Trace
 from schemas.inputs import Request
 from schemas.ledger import Tuned
 from schemas.model import Group

@@ -9,8 +9,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from schemas.ledger import Verdict
 from schemas.wire import prefix_of
-from streams.connection import Connection
-from streams.reading import read_all
+from streams.kafka.connection import Connection
+from streams.kafka.reading import read_all
 from tests.registry.server import LOGIN
 from tests.streams.live import LiveZone
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from berth import Vm, size
-from berth.connecting import connection_from, environment_for
+from berth.client.connecting import connection_from, environment_for
 from schemas.binary import write_long
 from schemas.codec import codec
 from schemas.export import avsc_text
@@ -14,8 +14,9 @@ from schemas.inputs import Request, Unreadable
 from schemas.jobs import JobChange, JobPositions
 from schemas.outputs import Decision
 from schemas.wire import prefix_of
-from streams.connection import Connection, RegistryDown, Unfit
-from streams.encoding import decoder, encoder, intake_of, publisher
+from streams.kafka.connection import Connection
+from streams.kafka.encoding import decoder, encoder, intake_of, publisher
+from streams.kafka.errors import FatalError, RegistryDown
 from tests.registry.server import LOGIN
 from tests.registry.support import VM, array, creating, framed, record, their_request
 
@@ -119,7 +120,7 @@ def test_no_damage_to_a_record_raises(registry, read):
 
 @pytest.mark.parametrize("fault", ["refuse", "hang", 401, 403, 404, 429, 500, 503])
 def test_an_outage_says_nothing_about_a_record(registry, monkeypatch, fault):
-    monkeypatch.setattr("streams.registry.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("streams.kafka.registry.PATIENCE_SECONDS", 0)
     connection = Connection(settings=registry.settings | {"schema.registry.timeout": "0.3"})
     read = intake_of(connection, Request).read
     value = framed(registry.add("s", their_request()), their_request(), creating("a"))
@@ -132,7 +133,7 @@ def test_an_outage_says_nothing_about_a_record(registry, monkeypatch, fault):
 
 def test_an_incompatible_subject_is_for_the_operator(registry, connection):
     registry.refused_subjects.add("berth.z.decisions-value")
-    with pytest.raises(Unfit, match=r"refuses berth\.z\.decisions-value: .*incompatible"):
+    with pytest.raises(FatalError, match=r"refuses berth\.z\.decisions-value: .*incompatible"):
         encoder(connection, "z", "decisions")
 
 

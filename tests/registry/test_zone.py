@@ -13,10 +13,10 @@ from schemas.codec import codec
 from schemas.export import AVSC
 from schemas.inputs import Request
 from schemas.wire import prefix_of
-from streams.connection import Connection
-from streams.reading import read_all
-from streams.status import zone_status
-from streams.views import past_decision
+from streams.client.status import zone_status
+from streams.client.views import past_decision
+from streams.kafka.connection import Connection
+from streams.kafka.reading import read_all
 from tests.cli.support import berth
 from tests.jobs.test_live import ZONE, Site
 from tests.registry.server import LOGIN

@@ -7,13 +7,13 @@ import pytest
 from pyarrow import parquet
 
 from allocator.model.zone import Zone
-from berth.policies import policy_text
-from berth.replay.rerun import Rerun, SideBySide
-from berth.replay.rows import event_rows
-from berth.replay.what_if import WhatIf
+from berth.analysis.replay.rerun import Rerun, SideBySide
+from berth.analysis.replay.rows import event_rows
+from berth.analysis.replay.what_if import WhatIf
+from berth.files.policies import policy_text
 from schemas.ledger import VmChange
 from streams.audit.commits import Commits
-from streams.views import running_vms
+from streams.client.views import running_vms
 from tests.audit.histories import history
 from tests.audit.script import Script, vm
 from tests.audit.test_fleet_checks import confirming, mass_fence, stopped

@@ -6,11 +6,11 @@ import time
 from berth import Client, Machine, size
 from schemas.codec import codec
 from schemas.ledger import LedgerRecord
-from streams.agent import Agent
-from streams.connection import Connection
-from streams.reading import read_all
-from streams.reconciler import Reconciler
-from streams.topics import create_zone
+from streams.agent.agent import Agent
+from streams.kafka.connection import Connection
+from streams.kafka.reading import read_all
+from streams.kafka.topics import create_zone
+from streams.reconciler.reconciler import Reconciler
 
 
 def eventually(condition, seconds=60):

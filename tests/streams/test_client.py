@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from berth import AsyncClient, BrokerDown, Client, InvalidInput, Machine, Vm, VmType, size
-from berth.broker.settings import free_port
+from berth.local.broker.settings import free_port
 from tests.streams.live import LiveZone
 
 pytestmark = pytest.mark.kafka

@@ -5,13 +5,13 @@ import pytest
 from confluent_kafka.admin import ConfigResource
 
 from berth import Group, Machine, Quota, Vm, size
-from berth.broker import tool_command
+from berth.local.broker import tool_command
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.ledger import LedgerRecord
 from schemas.outputs import DeadLetter, Decision
 from schemas.proposals import Proposal, Proposals
-from streams.reading import read_all
+from streams.kafka.reading import read_all
 from tests.streams.live import LiveZone, eventually
 
 pytestmark = pytest.mark.kafka

@@ -12,11 +12,12 @@ from schemas.snapshots import Manifest
 from state import layout
 from state.folder import FolderInUse
 from state.store import ZoneStore
-from streams import snapshotter, trim
-from streams.history import zone_now
-from streams.reading import TopicReader, read_all
-from streams.snapshots import manifests
-from streams.topics import origin_of
+from streams.kafka.reading import TopicReader, read_all
+from streams.kafka.topics import origin_of
+from streams.ledger import trim
+from streams.ledger.history import zone_now
+from streams.ledger.snapshots import manifests
+from streams.reconciler import snapshotter
 from tests.streams.live import LiveZone, eventually
 
 pytestmark = pytest.mark.kafka

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from berth import Adoptee, Adoption, Group, Machine, Needs, Quota, Vm, VmType, Window, size
-from berth.broker import LocalKafka
-from streams import trim
-from streams.history import zone_now
+from berth.local.broker import LocalKafka
+from streams.ledger import trim
+from streams.ledger.history import zone_now
 from tests.streams.live import LiveZone, eventually
 from tests.upgrades import recording
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from state.store import ZoneStore
-from streams.reading import read_all
-from streams.topics import TOPICS, origin_of
+from streams.kafka.reading import read_all
+from streams.kafka.topics import TOPICS, origin_of
 
 FORMATS = Path(__file__).parent / "formats"
 ROLES = ("agent", "reconciler")

@@ -12,7 +12,7 @@ from allocator.policy import PRESETS, Policy
 from allocator.rules.dispatch import CLUSTER_PREFERENCES, COMPILED_PREFERENCES
 from allocator.rules.registry import PREFERENCES
 from berth.cli import cli
-from streams.topics import TOPICS
+from streams.kafka.topics import TOPICS
 
 PINNED = Path(__file__).with_name("surface.txt")
 

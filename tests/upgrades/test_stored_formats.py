@@ -9,9 +9,9 @@ from berth import Answer, Vm, size
 from schemas.releases import released
 from state.image import restore
 from streams.audit.run import audit_zone
-from streams.history import zone_now
-from streams.ledger import CommitReader
-from streams.reading import TopicReader
+from streams.kafka.reading import TopicReader
+from streams.ledger.commits import CommitReader
+from streams.ledger.history import zone_now
 from tests.streams.live import LiveZone
 from tests.upgrades import recording
 

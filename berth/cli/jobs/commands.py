@@ -6,6 +6,17 @@ from typing import Any
 
 import click
 
+from berth.cli.common.options import (
+    FILE,
+    FOLDER,
+    Command,
+    NumberRange,
+    json_option,
+    with_connection,
+    with_zone,
+    zone_option,
+)
+from berth.cli.common.output import print_json, print_table
 from berth.cli.jobs.output import (
     print_matrix,
     print_result,
@@ -16,21 +27,10 @@ from berth.cli.jobs.output import (
 )
 from berth.cli.jobs.scheduler import scheduler
 from berth.cli.jobs.simulate import simulate
-from berth.cli.options import (
-    FILE,
-    FOLDER,
-    Command,
-    NumberRange,
-    json_option,
-    with_connection,
-    with_zone,
-    zone_option,
-)
-from berth.cli.output import print_json, print_table
 from berth.jobs.client import JobClient, JobFailed
 from berth.jobs.explain import explain as explanation
 from berth.jobs.timeline import timeline_svg
-from streams.connection import Connection
+from streams.kafka.connection import Connection
 
 job_argument = click.argument("job")
 

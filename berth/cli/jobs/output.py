@@ -6,7 +6,7 @@ import click
 from tqdm import tqdm
 
 from allocator.jobs.waits import expected_wait
-from berth.cli.output import print_json, print_table, printable, say
+from berth.cli.common.output import print_json, print_table, printable, say
 from berth.jobs.client import JobClient
 from schemas.jobs import JobStatus, ServerLoad
 from schemas.units import GIB, number_text

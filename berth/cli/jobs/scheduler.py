@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from berth.cli.options import NumberRange, with_zone
-from berth.cli.serving import become_service, state_option
-from berth.processes import end_with_stdin_option
-from streams.connection import Connection
+from berth.cli.common.options import NumberRange, with_zone
+from berth.cli.services.serving import become_service, state_option
+from berth.local.processes import end_with_stdin_option
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
-from streams.topics import DEFAULT_PARTITIONS
+from streams.kafka.connection import Connection
+from streams.kafka.topics import DEFAULT_PARTITIONS
 
 
 @click.command(context_settings={"show_default": True})

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.options import FILE, FOLDER, NumberRange
+from berth.cli.common.options import FILE, FOLDER, NumberRange
 from berth.files import InputError, read_machines
 from schemas.model import Machine, Resources
 

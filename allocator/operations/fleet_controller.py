@@ -1,0 +1,202 @@
+"""Carries out each inventory and config change, and then the failovers and drains that are due."""
+
+import math
+from collections.abc import Iterable
+
+from allocator.model.leaving import cleared, ordered_to_stop
+from allocator.operations import checks, moves
+from allocator.operations.adoption import adopt
+from allocator.operations.drains import Drains
+from allocator.operations.failover import Failover
+from allocator.operations.group_closure import by_priority
+from allocator.operations.health import Health
+from allocator.operations.host_reports import HostReports
+from allocator.operations.mass_fence import MassFence
+from allocator.recorder import Recorder, changed
+from allocator.requests.creating import Creating
+from schemas.hosts import MachineStatus
+from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
+from schemas.ledger import Cleared, Event, VmChange
+from schemas.model import OUT_OF_TOUCH
+
+
+class FleetController:
+    def __init__(self, recorder: Recorder, creating: Creating, step: float = math.inf) -> None:
+        """Each batch fails over or drains about `step` VMs at most."""
+        self._recorder, self._zone, self._creating = recorder, recorder.zone, creating
+        self._step = self._budget = step
+        self.health = Health(recorder)
+        self._reports = HostReports(recorder, creating, self.health)
+        self._mass_fence = MassFence(recorder)
+        self._failover, self._drains = Failover(recorder, creating), Drains(recorder, creating)
+        self._events_seen = 0
+        self.to_evacuate: set[str] = set()
+        """Machines that have been drained or fenced since `work` last ran."""
+        self.zone_was_changed = False
+        """Whether room may have come, on machines that are not known. The reader resets it."""
+
+    @property
+    def has_work(self) -> bool:
+        return self._failover.has_work or self._drains.has_work
+
+    def configure(self, change: ConfigChange) -> None:
+        zone = self._zone
+        checks.check_config(zone, change)
+        self._recorder.record_verdict(change, "applied")
+        if change.op == "put_setting":
+            self.health.review_all()
+            if not zone.settings.confirm_release:
+                self._give_up_on_answers()
+        self._room_may_have_come()
+
+    def operate(self, change: InventoryChange) -> None:
+        recorder = self._recorder
+        checks.check_inventory(self._zone, change)
+        match change.op:
+            case "started":
+                self._reports.started(change)
+            case "start_failed":
+                self._reports.start_failed(change)
+            case "stopped":
+                self._reports.stopped(change)
+            case "move":
+                moves.move(recorder, self._creating, change)
+            case "cancel_move":
+                moves.cancel_move(recorder, change)
+            case "maintenance":
+                recorder.record_verdict(change, "applied")
+                self.health.set_windows(change.machine_id, change.windows)
+            case "confirm_failover":
+                recorder.record_verdict(change, "applied")
+                self._fail_over(self._mass_fence.confirm(change.machine_id))
+            case "adopt":
+                self._adopt(change)
+            case _:
+                self._change_machine(change)
+
+    def work(self) -> None:
+        self.to_evacuate.clear()
+        self._read_events()
+        if self._failover.has_work and self._budget > 0:
+            self._budget -= self._failover.step(self._budget)
+            self._read_events()
+        if self._drains.machines and self._budget > 0:
+            self._budget -= self._drains.step(self._budget)
+
+    def end_batch(self) -> None:
+        self._read_events()
+        self._events_seen, self._budget = 0, self._step
+
+    def _give_up_on_answers(self) -> None:
+        """A host that is out of touch may have missed its order, and gets it again when back."""
+        zone = self._zone
+        for machine_id, generation in sorted(zone.remnants.stopping):
+            if zone.fleet.state_of(machine_id) not in OUT_OF_TOUCH:
+                self._recorder.note(Cleared(machine_id, generation))
+
+    def _adopt(self, change: InventoryChange) -> None:
+        is_new = change.subject not in self._zone.fleet.slot_of
+        adopt(self._recorder, change)
+        if is_new:
+            if change.state != "enabled":
+                self._enter_state(change.subject, "enabled")
+            self._room_may_have_come()
+
+    def _change_machine(self, change: InventoryChange) -> None:
+        recorder, zone, machine_id = self._recorder, self._zone, change.subject
+        slot = zone.fleet.slot_of.get(machine_id, -1)
+        for waiter in sorted(zone.waitlist.holders.get(slot, ()), key=lambda w: w.sequence):
+            recorder.hold(waiter, ())
+        if change.op == "remove":
+            recorder.note(*map(cleared, zone.remnants.on(machine_id)))
+            self._read_events()  # while the machine is known
+            recorder.record_verdict(change, "applied")
+            recorder.report_anew(MachineStatus(machine_id, "removed"))
+            self._mass_fence.forget(machine_id)
+            self._drains.machines.discard(machine_id)
+        elif change.op == "put":
+            recorder.record_verdict(change, "applied")
+        else:
+            before = zone.fleet.states[slot]
+            is_back_on = before == "fenced" != STATE_AFTER[change.op]
+            recorder.record_verdict(
+                change, "applied", self._restarts_on(machine_id) if is_back_on else ()
+            )
+            self._enter_state(machine_id, before)
+        self._room_may_have_come()
+
+    def _restarts_on(self, machine_id: str) -> list[VmChange]:
+        """Fencing stopped the VMs that the machine has kept, so its host must start them."""
+        kept = sorted(self._zone.residents_of(machine_id), key=by_priority)
+        return [changed(vm, "restarted", machine_id) for vm in kept if vm.cause != "moving"]
+
+    def _enter_state(self, machine_id: str, before: str) -> None:
+        recorder, zone = self._recorder, self._zone
+        state, old = zone.fleet.state_of(machine_id), zone.statuses.of(machine_id)
+        status = MachineStatus(
+            machine_id,
+            state,
+            zone.sequence,
+            windows=old.windows,
+            maintenance_due=old.maintenance_due,
+        )
+        if state != "enabled":
+            status.failed_starts, status.avoided_until = old.failed_starts, old.avoided_until
+        if state == "draining":
+            status.vms = len(zone.residents_of(machine_id))
+            status.leaving = len(zone.remnants.holding_room_on(machine_id))
+            self._drains.machines.add(machine_id)
+            self.to_evacuate.add(machine_id)
+        else:
+            self._drains.machines.discard(machine_id)
+        if state == "fenced":
+            status.fenced_at = old.fenced_at if before == "fenced" else zone.now
+            status.failover_held = old.failover_held
+        recorder.report_anew(status)
+        if state != "fenced":
+            self._mass_fence.forget(machine_id)
+        elif before != "fenced":
+            self._mass_fence.count(machine_id)
+            self._fail_over([machine_id])
+        if before == "fenced" != state:
+            self._failover.machines.add(machine_id)  # a move to it may have waited for this
+        if before in OUT_OF_TOUCH and state not in OUT_OF_TOUCH:
+            for remnant in zone.remnants.on(machine_id):
+                if remnant.kind != "source":
+                    recorder.note(*ordered_to_stop(zone, remnant))
+
+    def _fail_over(self, machine_ids: list[str]) -> None:
+        self._failover.machines.update(machine_ids)
+        self.to_evacuate.update(machine_ids)
+
+    def _room_may_have_come(self) -> None:
+        self.zone_was_changed = bool(self._zone.waitlist.in_order)
+        self._drains.look_again()
+
+    def _read_events(self) -> None:
+        events = self._recorder.batch.events
+        if self._zone.statuses:
+            self._follow(events[self._events_seen :])
+        self._events_seen = len(events)
+        if unheld := self._zone.waitlist.unheld:
+            slot_of = self._zone.fleet.slot_of
+            self._drains.stuck.freed.update(slot_of[name] for name in unheld if name in slot_of)
+            unheld.clear()
+
+    def _follow(self, events: Iterable[Event]) -> None:
+        """Learns from the batch what needs another look, so that requests pay nothing for it."""
+        drains, fleet = self._drains, self._zone.fleet
+        for event in events:
+            if type(event) is VmChange:
+                if event.cause in ("returned", "adopted"):
+                    self._failover.machines.add(event.machine_id)
+                if drains.machines:
+                    drains.due |= drains.machines & {event.machine_id, event.previous_machine_id}
+                    if event.previous_machine_id in fleet.slot_of:
+                        drains.stuck.freed.add(fleet.slot_of[event.previous_machine_id])
+                    if event.vm.groups:
+                        drains.stuck.regrouped.add(event.tenant)
+            elif drains.machines and type(event) is Cleared:
+                drains.due |= drains.machines & {event.machine_id}
+                drains.has_move_ended = True
+                drains.stuck.freed.add(fleet.slot_of[event.machine_id])

@@ -1,0 +1,78 @@
+"""What hosts say of the generations that they have acted on."""
+
+from allocator.guard import refusal_for
+from allocator.model.columns import NOWHERE
+from allocator.model.leaving import cleared
+from allocator.model.trial import Trial
+from allocator.operations import moves
+from allocator.operations.health import Health
+from allocator.recorder import Recorder, changed
+from allocator.refusal import Refusal
+from allocator.requests.creating import Creating
+from schemas.inputs import InventoryChange
+from schemas.keys import key_of
+from schemas.ledger import VmChange
+
+
+class HostReports:
+    def __init__(self, recorder: Recorder, creating: Creating, health: Health) -> None:
+        self._recorder, self._zone = recorder, recorder.zone
+        self._creating, self._health = creating, health
+
+    def started(self, answer: InventoryChange) -> None:
+        vm = self._vm_on_host(answer, or_its_source=False)
+        self._recorder.record_verdict(
+            answer, "applied", [moves.arrived(vm)] if vm.cause == "moving" else []
+        )
+        self._health.forgive(answer.machine_id)
+
+    def start_failed(self, answer: InventoryChange) -> None:
+        vm = self._vm_on_host(answer, or_its_source=True)
+        if vm.cause == "moving":
+            change, reason = moves.returned(self._zone, vm), ""
+        else:
+            change, reason = self._placed_again(vm)
+        self._recorder.record_verdict(answer, "applied", [change], reason=reason)
+        if answer.machine_id == vm.machine_id:
+            self._health.count_failure(answer.machine_id)
+
+    def stopped(self, answer: InventoryChange) -> None:
+        ref = answer.vm
+        assert ref is not None
+        ended = [
+            remnant
+            for remnant in self._zone.remnants.by_vm.get(key_of(ref.tenant, ref.vm_id), ())
+            if remnant.copy.machine_id == answer.machine_id
+            and remnant.kind != "source"
+            and ref.generation in (0, remnant.generation)
+        ]
+        if not ended:
+            raise Refusal("stale", "no such copy of the VM waits to be stopped on that machine")
+        self._recorder.record_verdict(answer, "applied")
+        self._recorder.note(*map(cleared, sorted(ended, key=lambda remnant: remnant.generation)))
+
+    def _vm_on_host(self, answer: InventoryChange, or_its_source: bool) -> VmChange:
+        vm = moves.named_vm(self._zone, answer)
+        is_source = vm.cause == "moving" and answer.machine_id == vm.previous_machine_id
+        if answer.machine_id != vm.machine_id and not (or_its_source and is_source):
+            raise Refusal("stale", f"the VM belongs on {vm.machine_id!r}")
+        return vm
+
+    def _placed_again(self, vm: VmChange) -> tuple[VmChange, str]:
+        failed_on = (*(vm.failed_on if vm.cause == "restarted" else ()), vm.machine_id)
+        try:
+            if len(failed_on) >= self._zone.settings.start_attempts:
+                raise Refusal("start_failed", f"it failed to start on {len(failed_on)} machines")
+            change, reason = changed(vm, "restarted", self._other_machine(vm, failed_on)), ""
+        except Exception as error:
+            change, reason = changed(vm, "lost"), f"the VM is lost: {refusal_for(error).reason}"
+        change.failed_on = failed_on
+        return change, reason
+
+    def _other_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> str:
+        with Trial(self._zone) as trial, self._creating.lower_holds_lifted(vm.priority):
+            trial.take_out(vm)
+            slot = self._creating.placer.choose(vm, moves.excluding(self._zone, failed_on))
+        if slot == NOWHERE:
+            raise Refusal("start_failed", "no machine on which it has not failed can take it")
+        return self._zone.fleet.records[slot].machine_id

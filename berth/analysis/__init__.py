@@ -1,0 +1,1 @@
+"""Questions that change no zone: simulation, comparison, capacity, replay and shadow mode."""

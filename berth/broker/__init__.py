@@ -1,6 +1,0 @@
-"""A real Apache Kafka on loopback, for laptops, `berth run` and tests."""
-
-from berth.broker.distribution import BrokerError, data_folder, tool_command
-from berth.broker.local import LocalKafka
-
-__all__ = ["BrokerError", "LocalKafka", "data_folder", "tool_command"]

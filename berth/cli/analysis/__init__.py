@@ -1,0 +1,1 @@
+"""Commands that make traces and play them."""

@@ -1,0 +1,44 @@
+"""What `simulate` and `run` share."""
+
+from pathlib import Path
+
+import click
+
+from berth.cli.common.options import FILE, FOLDER, together
+from berth.files.quotas import read_quotas
+from schemas.model import Quota
+
+setup_options = together(
+    click.option("--policy", metavar="NAME_OR_FILE", help="A preset or a TOML file."),
+    click.option("--types", type=FILE, help="A catalog of VM types, as CSV."),
+    click.option("--quotas", type=FILE, help="Tenants' quotas, as CSV. They hold in each zone."),
+)
+trace_options = together(
+    click.option("--machines", type=FILE, required=True, help="The fleet, as CSV."),
+    click.option("--vms", type=FILE, required=True, help="The VMs, as CSV."),
+    click.option("--out", type=FOLDER, required=True, help="For decisions.csv and summary.json."),
+    click.option("--edits", type=FILE, help="Resizes and cancels of those VMs, as CSV."),
+    setup_options,
+)
+
+
+def quotas_in(path: Path | None) -> list[Quota]:
+    return read_quotas(path) if path else []
+
+
+def print_summary(summary: dict[str, object], out: Path) -> None:
+    outcomes = ("placed", "rejected", "preempted", "moved", "lost")
+    line = ", ".join(
+        f"{summary[name]:,} {name}" for name in outcomes if summary[name] or name in outcomes[:2]
+    )
+    if isinstance(density := summary["packing_density"], float):
+        line += f"; packing density {density:.4f}"
+    click.echo(line)
+    if isinstance(seconds := summary.get("seconds"), float) and isinstance(
+        requests := summary["requests"], int
+    ):
+        click.echo(
+            f"{requests:,} requests through {summary['broker']} in {seconds:.1f} s "
+            f"({requests / max(seconds, 0.001):,.0f} a second), {summary['conflicts']:,} conflicts"
+        )
+    click.echo(f"Wrote {out / 'decisions.csv'} and {out / 'summary.json'}")

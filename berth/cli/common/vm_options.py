@@ -1,0 +1,119 @@
+"""The options that describe a VM, for `vm create`, `vm resize` and `explain`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import click
+
+from berth.cli.common.options import Command, together
+from berth.files import parse_amount, parse_seconds
+from berth.files.cells import one_of
+from schemas.model import Group, GroupRule, Needs, OnFailure, Scope, Vm
+from schemas.units import STANDARD, resources_of
+
+VmMaker = Callable[[str], Vm]
+
+amount_options = together(
+    click.option("--cpu", help="Cores, such as 2 or 500m."),
+    click.option("--memory", help="GiB, or with a unit, such as 512Mi."),
+    click.option("--disk", help="GiB, or with a unit."),
+    click.option("--gpu", help="GPUs."),
+    click.option(
+        "--resource", "named", multiple=True, metavar="NAME=N", help="Any other resource."
+    ),
+)
+_type_option = click.option("--type", "vm_type", default="", help="A VM type, in place of a size.")
+need_options = together(
+    click.option(
+        "--require", "requires", multiple=True, help="A label that the machine must have."
+    ),
+    click.option("--forbid", "forbids", multiple=True, help="A label that it must not have."),
+    click.option("--min-generation", type=int, default=0, help="The oldest hardware that will do."),
+    click.option("--image", default="", help="Prefer machines that have this image cached."),
+    click.option("--pin", default="", metavar="MACHINE", help="Only this machine."),
+    click.option(
+        "--group",
+        "groups",
+        multiple=True,
+        metavar="NAME=RULE:SCOPE",
+        help="Join a group, such as web=apart:rack. Rules: apart, together, domains, spread.",
+    ),
+    click.option(
+        "--prefer",
+        "soft_groups",
+        multiple=True,
+        metavar="NAME=RULE:SCOPE",
+        help="The same, if possible.",
+    ),
+    click.option("--fault-domain", default="", help="With the rule domains."),
+    click.option("--max-skew", type=int, default=1, help="With the rule spread; 1 unless given."),
+    click.option("--lifetime", help="How long it is expected to run, such as 3600 or 2h."),
+    click.option(
+        "--on-failure",
+        type=click.Choice(get_args(OnFailure)),
+        default="restart",
+        help="If its machine is fenced: place it again (the default), the same but wait for room, "
+        "keep it for when the machine is back, or give it up.",
+    ),
+    click.option("--no-migrate", is_flag=True, help="No drain or defragmentation may move it."),
+)
+
+
+def take_amounts(arguments: dict[str, Any]) -> dict[str, int]:
+    """Takes the values of `amount_options` out of a command's arguments."""
+    texts = {name: text for name in STANDARD if (text := arguments.pop(name)) is not None}
+    for pair in arguments.pop("named"):
+        name, equals, text = pair.rpartition("=")
+        if not equals:
+            raise ValueError(f"--resource takes NAME=N, not {pair!r}")
+        texts[name] = text
+    return {name: parse_amount(name, text) for name, text in texts.items()}
+
+
+def with_vm(command: Command) -> Command:
+    """Adds the options of a size or a type, and passes `make_vm`, with any `need_options` in it."""
+
+    @functools.wraps(command)
+    def with_maker(vm_type: str, **arguments: Any) -> Any:
+        amounts = take_amounts(arguments)
+        size = resources_of(amounts) if amounts else None
+        rest = _take_needs(arguments) if "requires" in arguments else {}
+        return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, **rest), **arguments)
+
+    return together(amount_options, _type_option)(with_maker)
+
+
+def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
+    needs = Needs(*map(arguments.pop, ("requires", "forbids", "min_generation", "image", "pin")))
+    terms = arguments.pop("fault_domain"), arguments.pop("max_skew")
+    groups = _groups(arguments.pop("groups"), True, *terms) + _groups(
+        arguments.pop("soft_groups"), False, *terms
+    )
+    lifetime = arguments.pop("lifetime")
+    return {
+        "needs": needs if needs != Needs() else None,
+        "groups": groups,
+        "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
+        "on_failure": arguments.pop("on_failure"),
+        "migratable": not arguments.pop("no_migrate"),
+    }
+
+
+def _groups(
+    texts: Sequence[str], hard: bool, fault_domain: str, max_skew: int
+) -> tuple[Group, ...]:
+    groups = []
+    for text in texts:
+        name, equals, constraint = text.rpartition("=")
+        if not equals:
+            raise ValueError(f"a group is written NAME=RULE:SCOPE, not {text!r}")
+        rule_text, _, scope_text = constraint.partition(":")
+        rule = one_of("a group's rule", rule_text, get_args(GroupRule))
+        scope = one_of("a group's scope", scope_text or "machine", get_args(Scope))
+        domain, skew = (
+            fault_domain if rule == "domains" else "",
+            max_skew if rule == "spread" else 1,
+        )
+        groups.append(Group(name, rule, scope, hard, domain, skew))
+    return tuple(groups)

@@ -1,0 +1,1 @@
+"""Commands for a zone's catalog, quotas, policy and settings."""

@@ -1,0 +1,79 @@
+"""`berth settings`."""
+
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from berth.cli.common.options import client_of, json_option, sender_options, with_client, with_zone
+from berth.cli.common.output import print_decision, print_json, print_table
+from berth.client import Client
+from berth.files import parse_seconds
+from berth.files.values import parse_flag
+from schemas.settings import Settings
+from streams.client.views import zone_summary
+from streams.kafka.connection import Connection
+
+_SUMMARY_SECONDS = 5
+
+
+@click.group()
+def settings() -> None:
+    """Show and change how a zone deals with its hosts.
+
+    \b
+    Example:
+      berth settings set confirm_release true
+    """
+
+
+@settings.command()
+@json_option
+@with_client
+def show(client: Client, as_json: bool) -> None:
+    """Show each setting beside its default.
+
+    \b
+    Example:
+      berth settings show --json
+    """
+    found = client.settings()
+    if as_json:
+        print_json(found)
+        return
+    fields = msgspec.structs.fields(Settings)
+    rows = ((f.name, _text(getattr(found, f.name)), _text(f.default)) for f in fields)
+    print_table(("SETTING", "VALUE", "DEFAULT"), rows)
+
+
+@settings.command("set")
+@click.argument("name")
+@click.argument("value")
+@sender_options
+@with_zone
+def set_setting(connection: Connection, zone: str, name: str, value: str, **sender: Any) -> None:
+    """Change one setting. A length of time may have a unit.
+
+    \b
+    Example:
+      berth settings set notice_seconds 2min
+    """
+    name = name.replace("-", "_")
+    default = getattr(Settings(), name, None)
+    if isinstance(default, bool):
+        value = _text(parse_flag(name, value))
+    elif isinstance(default, float):
+        value = _text(parse_seconds(name, value))
+    with client_of(connection, zone, **sender) as client:
+        decision = client.set_setting(name, value)
+    deadline = time.monotonic() + _SUMMARY_SECONDS
+    while time.monotonic() < deadline:  # `show` reads the summary, which follows a moment later
+        if (summary := zone_summary(connection, zone)) and summary.sequence > decision.sequence:
+            break
+        time.sleep(0.1)
+    print_decision(decision, False, f"{name} is {value}")
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode().removesuffix(".0")

@@ -1,0 +1,1 @@
+"""Commands for machines and the VMs' moves between them."""

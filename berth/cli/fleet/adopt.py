@@ -1,0 +1,105 @@
+"""`berth adopt`."""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from allocator.model.zone import Zone
+from berth.adopt import adopting
+from berth.adopt.from_openstack import ServerReader, add_hypervisors
+from berth.adopt.listing import Finding, Listing, add_vms, read_fleet
+from berth.cli.common import options
+from berth.cli.common.listing_options import hypervisor_fields, listing_options
+from berth.cli.common.options import FILE
+from berth.cli.common.output import REJECTED, print_json, say
+from streams.client.views import only_zone
+from streams.kafka.connection import Connection, check_zone_name
+from streams.kafka.topics import list_zones
+from streams.ledger.history import zone_now
+from streams.runtime.service import spare_the_collector
+
+_SHOWN_OF_A_KIND = 20
+_HEADINGS = {
+    "machine_new": "New machines",
+    "vm_new": "New VMs",
+    "machine_changed": "Machines that differ, left as they are",
+    "machine_gone": "Machines that are not listed, left in the zone",
+    "vm_elsewhere": "VMs on another machine, left where they are",
+    "vm_resized": "VMs of another size, left as they are",
+    "vm_gone": "VMs that are not listed as running, left in the zone",
+    "left_out": "VMs that hold no room, left out",
+    "overfull": "Overfull machines, taken as they are",
+    "broken_group": "Broken groups, taken as they are",
+    "refused": "Refused",
+}
+
+
+@click.command()
+@click.option("--vms", type=FILE, help="The VMs, as CSV with a machine_id column.")
+@click.option("--servers", type=FILE, help="`openstack server list --long --all-projects -f json`")
+@listing_options
+@click.option("--dry-run", is_flag=True, help="Report, and send nothing.")
+@options.json_option
+@options.zone_option
+@options.sender_options
+@options.with_connection
+def adopt(
+    connection: Connection,
+    zone: str | None,
+    machines: Path | None,
+    vms: Path | None,
+    servers: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Take in machines with the VMs already on them, and report how the zone differs.
+
+    It only adds: it never deletes, moves or changes what the zone has.
+
+    \b
+    Examples:
+      berth adopt --machines machines.csv --vms vms.csv --dry-run
+      berth adopt --hypervisors h.json --servers s.json --flavors f.json --cpu-ratio 4
+    """
+    hypervisors, fields = given["hypervisors"], hypervisor_fields(**given)
+    if (vms and servers) or not (vms or servers or machines or hypervisors):
+        raise click.UsageError("give --machines or --hypervisors, and one of --vms and --servers")
+    if (given["flavors"] or given["server_groups"]) and not servers:
+        raise click.UsageError("--flavors and --server-groups go with --servers")
+    spare_the_collector()
+    zone, listing = read_fleet(machines, zone) if machines else (zone, Listing())
+    name = check_zone_name(zone or only_zone(connection))
+    copy = zone_now(connection, name) if name in list_zones(connection) else Zone(name)
+    if hypervisors:
+        add_hypervisors(listing, copy, hypervisors, fields)
+    if vms:
+        add_vms(listing, copy, vms)
+    elif servers:
+        reader = ServerReader(given["flavors"], given["server_groups"], given["tenant"])
+        reader.add_servers(listing, copy, servers)
+    sender = {"actor": given["actor"], "timeout": given["timeout"]}
+    with options.client_of(connection, name, **sender) as client:
+        send = None if dry_run else partial(client.adopt, reason="berth adopt")
+        report = adopting.adopt(copy, listing, send)
+    print_json(report) if as_json else _print(report)
+    if any(finding.kind == "refused" for finding in report.findings):
+        raise click.exceptions.Exit(REJECTED)
+
+
+def _print(report: adopting.Report) -> None:
+    kinds: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        kinds[finding.kind].append(finding)
+    for kind, heading in _HEADINGS.items():
+        if findings := kinds[kind]:
+            say(f"{heading}: {len(findings):,}")
+            for finding in findings[:_SHOWN_OF_A_KIND]:
+                say(f"  {finding.subject}: {finding.detail}".removesuffix(": "))
+            if more := findings[_SHOWN_OF_A_KIND:]:
+                say(f"  and {len(more):,} more; --json gives them all")
+    counts = f"{report.machines_adopted:,} machines and {report.vms_adopted:,} VMs"
+    say(f"{'Would adopt' if report.dry_run else 'Adopted'} {counts} into zone {report.zone}.")

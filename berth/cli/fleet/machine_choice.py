@@ -1,0 +1,99 @@
+"""Choosing machines by id, rack or cluster."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from berth.cli.common.options import (
+    Command,
+    Decorator,
+    client_of,
+    reason_option,
+    sender_options,
+    together,
+    with_zone,
+)
+from berth.cli.common.output import warn
+from berth.files.errors import shown, suggestion
+from streams.kafka.connection import Connection
+
+if TYPE_CHECKING:
+    from allocator.model.zone import Zone
+
+
+class Choice(NamedTuple):
+    connection: Connection
+    zone: str
+    machine_ids: Sequence[str]
+    racks: Sequence[str]
+    cluster: str | None
+
+    @property
+    def is_by_place(self) -> bool:
+        return bool(self.racks) or self.cluster is not None
+
+    def resolve(self, leaving_out: Collection[str] = (), zone: "Zone | None" = None) -> list[str]:
+        """Machines in the states `leaving_out` are taken only if they are named."""
+        chosen = dict.fromkeys(self.machine_ids)
+        if self.is_by_place:
+            zone = zone or self.read_zone()
+            for machine_id in self._members(zone):
+                state = zone.fleet.state_of(machine_id)
+                if state in leaving_out and machine_id not in chosen:
+                    warn(f"{machine_id} is {state}, and is left so unless you name it")
+                else:
+                    chosen[machine_id] = None
+        return list(chosen)
+
+    def read_zone(self) -> "Zone":
+        from streams.ledger.history import zone_now  # loads Numba
+
+        return zone_now(self.connection, self.zone)
+
+    def _members(self, zone: "Zone") -> list[str]:
+        machines = list(zone.fleet.records.values())
+        if self.cluster is not None:
+            _check_known("cluster", self.cluster, {machine.cluster for machine in machines})
+            machines = [machine for machine in machines if machine.cluster == self.cluster]
+        for rack in self.racks:
+            _check_known("rack", rack, {machine.rack for machine in machines} - {""})
+            if len(clusters := sorted({m.cluster for m in machines if m.rack == rack})) > 1:
+                names = ", ".join(map(shown, clusters[:5]))
+                raise ValueError(
+                    f"several clusters have a rack {shown(rack)}: give --cluster ({names})"
+                )
+        return sorted(m.machine_id for m in machines if not self.racks or m.rack in self.racks)
+
+
+def _check_known(kind: str, name: str, known: set[str]) -> None:
+    if name not in known:
+        raise ValueError(f"there is no {kind} {shown(name)}{suggestion(name, known)}")
+
+
+def with_machines(or_none: bool = False) -> Decorator:
+    """Adds the selectors and the options of a sender, and passes `client` and `choice`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def chosen(connection: Connection, zone: str, **arguments: Any) -> Any:
+            choice = Choice(connection, zone, *map(arguments.pop, Choice._fields[2:]))
+            if not (or_none or choice.machine_ids or choice.is_by_place):
+                raise click.UsageError("name machines, a --rack or a --cluster")
+            sender = {name: arguments.pop(name) for name in ("actor", "timeout")}
+            with client_of(connection, zone, **sender) as client:
+                return command(client=client, choice=choice, **arguments)
+
+        return together(
+            click.argument("machine_ids", nargs=-1),
+            click.option("--rack", "racks", multiple=True, help="Every machine of this rack."),
+            click.option(
+                "--cluster", help="Every machine of this cluster, or the cluster of --rack."
+            ),
+            reason_option,
+            sender_options,
+            with_zone,
+        )(chosen)
+
+    return decorate

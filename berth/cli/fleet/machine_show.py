@@ -1,0 +1,106 @@
+"""`berth machines show`."""
+
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from berth.cli.common.options import json_option, with_zone
+from berth.cli.common.output import print_json, print_table, say, size_text, time_text
+from berth.cli.fleet.drain import print_left, progress_of
+from berth.cli.fleet.maintenance import window_text
+from berth.cli.fleet.moves import print_moves
+from schemas.hosts import MachineStatus
+from schemas.keys import key_of
+from schemas.ledger import Remnant, VmChange
+from schemas.model import Machine
+from streams.kafka.connection import Connection
+
+
+class _Report(msgspec.Struct):
+    machine: Machine
+    status: MachineStatus
+    vms: list[VmChange]
+    moves: list[VmChange]
+    """In flight, from it or to it."""
+    stops: list[Remnant]
+    """The copies that it must stop, now or when it is back."""
+
+
+@click.command()
+@click.argument("machine_id")
+@json_option
+@with_zone
+def show(connection: Connection, zone: str, machine_id: str, as_json: bool) -> None:
+    """Show a machine's state, health, windows, VMs and moves, and what it must stop.
+
+    \b
+    Example:
+      berth machines show m7
+    """
+    from streams.ledger.history import zone_now  # loads Numba
+
+    state = zone_now(connection, zone)
+    if (slot := state.fleet.slot_of.get(machine_id)) is None:
+        raise click.ClickException(f"zone {zone} has no machine {machine_id!r}")
+    moving = (state.vms[key] for key in sorted(state.remnants.sources))
+    report = _Report(
+        state.fleet.records[slot],
+        state.statuses.of(machine_id),
+        sorted(state.residents_of(machine_id), key=lambda vm: key_of(vm.tenant, vm.vm.vm_id)),
+        [vm for vm in moving if machine_id in (vm.machine_id, vm.previous_machine_id)],
+        [remnant for remnant in state.remnants.on(machine_id) if remnant.kind != "source"],
+    )
+    print_json(report) if as_json else _print(report)
+
+
+def _print(report: _Report) -> None:
+    say(f"Machine {report.machine.machine_id}: {report.status.state}")
+    for name, text in _facts(report.machine, report.status):
+        say(f"  {name:<9} {text}")
+    if report.vms:
+        say("")
+        print_table(
+            ("TENANT", "VM", "SIZE", "PRIORITY", "ON FAILURE", "MIGRATABLE", "CAUSE", "GENERATION"),
+            map(_vm_row, report.vms),
+        )
+    if report.moves:
+        say("")
+        print_moves(
+            (vm.tenant, vm.vm.vm_id, vm.previous_machine_id, vm.machine_id, vm.generation)
+            for vm in report.moves
+        )
+    if report.stops:
+        say("")
+        print_table(
+            ("TENANT", "MUST STOP", "CAUSE", "GENERATION", "WHEN"), map(_stop_row, report.stops)
+        )
+    print_left({report.machine.machine_id: report.status.left})
+
+
+def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]:
+    yield "place", f"cluster {machine.cluster}" + (f", rack {machine.rack}" if machine.rack else "")
+    yield "capacity", size_text(machine.capacity)
+    if status.state == "draining":
+        yield "drain", progress_of(status)
+    if status.failover_held:
+        yield "failover", "held until `berth machines confirm-failover`"
+    health = f"failed starts in a row: {status.failed_starts}" if status.failed_starts else "good"
+    if status.avoided_until is not None:
+        health += f"; avoided until {time_text(status.avoided_until)}, or until it is enabled"
+    yield "health", health
+    for window in status.windows:
+        yield "window", window_text(window)
+    if status.maintenance_due or machine.maintenance_due:
+        yield "due", "for maintenance, so new VMs go elsewhere if they can"
+
+
+def _vm_row(change: VmChange) -> tuple[object, ...]:
+    vm = change.vm
+    terms = (change.priority, vm.on_failure, "yes" if vm.migratable else "no")
+    return (change.tenant, vm.vm_id, size_text(vm.size), *terms, change.cause, change.generation)
+
+
+def _stop_row(remnant: Remnant) -> tuple[object, ...]:
+    when = "once it is back" if remnant.kind == "away" else time_text(remnant.stop_at)
+    return remnant.copy.tenant, remnant.copy.vm.vm_id, remnant.cause, remnant.generation, when

@@ -1,0 +1,119 @@
+"""`berth machines maintenance`."""
+
+import time
+from contextlib import suppress
+
+import click
+
+from berth.cli.common.options import json_option, with_client
+from berth.cli.common.output import exit_unless, print_json, print_table, print_tally, time_text
+from berth.cli.fleet.machine_choice import Choice, with_machines
+from berth.client import Client
+from berth.files import parse_seconds, parse_time
+from berth.files.errors import shown
+from schemas.model import Window
+
+# No delay is so long, so a larger number is a time in seconds since 1970.
+_LONGEST_DELAY = 1e9
+
+
+@click.group()
+def maintenance() -> None:
+    """Plan windows, before and during which new VMs avoid machines. A window moves no VM.
+
+    \b
+    Example:
+      berth machines maintenance add m7 --start 2031-03-01T22:00Z --for 4h
+    """
+
+
+@maintenance.command()
+@click.option(
+    "--start", help="An ISO time (UTC unless it has an offset) or a delay such as 2d. Default: now."
+)
+@click.option("--end", help="The same.")
+@click.option("--for", "length", help="In place of --end: a length, such as 4h.")
+@with_machines()
+def add(
+    client: Client,
+    choice: Choice,
+    reason: str,
+    start: str | None,
+    end: str | None,
+    length: str | None,
+) -> None:
+    """Give machines one more window.
+
+    \b
+    Example:
+      berth machines maintenance add --rack r7 --start 2d --for 90min
+    """
+    now = time.time()
+    begins = now if start is None else _moment("--start", start, now)
+    if end is not None and length is None:
+        window = Window(begins, _moment("--end", end, now))
+    elif length is not None and end is None:
+        window = Window(begins, begins + parse_seconds("--for", length))
+    else:
+        raise click.UsageError("give either --end or --for")
+    if window.end <= max(begins, now):
+        raise ValueError("the window must end after it starts, and in the future")
+    known = {status.machine_id: status.windows for status in client.machine_statuses()}
+    windows = {
+        machine_id: [*(other for other in known.get(machine_id, ()) if other != window), window]
+        for machine_id in choice.resolve()
+    }
+    decisions = client.set_maintenance(windows, reason=reason)
+    exit_unless(print_tally(list(windows), decisions, f"to be maintained {window_text(window)}"))
+
+
+@maintenance.command()
+@with_machines()
+def clear(client: Client, choice: Choice, reason: str) -> None:
+    """Remove all the windows of machines.
+
+    \b
+    Example:
+      berth machines maintenance clear m7
+    """
+    machine_ids = choice.resolve()
+    decisions = client.set_maintenance(dict.fromkeys(machine_ids, ()), reason=reason)
+    exit_unless(print_tally(machine_ids, decisions, "cleared"))
+
+
+@maintenance.command("list")
+@json_option
+@with_client
+def list_windows(client: Client, as_json: bool) -> None:
+    """List the windows that have not ended, the earliest first.
+
+    \b
+    Example:
+      berth machines maintenance list
+    """
+    statuses = client.machine_statuses()
+    rows = sorted(
+        (w.start, w.end, status.machine_id) for status in statuses for w in status.windows
+    )
+    if as_json:
+        print_json([{"machine_id": name, "start": start, "end": end} for start, end, name in rows])
+    else:
+        print_table(
+            ("MACHINE", "START", "END"),
+            ((name, time_text(start), time_text(end)) for start, end, name in rows),
+        )
+
+
+def window_text(window: Window) -> str:
+    return f"from {time_text(window.start)} to {time_text(window.end)}"
+
+
+def _moment(option: str, text: str, now: float) -> float:
+    with suppress(ValueError):
+        seconds = parse_seconds(option, text)
+        return now + seconds if seconds < _LONGEST_DELAY else seconds
+    with suppress(ValueError):
+        return parse_time(option, text)
+    raise ValueError(
+        f"{option} {shown(text)} is neither an ISO date (2031-03-01T22:00Z) nor a delay (2h)"
+    )

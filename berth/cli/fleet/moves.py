@@ -1,0 +1,106 @@
+"""`berth moves`."""
+
+from collections.abc import Iterable
+
+import click
+
+from berth.cli.common.options import (
+    json_option,
+    reason_option,
+    sender_options,
+    tenant_option,
+    together,
+    with_client,
+    with_zone,
+)
+from berth.cli.common.output import REJECTED, print_decision, print_json, print_table
+from berth.client import Client
+from berth.client.hosts import Answer
+from streams.client.views import running_vms
+from streams.kafka.connection import Connection
+
+_about_a_vm = together(
+    click.argument("vm_id"), reason_option, json_option, tenant_option, sender_options, with_client
+)
+
+
+@click.group()
+def moves() -> None:
+    """Move VMs. A move holds room at both ends until it is confirmed or cancelled.
+
+    \b
+    Example:
+      berth moves start web-1 --to m8
+    """
+
+
+@moves.command("list")
+@click.option("--tenant", envvar="BERTH_TENANT", help="Only this tenant's.")
+@click.option("--machine", help="Only those from this machine, or to it.")
+@json_option
+@with_zone
+def list_moves(
+    connection: Connection, zone: str, tenant: str | None, machine: str | None, as_json: bool
+) -> None:
+    """List the moves in flight.
+
+    \b
+    Example:
+      berth moves list --machine m7
+    """
+    found = [
+        p
+        for p in running_vms(connection, zone)
+        if p.cause == "moving"
+        and tenant in (None, p.tenant)
+        and machine in (None, p.machine_id, p.previous_machine_id)
+    ]
+    rows = ((p.tenant, p.vm_id, p.previous_machine_id, p.machine_id, p.generation) for p in found)
+    print_json(found) if as_json else print_moves(rows)
+
+
+@moves.command()
+@click.option("--to", default="", metavar="MACHINE", help="Without it, Berth chooses.")
+@_about_a_vm
+def start(client: Client, vm_id: str, to: str, reason: str, as_json: bool) -> None:
+    """Start to move a VM.
+
+    \b
+    Example:
+      berth moves start web-1 --tenant acme
+    """
+    print_decision(client.move(vm_id, to, reason=reason), as_json, verb="goes to")
+
+
+@moves.command()
+@_about_a_vm
+def confirm(client: Client, vm_id: str, reason: str, as_json: bool) -> None:
+    """Say, in place of its host, that a VM has arrived. Its old room is freed.
+
+    \b
+    Example:
+      berth moves confirm web-1
+    """
+    move = next((p for p in client.vms() if p.vm_id == vm_id and p.cause == "moving"), None)
+    if move is None:
+        refusal = click.ClickException(f"the tenant has no VM {vm_id!r} that is moving")
+        refusal.exit_code = REJECTED
+        raise refusal
+    (decision,) = client.answer(Answer.to(move, "started", reason))
+    print_decision(decision, as_json, verb="moved to")
+
+
+@moves.command()
+@_about_a_vm
+def cancel(client: Client, vm_id: str, reason: str, as_json: bool) -> None:
+    """Send a moving VM back. A draining machine will try to move it again.
+
+    \b
+    Example:
+      berth moves cancel web-1
+    """
+    print_decision(client.cancel_move(vm_id, reason=reason), as_json, verb="returned to")
+
+
+def print_moves(rows: Iterable[tuple[str, str, str, str, int]]) -> None:
+    print_table(("TENANT", "MOVING", "FROM", "TO", "GENERATION"), rows)

@@ -1,0 +1,112 @@
+"""`berth up`: all of Berth on one machine."""
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from allocator.warm_up import warm_up
+from berth.cli.common.options import (
+    FOLDER,
+    kafka_config_option,
+    prefix_option,
+    schema_registry_option,
+)
+from berth.cli.services.kafka import DEFAULT_PORT
+from berth.cli.services.observer import DASHBOARD_PORT
+from berth.client.connecting import connection_from, kafka_settings
+from berth.local.broker import LocalKafka, data_folder, detached
+from berth.local.broker.settings import free_port, is_free
+from berth.local.processes import Processes
+from berth.local.supervisor import LOOPBACK, Supervisor, is_listening
+from streams.client.views import DEFAULT_ZONE
+from streams.kafka.connection import check_zone_name
+from streams.kafka.topics import create_zone, list_zones
+
+
+@click.command()
+@click.option(
+    "--zone", "zones", multiple=True, help="A zone to make. Loading machines makes one too."
+)
+@click.option(
+    "--data",
+    type=FOLDER,
+    default=data_folder,
+    show_default="~/.local/share/berth",
+    help="The folder for the broker's data and the state.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="The broker's port on 127.0.0.1.",
+)
+@click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
+@click.option(
+    "--dashboard-port",
+    type=click.IntRange(1, 65535),
+    show_default=f"{DASHBOARD_PORT}, or any if that is taken",
+    help="The dashboard's port on 127.0.0.1.",
+)
+@click.option("--no-dashboard", is_flag=True, help="Start no observer, as when one runs elsewhere.")
+@prefix_option
+@kafka_config_option
+@schema_registry_option
+def up(
+    zones: tuple[str, ...],
+    data: Path,
+    port: int,
+    bootstrap: str | None,
+    dashboard_port: int | None,
+    no_dashboard: bool,
+    prefix: str | None,
+    kafka_config: Path | None,
+    schema_registry: str | None,
+) -> None:
+    """Run a broker, an agent, a reconciler and the dashboard until Ctrl-C. The data stays.
+
+    If `berth kafka up` has started a broker, that one is used. A zone that has batch jobs gets a
+    job scheduler.
+
+    \b
+    Example:
+      berth up
+    """
+    names = [check_zone_name(zone) for zone in zones]
+    settings = kafka_settings(kafka_config) if bootstrap else {}
+    dashboard_port = None if no_dashboard else _port_to_use(dashboard_port)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        click.echo("Starting...", err=True)
+        if not bootstrap:
+            running = detached.running(data / "kafka")
+            bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
+        connection = connection_from(bootstrap, prefix, settings, schema_registry)
+        for zone in names or list_zones(connection) or [DEFAULT_ZONE]:
+            create_zone(connection, zone)
+        warm_up()  # once here, so that the children find it compiled
+        processes = stack.enter_context(Processes(connection, data / "up", ["--log-level=warning"]))
+        processes.start("reconciler")
+        processes.start("agent")
+        beside = stack.enter_context(Processes(connection, data / "up"))
+        supervisor = Supervisor(beside, dashboard_port)
+        supervisor.tend()
+        for zone in list_zones(connection):
+            processes.await_agents(zone, 1)
+        click.echo(f"Berth is up at {bootstrap}. Press Ctrl-C to stop.")
+        while True:
+            if dashboard_port and is_listening(dashboard_port):
+                click.echo(f"The dashboard is at http://{LOOPBACK}:{dashboard_port}/")
+                dashboard_port = None
+            time.sleep(0.5)
+            processes.check()
+            supervisor.tend()
+
+
+def _port_to_use(asked: int | None) -> int:
+    if is_free(port := asked or DASHBOARD_PORT):
+        return port
+    if asked:
+        raise click.ClickException(f"port {asked} is taken; give another --dashboard-port")
+    return free_port()

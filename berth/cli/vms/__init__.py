@@ -1,0 +1,1 @@
+"""Commands that ask for VMs, and follow or explain the decisions."""

@@ -1,0 +1,1 @@
+"""Berth on one machine: a private broker, child services, and a trace played through them."""

@@ -1,0 +1,72 @@
+"""What `berth up` runs beside its agent and reconciler: the observer, and job schedulers.
+
+Each is given its zones when it starts, so they are started again as zones come and go. VMs are
+placed without them, so one that fails is started again too.
+"""
+
+import logging
+import math
+import socket
+import time
+from contextlib import suppress
+
+from berth.local.processes import Processes
+from streams.jobs.topics import JOBS
+from streams.kafka.errors import BrokerDown
+from streams.kafka.topics import create_zone, list_zones
+
+log = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+_RETRY_SECONDS = 10
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+class Supervisor:
+    def __init__(self, processes: Processes, dashboard_port: int | None) -> None:
+        """Without a port there is no observer."""
+        self._processes, self._port = processes, dashboard_port
+        self._running: dict[str, list[str]] = {}
+        self._failed_at: dict[str, float] = {}
+
+    def tend(self) -> None:
+        with suppress(BrokerDown):
+            wanted = self._wanted()
+            self._stop_all_but(wanted)
+            for name, (role, zones) in wanted.items():
+                is_due = time.monotonic() - self._failed_at.get(name, -math.inf) > _RETRY_SECONDS
+                if name not in self._running and is_due:
+                    self._start(name, role, zones)
+
+    def _wanted(self) -> dict[str, tuple[str, list[str]]]:
+        """A zone gets a scheduler once a job or a worker has made its job topics."""
+        connection = self._processes.connection
+        zones, topics = list_zones(connection), connection.metadata().topics
+        wanted = {"observer": ("observer", zones)} if self._port and zones else {}
+        for zone in zones:
+            if connection.topic(zone, JOBS) in topics:
+                wanted[f"job-scheduler-{zone}"] = "jobs scheduler", [zone]
+        return wanted
+
+    def _stop_all_but(self, wanted: dict[str, tuple[str, list[str]]]) -> None:
+        for name, zones in list(self._running.items()):
+            status = self._processes.children[name].poll()
+            if status is not None:
+                log.warning("the %s stopped, with exit status %d; it starts again", name, status)
+                self._failed_at[name] = time.monotonic()
+            if status is not None or name not in wanted or wanted[name][1] != zones:
+                self._processes.stop(name)
+                del self._running[name]
+
+    def _start(self, name: str, role: str, zones: list[str]) -> None:
+        arguments = [f"--zone={zone}" for zone in zones]
+        if role == "observer":
+            arguments += [f"--port={self._port}", "--log-level=warning", "--log-format=text"]
+            for zone in zones:
+                create_zone(self._processes.connection, zone)  # a client may be halfway through
+        self._processes.launch(name, [*role.split(), *arguments])
+        self._running[name] = zones

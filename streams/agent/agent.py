@@ -1,0 +1,202 @@
+"""An agent: reads requests, chooses optimistically, and sends its choices to the reconciler.
+
+It uses no transactions. Every record of `requests` yields one proposal, and each run of proposals
+names the offset before it. The reconciler takes only what comes next, so duplicates and zombies do
+no harm, and an agent can always start again from the ledger's positions.
+"""
+
+import logging
+import time
+import uuid
+from collections import deque
+from contextlib import closing
+from functools import lru_cache
+from itertools import groupby
+from operator import methodcaller
+
+from aiokafka.partitioner import murmur2
+from confluent_kafka import Consumer, TopicPartition
+
+from allocator.proposer import Proposer
+from schemas.bulk.codec import bulk_codec
+from schemas.inputs import Request
+from schemas.proposals import Proposal, Proposals
+from streams.agent.gathering import Gatherer
+from streams.kafka.encoding import intake_of
+from streams.kafka.reading import Message, records_among
+from streams.kafka.schema_gate import SchemaGate
+from streams.kafka.topics import partitions_of
+from streams.ledger.replica import Replica
+from streams.runtime.timings import Latencies
+from streams.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.05
+# Proposals that the ledger has not dealt with after this long are taken for lost.
+_REWIND_SECONDS = 10
+
+
+@lru_cache(maxsize=16384)
+def partition_of(tenant: str, partition_count: int) -> int:
+    """As Java's producer and Berth's client choose it."""
+    return int(murmur2(tenant.encode()) & 0x7FFFFFFF) % partition_count
+
+
+class Agent(Worker):
+    role, keeps_answers = "agent", False
+    proposer: Proposer | None = None
+
+    def work(self, replica: Replica) -> None:
+        group = self.connection.topic(self.zone, "agents")
+        with closing(self.connection.member(group)) as consumer:
+            session = _Session(self, replica, consumer)
+            self.proposer = session.proposer
+            self.ready.set()
+            try:
+                while self.goes_on():
+                    session.step()
+            finally:
+                self.proposer = None
+        replica.save({})
+
+
+class _Cursor:
+    """How far this agent has come in one partition."""
+
+    def __init__(self, offset: int) -> None:
+        self.last_read = offset
+        self.uncommitted: deque[int] = deque()
+        self.progressed = time.monotonic()
+
+
+class _Session:
+    """An agent's work from one load of its zone to the next."""
+
+    def __init__(self, agent: Agent, replica: Replica, consumer: Consumer) -> None:
+        connection, zone = agent.connection, agent.zone
+        self._replica, self._consumer, self._counts = replica, consumer, agent.counts
+        self._requests = connection.topic(zone, "requests")
+        self._proposals = connection.topic(zone, "proposals")
+        self._partition_count = len(partitions_of(connection, zone, "requests"))
+        self._name = uuid.uuid4().hex[:8]
+        self._producer = connection.producer(linger_ms=1, message_timeout_ms=_REWIND_SECONDS * 1000)
+        self._gatherer = Gatherer(consumer)
+        self._gate = SchemaGate(connection, consumer)
+        self._intake = intake_of(connection, Request)
+        self._cursors: dict[int, _Cursor] = {}
+        self._rebalanced = False
+        self._latencies = Latencies(agent.seconds)
+        self.proposer = Proposer(replica.zone, self._partition_count)
+        replica.apply_events = self.proposer.apply  # type: ignore[method-assign]
+        consumer.subscribe(
+            [self._requests],
+            on_assign=self._assigned,
+            on_revoke=self._revoked,
+            on_lost=self._revoked,
+        )
+
+    def step(self) -> None:
+        room = self.proposer.window - sum(
+            len(cursor.uncommitted) for cursor in self._cursors.values()
+        )
+        messages = self._gatherer.take(room) if room > 0 else []
+        self._follow_ledger(0 if room > 0 else _IDLE_SECONDS)
+        if self._rebalanced or self._is_stuck():
+            # What was just read may be from before the change, and must not be taken for what
+            # follows the ledger's position.
+            self._rewind()
+        elif messages := self._gate.admit(messages):
+            self._propose(records_among(messages))
+        self._producer.poll(0)
+
+    def _follow_ledger(self, timeout: float) -> None:
+        for commit in self._replica.poll(timeout):
+            for position in commit.records[-1].positions:
+                cursor = self._cursors.get(position.partition)
+                if cursor and position.source == "requests":
+                    self._latencies.passed(position.partition, position.offset)
+                    cursor.progressed, before = time.monotonic(), len(cursor.uncommitted)
+                    while cursor.uncommitted and cursor.uncommitted[0] <= position.offset:
+                        cursor.uncommitted.popleft()
+                    committed = before - len(cursor.uncommitted)
+                    self.proposer.passed(position.partition, position.offset, committed)
+
+    def _propose(self, messages: list[Message]) -> None:
+        runs = groupby(messages, methodcaller("partition"))
+        chosen = [(partition, self._choose(partition, list(run))) for partition, run in runs]
+        # Sent in the order of choosing, since a create may count on another tenant's delete.
+        values = [value for run in chosen for value in self._hand_over(*run)]
+        for value in values:  # all at once, so that they share a round trip and a transaction
+            self._producer.produce(self._proposals, value, partition=0)
+        self._latencies.sample(messages)
+        self._counts["proposals"] += len(messages)
+
+    def _choose(self, partition: int, messages: list[Message]) -> list[Proposal]:
+        intake, propose, count = self._intake, self.proposer.propose, self._partition_count
+        values = [message.value() or b"" for message in messages]
+        decoded, proposals = bulk_codec(Request).decode_usual(values), []
+        for message, value, request in zip(messages, values, decoded, strict=True):
+            offset = message.offset()
+            content = intake.read(value) if request is None else intake.checked(request, value)
+            if type(content) is Request:
+                proposals.append(Proposal(offset, content, propose(content, partition, offset)))
+                if partition != partition_of(content.tenant, count):
+                    self._counts["unexpected_partition"] += 1
+            else:
+                proposals.append(Proposal(offset, content))
+        return proposals
+
+    def _hand_over(self, partition: int, run: list[Proposal]) -> list[bytes]:
+        """Moves the partition's cursor past the run, and returns the records to send."""
+        cursor, version = self._cursors[partition], self._replica.zone.policy_version
+
+        def part(first: int, end: int) -> Proposals:
+            previous = run[first - 1].offset if first else cursor.last_read
+            return Proposals(self._name, partition, previous, version, tuple(run[first:end]))
+
+        values = list(bulk_codec(Proposals).encode_split(run, part))
+        if not cursor.uncommitted:
+            cursor.progressed = time.monotonic()
+        # The partition's last owner may have got further than this agent knew.
+        done = self._replica.position("requests", partition)
+        cursor.uncommitted.extend([proposal.offset for proposal in run if proposal.offset > done])
+        cursor.last_read = run[-1].offset
+        self.proposer.passed(partition, done, 0)
+        return values
+
+    def _is_stuck(self) -> bool:
+        late = time.monotonic() - _REWIND_SECONDS
+        return any(c.uncommitted and c.progressed < late for c in self._cursors.values())
+
+    def _rewind(self) -> None:
+        self._rebalanced = False
+        self._counts["rewinds"] += 1
+        self.proposer.withdraw_all()
+        self._latencies.forget()
+        if self._cursors:
+            starts = self._start_over(list(self._cursors))
+            self._consumer.incremental_unassign(starts)
+            self._consumer.incremental_assign(starts)
+
+    def _start_over(self, partitions: list[int]) -> list[TopicPartition]:
+        for partition in partitions:
+            self._cursors[partition] = _Cursor(self._replica.position("requests", partition))
+        return [
+            TopicPartition(self._requests, p, self._cursors[p].last_read + 1) for p in partitions
+        ]
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_assign(self._start_over([p.partition for p in partitions]))
+        self._changed_hands(partitions)
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        for partition in partitions:
+            self._cursors.pop(partition.partition, None)
+        self._changed_hands(partitions)
+
+    def _changed_hands(self, partitions: list[TopicPartition]) -> None:
+        if partitions:
+            self._rebalanced = True
+            self.proposer.own(self._cursors.keys())
+            log.info("zone %s: agent has partitions %s", self._replica.name, sorted(self._cursors))

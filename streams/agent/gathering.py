@@ -1,0 +1,33 @@
+"""Reads requests in batches that are worth their fixed cost."""
+
+import time
+
+from confluent_kafka import Consumer
+
+from streams.kafka.reading import Message, take
+
+_MOST = 2048
+_IDLE_SECONDS = 0.05
+# Less than a transaction takes, so it adds little to an answer's wait.
+_LEAST_PERIOD_SECONDS = 0.015
+
+
+class Gatherer:
+    """A request after a pause is taken at once. A steady trickle is let pile up for a moment.
+
+    Taken one by one, it would cost a record, a round trip and cold caches for each request.
+    """
+
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self._next_at = 0.0
+
+    def take(self, limit: int) -> list[Message]:
+        """By partition, and in order within each."""
+        if (early := self._next_at - time.monotonic()) > 0:
+            time.sleep(early)
+        limit = min(limit, _MOST)
+        messages = take(self._consumer, limit, _IDLE_SECONDS)
+        if 0 < len(messages) < limit:
+            self._next_at = time.monotonic() + _LEAST_PERIOD_SECONDS
+        return sorted(messages, key=lambda message: message.partition() or 0)

@@ -1,0 +1,1 @@
+"""Sending inputs, awaiting their decisions, and reading a zone's outputs."""

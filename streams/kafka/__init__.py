@@ -1,0 +1,1 @@
+"""Connections, topics, reading and the schema registry: what any client of Kafka needs."""

@@ -1,0 +1,93 @@
+"""The least that each kind of client must be allowed to do in a zone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from streams.jobs.topics import JOBS, LOAD, ORDERS, REPORTS, STATE
+from streams.kafka.connection import Connection
+from streams.kafka.topics import TOPICS
+
+
+class Role(NamedTuple):
+    """All are names within a zone."""
+
+    reads: tuple[str, ...]
+    writes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    """Topics whose settings it reads."""
+    trims: tuple[str, ...] = ()
+    joins: tuple[str, ...] = ()
+    watches: tuple[str, ...] = ()
+    """Groups whose members it lists."""
+    transacts: tuple[str, ...] = ()
+
+
+class Grant(NamedTuple):
+    role: str
+    resource: str
+    """`topic`, `group` or `transactional-id`."""
+    name: str
+    prefixed: bool
+    """Whether it covers every name that starts so."""
+    operations: tuple[str, ...]
+
+
+_ALL = tuple(TOPICS)
+_INPUTS = ("requests", "inventory", "config")
+_SNAPSHOTS = ("snapshots", "manifests")
+_RECORD = ("ledger", *_SNAPSHOTS)
+_OUTPUTS = ("decisions", "repeats", "placements", "summary")
+_OBSERVED = ("alerts", "observer-clusters", "observer-windows")
+_SHOWN = ("requests", "decisions", "summary", STATE)
+_GROUPS = ("agents", "reconcilers")
+
+# A name that ends in * is a prefix.
+ROLES = {
+    "tenant": Role(_OUTPUTS, ("requests",)),
+    "operator": Role(_ALL, _INPUTS, checks=_ALL, watches=_GROUPS),
+    "dispatcher": Role((*_OUTPUTS, "machines", "stops"), ("inventory",)),
+    "auditor": Role(_ALL, checks=_ALL, watches=_GROUPS),
+    "trimmer": Role((*_RECORD, *_INPUTS), _SNAPSHOTS, trims=("ledger", "snapshots", *_INPUTS)),
+    "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
+    "reconciler": Role(
+        ("inventory", "config", "proposals", *_RECORD),
+        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters"),
+        checks=_ALL,
+        joins=("reconcilers",),
+        transacts=("reconciler",),
+    ),
+    "observer": Role((*_RECORD, *_OBSERVED, *_SHOWN), _OBSERVED, joins=("observer*",)),
+    "job-client": Role((JOBS, STATE, LOAD), (JOBS,)),
+    "job-scheduler": Role(
+        (JOBS, STATE, REPORTS, LOAD),
+        (STATE, ORDERS),
+        joins=("job-schedulers",),
+        transacts=("job-scheduler-*",),
+    ),
+    "job-worker": Role((ORDERS, "placements"), (REPORTS, LOAD)),
+}
+
+
+def grants_for(connection: Connection, zone: str, role_name: str) -> Iterator[Grant]:
+    role = ROLES[role_name]
+    # Zones are found by their `requests`, and a topic that cannot be described seems missing.
+    seen = ("requests", "placements", JOBS, STATE, ORDERS, REPORTS, LOAD)
+    allowed: dict[tuple[str, str], list[str]] = {}
+    for resource, operation, names in (
+        ("topic", "Describe", (*role.checks, *(seen if role_name.startswith("job") else seen[:1]))),
+        ("topic", "Read", role.reads),
+        ("topic", "Write", role.writes),
+        ("topic", "DescribeConfigs", role.checks),
+        ("topic", "Delete", role.trims),
+        ("group", "Read", role.joins),
+        ("group", "Describe", role.watches),
+        ("transactional-id", "Write", role.transacts),
+    ):
+        for name in dict.fromkeys(names):
+            allowed.setdefault((resource, connection.topic(zone, name)), []).append(operation)
+    # librdkafka looks up a group's coordinator even for a reader that never joins it.
+    allowed["group", connection.readers_group] = ["Describe"]
+    for (resource, name), operations in allowed.items():
+        if {"Read", "Write"}.intersection(operations) and "Describe" in operations:
+            operations.remove("Describe")  # they imply it
+        yield Grant(role_name, resource, name.rstrip("*"), name.endswith("*"), tuple(operations))

@@ -1,0 +1,135 @@
+"""A zone's topics and their settings."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
+
+from streams.kafka.connection import Connection
+from streams.kafka.errors import FatalError, StreamError
+
+DEFAULT_PARTITIONS = 8
+_HOUR, _DAY = 3_600_000, 86_400_000
+_ADMIN_SECONDS = 30
+_FORBIDDEN = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+)
+
+
+class TopicSpec(NamedTuple):
+    config: Mapping[str, str]
+    partitions: int = 1
+
+
+def kept_for(milliseconds: int) -> dict[str, str]:
+    return {"cleanup.policy": "delete", "retention.ms": str(milliseconds)}
+
+
+# Kafka's defaults would erase the record in a week.
+UNTIL_TRIMMED = {**kept_for(-1), "retention.bytes": "-1"}
+COMPACTED = {
+    "cleanup.policy": "compact",
+    "delete.retention.ms": str(7 * _DAY),
+    "segment.ms": str(_DAY),
+}
+
+TOPICS: dict[str, TopicSpec] = {
+    "requests": TopicSpec(UNTIL_TRIMMED, DEFAULT_PARTITIONS),
+    "inventory": TopicSpec(UNTIL_TRIMMED),
+    "config": TopicSpec(UNTIL_TRIMMED),
+    "proposals": TopicSpec({**kept_for(6 * _HOUR), "segment.ms": str(_HOUR)}),
+    "ledger": TopicSpec(UNTIL_TRIMMED),
+    "decisions": TopicSpec({**COMPACTED, **kept_for(7 * _DAY), "cleanup.policy": "compact,delete"}),
+    "repeats": TopicSpec(kept_for(_DAY)),
+    "placements": TopicSpec(COMPACTED),
+    "machines": TopicSpec(COMPACTED),
+    "stops": TopicSpec(kept_for(30 * _DAY)),
+    "dead-letters": TopicSpec(kept_for(30 * _DAY)),
+    "summary": TopicSpec({**COMPACTED, "segment.ms": str(_HOUR)}),
+    "snapshots": TopicSpec(UNTIL_TRIMMED),
+    "manifests": TopicSpec(UNTIL_TRIMMED),
+    "alerts": TopicSpec(COMPACTED),
+    "observer-clusters": TopicSpec(COMPACTED),
+    "observer-windows": TopicSpec(COMPACTED),
+}
+
+
+def zone_topics(partitions: int = DEFAULT_PARTITIONS) -> dict[str, TopicSpec]:
+    return {**TOPICS, "requests": TOPICS["requests"]._replace(partitions=partitions)}
+
+
+def durable(spec: TopicSpec, replicas: int) -> TopicSpec:
+    """A write is confirmed only once it would outlive a broker, where there are enough."""
+    safe = {
+        "min.insync.replicas": str(min(max(replicas - 1, 1), 2)),
+        "unclean.leader.election.enable": "false",
+        "retention.bytes": "-1",
+    }
+    return spec._replace(config={**safe, **spec.config})
+
+
+def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSpec]) -> None:
+    """Creates those that are missing, and returns once they can be used."""
+    wanted = {connection.topic(zone, name): spec for name, spec in specs.items()}
+    metadata = connection.metadata()
+    replicas = min(len(metadata.brokers), 3)
+    missing = [
+        NewTopic(topic, spec.partitions, replicas, config=dict(durable(spec, replicas).config))
+        for topic, spec in wanted.items()
+        if topic not in metadata.topics
+    ]
+    created = (
+        connection.admin.create_topics(missing, request_timeout=_ADMIN_SECONDS) if missing else {}
+    )
+    for topic, future in created.items():
+        try:
+            future.result()
+        except KafkaException as error:
+            if error.args[0].code() in _FORBIDDEN:
+                raise FatalError(
+                    f"{topic} is missing or hidden by ACLs, and may not be created "
+                    f"({error.args[0].str()}); `berth topics --zone {zone} --print` gives the "
+                    "commands for Kafka's administrator"
+                ) from None
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise StreamError(f"cannot create {topic}: {error.args[0].str()}") from None
+    deadline = time.monotonic() + _ADMIN_SECONDS
+    while absent := wanted.keys() - connection.metadata().topics.keys():
+        if time.monotonic() > deadline:
+            raise StreamError(f"Kafka has not yet made {min(absent)}")
+        time.sleep(0.05)
+
+
+def create_zone(connection: Connection, zone: str, partitions: int = DEFAULT_PARTITIONS) -> None:
+    create_topics(connection, zone, zone_topics(partitions))
+
+
+def list_zones(connection: Connection) -> list[str]:
+    start, end = f"{connection.prefix}.", ".requests"
+    topics = connection.metadata().topics
+    names = (t[len(start) : -len(end)] for t in topics if t.startswith(start) and t.endswith(end))
+    return sorted(name for name in names if name and "." not in name)
+
+
+def partitions_of(connection: Connection, zone: str, name: str) -> list[int]:
+    topic = connection.metadata().topics.get(connection.topic(zone, name))
+    if topic is None:
+        zones = ", ".join(list_zones(connection)) or "none"
+        raise StreamError(
+            f"there is no topic {connection.topic(zone, name)}, or ACLs hide it; "
+            f"the zones are: {zones}"
+        )
+    return sorted(topic.partitions)
+
+
+def origin_of(connection: Connection, zone: str) -> str:
+    """Differs between two clusters, and between a ledger and a later one of the same name."""
+    topic = connection.topic(zone, "ledger")
+    described = connection.admin.describe_topics(
+        TopicCollection([topic]), request_timeout=_ADMIN_SECONDS
+    )
+    return f"{connection.metadata().cluster_id}/{topic}/{described[topic].result().topic_id}"

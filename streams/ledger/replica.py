@@ -1,0 +1,143 @@
+"""A process's own copy of a zone: in memory, saved in RocksDB, and kept up from the ledger."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from allocator.model.zone import Zone
+from allocator.outputs import decisions_in
+from schemas.bulk.codec import bulk_codec
+from schemas.keys import key_of
+from schemas.ledger import Event, LedgerRecord, Position, Source
+from schemas.outputs import Decision
+from schemas.snapshots import Checkpoint
+from state.layout import ANSWERS
+from state.store import StoreDamaged, ZoneStore
+from streams.kafka.connection import Connection
+from streams.kafka.reading import TopicReader
+from streams.kafka.topics import origin_of
+from streams.ledger.commits import Commit, CommitReader
+from streams.ledger.snapshots import SnapshotBroken, read_snapshot, starting_points
+
+log = logging.getLogger(__name__)
+
+# Without answers to keep, saving is only for a quick restart. Requests wait while it lasts.
+_SAVE_EVERY_SECONDS = 10
+_SAVE_EVERY_VMS = 1000
+
+
+class Replica:
+    """Only a reconciler's replica `keeps_answers`, which it needs to know a repeated request id."""
+
+    zone: Zone
+    saved: Checkpoint
+
+    def __init__(
+        self, connection: Connection, name: str, folder: Path, keeps_answers: bool
+    ) -> None:
+        self._connection, self.name, self._keeps_answers = connection, name, keeps_answers
+        self.store = ZoneStore(folder, name)
+        try:
+            self._ledger = TopicReader(connection, name, "ledger")
+        except BaseException:
+            self.store.close()
+            raise
+
+    def load(self) -> None:
+        """From the folder if it is sound, else from the newest snapshot that is."""
+        origin = origin_of(self._connection, self.name) + ("" if self._keeps_answers else "/agent")
+        try:
+            self._load(origin)
+        except StoreDamaged as error:
+            log.info("zone %s: building the state folder from Kafka: %s", self.name, error)
+            self._rebuild(origin)
+            self._load(origin)
+
+    def position(self, source: Source, partition: int) -> int:
+        """The last offset that the ledger has dealt with, or -1."""
+        return self.positions.get((source, partition), -1)
+
+    def poll(self, timeout: float) -> Iterator[Commit]:
+        """Yields each commit once it is applied."""
+        return self._follow(self._commits.poll(timeout))
+
+    def catch_up(self) -> Iterator[Commit]:
+        return self._follow(self._commits.to_end())
+
+    def apply_events(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.zone.apply(event)
+
+    def stop_following(self) -> None:
+        """For the leader, whose zone is ahead of the ledger."""
+        self._ledger.stop()
+
+    def committed(self, offset: int, positions: Iterable[Position]) -> None:
+        self.ledger_offset = offset
+        self.positions.update({(p.source, p.partition): p.offset for p in positions})
+
+    def save(self, answers: Mapping[str, bytes]) -> None:
+        zone = self.zone
+        self.saved = Checkpoint(
+            self.ledger_offset,
+            zone.sequence,
+            zone.now,
+            tuple(Position(*place, offset) for place, offset in self.positions.items()),
+            zone.policy_text,
+            zone.policy_version,
+            zone.machines_added,
+            zone.settings,
+        )
+        self.store.save(zone, self.saved, answers)
+        self._saved_at = time.monotonic()
+
+    def close(self) -> None:
+        self._ledger.close()
+        self.store.close()
+
+    def _load(self, origin: str) -> None:
+        self.zone, self.saved = self.store.load(origin)
+        first, end = self._ledger.bounds()
+        if not first <= self.saved.ledger_offset + 1 <= end:
+            raise StoreDamaged(
+                f"it stands at offset {self.saved.ledger_offset}, "
+                f"but the ledger runs from {first} to {end - 1}"
+            )
+        self.positions: dict[tuple[Source, int], int] = {}
+        self.committed(self.saved.ledger_offset, self.saved.positions)
+        self._saved_at = time.monotonic()
+        self._commits = CommitReader(self._ledger, self.saved, bulk_codec(LedgerRecord))
+
+    def _rebuild(self, origin: str) -> None:
+        points = starting_points(self._connection, self.name)
+        while True:
+            entries = read_snapshot(self._connection, self.name, points.pop())
+            try:
+                self.store.rebuild(
+                    origin, (e for e in entries if self._keeps_answers or e[0] < ANSWERS)
+                )
+                return
+            except SnapshotBroken as error:
+                if not points:
+                    raise
+                log.warning("zone %s: %s; trying an earlier start", self.name, error)
+
+    def _follow(self, commits: Iterator[Commit]) -> Iterator[Commit]:
+        for commit in commits:
+            for record in commit.records:
+                self.zone.now = record.time
+                self.apply_events(record.events)
+            self.committed(commit.offset, commit.records[-1].positions)
+            if self._keeps_answers:
+                decisions = list(decisions_in(commit.records, self.name))
+                keys = [key_of(decision.tenant, decision.request_id) for decision in decisions]
+                self.save(dict(zip(keys, bulk_codec(Decision).encode_all(decisions), strict=True)))
+            elif self._is_save_due():
+                self.save({})
+            yield commit
+
+    def _is_save_due(self) -> bool:
+        assert self.zone.unsaved is not None
+        overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
+        return overdue or len(self.zone.unsaved.vms) > _SAVE_EVERY_VMS

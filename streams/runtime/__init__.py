@@ -1,0 +1,1 @@
+"""What services share: the loop that runs each zone's worker, probes and metrics."""

@@ -1,0 +1,136 @@
+"""A service's Prometheus metrics. They are read from its workers when they are scraped."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from streams.agent.agent import Agent
+from streams.client.backlog import backlog_of
+from streams.kafka.connection import Connection
+from streams.kafka.errors import BrokerDown
+from streams.reconciler.reconciler import Leader, Reconciler
+from streams.runtime.service import Service
+from streams.runtime.timings import Histogram
+from streams.runtime.worker import Worker
+
+_BACKLOG_SECONDS = 2
+
+# A worker's count, the metric's name, and its meaning.
+_COUNTS = {
+    "agent": (
+        ("proposals", "proposals", "Request records that the agent has sent on."),
+        ("unexpected_partition", "unexpected_partition", "Requests off their tenant's partition."),
+        ("rewinds", "rewinds", "Returns to the ledger's positions, after a rebalance or a loss."),
+    ),
+    "reconciler": (
+        ("inputs", "inputs", "Requests, inventory changes and config changes handled."),
+        ("commits", "commits", "Transactions committed to the ledger."),
+        ("conflicts", "conflicts", "Proposals that no longer held, and were decided again."),
+        ("repeats", "repeats", "Inputs whose request id had been answered before."),
+        ("dead_letters", "dead_letters", "Records that could not be read."),
+        ("out_of_sequence", "proposals_dropped", "Proposals that were duplicates or out of turn."),
+        ("takeovers", "takeovers", "Times that this process became the leader."),
+    ),
+}
+# A field of the zone's summary, the metric's name, and its meaning.
+_FIGURES = (
+    ("machines", "machines", "Machines in any state."),
+    ("machines_in_use", "machines_in_use", "Machines with a VM."),
+    ("vms", "vms", "Running VMs."),
+    ("waiting", "waiting_requests", "Requests that wait for room."),
+    ("held_failovers", "held_failovers", "Fenced machines whose VMs wait for an operator."),
+    ("moves", "moves_in_flight", "Moves that no host has confirmed."),
+    ("unconfirmed_stops", "unconfirmed_stops", "Copies of VMs that hold room until they stop."),
+    ("avoided_machines", "avoided_machines", "Machines on which starts keep failing."),
+)
+
+
+class Metrics(Collector):
+    def __init__(self, connection: Connection, service: Service) -> None:
+        self._connection, self._service = connection, service
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        self._reachable = True
+        for worker in list(self._service.workers.values()):
+            for metric in self._of(worker):
+                known = families.setdefault(metric.name, metric)
+                if known is not metric:
+                    known.samples += metric.samples
+        return iter(families.values())
+
+    def _of(self, worker: Worker) -> Iterator[Metric]:
+        make, counts = _Maker(worker), dict(worker.counts)
+        yield make.gauge("ready", "1 if it works or stands by.", worker.ready.is_set())
+        yield make.counter("restarts", "Reloads after a fault.", counts.get("restarts", 0))
+        for key, name, meaning in _COUNTS[worker.role]:
+            yield make.counter(name, meaning, counts.get(key, 0))
+        if replica := worker.replica:
+            yield make.gauge("ledger_events", "Events in its copy.", replica.zone.sequence)
+        if isinstance(worker, Agent):
+            meaning = "From a request's timestamp until the agent sees it committed."
+            yield make.histogram("request_latency_seconds", meaning, worker.seconds)
+            if proposer := worker.proposer:
+                yield make.gauge("sharing_out", "1 if it avoids conflicts.", proposer.sharing_out)
+                yield from make.caches(proposer.engine.cache_counts())
+        elif isinstance(worker, Reconciler):
+            meaning = "From opening a transaction until RocksDB has it."
+            yield make.histogram("commit_seconds", meaning, worker.seconds)
+            for key, count in counts.items():
+                if (rule := key.removeprefix("rejected:")) != key:
+                    yield make.counter("rejections", "Rejections, by their code.", count, rule=rule)
+            leader = worker.leader
+            yield make.gauge("leader", "1 if it leads the zone.", leader is not None)
+            if leader:
+                yield from self._of_leader(make, worker.zone, leader)
+
+    def _of_leader(self, make: "_Maker", zone: str, leader: Leader) -> Iterator[Metric]:
+        yield from make.caches(leader.engine.cache_counts())
+        if summary := leader.summary:
+            for field, name, meaning in _FIGURES:
+                yield make.gauge(name, meaning, getattr(summary, field))
+            if (density := summary.packing_density) is not None:
+                meaning = "Allocated cores over the cores of machines in use."
+                yield make.gauge("packing_density", meaning, density)
+        if self._reachable:  # else each zone would add its own wait to the scrape
+            self._reachable = False
+            with suppress(BrokerDown):
+                lags = backlog_of(self._connection, zone, leader.positions, _BACKLOG_SECONDS)
+                self._reachable = True
+                for (topic, partition), lag in lags.items():
+                    meaning = "Input records that the ledger has yet to deal with."
+                    yield make.gauge("lag", meaning, lag, topic=topic, partition=str(partition))
+
+
+class _Maker:
+    """Makes metrics of one sample, labelled with a worker's zone and role."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._labels = {"zone": worker.zone, "role": worker.role}
+
+    def gauge(self, name: str, meaning: str, value: float, **labels: str) -> Metric:
+        family = GaugeMetricFamily(f"berth_{name}", meaning)
+        family.add_sample(family.name, self._labels | labels, float(value))
+        return family
+
+    def counter(self, name: str, meaning: str, value: int, **labels: str) -> Metric:
+        family = CounterMetricFamily(f"berth_{name}", meaning)
+        family.add_sample(f"{family.name}_total", self._labels | labels, value)
+        return family
+
+    def histogram(self, name: str, meaning: str, seconds: Histogram) -> Metric:
+        family = HistogramMetricFamily(f"berth_{name}", meaning, labels=list(self._labels))
+        family.add_metric(list(self._labels.values()), seconds.buckets(), seconds.total)
+        return family
+
+    def caches(self, counts: dict[str, tuple[int, int]]) -> Iterator[Metric]:
+        for cache, (hits, misses) in counts.items():
+            yield self.counter("cache_hits", "Look-ups that a cache answered.", hits, cache=cache)
+            yield self.counter("cache_misses", "Look-ups that it did not.", misses, cache=cache)
