@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
 
-.PHONY: help install java tools demo test lint schemas surface bench race chaos
+.PHONY: help install java tools demo test lint schemas bench race chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -30,9 +30,6 @@ lint: $(INSTALLED) ## Check style, formatting and types
 schemas: $(INSTALLED) ## Write the .avsc files and the AsyncAPI document from the record types
 	$(BIN)/python -m schemas.export
 	$(BIN)/python -m streams.asyncapi > docs/asyncapi.json
-
-surface: $(INSTALLED) ## Add what has become public to the pinned surface
-	$(BIN)/python -m tests.upgrades.surface
 
 bench: install ## Measure speed and memory
 	$(BIN)/python -m benchmarks $(ARGS)

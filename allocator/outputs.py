@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
+from schemas.digests import digest_of
 from schemas.hosts import StopOrder
 from schemas.inputs import Request
 from schemas.ledger import LedgerRecord, Remnant, Verdict, VmChange
 from schemas.outputs import Assignment, Decision, Placement
+from schemas.releases import FORMAT
 
 
 def decision_of(
-    verdict: Verdict, changes: Sequence[VmChange], sequence: int, time: float, zone: str
+    verdict: Verdict,
+    changes: Sequence[VmChange],
+    sequence: int,
+    time: float,
+    zone: str,
+    digest: int,
 ) -> Decision | None:
     if verdict.outcome == "waiting" or not verdict.request_id:
         return None
@@ -31,6 +38,7 @@ def decision_of(
         sequence,
         time,
         zone,
+        digest,
     )
 
 
@@ -42,7 +50,10 @@ def decisions_in(commit: Sequence[LedgerRecord], zone: str) -> Iterator[Decision
                 rulings.append((event, [], sequence, record.time))
             elif type(event) is VmChange:
                 rulings[-1][1].append(event)
-    return filter(None, (decision_of(*ruling, zone) for ruling in rulings))
+    for ruling in rulings:
+        digest = digest_of(ruling[0].input) if ruling[0].input and commit[0].format == FORMAT else 0
+        if decision := decision_of(*ruling, zone, digest):
+            yield decision
 
 
 def order_of(remnant: Remnant, sequence: int, time: float, zone: str) -> StopOrder:
@@ -68,4 +79,5 @@ def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Pla
         sequence,
         time,
         zone,
+        vm.stopped,
     )

@@ -10,18 +10,22 @@ from collections.abc import Sequence
 
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
-from allocator.guard import refusal_for
+from allocator.guard import FAULT
 from allocator.model.zone import Zone
 from allocator.operations.fleet_controller import FleetController
 from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
-from allocator.requests import releasing
+from allocator.refusal import Refusal
+from allocator.requests import releasing, stranding
 from allocator.requests.creating import Creating
 from allocator.requests.queueing import Queueing
 from allocator.requests.resizing import resize
+from schemas import digests
+from schemas.digests import digest_of
 from schemas.inputs import OPERATOR, ConfigChange, Input, Invalid, InventoryChange, Request
 from schemas.keys import key_of
-from schemas.ledger import Verdict
+from schemas.ledger import MAX_SKEW_SECONDS, Fault, Verdict
+from schemas.releases import FORMAT
 
 
 class Allocator:
@@ -48,17 +52,27 @@ class Allocator:
     @property
     def next_deadline(self) -> float | None:
         waiters = self.zone.waitlist.by_deadline
-        return waiters[0].deadline if waiters else None
+        return waiters[0].wakes_at if waiters and waiters[0].wakes_at < math.inf else None
 
     def advance(self, now: float) -> None:
-        """Sets the clock. All events of a batch share one time, so call it between batches."""
+        """Sets the clock. All events of a batch share one time, so call it between batches.
+
+        It waits for a clock that is a little behind, and undoes a jump that an earlier one made.
+        """
         zone = self.zone
-        before, zone.now = zone.now, max(now, zone.now)
+        before, is_upgrade = zone.now, zone.format < FORMAT
+        zone.begin(now if now < before - MAX_SKEW_SECONDS else max(now, before))
+        if is_upgrade:
+            stranding.adopt_waiters_of_format_1(self._recorder)
         for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
             self._recorder.note(step)
         self._controller.health.tick()
         if zone.waitlist.in_order:
             self._serve_waiters()
+
+    def hosts_answer(self) -> None:
+        """For a caller that knows of a host's report which the zone has not seen."""
+        self._controller.reports.note_host()
 
     def handle(self, record: Input | Invalid, machine_ids: Sequence[str] = ()) -> None:
         """Takes a record that has passed `schemas.validation`, with an agent's choice if any."""
@@ -67,22 +81,24 @@ class Allocator:
         if self._controller.to_evacuate or zone.waitlist.in_order:
             self._settle_before(record)
         if earlier := recorder.answer_to(key):
-            recorder.batch.repeats.append(earlier)
+            if digests.answers(earlier, record):
+                recorder.batch.repeats.append(earlier)
+            else:
+                self._refuse_reuse(record, earlier.op)
+        elif waiter := zone.waitlist.by_request.get(key):
+            if digest_of(record) != digest_of(waiter.request):
+                self._refuse_reuse(record, waiter.request.op)
         elif isinstance(record, Invalid):
-            if key not in zone.waitlist.by_request:
-                tenant, request_id, cause = record.tenant, record.request_id, record.cause
-                recorder.record(
-                    Verdict(tenant, request_id, record.op, "rejected", None, "invalid", cause)
-                )
-        elif key not in zone.waitlist.by_request:
+            about = record.tenant, record.request_id, record.op
+            recorder.record(Verdict(*about, "rejected", None, "invalid", record.cause))
+        else:
             sequence = zone.sequence
             try:
                 self._carry_out(record, machine_ids)
             except Exception as error:
                 if zone.sequence != sequence:
                     raise  # half recorded: only a reload makes the state sound again
-                refusal = refusal_for(error)
-                recorder.record_verdict(record, "rejected", (), refusal.code, refusal.reason)
+                self._refuse(record, recorder.refusal_for(error))
 
     def take_batch(self) -> Batch:
         self._controller.work()
@@ -91,6 +107,19 @@ class Allocator:
         self._controller.end_batch()
         self.creating.fallback.start_batch()
         return self._recorder.take_batch()
+
+    def _refuse(self, record: Input, refusal: Refusal) -> None:
+        recorder = self._recorder
+        if refusal.code == FAULT:
+            tenant = getattr(record, "tenant", OPERATOR)
+            recorder.note(Fault(tenant, record.request_id, record.op, refusal.reason))
+            recorder.turn_away(record, FAULT, f"{refusal.reason}; it may be sent again")
+        else:
+            recorder.record_verdict(record, "rejected", (), refusal.code, refusal.reason)
+
+    def _refuse_reuse(self, record: Input | Invalid, first_op: str) -> None:
+        reason = f"the id {record.request_id!r} belongs to a {first_op} with other content"
+        self._recorder.turn_away(record, digests.REUSED, f"{reason}; give this one a new id")
 
     def _carry_out(self, record: Input, machine_ids: Sequence[str]) -> None:
         recorder = self._recorder

@@ -5,12 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from allocator.guard import FAULT, refusal_for
 from allocator.model.leaving import left_behind
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
 from allocator.outputs import decision_of
+from allocator.refusal import Refusal
+from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
-from schemas.inputs import OPERATOR, Input, Request
+from schemas.inputs import OPERATOR, Input, Invalid, Request
 from schemas.keys import key_of
 from schemas.ledger import Cause, Cleared, Event, Held, Hold, Note, Outcome, Verdict, VmChange
 from schemas.outputs import Decision
@@ -32,13 +35,14 @@ def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
         0,
         vm.created,
         vm.forecast,
+        unstarted=vm.unstarted,
     )
 
 
 class Batch:
     """What has been decided since the last commit."""
 
-    __slots__ = ("decisions", "events", "repeats", "sequence")
+    __slots__ = ("decisions", "events", "faults", "repeats", "sequence")
 
     def __init__(self, sequence: int) -> None:
         self.sequence = sequence
@@ -46,7 +50,9 @@ class Batch:
         self.events: list[Event] = []
         self.decisions: dict[str, Decision] = {}
         self.repeats: list[Decision] = []
-        """Earlier answers that have been asked for again."""
+        """Earlier answers that have been asked for again, and refusals that are not remembered."""
+        self.faults: list[Exception] = []
+        """Commit a batch that has any only after a check that the process is sound."""
 
 
 class Recorder:
@@ -72,7 +78,20 @@ class Recorder:
     def knows(self, key: str) -> bool:
         return key in self.zone.waitlist.by_request or self.answer_to(key) is not None
 
-    def evacuate(self, changes: Iterable[VmChange]) -> Verdict:
+    def refusal_for(self, error: Exception) -> Refusal:
+        if (refusal := refusal_for(error)).code == FAULT:
+            self.batch.faults.append(error)
+        return refusal
+
+    def turn_away(self, record: Input | Invalid, code: str, reason: str) -> None:
+        """Tells the sender, and leaves the request id as it was."""
+        zone, tenant = self.zone, getattr(record, "tenant", OPERATOR)
+        refusal = Decision(tenant, record.request_id, record.op, "rejected", code, reason)
+        refusal.policy_version, refusal.sequence = zone.policy_version, zone.sequence
+        refusal.time, refusal.zone, refusal.digest = zone.now, zone.name, digest_of(record)
+        self.batch.repeats.append(refusal)
+
+    def evacuate(self, changes: Iterable[VmChange]) -> None:
         """For changes that follow from machines' states, and answer no one input.
 
         Each takes effect before the next is drawn.
@@ -80,7 +99,6 @@ class Recorder:
         self.record(verdict := Verdict(OPERATOR, "", "evacuate", "applied"))
         for change in changes:
             self._change(change, verdict.op)
-        return verdict
 
     def record_verdict(
         self,
@@ -108,7 +126,8 @@ class Recorder:
         batch.events.append(verdict)
         for change in changes:
             self._change(change, verdict.op)
-        if decision := decision_of(verdict, changes, sequence, zone.now, zone.name):
+        digest = digest_of(verdict.input) if verdict.input else 0
+        if decision := decision_of(verdict, changes, sequence, zone.now, zone.name, digest):
             batch.decisions[key] = decision
 
     def _change(self, change: VmChange, op: str) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Generator, Sequence
 
 from msgspec.structs import replace
 
+from schemas.digests import REUSED
 from schemas.inputs import Request
 from schemas.outputs import Decision, ZoneSummary
 from schemas.units import amounts_of
@@ -20,7 +21,7 @@ Route = Generator[tuple[str, Request], Decision, tuple[str, Decision]]
 """Yields what to send to which zone, is sent each answer, and returns the last zone and answer."""
 
 # Another zone would say the same, or the VM would then exist twice.
-_FINAL_CODES = ("invalid", "vm_exists", "group_conflict")
+_FINAL_CODES = ("invalid", "vm_exists", "group_conflict", REUSED, "internal_error")
 
 
 def route(request: Request, zones: Sequence[ZoneSummary]) -> Route:

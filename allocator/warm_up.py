@@ -3,18 +3,21 @@
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from schemas.bulk.codec import bulk_codec
-from schemas.inputs import InventoryChange, Request
+from schemas.inputs import SPOT_PRIORITY, InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
 
 
 def warm_up() -> None:
+    """It raises if this process cannot decide the plainest requests."""
     bulk_codec(Request).decode(bulk_codec(Request).encode(Request("cancel", "any")))
     allocator, core = Allocator(Zone()), Resources(1000, 1)
     allocator.handle(InventoryChange("put", "m", machine=Machine("m", Resources(3000, 3))))
     allocator.handle(Request("create", "checked", vms=(Vm("checked", core),)), ["m"])
     for vm, priority in (
-        (Vm("timed", core, lifetime_seconds=1.0), 0),
+        (Vm("timed", core, lifetime_seconds=1.0), SPOT_PRIORITY),
         (Vm("grouped", core, groups=(Group("g", "together"),)), 0),
         (Vm("preempting", core), 1),
     ):
         allocator.handle(Request("create", vm.vm_id, vms=(vm,), priority=priority))
+    for fault in allocator.take_batch().faults:
+        raise fault

@@ -46,7 +46,7 @@ class Referee:
         key, to = (step.tenant, step.vm_id), step.destination
         vm, size = self.vms[key], _amounts(self.vms[key].vm.size)
         assert (self.where[key], vm.generation) == (step.source, step.generation), step
-        assert vm.vm.migratable and vm.cause != "moving" and to != step.source, step
+        assert vm.vm.may_move and vm.cause != "moving" and to != step.source, step
         assert self.states[step.source] not in ("unreachable", "fenced"), step
         assert self._suits(vm, to), step
         assert all(self.free[to][name] >= amount for name, amount in size.items()), step

@@ -12,7 +12,7 @@ from schemas.binary import DecodeError
 from schemas.compiler import Compiled, Reader
 from schemas.export import Derivation
 from schemas.model import Record
-from schemas.releases import OPEN_ENDED, released, written_schema
+from schemas.releases import MIGRATIONS, OPEN_ENDED, released
 from schemas.wire import NO_REGISTRY, schema_id_in
 
 R = TypeVar("R", bound=Record)
@@ -30,12 +30,12 @@ def header_of(schema: dict[str, Any]) -> bytes:
 
 
 class Codec(Generic[R]):
-    """Writes a record type's current schema, or the pinned one; reads that and all released."""
+    """Writes a record type's current schema, and reads that and all released ones."""
 
     def __init__(self, record: type[R]) -> None:
         self._name = record.__name__
         self._derived = Derivation(record)
-        self.schema = written_schema(record)
+        self.schema = self._derived.schema
         compiled = self._compiled = Compiled(self.schema, self._derived.types)
         self.header = header_of(self.schema)
         self._write = compiled.write
@@ -76,9 +76,9 @@ class Codec(Generic[R]):
     def reads(self, header: bytes) -> bool:
         """Whether it is the header of the current schema or of a released one."""
         if header not in self._readers and not self._knows_released:
-            for schemas in released().values():
+            for version, schemas in released().items():
                 if schema := schemas.get(self._name):
-                    read = Compiled(schema, self._derived.types).read
+                    read = Compiled(schema, self._derived.types, MIGRATIONS[version]).read
                     self._readers.setdefault(header_of(schema), read)
             self._knows_released = True
         return header in self._readers

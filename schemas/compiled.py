@@ -34,13 +34,17 @@ def kernel(
     """
     if function is None:
         return partial(kernel, inline=inline, allocates=allocates, checked=checked)
-    options = {"_nrt": allocates, "error_model": "numpy", "boundscheck": checked or None}
+    options: dict[str, Any] = {
+        "_nrt": allocates,
+        "error_model": "numpy",
+        "boundscheck": checked or None,
+    }
     function.options = options
     if inline:
         return register_jitable(forceinline=True, **options)(function)
     compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Numba's word for "no folder can be written"
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return compiled
 
 
@@ -48,25 +52,25 @@ formula = kernel(inline=True)
 """A rule's formula indexes its columns by `m`: one machine in a kernel, and many in NumPy."""
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _Cache(FunctionCache):
     """Numba's own watches only the kernel's file, and raises for a cache that is damaged."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        parts = (numba.config.BOUNDSCHECK, *_dependencies(self._py_func, set()))
+        parts = (vars(numba.config)["BOUNDSCHECK"], *_dependencies(self._py_func, set()))
         return signature, codegen.magic_tuple(), hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            return super().load_overload(signature, context)  # type: ignore[no-untyped-call]
         except Exception as error:
             log.warning("compiling %s again: its cache is damaged (%r)", self._name, error)
             with suppress(OSError):
-                self.flush()
+                self.flush()  # type: ignore[no-untyped-call]
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):  # such as a full disk; it only costs the next start its time
-            super().save_overload(signature, compiled)
+            super().save_overload(signature, compiled)  # type: ignore[no-untyped-call]
 
 
 def _dependencies(value: Any, seen: set[Any]) -> Iterator[Any]:

@@ -124,11 +124,14 @@ class Compiled:
     The schema may be an older version of the types: fields that it lacks take their defaults.
     """
 
-    def __init__(self, schema: dict[str, Any], types: dict[str, type[Record]]) -> None:
+    def __init__(
+        self, schema: dict[str, Any], types: dict[str, type[Record]], builders: Any = ()
+    ) -> None:
         self.types = types
         self._scope: dict[str, Any] = {
             **vars(binary),
             **types,
+            **dict(builders),
             "BOOLEANS": (False, True),
             "pack_double": _DOUBLE.pack,
             "unpack_double": _DOUBLE.unpack_from,

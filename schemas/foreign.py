@@ -15,8 +15,8 @@ from fastavro.schema import to_parsing_canonical_form
 
 from schemas.binary import DecodeError, write_long
 from schemas.codec import header_of
+from schemas.export import Derivation
 from schemas.model import Record
-from schemas.releases import written_schema
 
 MAX_SCHEMA_CHARACTERS = 256 * 1024
 _MAX_DEPTH = 32
@@ -63,7 +63,7 @@ class ForeignSchema:
 
 @cache
 def _parsed(record: type[Record]) -> Any:
-    as_json = json.dumps(written_schema(record))  # its defaults hold tuples
+    as_json = json.dumps(Derivation(record).schema)  # its defaults hold tuples
     return fastavro.parse_schema(json.loads(as_json))
 
 

@@ -21,6 +21,9 @@ STATE_AFTER: dict[str, MachineState] = {
     "fenced": "fenced",
 }
 
+SPOT_PRIORITY = -1
+FAILOVER_ID = "failover@"
+
 # Answers to inventory and config changes are filed under a name that no tenant can have.
 OPERATOR = ""
 
@@ -31,13 +34,14 @@ class Request(Record):
     op: RequestOp
     """What is asked. `route` fixes the order in which a regional request tries its zones."""
     request_id: str
-    """Unique for the tenant. A repeat changes nothing."""
+    """Unique for the tenant. A repeat changes nothing, and is refused if its content differs."""
     tenant: str = "default"
     """Who owns the request, its VMs and its groups."""
     vms: tuple[Vm, ...] = ()
     """Handled whole or not at all. A delete reads only each vm_id; a resize takes one VM."""
     priority: int = 0
-    """A create may preempt VMs of lower priority."""
+    """Orders waiters and failovers. A VM may be preempted for a higher priority, but only if its
+    own is below the zone's `evictable_below`."""
     wait_seconds: float | None = None
     """How long a create may wait for room before it is rejected."""
     allow_move: bool = False
@@ -99,6 +103,8 @@ class InventoryChange(Record):
     """For `adopt`: VMs on the machine. Those that the zone already has are left as they are."""
     state: MachineState = "enabled"
     """For `adopt`: the state of the machine, if it is added."""
+    with_disk: bool = False
+    """For `move`: the operator chooses to move a VM that only its local disk keeps in place."""
 
     @property
     def subject(self) -> str:
@@ -126,7 +132,7 @@ class ConfigChange(Record):
     reason: str = ""
     """Why, as claimed by the sender."""
     value: str = ""
-    """For `put_setting`: `true`, `false` or a number."""
+    """For `put_setting`: `true`, `false`, a number or `null`."""
 
 
 class Invalid(Record):
@@ -152,3 +158,8 @@ class Unreadable(Record):
 
 
 Input = Request | InventoryChange | ConfigChange
+
+
+def stands_for_a_vm(request: Request) -> bool:
+    """Whether it has the form of Berth's own create for a stranded VM."""
+    return request.actor == "berth" and request.request_id.startswith(FAILOVER_ID)

@@ -5,12 +5,16 @@ from typing import Literal
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.model import Record, Resources, Vm
+from schemas.settings import Setting
 
 Source = Literal["requests", "inventory", "config", "proposals"]
 Outcome = Literal["placed", "released", "resized", "applied", "cancelled", "rejected", "waiting"]
 Running = Literal["placed", "resized", "moving", "moved", "returned", "restarted", "adopted"]
 Gone = Literal["released", "preempted", "lost", "stranded"]
 Cause = Literal[Running, Gone]
+
+# A leader's clock is within half of this of the broker's, so two leaders differ by no more.
+MAX_SKEW_SECONDS = 60
 
 
 class Verdict(Record):
@@ -19,7 +23,7 @@ class Verdict(Record):
     An inventory or config change takes effect at its verdict, if that is `applied`. The op
     `evacuate` has no input and no id: it heads the moves off drained and fenced machines.
     A create that waits with the code `failover` has no input record either: it is Berth's own, for
-    a VM that was `stranded`.
+    a VM that was `stranded`, and a `Stranded` event follows it.
     """
 
     tenant: str
@@ -55,7 +59,7 @@ class VmChange(Record):
     machine_id: str
     """Where it runs now, or is `moving` to. Empty once it is gone."""
     previous_machine_id: str
-    """Where it ran before, if anywhere."""
+    """Where it ran before, if anywhere. Empty for a VM that was stranded until now."""
     request_id: str
     """The request that created it."""
     priority: int
@@ -68,6 +72,11 @@ class VmChange(Record):
     """What the packing rules expected of its lifetime then."""
     failed_on: tuple[str, ...] = ()
     """Machines on which it has just failed to start, or to which it has just failed to move."""
+    reason: str = ""
+    """Why it is `stranded` or `lost`."""
+    unstarted: bool = False
+    """It has a local disk, which is still empty: no host has said `started` since it was created.
+    That report ends it, with no new generation."""
 
 
 class Remnant(Record):
@@ -123,6 +132,32 @@ class Held(Record):
     """If set, the request waits for hosts to stop VMs, and does so at least until then."""
 
 
+class Stranded(Record):
+    """Makes a waiting request stand for a VM that has lost its machine. It stays in its quota."""
+
+    request_id: str
+    """The request."""
+    vm: VmChange
+    """Its change with the cause `stranded`. It is not placed on the machines of `failed_on`."""
+    deadline: float | None = None
+    """When it is given up. Null for never."""
+    retry_at: float | None = None
+    """When `failed_on` is forgotten. After `start_attempts` failures it is not tried until then."""
+
+
+class Fault(Record):
+    """Berth failed on an input, and decided nothing. Its id stays free, so it can be sent again."""
+
+    tenant: str
+    """Empty for inventory and config changes."""
+    request_id: str
+    """The id of the input."""
+    op: str
+    """The op of the input."""
+    cause: str
+    """What went wrong."""
+
+
 class Tuned(Record):
     """A step in a zone-wide parameter that preferences read, such as the scarcity weights."""
 
@@ -132,7 +167,7 @@ class Tuned(Record):
     """Its new value."""
 
 
-Note = Held | Tuned | Remnant | Cleared | MachineStatus
+Note = Held | Tuned | Remnant | Cleared | MachineStatus | Stranded | Setting | Fault
 Event = Verdict | VmChange | Note
 
 
@@ -153,10 +188,13 @@ class LedgerRecord(Record):
     sequence: int
     """How many events came before this record."""
     time: float
-    """The zone's clock for these events, in seconds since 1970. It never runs backwards."""
+    """The zone's clock for these events, in seconds since 1970. It runs backwards only to
+    undo the jump of a wrong clock."""
     events: tuple[Event, ...]
     """In order. A verdict's changes may run on into the next record of the commit."""
     positions: tuple[Position, ...] = ()
     """The input positions that moved, on the last record of a commit."""
     ends_commit: bool = True
     """Whether this is the last record of its commit."""
+    format: int = 1
+    """The format, and so the rules and the defaults, under which the events were decided."""

@@ -93,11 +93,28 @@ class Vm(Record):
     """The groups that the VM joins."""
     lifetime_seconds: float | None = None
     """How long the VM is expected to run. A hint for packing: it never ends the VM."""
-    on_failure: OnFailure = "restart"
-    """If its machine is fenced: place it again or else lose it (restart), the same but wait for
-    room (wait), keep it for when the machine is back (stay), or give it up (lose)."""
-    migratable: bool = True
-    """If false, no drain, defragmentation or operator moves it while it runs."""
+    on_failure: OnFailure | None = None
+    """If its machine is fenced: place it again, waiting for room if need be (restart or wait),
+    keep it for when the machine is back (stay), or give it up (lose). Null takes its type's, or
+    else `stay` if it has a local disk and `restart` if not."""
+    migratable: bool | None = None
+    """Whether a drain, a defragmentation or an operator may move it while it runs. Null takes its
+    type's, or else lets only a VM with no local disk move."""
+    stopped: bool = False
+    """It keeps its room, but hosts leave it switched off."""
+
+    @property
+    def has_disk(self) -> bool:
+        return bool(self.size and self.size.disk_bytes)
+
+    @property
+    def failure_action(self) -> OnFailure:
+        """For a VM whose type is filled in, as is `may_move`."""
+        return self.on_failure or ("stay" if self.has_disk else "restart")
+
+    @property
+    def may_move(self) -> bool:
+        return not self.has_disk if self.migratable is None else self.migratable
 
 
 class Window(Record):
@@ -153,6 +170,10 @@ class VmType(Record):
     """The size of VMs of this type."""
     needs: Needs | None = None
     """Added to the needs of each VM of this type."""
+    on_failure: OnFailure | None = None
+    """For VMs of this type that do not say."""
+    migratable: bool | None = None
+    """For VMs of this type that do not say."""
 
 
 class Quota(Record):

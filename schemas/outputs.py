@@ -19,7 +19,8 @@ class Assignment(Record):
 class Decision(Record):
     """The one final answer to an input. A record of `decisions`, keyed by tenant/request.
 
-    `repeats` carries it again each time that its request id is sent again.
+    `repeats` carries it again each time that its request id is sent again. It also carries the
+    refusals that answer no request id: `request_id_reused` and `internal_error`.
     """
 
     tenant: str
@@ -46,13 +47,15 @@ class Decision(Record):
     """Seconds since 1970."""
     zone: str = ""
     """The zone that answers."""
+    digest: int = 0
+    """Of the content that it answers, or 0 if that is unknown."""
 
 
 class Placement(Record):
     """Where a VM runs. A record of `placements`, keyed by tenant/VM.
 
     When the VM is gone the value is null, and headers hold cause, previous_machine_id,
-    generation, request_id, sequence and time as text.
+    generation, request_id, sequence, time and any reason as text.
     """
 
     tenant: str
@@ -84,6 +87,10 @@ class Placement(Record):
     """Seconds since 1970."""
     zone: str = ""
     """The machine's zone."""
+    stopped: bool = False
+    """The host is to keep it, switched off."""
+    reason: str = ""
+    """Why it is `stranded` or `lost`."""
 
 
 class DeadLetter(Record):

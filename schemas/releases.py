@@ -1,14 +1,13 @@
-"""The schemas of released formats, and which of them a process writes during an upgrade."""
+"""The formats that releases have stored, and how their records read today."""
 
 import json
-import os
 from functools import cache
 from typing import Any
 
-from schemas.export import AVSC, Derivation
-from schemas.model import Record
+from schemas.export import AVSC
+from schemas.model import Vm
 
-WRITE_FORMAT = "BERTH_WRITE_FORMAT"
+FORMAT = 2
 
 # Later releases add fields only at the end of these, so any release can read what it knows of them.
 OPEN_ENDED = frozenset(
@@ -28,16 +27,13 @@ def released() -> dict[str, dict[str, Schema]]:
     return formats
 
 
-def pinned_format() -> str:
-    """Empty unless processes of an earlier release must be able to read what this one writes."""
-    pin = os.environ.get(WRITE_FORMAT, "")
-    if pin and pin not in released():
-        known = ", ".join(released())
-        raise ValueError(f"{WRITE_FORMAT} is {pin!r}, but this release writes only: {known}")
-    return pin
+def _vm_of_format_1(*fields: Any) -> Vm:
+    """Format 1 wrote `restart` and true where the owner had said nothing."""
+    *others, on_failure, migratable = fields
+    return Vm(
+        *others, None if on_failure == "restart" else on_failure, None if migratable else False
+    )  # type: ignore[call-arg]
 
 
-def written_schema(record: type[Record], documented: bool = False) -> Schema:
-    pin = pinned_format()
-    earlier = released()[pin].get(record.__name__) if pin else None
-    return earlier or Derivation(record, documented).schema
+MIGRATIONS = {"1": {"Vm": _vm_of_format_1}}
+"""By format and record: what builds it from the stored fields, where their meaning has changed."""

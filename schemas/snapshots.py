@@ -2,7 +2,7 @@
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
-from schemas.ledger import Hold, Position, Remnant, Tuned, VmChange
+from schemas.ledger import Hold, Position, Remnant, Stranded, Tuned, VmChange
 from schemas.model import Machine, MachineState, Quota, Record, VmType
 from schemas.settings import Settings
 
@@ -26,6 +26,8 @@ class Checkpoint(Record):
     """The next machine's serial."""
     settings: Settings | None = None
     """Null for the defaults."""
+    format: int = 1
+    """That of the last record applied."""
 
 
 class StoredMachine(Record):
@@ -52,6 +54,8 @@ class StoredWaiter(Record):
     """The room held for it."""
     until: float | None = None
     """As in `Held`."""
+    stranded: Stranded | None = None
+    """If it stands for a VM that has lost its machine."""
 
 
 StateItem = (

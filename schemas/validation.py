@@ -26,6 +26,7 @@ _TAKEN_BY = {
     "vm": _ABOUT_A_VM,
     "windows": ("maintenance",),
     "adoptees": ("adopt",),
+    "with_disk": ("move",),
 }
 
 

@@ -5,7 +5,8 @@ import json
 import shutil
 from pathlib import Path
 
-from state.layout import FORMAT, NewerFormat
+from schemas.releases import FORMAT
+from state.layout import NewerFormat
 
 
 class FolderInUse(Exception):
@@ -32,7 +33,8 @@ class StateFolder:
             raise FolderInUse(f"another process uses {path}: give each its own --state") from None
 
     def is_from(self, origin: str) -> bool:
-        return self._read_label() == {"format": FORMAT, "origin": origin}
+        """Earlier formats have the same keys, and their values are read as they are."""
+        return self._read_label().get("origin") == origin
 
     def empty(self) -> None:
         self._label.unlink(missing_ok=True)
@@ -41,7 +43,9 @@ class StateFolder:
 
     def label(self, origin: str) -> None:
         """Declares the database whole. Until then, a crash leaves it to be built again."""
-        self._label.write_text(json.dumps({"format": FORMAT, "origin": origin}))
+        draft = self._label.with_suffix(".new")
+        draft.write_text(json.dumps({"format": FORMAT, "origin": origin}))
+        draft.replace(self._label)
 
     def close(self) -> None:
         self._lock.close()

@@ -22,8 +22,10 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
         elif isinstance(item, StoredMachine):
             zone.put_machine(item.machine, item.state, item.serial)
         elif isinstance(item, StoredWaiter):
-            zone.waitlist.add(
-                Waiter(item.request, item.since, item.sequence, item.holds, item.until)
+            zone.add_waiter(
+                Waiter(
+                    item.request, item.since, item.sequence, item.holds, item.until, item.stranded
+                )
             )
         elif isinstance(item, Remnant):
             zone.remnants.put(item)
@@ -37,7 +39,7 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
             zone.packing.tune(item)
         elif isinstance(item, Checkpoint):
             checkpoint = item
-            zone.sequence, zone.now = item.sequence, item.time
+            zone.sequence, zone.now, zone.format = item.sequence, item.time, item.format
             zone.machines_added = item.machines_added
             zone.settings = item.settings or zone.settings
             zone.set_policy(item.policy, item.policy_version)
@@ -65,7 +67,11 @@ def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
             yield in_cluster(layout.MACHINES, machine.cluster) + machine_id.encode(), stored
     for key in unsaved.waiters:
         w = zone.waitlist.by_request.get(key)
-        waits = StoredWaiter(w.request, w.since, w.sequence, w.holds, w.until) if w else None
+        waits = (
+            StoredWaiter(w.request, w.since, w.sequence, w.holds, w.until, w.stranded)
+            if w
+            else None
+        )
         yield layout.WAITERS + key.encode(), waits
     for machine_id, generation in unsaved.remnants:
         remnant = zone.remnants.by_machine.get(machine_id, {}).get(generation)

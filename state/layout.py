@@ -11,8 +11,6 @@ from schemas.codec import codec
 from schemas.outputs import Decision
 from schemas.snapshots import StateEntry, StateItem
 
-FORMAT = 1
-
 CHECKPOINT = b"a"
 MACHINES = b"m"  # cluster, NUL, machine
 QUOTAS = b"q"

@@ -67,6 +67,7 @@ class ZoneStore:
             if self._db is None:
                 self._db = rocksdict.Rdict(str(self._folder.database), _options())
             zone, checkpoint = image.restore(self._name, self.entries(end=layout.ANSWERS))
+        self._folder.label(origin)  # from now on it holds values that only this format reads
         zone.unsaved = Unsaved()
         return zone, checkpoint
 

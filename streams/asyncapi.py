@@ -10,7 +10,7 @@ from streams.client.views import DEFAULT_ZONE, TOMBSTONE_HEADERS
 from streams.jobs.topics import job_topics
 from streams.kafka.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX
 from streams.kafka.encoding import PUBLIC_INPUTS, PUBLIC_OUTPUTS, record_of
-from streams.kafka.topics import DEFAULT_PARTITIONS, TOPICS, TopicSpec
+from streams.kafka.topics import DEFAULT_PARTITIONS, STAMPED_BY_THE_BROKER, TOPICS, TopicSpec
 
 _ESCAPED = "In the tenant, % and / are written %25 and %2F."
 # What each topic holds, and its key.
@@ -66,6 +66,7 @@ def _channel(name: str, spec: TopicSpec) -> dict[str, Any]:
     config = {
         setting: value.split(",") if setting == "cleanup.policy" else int(value)
         for setting, value in spec.config.items()
+        if setting not in STAMPED_BY_THE_BROKER  # which AsyncAPI's binding does not know
     }
     return {
         "address": f"{{prefix}}.{{zone}}.{name}",

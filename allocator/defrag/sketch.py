@@ -89,7 +89,7 @@ class Sketch:
         return [
             vm
             for vm in self.zone.residents.get(slot, {}).values()
-            if vm.vm.migratable
+            if vm.vm.may_move
             and vm.cause != "moving"
             and not (vm.vm.needs and vm.vm.needs.machine_id)
             and id(vm) not in self._moved

@@ -19,7 +19,7 @@ class Engine(ABC):
         self.zone, self.fleet = zone, zone.fleet
         self.override: Policy | None = None
         """Used in place of the zone's policy."""
-        self._rulebook = Rulebook(zone.policy)
+        self._rulebook = Rulebook(Policy())  # so that a process that lacks a rule can still follow
 
     @property
     def rulebook(self) -> Rulebook:

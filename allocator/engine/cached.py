@@ -14,6 +14,7 @@ from allocator.engine.shortlist import rank_again
 from allocator.model.columns import NOWHERE, PAGE, Ints, Mask
 from allocator.model.zone import Zone
 from allocator.placing.limits import Limits
+from allocator.policy import Policy
 from allocator.rules.ends_together import SHORTLIST
 from allocator.rules.traits import trait_values
 from schemas.ledger import VmChange
@@ -39,7 +40,8 @@ class CachedEngine(Engine):
         self._evaluation_bytes = cache_bytes * 2 // 3
         self._evaluations: Lru[_Evaluation] = Lru()
         self._rule_cache = RuleCache(self.fleet, cache_bytes // 3)
-        self._reset()
+        self._layout = -1
+        self._policy: Policy | None = None
 
     def cache_counts(self) -> dict[str, tuple[int, int]]:
         """Hits and misses of each layer, from the outermost."""

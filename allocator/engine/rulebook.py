@@ -11,7 +11,7 @@ from allocator.model.fleet import Fleet
 from allocator.packing.lifetimes import BRIEF
 from allocator.policy import Policy, Step
 from allocator.rules import ends_together, registry
-from allocator.rules.base import Preference, Rule, RuleError, Validator
+from allocator.rules.base import MissingRule, Preference, Rule, RuleError, Validator
 from allocator.rules.dispatch import (
     CLUSTER_PREFERENCES,
     COMPILED_PREFERENCES,
@@ -44,6 +44,8 @@ class ArrayRule:
         try:
             scores = self._scores(*self._arguments(fleet, slots, claim))
             return np.broadcast_to(scores, slots.shape).astype(np.int32)
+        except MemoryError:
+            raise
         except (Exception, SystemExit) as error:
             raise RuleError(self.name, error) from error
 
@@ -71,21 +73,11 @@ class ArrayRule:
         return bucket_of(scores, self.buckets) * self.stride
 
 
-class _Unloadable(Validator):
-    """Stands in for a rule that this process cannot load, and fails each request with the cause."""
-
-    def __init__(self, error: Exception) -> None:
-        self._error = error
-
-    def allows(self, machines: MachineView, vm: Traits) -> bool:
-        raise self._error.with_traceback(None)
-
-
 def _load(step: Step, kind: type[Rule], stride: int = 0) -> ArrayRule:
     try:
         rule = registry.make_rule(step.rule, step.options, kind)
     except Exception as error:
-        rule = _Unloadable(error)
+        raise MissingRule(f"the policy's rule {step.rule!r} cannot be loaded: {error}") from None
     return ArrayRule(step.rule, rule, step.buckets, stride)
 
 
@@ -105,6 +97,8 @@ def _plan(steps: list[tuple[Step, int]], compiled: tuple[str, ...]) -> Ints:
 
 
 class Rulebook:
+    """Raises MissingRule."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         names_health = any(step.rule == _HEALTHY.rule for step in policy.preferences)

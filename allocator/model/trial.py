@@ -26,6 +26,10 @@ class Trial:
     def take_out(self, vm: VmChange) -> None:
         self._do(vm, self._zone.fleet.slot_of[vm.machine_id], -1, room_only=False)
 
+    def move(self, claim: VmChange, source: int, slot: int) -> None:
+        self._do(claim, source, -1, room_only=False)
+        self.add(claim, slot)
+
     def evict(self, vm: VmChange) -> None:
         """A victim still counts in its groups, so that it can be spared without breaking them."""
         self._do(vm, self._zone.fleet.slot_of[vm.machine_id], -1, room_only=True)

@@ -1,5 +1,6 @@
 """The requests that wait for room, and the room that is held for them."""
 
+import math
 from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from allocator.model.fleet import Fleet
 from schemas.inputs import Request
 from schemas.keys import key_of
-from schemas.ledger import Hold
+from schemas.ledger import Hold, Stranded, VmChange
 
 
 @dataclass(eq=False, slots=True)
@@ -18,6 +19,7 @@ class Waiter:
     holds: tuple[Hold, ...] = ()
     until: float | None = None
     """If set, it waits for hosts to stop VMs, and does so at least until then."""
+    stranded: Stranded | None = None
     lifted: bool = True
     """While true, its holds do not count against the fleet."""
 
@@ -28,11 +30,19 @@ class Waiter:
     @property
     def deadline(self) -> float:
         deadline = self.since + (self.request.wait_seconds or 0)
+        if self.stranded:
+            deadline = math.inf if self.stranded.deadline is None else self.stranded.deadline
         return deadline if self.until is None else max(deadline, self.until)
+
+    @property
+    def wakes_at(self) -> float:
+        """When time alone is a reason to look at it again."""
+        retry_at = self.stranded.retry_at if self.stranded else None
+        return self.deadline if retry_at is None else min(retry_at, self.deadline)
 
 
 def _by_deadline(waiter: Waiter) -> tuple[float, int]:
-    return waiter.deadline, waiter.sequence
+    return waiter.wakes_at, waiter.sequence
 
 
 class Waitlist:
@@ -40,6 +50,8 @@ class Waitlist:
         self._fleet = fleet
         self.by_request: dict[str, Waiter] = {}
         self.by_vm: dict[str, Waiter] = {}
+        self.stranded: dict[str, Waiter] = {}
+        """Those that stand for stranded VMs, by request."""
         self.in_order: list[Waiter] = []
         """By priority, then by age."""
         self.by_deadline: list[Waiter] = []
@@ -50,6 +62,8 @@ class Waitlist:
 
     def add(self, waiter: Waiter) -> None:
         self.by_request[waiter.key] = waiter
+        if waiter.stranded:
+            self.stranded[waiter.key] = waiter
         self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
         insort(self.in_order, waiter, key=lambda w: (-w.request.priority, w.sequence))
         insort(self.by_deadline, waiter, key=_by_deadline)
@@ -61,9 +75,18 @@ class Waitlist:
             waiter.until = until
             insort(self.by_deadline, waiter, key=_by_deadline)
 
+    def strand(self, waiter: Waiter, stranded: Stranded) -> None:
+        self.by_deadline.remove(waiter)
+        waiter.stranded, self.stranded[waiter.key] = stranded, waiter
+        insort(self.by_deadline, waiter, key=_by_deadline)
+
+    def stranded_vms(self) -> Iterator[VmChange]:
+        return (waiter.stranded.vm for waiter in self.stranded.values() if waiter.stranded)
+
     def remove(self, waiter: Waiter) -> None:
         self.set_holds(waiter, ())
         del self.by_request[waiter.key]
+        self.stranded.pop(waiter.key, None)
         for key in self._vm_keys(waiter):
             del self.by_vm[key]
         self.in_order.remove(waiter)

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
+
+from msgspec.structs import replace
 
 from allocator.model.columns import CPU, SERIAL
 from allocator.model.fleet import Fleet
@@ -16,9 +19,10 @@ from allocator.policy import parse_policy, preset_text
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
 from schemas.keys import key_of
-from schemas.ledger import Cleared, Event, Held, Remnant, Tuned, Verdict, VmChange
+from schemas.ledger import Cleared, Event, Held, Remnant, Stranded, Tuned, Verdict, VmChange
 from schemas.model import Machine, MachineState, Resources, VmType
-from schemas.settings import Settings, with_setting
+from schemas.releases import FORMAT
+from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 
 # Any other verdict changes nothing by itself, unless its request waits.
 _WITH_EFFECTS = frozenset(("applied", "waiting"))
@@ -69,6 +73,7 @@ class Zone:
         self.cpu_allocated = self.cpu_of_machines_in_use = 0
         self.now = 0.0
         self.sequence = 0
+        self.format = FORMAT
         self.unsaved: Unsaved | None = None
 
     @property
@@ -78,6 +83,12 @@ class Zone:
 
     def residents_of(self, machine_id: str) -> Collection[VmChange]:
         return self.residents.get(self.fleet.slot_of[machine_id], {}).values()
+
+    def begin(self, now: float, version: int = FORMAT) -> None:
+        """Takes the time and the format of the events that come next."""
+        if self.format == 1 < version:
+            self.settings = with_safe_defaults(self.settings)
+        self.now, self.format = now, version
 
     def apply(self, event: Event) -> None:
         if type(event) is Verdict:
@@ -123,6 +134,10 @@ class Zone:
         if self.quotas.counting:
             self.quotas.count(vm.tenant, size, sign)
 
+    def add_waiter(self, waiter: Waiter) -> None:
+        self.waitlist.add(waiter)
+        self._count_stranded(waiter, 1)
+
     def put_machine(self, machine: Machine, state: MachineState, serial: int) -> None:
         slot = self.fleet.slot_of.get(machine.machine_id)
         if slot is not None and paths_of(self.fleet.records[slot]) != paths_of(machine):
@@ -139,6 +154,10 @@ class Zone:
         self.policy = parse_policy(text or preset_text())
         self.policy_text, self.policy_version = text, version
         self.fleet.shuffle(self.policy.seed)
+
+    def _count_stranded(self, waiter: Waiter, sign: int) -> None:
+        if waiter.stranded and self.quotas.counting:
+            self.quotas.count(waiter.request.tenant, size_of(waiter.stranded.vm), sign)
 
     def _cpu(self, slot: int) -> int:
         return self.fleet.machines.capacity.item(CPU, slot)
@@ -175,6 +194,14 @@ class Zone:
             self.waitlist.set_holds(waiter, event.holds)
             self.waitlist.extend(waiter, event.until)
             unsaved.waiters.add(waiter.key)
+        elif type(event) is Stranded:
+            waiter = self.waitlist.by_request[key_of(event.vm.tenant, event.request_id)]
+            self._count_stranded(waiter, -1)
+            self.waitlist.strand(waiter, event)
+            self._count_stranded(waiter, 1)
+            unsaved.waiters.add(waiter.key)
+        elif type(event) is Setting:
+            self.settings = with_setting(self.settings, event.name, event.value)
         elif type(event) is Tuned:
             self.packing.tune(event)
             unsaved.tuning.add(event.name)
@@ -190,9 +217,10 @@ class Zone:
             if verdict.outcome == "waiting":
                 assert isinstance(source, Request)
                 if key not in self.waitlist.by_request:
-                    self.waitlist.add(Waiter(source, self.now, self.sequence))
+                    self.add_waiter(Waiter(source, self.now, self.sequence))
             elif waiter := self.waitlist.by_request.get(key):
                 self.waitlist.remove(waiter)
+                self._count_stranded(waiter, -1)
             else:
                 return
             if self.unsaved:
@@ -201,6 +229,8 @@ class Zone:
     def _apply_inventory(self, change: InventoryChange) -> None:
         fleet, machine_id = self.fleet, change.subject
         slot = fleet.slot_of.get(machine_id)
+        if change.op == "started" and change.vm:
+            self._note_start(key_of(change.vm.tenant, change.vm.vm_id))
         is_added = change.machine is not None and slot is None
         if not (is_added or change.op in ("put", "remove", *STATE_AFTER)):
             return
@@ -218,6 +248,14 @@ class Zone:
             serial = fleet.machines.facts.item(SERIAL, slot)
             self.put_machine(change.machine or fleet.records[slot], state, serial)
 
+    def _note_start(self, key: str) -> None:
+        if (vm := self.vms[key]).unstarted:
+            vm = replace(vm, unstarted=False)
+            slot = self.fleet.slot_of[vm.machine_id]
+            self.vms[key] = self.residents[slot][key] = vm
+            if self.unsaved:
+                self.unsaved.vms.setdefault(key, self.fleet.records[slot].cluster)
+
     def _apply_config(self, change: ConfigChange) -> None:
         unsaved = self.unsaved or Unsaved()
         if change.op == "put_policy":
@@ -228,7 +266,7 @@ class Zone:
             self.types[change.vm_type.name] = change.vm_type
             unsaved.types.add(change.vm_type.name)
         elif change.op == "put_quota" and change.quota:
-            self.quotas.put(change.quota, self.vms.values())
+            self.quotas.put(change.quota, chain(self.vms.values(), self.waitlist.stranded_vms()))
             unsaved.quotas.add(change.quota.tenant)
         elif change.op == "remove_type":
             del self.types[change.name]

@@ -1,6 +1,5 @@
 """Moves VMs off draining machines, within the limits, and reports what is left."""
 
-from allocator.guard import refusal_for
 from allocator.model.columns import NOWHERE
 from allocator.model.trial import Trial
 from allocator.operations import moves
@@ -87,8 +86,8 @@ class Drains:
     def _reason_to_stay(self, vm: VmChange) -> Refusal | None:
         if vm.cause == "moving":
             return None
-        if not vm.vm.migratable:
-            return Refusal(*moves.NOT_MIGRATABLE)
+        if not vm.vm.may_move:
+            return moves.not_migratable(vm)
         if (failures := len(self._failed_on(vm))) >= self._zone.settings.start_attempts:
             return Refusal("move_failed", f"{failures} moves have failed; drain again to retry")
         return None
@@ -99,7 +98,7 @@ class Drains:
             with self._creating.lower_holds_lifted(vm.priority):
                 plan = self._with_its_group(vm) or [(vm, self._alone(vm))]
         except Exception as error:
-            refusal = refusal_for(error)
+            refusal = self._recorder.refusal_for(error)
             self.stuck.add(vm, refusal.code, refusal.reason, room_would_help=True)
             return
         changes = []

@@ -3,20 +3,19 @@
 What is left to do follows from the zone alone, so a new leader carries on where the last stopped.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
-from allocator.guard import refusal_for
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
+from allocator.placing.limits import is_free_to_roam
 from allocator.recorder import Recorder, changed
-from allocator.requests.creating import MAX_WAITING, Creating
-from schemas.inputs import Request
+from allocator.refusal import Refusal
+from allocator.requests import stranding
+from allocator.requests.creating import Creating, evictions
 from schemas.keys import key_of
 from schemas.ledger import VmChange
-
-_MAX_REPORTED = 20
 
 
 class Failover:
@@ -64,7 +63,7 @@ class Failover:
         queued = {vm.generation: vm for vm in self._queue}
         for machine_id in machines:
             residents = zone.residents_of(machine_id)
-            queued.update({vm.generation: vm for vm in residents if vm.vm.on_failure != "stay"})
+            queued.update({vm.generation: vm for vm in residents if vm.vm.failure_action != "stay"})
         self._queue = sorted(queued.values(), key=by_priority, reverse=True)
         self._closure = GroupClosure(self._queue, bool)
 
@@ -84,68 +83,52 @@ class Failover:
         return machine_id in self._zone.statuses.held
 
     def _place(self, vms: list[VmChange]) -> None:
-        homeless: list[tuple[VmChange, str]] = []
-        verdict = self._recorder.evacuate(self._fates(vms, homeless))
-        lines = [
-            f"{change.tenant}/{change.vm.vm_id} is {change.cause}: {reason}"
-            for change, reason in homeless[:_MAX_REPORTED]
-        ]
-        more = [f"and {len(homeless) - len(lines)} more"] if len(homeless) > len(lines) else []
-        verdict.reason = "\n".join(lines + more)
-        for change, _ in homeless:
-            if change.cause == "stranded":
-                self._wait(change)
+        homeless: list[VmChange] = []
+        self._recorder.evacuate(self._fates(vms, homeless))
+        for change in homeless:
+            stranding.wait(self._recorder, change)
 
-    def _fates(
-        self, vms: list[VmChange], homeless: list[tuple[VmChange, str]]
-    ) -> Iterator[VmChange]:
+    def _fates(self, vms: list[VmChange], homeless: list[VmChange]) -> Iterator[VmChange]:
         """Each member of a group is out of the way of the others until its own turn has come."""
-        may_wait = MAX_WAITING - len(self._zone.waitlist.in_order)
+        refusals: dict[Hashable, Refusal] = {}
         for vm in vms:
             self._count_in_groups(vm, -1)
         for vm in vms:
-            machine_id, reason = self._new_home(vm, explain=len(homeless) < _MAX_REPORTED)
+            try:
+                slot, victims = self._new_home(vm, refusals)
+                machine_id = self._zone.fleet.records[slot].machine_id
+                changes = [*evictions(victims), changed(vm, "restarted", machine_id)]
+            except Exception as error:
+                cause = self._recorder.refusal_for(error).reason
+                changes = [stranding.homeless(vm, f"{vm.machine_id!r} was fenced; {cause}")]
+                homeless += changes
             self._count_in_groups(vm, 1)
-            if machine_id:
-                yield changed(vm, "restarted", machine_id)
-                continue
-            waits = vm.vm.on_failure == "wait" and may_wait > 0
-            may_wait -= waits
-            homeless.append((changed(vm, "stranded" if waits else "lost"), reason))
-            yield homeless[-1][0]
+            yield from changes
 
     def _count_in_groups(self, vm: VmChange, sign: int) -> None:
         for group in vm.vm.groups:
             self._zone.groups.count(vm.tenant, group, self._zone.fleet.slot_of[vm.machine_id], sign)
 
-    def _new_home(self, vm: VmChange, explain: bool) -> tuple[str, str]:
-        """A machine, or else why there is none."""
+    def _new_home(
+        self, vm: VmChange, refusals: dict[Hashable, Refusal]
+    ) -> tuple[int, list[VmChange]]:
+        """A slot, and the VMs to evict there. `refusals` has what was refused in this step."""
         if vm.vm.on_failure == "lose":
-            return "", "its on_failure is `lose`"
-        creating, records = self._creating, self._zone.fleet.records
-        try:
-            if slots := creating.placer.place([vm]):
-                return records[slots[0]].machine_id, ""
-            with creating.lower_holds_lifted(vm.priority) as any_lifted:
-                if any_lifted and (slots := creating.placer.place([vm])):
-                    return records[slots[0]].machine_id, ""
-                return "", creating.refusals.of([vm]).reason if explain else ""
-        except Exception as error:
-            return "", refusal_for(error).reason
-
-    def _wait(self, stranded: VmChange) -> None:
-        tenant, request_id = stranded.tenant, f"failover@{stranded.generation}"
-        while self._recorder.knows(key_of(tenant, request_id)):  # a tenant may use any id
-            request_id += "+"
-        request = Request(
-            "create",
-            request_id,
-            tenant,
-            (stranded.vm,),
-            stranded.priority,
-            self._zone.settings.failover_wait_seconds,
-            actor="berth",
-            reason=f"its machine {stranded.previous_machine_id!r} was fenced",
-        )
-        self._recorder.record_verdict(request, "waiting", (), "failover", request.reason)
-        self._recorder.regrouped.add(tenant)  # so that it is tried at once, and gets its holds
+            raise Refusal("lose", "its on_failure is `lose`")
+        creating = self._creating
+        kind = (vm.vm.size, vm.vm.needs, vm.priority, creating.placer.engine.traits_of(vm))
+        if is_free_to_roam(vm) and kind in refusals:
+            raise refusals[kind].with_traceback(None)
+        if slots := creating.placer.place([vm]):
+            return slots[0], []
+        with creating.lower_holds_lifted(vm.priority) as any_lifted:
+            if any_lifted and (slots := creating.placer.place([vm])):
+                return slots[0], []
+            # Victims that get notice are evicted once it waits.
+            if not self._zone.settings.confirm_release and (plan := creating.preemption.plan([vm])):
+                refusals.clear()
+                return plan[0][0], plan[1]
+            refusal = creating.refusals.of([vm])
+        if is_free_to_roam(vm):
+            refusals[kind] = refusal
+        raise refusal

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from allocator.model.leaving import cleared, ordered_to_stop
+from allocator.model.waitlist import Waiter
 from allocator.operations import checks, moves
 from allocator.operations.adoption import adopt
 from allocator.operations.drains import Drains
@@ -12,11 +13,13 @@ from allocator.operations.group_closure import by_priority
 from allocator.operations.health import Health
 from allocator.operations.host_reports import HostReports
 from allocator.operations.mass_fence import MassFence
+from allocator.placing.claims import claim_again
 from allocator.recorder import Recorder, changed
 from allocator.requests.creating import Creating
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
-from schemas.ledger import Cleared, Event, VmChange
+from schemas.keys import key_of
+from schemas.ledger import Cleared, Event, Remnant, VmChange
 from schemas.model import OUT_OF_TOUCH
 
 
@@ -26,7 +29,7 @@ class FleetController:
         self._recorder, self._zone, self._creating = recorder, recorder.zone, creating
         self._step = self._budget = step
         self.health = Health(recorder)
-        self._reports = HostReports(recorder, creating, self.health)
+        self.reports = HostReports(recorder, creating, self.health)
         self._mass_fence = MassFence(recorder)
         self._failover, self._drains = Failover(recorder, creating), Drains(recorder, creating)
         self._events_seen = 0
@@ -54,11 +57,11 @@ class FleetController:
         checks.check_inventory(self._zone, change)
         match change.op:
             case "started":
-                self._reports.started(change)
+                self.reports.started(change)
             case "start_failed":
-                self._reports.start_failed(change)
+                self.reports.start_failed(change)
             case "stopped":
-                self._reports.stopped(change)
+                self.reports.stopped(change)
             case "move":
                 moves.move(recorder, self._creating, change)
             case "cancel_move":
@@ -161,9 +164,36 @@ class FleetController:
         if before == "fenced" != state:
             self._failover.machines.add(machine_id)  # a move to it may have waited for this
         if before in OUT_OF_TOUCH and state not in OUT_OF_TOUCH:
-            for remnant in zone.remnants.on(machine_id):
-                if remnant.kind != "source":
-                    recorder.note(*ordered_to_stop(zone, remnant))
+            self._welcome_back(machine_id)
+
+    def _welcome_back(self, machine_id: str) -> None:
+        """Its own VMs that are still stranded come back first. All other copies must stop."""
+        recorder, zone = self._recorder, self._zone
+        left = [remnant for remnant in zone.remnants.on(machine_id) if remnant.kind != "source"]
+        own = {r.generation: waiter for r in left if (waiter := self._stranded_by(r))}
+        for remnant in sorted(left, key=lambda r: (r.generation in own, -r.copy.priority)):
+            waiter = own.get(remnant.generation)
+            if waiter and (claims := self._claims_at_home(waiter, machine_id)):
+                recorder.note(cleared(remnant))
+                self._creating.commit(waiter.request, claims, [zone.fleet.slot_of[machine_id]])
+            else:
+                recorder.note(*ordered_to_stop(zone, remnant))
+
+    def _stranded_by(self, remnant: Remnant) -> Waiter | None:
+        """The waiter for a VM of which this is the only copy."""
+        key = key_of(remnant.copy.tenant, remnant.copy.vm.vm_id)
+        waiter = self._zone.waitlist.by_vm.get(key)
+        is_own = waiter and waiter.stranded and waiter.stranded.vm.generation == remnant.generation
+        return waiter if is_own and len(self._zone.remnants.by_vm[key]) == 1 else None
+
+    def _claims_at_home(self, waiter: Waiter, machine_id: str) -> list[VmChange]:
+        assert waiter.stranded
+        try:
+            claims = [claim_again(self._zone, waiter.stranded.vm)]
+            return claims if self._creating.placer.verify(claims, [machine_id]) else []
+        except Exception as error:
+            self._recorder.refusal_for(error)
+            return []
 
     def _fail_over(self, machine_ids: list[str]) -> None:
         self._failover.machines.update(machine_ids)

@@ -1,6 +1,5 @@
 """What hosts say of the generations that they have acted on."""
 
-from allocator.guard import refusal_for
 from allocator.model.columns import NOWHERE
 from allocator.model.leaving import cleared
 from allocator.model.trial import Trial
@@ -8,10 +7,12 @@ from allocator.operations import moves
 from allocator.operations.health import Health
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.requests import stranding
 from allocator.requests.creating import Creating
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange
+from schemas.settings import Setting
 
 
 class HostReports:
@@ -19,22 +20,33 @@ class HostReports:
         self._recorder, self._zone = recorder, recorder.zone
         self._creating, self._health = creating, health
 
+    def note_host(self) -> None:
+        """Where hosts answer, room is held until they do, unless an operator has said otherwise."""
+        if self._zone.settings.confirm_release is None:
+            self._recorder.note(Setting("confirm_release", "true"))
+
     def started(self, answer: InventoryChange) -> None:
         vm = self._vm_on_host(answer, or_its_source=False)
         self._recorder.record_verdict(
             answer, "applied", [moves.arrived(vm)] if vm.cause == "moving" else []
         )
         self._health.forgive(answer.machine_id)
+        if vm.cause != "moving":  # a zone with no dispatcher has its moves confirmed by hand
+            self.note_host()
 
     def start_failed(self, answer: InventoryChange) -> None:
         vm = self._vm_on_host(answer, or_its_source=True)
         if vm.cause == "moving":
-            change, reason = moves.returned(self._zone, vm), ""
+            self._recorder.record_verdict(answer, "applied", [moves.returned(self._zone, vm)])
+        elif vm.vm.failure_action == "stay" and vm.vm.has_disk and not vm.unstarted:
+            self._recorder.record_verdict(answer, "applied", reason="the VM stays with its disk")
         else:
-            change, reason = self._placed_again(vm)
-        self._recorder.record_verdict(answer, "applied", [change], reason=reason)
+            change = self._placed_again(vm)
+            self._recorder.record_verdict(answer, "applied", [change], reason=change.reason)
+            stranding.wait(self._recorder, change)
         if answer.machine_id == vm.machine_id:
             self._health.count_failure(answer.machine_id)
+        self.note_host()
 
     def stopped(self, answer: InventoryChange) -> None:
         ref = answer.vm
@@ -50,6 +62,7 @@ class HostReports:
             raise Refusal("stale", "no such copy of the VM waits to be stopped on that machine")
         self._recorder.record_verdict(answer, "applied")
         self._recorder.note(*map(cleared, sorted(ended, key=lambda remnant: remnant.generation)))
+        self.note_host()
 
     def _vm_on_host(self, answer: InventoryChange, or_its_source: bool) -> VmChange:
         vm = moves.named_vm(self._zone, answer)
@@ -58,16 +71,17 @@ class HostReports:
             raise Refusal("stale", f"the VM belongs on {vm.machine_id!r}")
         return vm
 
-    def _placed_again(self, vm: VmChange) -> tuple[VmChange, str]:
-        failed_on = (*(vm.failed_on if vm.cause == "restarted" else ()), vm.machine_id)
+    def _placed_again(self, vm: VmChange) -> VmChange:
+        earlier = vm.failed_on if vm.cause in ("restarted", "placed") else ()
+        failed_on = (*earlier, vm.machine_id)
         try:
             if len(failed_on) >= self._zone.settings.start_attempts:
                 raise Refusal("start_failed", f"it failed to start on {len(failed_on)} machines")
-            change, reason = changed(vm, "restarted", self._other_machine(vm, failed_on)), ""
+            change = changed(vm, "restarted", self._other_machine(vm, failed_on))
         except Exception as error:
-            change, reason = changed(vm, "lost"), f"the VM is lost: {refusal_for(error).reason}"
+            change = stranding.homeless(vm, self._recorder.refusal_for(error).reason)
         change.failed_on = failed_on
-        return change, reason
+        return change
 
     def _other_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> str:
         with Trial(self._zone) as trial, self._creating.lower_holds_lifted(vm.priority):

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from allocator.model.columns import IN_MACHINE, NOWHERE
+from allocator.model.columns import NOWHERE
 from allocator.model.trial import Trial
 from allocator.model.zone import Zone
 from allocator.placing.funnel import refusal_on
-from allocator.placing.limits import Limit
+from allocator.placing.limits import Limit, domains_of
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -18,7 +18,11 @@ from schemas.keys import key_of
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH
 
-NOT_MIGRATABLE = ("not_migratable", "the VM is not migratable")
+
+def not_migratable(vm: VmChange) -> Refusal:
+    if vm.vm.migratable is None:
+        return Refusal("not_migratable", "the VM has a local disk, and is not marked migratable")
+    return Refusal("not_migratable", "the VM is not migratable")
 
 
 def named_vm(zone: Zone, change: InventoryChange) -> VmChange:
@@ -53,9 +57,7 @@ def returned(zone: Zone, vm: VmChange) -> VmChange:
 
 
 def excluding(zone: Zone, machine_ids: Collection[str]) -> list[Limit]:
-    fleet = zone.fleet
-    slots = [fleet.slot_of[name] for name in machine_ids if name in fleet.slot_of]
-    domains = fleet.machines.facts[IN_MACHINE, slots].tolist()
+    domains = domains_of(zone.fleet, machine_ids)
     return [Limit("apart", "", "machine", domains, inside=False)] if domains else []
 
 
@@ -86,8 +88,8 @@ def move(recorder: Recorder, creating: Creating, change: InventoryChange) -> Non
     zone, placer = recorder.zone, creating.placer
     vm = named_vm(zone, change)
     check_free_to_move(zone, vm)
-    if not vm.vm.migratable:
-        raise Refusal(*NOT_MIGRATABLE)
+    if not (vm.vm.may_move or (change.with_disk and vm.vm.migratable is None)):
+        raise not_migratable(vm)
     if change.machine_id == vm.machine_id:
         raise Refusal("invalid", f"the VM is already on {vm.machine_id!r}")
     with Trial(zone) as trial:

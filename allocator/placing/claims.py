@@ -31,7 +31,22 @@ def resolve_type(zone: Zone, vm: Vm) -> Vm:
     vm_type = zone.types.get(vm.type)
     if vm_type is None:
         raise Refusal("unknown_type", f"the catalog has no VM type {vm.type!r}")
-    return replace(vm, size=vm_type.size, needs=_both(vm.needs, vm_type.needs))
+    return replace(
+        vm,
+        size=vm_type.size,
+        needs=_both(vm.needs, vm_type.needs),
+        on_failure=vm.on_failure or vm_type.on_failure,
+        migratable=vm_type.migratable if vm.migratable is None else vm.migratable,
+    )
+
+
+def claim_again(zone: Zone, stranded: VmChange) -> VmChange:
+    """It keeps its age and the id of its create. It is in its quota already."""
+    if len(stranded.failed_on) >= zone.settings.start_attempts:
+        raise Refusal("start_failed", f"it failed to start on {len(stranded.failed_on)} machines")
+    claim = replace(stranded, cause="placed", previous_machine_id="", generation=0, reason="")
+    check_groups_agree(zone, [claim])
+    return claim
 
 
 def claims_of(zone: Zone, request: Request) -> list[VmChange]:
@@ -45,11 +60,14 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
         if key in zone.remnants.by_vm and (remnant := zone.remnants.may_still_run(key)):
             where = remnant.copy.machine_id
             raise Refusal("vm_stopping", f"an earlier VM {vm.vm_id!r} may still run on {where!r}")
+        if waiter and waiter.stranded:
+            return [claim_again(zone, waiter.stranded.vm)]
         sized = resolve_type(zone, vm) if vm.size is None else vm
         claim = VmChange(
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
         )
         claim.forecast = zone.packing.forecast(claim, len(claims))
+        claim.unstarted = sized.has_disk
         claims.append(claim)
         if vm.groups:
             has_groups = True

@@ -11,8 +11,8 @@ import numpy as np
 
 from allocator.model.columns import EVERY, IN_MACHINE, NOWHERE, RANK, VM_COUNT
 from allocator.model.zone import size_of
-from allocator.placing.limits import Limit
-from allocator.placing.placer import Placer, is_free_to_roam
+from allocator.placing.limits import Limit, is_free_to_roam
+from allocator.placing.placer import Placer
 from allocator.rules.enough_resources import enough_resources
 from schemas.ledger import VmChange
 

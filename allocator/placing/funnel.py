@@ -11,8 +11,8 @@ from allocator.engine.rulebook import INVALID, ArrayRule
 from allocator.model.columns import NOWHERE, PRESENT, Ints, Mask
 from allocator.model.trial import Trial
 from allocator.model.zone import size_of
-from allocator.placing.limits import Limit
-from allocator.placing.placer import Placer, is_free_to_roam, largest_first
+from allocator.placing.limits import Limit, is_free_to_roam
+from allocator.placing.placer import Placer, largest_first
 from allocator.refusal import Refusal
 from allocator.rules import enough_resources as room
 from schemas.ledger import VmChange
@@ -65,6 +65,8 @@ def _among(limits: Sequence[Limit]) -> str:
     terms = [
         f"the pin to {limit.subject!r}"
         if limit.rule == "pinned"
+        else "the machines on which it failed to start"
+        if limit.rule == "start_failed"
         else f"{limit.rule}:{limit.scope} of group {limit.subject!r}"
         for limit in limits
     ]

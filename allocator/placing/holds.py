@@ -21,7 +21,7 @@ _MOST_ROUNDS = 4
 def holds_due(waiter: Waiter, now: float) -> int:
     """A VM that never ends may block a held machine, so each quarter of the wait adds another."""
     vms = waiter.request.vms
-    if len(vms) > MAX_VMS // _MOST_ROUNDS or any(vm.groups for vm in vms):
+    if waiter.stranded or len(vms) > MAX_VMS // _MOST_ROUNDS or any(vm.groups for vm in vms):
         return len(vms)
     waited = (now - waiter.since) / (waiter.request.wait_seconds or 1)
     return len(vms) * min(1 + int(_MOST_ROUNDS * waited), _MOST_ROUNDS)

@@ -6,10 +6,10 @@ import numpy as np
 
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
-from allocator.model.columns import EVERY, IN_MACHINE, NOWHERE, SCOPE_ROWS
+from allocator.model.columns import EVERY, NOWHERE, SCOPE_ROWS
 from allocator.model.groups import Members
 from allocator.model.zone import size_of
-from allocator.placing.limits import Limit, Limits
+from allocator.placing.limits import Limit, Limits, domains_of
 from allocator.rules.enough_resources import enough_resources
 from allocator.rules.room_to_grow import roomiest_domain
 from schemas.ledger import VmChange
@@ -24,9 +24,10 @@ class Limiter:
     def hard(self, claim: VmChange) -> list[Limit]:
         vm, limits = claim.vm, []
         if vm.needs and (pin := vm.needs.machine_id):
-            slot = self._fleet.slot_of.get(pin)
-            domains = [] if slot is None else [self._fleet.machines.facts.item(IN_MACHINE, slot)]
-            limits.append(Limit("pinned", pin, "machine", domains, inside=True))
+            limits.append(Limit("pinned", pin, "machine", domains_of(self._fleet, [pin]), True))
+        if claim.failed_on and not claim.machine_id:
+            failed = domains_of(self._fleet, claim.failed_on)
+            limits.append(Limit("start_failed", "", "machine", failed, inside=False))
         for group in vm.groups:
             if group.hard and (members := self._groups.members.get((claim.tenant, group.name))):
                 limits.append(self._limit(claim, group, members))

@@ -1,12 +1,13 @@
 """Limits on where one VM may go that differ with each request, and so stay outside the caches."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.columns import SCOPE_ROWS, Ints, Mask
+from allocator.model.columns import IN_MACHINE, SCOPE_ROWS, Ints, Mask
 from allocator.model.fleet import Fleet
+from schemas.ledger import VmChange
 
 
 class Limit(NamedTuple):
@@ -35,6 +36,7 @@ class Limit(NamedTuple):
         group, scope, count = f"group {self.subject!r}", self.scope, len(self.domains)
         return {
             "pinned": f"asked for machine {self.subject!r}, which the zone does not have",
+            "start_failed": "it has failed to start on each machine that suits it",
             "apart": f"asked for a {scope} without a member of {group}, which is in {count}",
             "together": f"asked for the {scope} of {group}, which has no suitable machine",
             "domains": f"asked for a {scope} free of other fault domains of {group}, "
@@ -44,3 +46,14 @@ class Limit(NamedTuple):
 
 
 Limits = Sequence[Limit]
+
+
+def is_free_to_roam(claim: VmChange) -> bool:
+    """Whether no limit can apply to it."""
+    vm = claim.vm
+    return not (vm.groups or claim.failed_on or (vm.needs and vm.needs.machine_id))
+
+
+def domains_of(fleet: Fleet, machine_ids: Iterable[str]) -> list[int]:
+    slots = [fleet.slot_of[name] for name in machine_ids if name in fleet.slot_of]
+    return list(fleet.machines.facts[IN_MACHINE, slots].tolist())

@@ -7,7 +7,8 @@ from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
 from allocator.model.trial import Trial
 from allocator.model.zone import size_of
 from allocator.placing.limiter import Limiter
-from allocator.placing.limits import Limit, Limits
+from allocator.placing.limits import Limit, Limits, is_free_to_roam
+from allocator.placing.rack_spread import spread_over_racks
 from schemas.ledger import VmChange
 
 # How far the search for a request of several VMs goes after its first dead end.
@@ -16,11 +17,6 @@ MAX_STARTS = 8
 
 LastResort = Callable[[VmChange, Limits, Trial], int]
 """Gives a slot, or NOWHERE, for a VM that fits nowhere as things stand."""
-
-
-def is_free_to_roam(claim: VmChange) -> bool:
-    vm = claim.vm
-    return not vm.groups and not (vm.needs and vm.needs.machine_id)
 
 
 def largest_first(claims: Sequence[VmChange]) -> list[int]:
@@ -43,7 +39,8 @@ class Placer:
         """A slot for each claim, in their order."""
         if len(claims) > 1:
             with Trial(self.zone) as trial:
-                return self.search(claims, trial)
+                slots = self.search(claims, trial)
+                return slots and spread_over_racks(self.engine, claims, slots, trial)
         claim = claims[0]
         slot = self.engine.best(claim) if is_free_to_roam(claim) else self.choose(claim)
         return None if slot == NOWHERE else [slot]

@@ -24,7 +24,11 @@ class Preemption:
         self._bounds = EvictionBounds(placer.zone)
 
     def is_possible(self, priority: int) -> bool:
-        return priority > min(self._zone.priorities, default=priority)
+        return any(lowest < self._ceiling(priority) for lowest in self._zone.priorities)
+
+    def _ceiling(self, priority: int) -> int:
+        """Only VMs below this may be evicted for one of that priority."""
+        return min(priority, self._zone.settings.evictable_below)
 
     def plan(self, claims: Sequence[VmChange]) -> tuple[list[int], list[VmChange]] | None:
         """The claims' slots and the victims, if evictions let every claim be placed."""
@@ -53,7 +57,7 @@ class Preemption:
         allowed = self._placer.engine.suitable(claim)
         for limit in limits:
             allowed &= limit.mask(self._fleet, EVERY)
-        bounds = self._bounds.bounds(allowed, self._demand(claim), claim.priority)
+        bounds = self._bounds.bounds(allowed, self._demand(claim), self._ceiling(claim.priority))
         best_cost, best_slot = IMPOSSIBLE, NOWHERE
         best_victims: list[Candidate] = []
         for compared, (bound, slot) in enumerate(self._cheapest_first(bounds)):
@@ -98,6 +102,6 @@ class Preemption:
         candidates = [
             Candidate(vm.priority, amount, -vm.created, key)
             for (key, vm), amount in zip(residents.items(), amounts, strict=True)
-            if vm.priority < claim.priority and key not in trial.victims
+            if vm.priority < self._ceiling(claim.priority) and key not in trial.victims
         ]
         return fewest_evictions(candidates, shortfall[short].tolist())

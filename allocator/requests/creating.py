@@ -21,14 +21,14 @@ Plan = tuple[list[int], list[VmChange]]
 """A slot for each claim, and the VMs to evict."""
 
 
-def _evictions(victims: Sequence[VmChange]) -> list[VmChange]:
+def evictions(victims: Sequence[VmChange]) -> list[VmChange]:
     return [changed(victim, "preempted") for victim in victims]
 
 
 class Creating:
     def __init__(self, recorder: Recorder, placer: Placer) -> None:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
-        self._preemption = Preemption(placer)
+        self.preemption = Preemption(placer)
         self.refusals = Refusals(placer)
         self.fallback = ConflictFallback(placer)
 
@@ -69,14 +69,14 @@ class Creating:
         records = self._zone.fleet.records
         for index, claim in enumerate(claims):
             claim.machine_id = records[slots[index]].machine_id
-        changes = _evictions(victims) + claims if victims else claims
+        changes = evictions(victims) + claims if victims else claims
         self._recorder.record_verdict(request, "placed", changes, "", "", contested)
 
     def by_force(self, request: Request, claims: list[VmChange], contested: bool = False) -> bool:
         """Places the claims by preempting, or has them wait for their victims to stop."""
         if self._zone.settings.confirm_release:
             return self._after_notice(request, claims, contested)
-        if plan := self._preemption.plan(claims):
+        if plan := self.preemption.plan(claims):
             self.commit(request, claims, plan[0], contested, victims=plan[1])
         return plan is not None
 
@@ -84,7 +84,7 @@ class Creating:
         """What a create would come to, once any victims have stopped."""
         if slots := self.placer.place(claims):
             return slots, []
-        may_preempt = self._preemption.is_possible(claims[0].priority)
+        may_preempt = self.preemption.is_possible(claims[0].priority)
         return self._plan_after_stops(claims) if may_preempt else None
 
     def _plan_after_stops(self, claims: list[VmChange]) -> Plan | None:
@@ -92,13 +92,13 @@ class Creating:
         zone = self._zone
         with zone.remnants.as_if_stopped(zone.now - zone.settings.stop_timeout_seconds):
             slots = self.placer.place(claims)
-            return (slots, []) if slots else self._preemption.plan(claims)
+            return (slots, []) if slots else self.preemption.plan(claims)
 
     def _after_notice(self, request: Request, claims: list[VmChange], contested: bool) -> bool:
         zone, settings = self._zone, self._zone.settings
         waiter = zone.waitlist.by_request.get(key_of(request.tenant, request.request_id))
         waits_for_hosts = waiter is not None and waiter.until is not None
-        if not (waits_for_hosts or self._preemption.is_possible(request.priority)):
+        if not (waits_for_hosts or self.preemption.is_possible(request.priority)):
             return False
         if (plan := self._plan_after_stops(claims)) is None:
             return False
@@ -121,10 +121,13 @@ class Creating:
         until: float | None = None,
     ) -> None:
         waitlist, key = self._zone.waitlist, key_of(request.tenant, request.request_id)
-        if key not in waitlist.by_request and len(waitlist.in_order) >= MAX_WAITING:
+        if (
+            key not in waitlist.by_request
+            and len(waitlist.in_order) - len(waitlist.stranded) >= MAX_WAITING
+        ):
             raise Refusal("too_many_waiting", f"{MAX_WAITING} requests wait; {cause.reason}")
         outcome = (cause.code, cause.reason, contested)
-        self._recorder.record_verdict(request, "waiting", _evictions(victims), *outcome)
+        self._recorder.record_verdict(request, "waiting", evictions(victims), *outcome)
         self._recorder.hold(waitlist.by_request[key], holds, until)
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.guard import refusal_for
+from allocator.guard import FAULT
 from allocator.model.columns import EVERY, Ints
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
@@ -10,8 +10,10 @@ from allocator.placing.claims import claims_of
 from allocator.placing.holds import choose_holds, holds_due
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
+from allocator.requests import stranding
 from allocator.requests.creating import Creating
 from allocator.rules.enough_resources import enough_resources
+from schemas.ledger import VmChange
 from schemas.model import Resources
 
 
@@ -62,7 +64,7 @@ class Queueing:
     def serve(self, everyone: bool) -> None:
         """`everyone` follows a change whose effect on room is not known by machine."""
         recorder, deadlines = self._recorder, self._waitlist.by_deadline
-        due = bool(deadlines) and deadlines[0].deadline <= self._zone.now
+        due = bool(deadlines) and deadlines[0].wakes_at <= self._zone.now
         while everyone or due or recorder.freed or recorder.regrouped:
             freed, recorder.freed = recorder.freed, set()
             regrouped, recorder.regrouped = recorder.regrouped, set()
@@ -78,18 +80,26 @@ class Queueing:
             for waiter in waitlist.holders.get(slot, ()):
                 waitlist.lift(waiter)
         for place, waiter in enumerate(queue):
-            due = waiter.deadline <= self._zone.now
-            if everyone or due or waiter.request.tenant in regrouped or prospects.may_help(waiter):
+            due, wakes = waiter.deadline <= self._zone.now, waiter.wakes_at <= self._zone.now
+            if wakes and not due and waiter.stranded:
+                stranding.forget_failures(self._recorder, waiter.stranded)
+            if (
+                everyone
+                or wakes
+                or waiter.request.tenant in regrouped
+                or prospects.may_help(waiter)
+            ):
                 for behind in () if all_lifted else queue[place:]:
                     waitlist.lift(behind)
-                all_lifted = True
+                all_lifted, sequence = True, self._zone.sequence
                 try:
                     self._retry(waiter, due, everyone)
                 except Exception as error:
-                    refusal = refusal_for(error)
-                    if due or refusal.code != "vm_stopping":
-                        outcome = (refusal.code, refusal.reason)
-                        self._recorder.record_verdict(waiter.request, "rejected", (), *outcome)
+                    if self._zone.sequence != sequence:
+                        raise  # half recorded: only a reload makes the state sound again
+                    refusal = self._recorder.refusal_for(error)
+                    if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT)):
+                        self._reject(waiter, refusal)
             waitlist.restore(waiter)
             prospects.pass_by(waiter)
 
@@ -97,19 +107,32 @@ class Queueing:
         creating, request = self._creating, waiter.request
         claims, wanted = claims_of(self._zone, request), holds_due(waiter, self._zone.now)
         # While hosts are silent, more victims would only be lost too.
-        may_evict = not (due and waiter.until is not None)
-        if slots := creating.placer.place(claims):
+        is_overdue = waiter.until is not None and waiter.until <= self._zone.now
+        may_evict = not (is_overdue and (due or self._silent_host(waiter)))
+        if slots := self._back_home(waiter, claims[0]) or creating.placer.place(claims):
             creating.commit(request, claims, slots)
         elif may_evict and creating.by_force(request, claims):
             pass
         elif due:
             refusal = self._silent_host(waiter) or creating.refusals.of(claims)
             reason = f"{refusal.reason}; waited {round(waiter.deadline - waiter.since, 3):g} s"
-            self._recorder.record_verdict(request, "rejected", (), refusal.code, reason)
+            self._reject(waiter, Refusal(refusal.code, reason))
+        elif not may_evict:
+            pass  # it keeps the holds on its victims' room
         elif hold_anew or len(waiter.holds) < wanted or any(claim.vm.groups for claim in claims):
             rounds = range(wanted // len(claims), 0, -1)
             choices = (choose_holds(creating.placer, claims * copies) for copies in rounds)
             self._recorder.hold(waiter, next(filter(None, choices), ()))
+
+    def _back_home(self, waiter: Waiter, claim: VmChange) -> list[int] | None:
+        home = [waiter.stranded.vm.previous_machine_id] if waiter.stranded else []
+        return self._creating.placer.verify([claim], home)
+
+    def _reject(self, waiter: Waiter, refusal: Refusal) -> None:
+        lost = stranding.ending(waiter, "lost", refusal.reason)
+        self._recorder.record_verdict(
+            waiter.request, "rejected", lost, refusal.code, refusal.reason
+        )
 
     def _silent_host(self, waiter: Waiter) -> Refusal | None:
         for hold in waiter.holds if waiter.until is not None else ():

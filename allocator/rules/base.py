@@ -44,3 +44,7 @@ class RuleError(Exception):
 
     def __init__(self, rule: str, error: BaseException) -> None:
         super().__init__(f"the rule {rule} failed: {type(error).__name__}: {error}")
+
+
+class MissingRule(Exception):
+    """This process cannot load a rule of the policy, so it can decide nothing."""

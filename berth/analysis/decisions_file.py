@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from schemas.inputs import Request
+from schemas.inputs import Request, stands_for_a_vm
 from schemas.ledger import Event, Verdict, VmChange
 
 HEADER = ("time", "vm_id", "outcome", "machine_id", "reason")
@@ -18,18 +18,23 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
         if type(event) is Verdict:
             verdict, request = event, event.input
             refused = event.outcome in ("rejected", "cancelled") and event.op in _REFUSED
-            for vm in request.vms if refused and isinstance(request, Request) else ():
-                yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason)
+            if refused and isinstance(request, Request) and not stands_for_a_vm(request):
+                for vm in request.vms:
+                    yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason)
         elif type(event) is VmChange:
-            reason = f"for request {verdict.request_id}" if event.cause == "preempted" else ""
-            machine_id = event.machine_id or event.previous_machine_id
-            yield verdict, (event.vm.vm_id, _outcome(event), machine_id, reason)
+            reason, machine_id = event.reason, event.machine_id or event.previous_machine_id
+            if event.cause == "preempted":
+                reason = f"for request {verdict.request_id}" if verdict.tenant else "for a failover"
+            if machine_id or event.cause != "released":  # one that is stranded leaves no machine
+                yield verdict, (event.vm.vm_id, _outcome(event, verdict), machine_id, reason)
 
 
-def _outcome(change: VmChange) -> str:
+def _outcome(change: VmChange, verdict: Verdict) -> str:
+    if change.cause == "placed" and change.request_id != verdict.request_id:
+        return "moved"  # it was stranded
     if change.cause == "restarted" and change.machine_id != change.previous_machine_id:
         return "moved"
-    return "lost" if change.cause == "stranded" else change.cause
+    return change.cause
 
 
 def time_cell(seconds: float) -> float | int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from berth.analysis.trace import Trace
 from schemas.inputs import ConfigChange, InventoryChange
 from schemas.model import Quota
+from schemas.settings import Setting
 
 # Nobody is there to confirm a move or a failover.
 _WITHOUT_HOSTS = {"confirm_moves": "false", "failover_hold_percent": "100"}
@@ -15,10 +16,14 @@ class SetupError(ValueError):
 
 
 def setup_of(
-    trace: Trace, zone: str, policy: str = "", quotas: Sequence[Quota] = ()
+    trace: Trace,
+    zone: str,
+    policy: str = "",
+    quotas: Sequence[Quota] = (),
+    settings: Sequence[Setting] = (),
 ) -> Iterator[InventoryChange | ConfigChange]:
     """`policy` is the text of one; if empty, the default applies."""
-    for name, value in _WITHOUT_HOSTS.items():
+    for name, value in (_WITHOUT_HOSTS | {each.name: each.value for each in settings}).items():
         yield ConfigChange("put_setting", f"setting:{name}", name, value=value)
     if policy:
         yield ConfigChange("put_policy", "policy", policy=policy)

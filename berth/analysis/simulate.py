@@ -13,6 +13,7 @@ from allocator.model.summary import summary_of
 from allocator.model.zone import Zone
 from allocator.placing.explain import Explanation, explain
 from allocator.reconcile import Allocator
+from allocator.recorder import Batch
 from allocator.routing import route
 from berth.analysis.decisions_file import HEADER, rows_of, time_cell
 from berth.analysis.setup_steps import SetupError, setup_of
@@ -23,6 +24,7 @@ from schemas.keys import key_of
 from schemas.ledger import Event, Verdict
 from schemas.model import Quota
 from schemas.outputs import Decision
+from schemas.settings import Setting
 
 _STEPS_IN_A_BATCH = 1024
 
@@ -37,6 +39,7 @@ class Simulation:
         policy: str = "",
         quotas: Sequence[Quota] = (),
         engine: Callable[[Zone], Engine] = CachedEngine,
+        settings: Sequence[Setting] = (),
     ) -> None:
         self.trace = trace
         self.allocators: dict[str, Allocator] = {}
@@ -52,9 +55,9 @@ class Simulation:
             zone = Zone(name)
             zone.now = trace.first_start
             allocator = self.allocators[name] = Allocator(zone, self._answers.get, engine(zone))
-            for change in setup_of(trace, name, policy, quotas):
+            for change in setup_of(trace, name, policy, quotas, settings):
                 allocator.handle(change)
-                for decision in allocator.take_batch().decisions.values():
+                for decision in _sound(allocator.take_batch()).decisions.values():
                     if decision.outcome == "rejected":
                         raise SetupError(f"zone {name}: {decision.reason}")
 
@@ -97,7 +100,7 @@ class Simulation:
 
     def _commit(self) -> Iterator[Committed]:
         for zone, allocator in self._busy.items():
-            batch = allocator.take_batch()
+            batch = _sound(allocator.take_batch())
             for key in self._cancelled.intersection(batch.decisions) if self._cancelled else ():
                 self._answers[key] = batch.decisions[key]
             yield self.now, zone, batch.events
@@ -146,7 +149,7 @@ class Simulation:
         zone, attempt = next(journey)
         while True:
             self._wake(zone).handle(attempt)
-            batch = self._busy.pop(zone).take_batch()
+            batch = _sound(self._busy.pop(zone).take_batch())
             waiting = Decision(attempt.tenant, attempt.request_id, attempt.op, "waiting")
             try:
                 following = journey.send(
@@ -163,6 +166,13 @@ class Simulation:
                 [e for e in batch.events if not (type(e) is Verdict and e.input is attempt)],
             )
             zone, attempt = following
+
+
+def _sound(batch: Batch) -> Batch:
+    """A simulation has no other process to leave a fault to."""
+    for fault in batch.faults:
+        raise fault
+    return batch
 
 
 def explain_in_trace(simulation: Simulation, name: str, machine_id: str = "") -> Explanation:
@@ -195,7 +205,7 @@ def write_results(simulation: Simulation, steps: Iterable[Step], out: Path) -> d
 
 
 def write_summary(out: Path, outcomes: Counter[str], **figures: object) -> dict[str, object]:
-    counted = ("placed", "rejected", "preempted", "moved", "lost")
+    counted = ("placed", "rejected", "preempted", "moved", "stranded", "lost")
     summary = {**{outcome: outcomes[outcome] for outcome in counted}, **figures}
     (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
     return summary

@@ -12,7 +12,6 @@ from confluent_kafka import KafkaException
 
 from berth.files import InputError
 from berth.local.broker import BrokerError
-from schemas.releases import pinned_format
 from state.folder import FolderInUse
 from state.layout import NewerFormat
 from streams.kafka.errors import StreamError
@@ -68,7 +67,6 @@ class _Berth(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            pinned_format()  # fails here, where it is worded as bad input
             return super().invoke(ctx)
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

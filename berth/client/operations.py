@@ -124,13 +124,16 @@ class Operations(ABC, Generic[One, Many]):
         *,
         tenant: str | None = None,
         generation: int = 0,
+        with_disk: bool = False,
         request_id: str | None = None,
         reason: str = "",
     ) -> One:
         """Starts a move. Berth chooses the machine unless `to` names one."""
         vm = VmRef(tenant or self._tenant, vm_id, generation)
         return self._one(
-            self._signed([InventoryChange("move", request_id or "", to, vm=vm)], reason)
+            self._signed(
+                [InventoryChange("move", request_id or "", to, vm=vm, with_disk=with_disk)], reason
+            )
         )
 
     def cancel_move(
@@ -165,7 +168,7 @@ class Operations(ABC, Generic[One, Many]):
     def apply_policy(self, toml: str) -> One:
         return self._configure(ConfigChange("put_policy", policy=toml))
 
-    def set_setting(self, name: str, value: bool | float | str) -> One:
+    def set_setting(self, name: str, value: bool | float | str | None) -> One:
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
         return self._configure(ConfigChange("put_setting", name=name, value=text))
 

@@ -76,8 +76,10 @@ class ProfileReader:
             wait_seconds=cells.seconds("wait_seconds"),
             actor=cells.text("actor"),
             reason=cells.text("reason"),
-            on_failure=one_of("on_failure", cells.text("on_failure") or "restart", _ON_FAILURE),
-            migratable=cells.flag("migratable", True),
+            on_failure=one_of("on_failure", action, _ON_FAILURE)
+            if (action := cells.text("on_failure"))
+            else None,
+            migratable=cells.flag("migratable", True) if cells.text("migratable") else None,
         )
         check(profile.create("any", "any", (profile.vm(vm_id),)))
         return profile
@@ -147,8 +149,8 @@ def profile_cells(profile: Profile) -> dict[str, object]:
     cells["priority"] = profile.priority or None
     cells["wait_seconds"] = profile.wait_seconds
     cells["lifetime_seconds"] = profile.lifetime_seconds
-    cells["on_failure"] = None if profile.on_failure == "restart" else profile.on_failure
-    cells["migratable"] = None if profile.migratable else False
+    cells["on_failure"] = profile.on_failure
+    cells["migratable"] = profile.migratable
     if profile.size:
         cells |= size_cells(profile.size)
     if needs := profile.needs:

@@ -27,8 +27,8 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     wait_seconds: float | None = None
     actor: str = ""
     reason: str = ""
-    on_failure: OnFailure = "restart"
-    migratable: bool = True
+    on_failure: OnFailure | None = None
+    migratable: bool | None = None
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime

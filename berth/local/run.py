@@ -22,6 +22,7 @@ from schemas.keys import key_of
 from schemas.ledger import Event, LedgerRecord, Verdict
 from schemas.model import Quota
 from schemas.outputs import Decision
+from schemas.settings import Setting
 from schemas.snapshots import Checkpoint
 from streams.client.exchange import Ticket, ticket_of
 from streams.kafka.connection import Connection
@@ -49,6 +50,7 @@ def run_trace(
     policy: str = "",
     quotas: Sequence[Quota] = (),
     agents: int = 1,
+    settings: Sequence[Setting] = (),
 ) -> dict[str, object]:
     with ExitStack() as stack:
         for zone in trace.machines:
@@ -65,7 +67,9 @@ def run_trace(
         )
         driver.on_answer = _insist_on_applied
         for zone in trace.machines:
-            driver.play(Step(0, zone, change) for change in setup_of(trace, zone, policy, quotas))
+            driver.play(
+                Step(0, zone, change) for change in setup_of(trace, zone, policy, quotas, settings)
+            )
             processes.await_agents(zone, agents)
         driver.on_answer = lambda _: None
         began = time.monotonic()

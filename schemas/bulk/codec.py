@@ -18,7 +18,7 @@ from schemas.bulk.octets import FAILED
 from schemas.bulk.program import Program
 from schemas.bulk.reading import NOTES, tokens_of
 from schemas.bulk.writing import avro_of
-from schemas.codec import Codec, R, header_of
+from schemas.codec import Codec, R
 
 # Tokens take a few times the bytes of their Avro. More than this is left to the plain codec.
 _GROWTH, _SLACK = 6, 1024
@@ -29,10 +29,8 @@ class BulkCodec(Codec[R]):
     def __init__(self, record: type[R]) -> None:
         super().__init__(record)
         schema, types = self._derived.schema, self._derived.types
-        self._is_current = self.header == header_of(schema)
-        """False during an upgrade, while an earlier schema is written."""
         self._reading, self._writing = (Program(schema, types, way) for way in (True, False))
-        self._builder = self._new_builder() if self._is_current else None
+        self._builder = self._new_builder()
         self._header = np.frombuffer(self.header, np.uint8)
         self._notes = np.zeros((len(self._reading.steps) + len(self._writing.steps), NOTES), int)
         # Both are used again and again, since fresh pages would cost more than the work.
@@ -45,7 +43,7 @@ class BulkCodec(Codec[R]):
         return self.encode_all([record])[0]
 
     def encode_all(self, records: Sequence[R]) -> list[bytes]:
-        if records and self._is_current:
+        if records:
             with self._lock, suppress(IndexError, OverflowError, TypeError, ValueError):
                 return self._run(avro_of, self._writing, records)
         return list(map(super().encode, records))
@@ -55,7 +53,7 @@ class BulkCodec(Codec[R]):
 
     def decode_usual(self, values: Sequence[bytes]) -> list[R | None]:
         """None for each value that is left to `decode`. It never raises."""
-        if values and self._builder:
+        if values:
             with self._lock, suppress(IndexError, ValueError):
                 tokens = self._run(tokens_of, self._reading, values)
                 try:

@@ -17,6 +17,7 @@ from operator import methodcaller
 from aiokafka.partitioner import murmur2
 from confluent_kafka import Consumer, TopicPartition
 
+from allocator.policy import PolicyError, check_policy
 from allocator.proposer import Proposer
 from schemas.bulk.codec import bulk_codec
 from schemas.inputs import Request
@@ -52,13 +53,24 @@ class Agent(Worker):
         with closing(self.connection.member(group)) as consumer:
             session = _Session(self, replica, consumer)
             self.proposer = session.proposer
-            self.ready.set()
+            policy = None
             try:
                 while self.goes_on():
+                    if policy != replica.zone.policy_text:
+                        self._check(policy := replica.zone.policy_text)
+                        self.ready.set()
                     session.step()
             finally:
                 self.proposer = None
         replica.save({})
+
+    def _check(self, policy: str) -> None:
+        """An agent that cannot choose still passes requests on."""
+        try:
+            check_policy(policy)
+            self.report_obstacle("")
+        except PolicyError as error:
+            self.report_obstacle(f"the agent leaves every choice to the reconciler: {error}")
 
 
 class _Cursor:

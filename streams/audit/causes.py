@@ -148,7 +148,7 @@ class CauseChecks:
                 return "enabled", f"is restarted on {before.machine_id!r}, which is fenced"
             return self._unless_failed_over(source)
         fault = self._unless_failed_over(before) or (source and self._unless_failed_over(source))
-        if fault is None and cause not in _FATES[before.vm.on_failure]:
+        if fault is None and cause not in _FATES[before.vm.failure_action]:
             return "failover", f"is {cause}, but its on_failure is {before.vm.on_failure}"
         return fault or self._in_copy(change, before)
 

@@ -92,8 +92,11 @@ class Exchange:
     def flush(self, timeout: float) -> None:
         self._producer.flush(timeout)
 
-    def receive(self, timeout: float) -> list[tuple[Ticket, Decision]]:
-        """The answers that are awaited. Raises StreamError if an input could not be stored."""
+    def receive(self, timeout: float, once: bool = True) -> list[tuple[Ticket, Decision]]:
+        """The answers that are awaited. Raises StreamError if an input could not be stored.
+
+        Unless `once`, a ticket is awaited until the caller discards it.
+        """
         while self._unassigned:
             partition = self._unassigned.popleft()
             with suppress(KafkaException):  # else it learns of the topic only at its next timer
@@ -107,7 +110,8 @@ class Exchange:
         for message in records_among(self._gate.admit(take(self._consumer, 2048, timeout))):
             key = (message.key() or b"").decode(errors="replace")
             if (ticket := (self._zone_of_topic[message.topic()], key)) in awaited:
-                awaited.discard(ticket)
+                if once:
+                    awaited.discard(ticket)
                 tickets.append(ticket)
                 values.append(message.value() or b"")
         found = zip(tickets, values, self._decode_usual(values), strict=True)

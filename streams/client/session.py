@@ -3,6 +3,8 @@
 import threading
 from concurrent.futures import Future
 
+from schemas import digests
+from schemas.codec import codec
 from schemas.inputs import Input
 from schemas.outputs import Decision
 from streams.client.exchange import Exchange, Ticket, ticket_of
@@ -10,11 +12,18 @@ from streams.kafka.connection import Connection
 from streams.kafka.errors import BrokerDown, StreamError
 
 
+def _is_for(decision: Decision, sent: Input | None) -> bool:
+    """Two senders may use one id for different content, and each must get its own answer."""
+    if sent is None or decision.code == "invalid":
+        return decision.code != digests.REUSED
+    return digests.answers(decision, sent)
+
+
 class Session:
     def __init__(self, connection: Connection) -> None:
         connection.metadata()
         self.exchange = Exchange(connection)
-        self._futures: dict[Ticket, list[Future[Decision]]] = {}
+        self._futures: dict[Ticket, dict[Future[Decision], Input | None]] = {}
         self._lock, self._listening = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._receive, name="berth-answers", daemon=True)
@@ -26,21 +35,19 @@ class Session:
             if not self.exchange.listens_to(zone):
                 self.exchange.listen(zone)
 
-    def expect(self, ticket: Ticket) -> Future[Decision]:
+    def expect(self, ticket: Ticket, sent: Input | None = None) -> Future[Decision]:
         """Cancelling the future stops the waiting, not the request."""
         future: Future[Decision] = Future()
         with self._lock:
-            self._futures.setdefault(ticket, []).append(future)
+            self._futures.setdefault(ticket, {})[future] = sent
             self.exchange.awaited.add(ticket)
-        future.add_done_callback(
-            lambda _: self._give_up(ticket, future) if future.cancelled() else None
-        )
+        future.add_done_callback(lambda _: self._forget(ticket, future))
         return future
 
     def send(self, zone: str, record: Input, value: bytes) -> Future[Decision]:
         if self._closing.is_set():
             raise StreamError("the client is closed")
-        future = self.expect(ticket_of(zone, record))
+        future = self.expect(ticket_of(zone, record), codec(type(record)).decode(value))
         self.exchange.send(zone, record, value)
         return future
 
@@ -55,26 +62,26 @@ class Session:
         if unsent and awaited:
             raise BrokerDown(f"{unsent} requests could not be sent before the client closed")
 
-    def _give_up(self, ticket: Ticket, future: Future[Decision]) -> None:
+    def _forget(self, ticket: Ticket, future: Future[Decision]) -> None:
         with self._lock:
-            others = [other for other in self._futures.pop(ticket, []) if other is not future]
-            if others:
-                self._futures[ticket] = others
-            else:
+            others = self._futures.get(ticket, {})
+            others.pop(future, None)
+            if not others:
+                self._futures.pop(ticket, None)
                 self.exchange.awaited.discard(ticket)
 
     def _receive(self) -> None:
         while not self._closing.is_set():
             try:
-                answers = self.exchange.receive(0.1)
+                answers = self.exchange.receive(0.1, once=False)
             except Exception as error:
                 self._fail_all(error)
                 continue
             for ticket, decision in answers:
                 with self._lock:
-                    futures = self._futures.pop(ticket, [])
-                for future in futures:
-                    if future.set_running_or_notify_cancel():
+                    futures = list(self._futures.get(ticket, {}).items())
+                for future, sent in futures:
+                    if _is_for(decision, sent) and future.set_running_or_notify_cancel():
                         future.set_result(decision)
 
     def _fail_all(self, error: Exception) -> None:

@@ -31,6 +31,7 @@ def placement_in(message: Message, zone: str, decode: Callable[[bytes], Placemen
         sequence=int(told["sequence"]),
         time=float(told["time"]),
         zone=zone,
+        reason=told.get("reason", ""),
     )
 
 

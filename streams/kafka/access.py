@@ -50,8 +50,8 @@ ROLES = {
     "trimmer": Role((*_RECORD, *_INPUTS), _SNAPSHOTS, trims=("ledger", "snapshots", *_INPUTS)),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
-        ("inventory", "config", "proposals", *_RECORD),
-        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters"),
+        ("inventory", "config", "proposals", "decisions", *_RECORD),
+        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters", "heartbeats"),
         checks=_ALL,
         joins=("reconcilers",),
         transacts=("reconciler",),

@@ -15,3 +15,7 @@ class RegistryDown(StreamError):
 
 class FatalError(StreamError):
     """Trying again cannot help: the operator must act."""
+
+
+class Unfit(StreamError):
+    """This process would decide wrongly as things stand. Another may not."""

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 
 from schemas.binary import DecodeError
+from schemas.export import Derivation
 from schemas.foreign import ForeignSchema
 from schemas.model import Record
-from schemas.releases import written_schema
 from schemas.wire import NO_SUCH_SCHEMA
 from streams.kafka.errors import FatalError, RegistryDown
 
@@ -60,7 +60,7 @@ class Registry:
     def id_for(self, topic: str, record: type[Record]) -> int:
         """Registers Berth's schema under `TOPIC-value` if it is not there. It waits out a while."""
         if topic not in self._ids:
-            schema = Schema(json.dumps(written_schema(record, documented=True)), "AVRO")
+            schema = Schema(json.dumps(Derivation(record, documented=True).schema), "AVRO")
             self._ids[topic] = self._insist(lambda: self._register(f"{topic}-value", schema))
         return self._ids[topic]
 

@@ -16,7 +16,7 @@ from streams.kafka.topics import TopicSpec
 # Order matters in these, and only partition 0 is read.
 _OF_ONE_PARTITION = ("proposals", "ledger", "summary", "snapshots", "manifests")
 # Agents send proposals again, and the next summary replaces the last.
-_EXPENDABLE = ("proposals", "summary", "repeats")
+_EXPENDABLE = ("proposals", "summary", "repeats", "heartbeats")
 # librdkafka's largest batch.
 _LEAST_MESSAGE_BYTES = 1_000_000
 
@@ -60,6 +60,8 @@ def _fit(name: str, layout: TopicMetadata, config: Mapping[str, str]) -> Iterato
         yield f"{len(layout.partitions)} partitions, and needs 1"
     if int(config.get("max.message.bytes", _LEAST_MESSAGE_BYTES)) < _LEAST_MESSAGE_BYTES:
         yield _has(config, "max.message.bytes", f"at least {_LEAST_MESSAGE_BYTES}")
+    if name == "heartbeats" and config.get("message.timestamp.type") != "LogAppendTime":
+        yield _has(config, "message.timestamp.type", "LogAppendTime")
     if name == "proposals" and "compact" in config["cleanup.policy"]:
         yield _has(config, "cleanup.policy", "delete")
 

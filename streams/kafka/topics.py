@@ -31,6 +31,7 @@ def kept_for(milliseconds: int) -> dict[str, str]:
 
 # Kafka's defaults would erase the record in a week.
 UNTIL_TRIMMED = {**kept_for(-1), "retention.bytes": "-1"}
+STAMPED_BY_THE_BROKER = {"message.timestamp.type": "LogAppendTime"}
 COMPACTED = {
     "cleanup.policy": "compact",
     "delete.retention.ms": str(7 * _DAY),
@@ -42,7 +43,8 @@ TOPICS: dict[str, TopicSpec] = {
     "inventory": TopicSpec(UNTIL_TRIMMED),
     "config": TopicSpec(UNTIL_TRIMMED),
     "proposals": TopicSpec({**kept_for(6 * _HOUR), "segment.ms": str(_HOUR)}),
-    "ledger": TopicSpec(UNTIL_TRIMMED),
+    "ledger": TopicSpec({**UNTIL_TRIMMED, **STAMPED_BY_THE_BROKER}),
+    "heartbeats": TopicSpec({**kept_for(_HOUR), "segment.ms": str(_HOUR), **STAMPED_BY_THE_BROKER}),
     "decisions": TopicSpec({**COMPACTED, **kept_for(7 * _DAY), "cleanup.policy": "compact,delete"}),
     "repeats": TopicSpec(kept_for(_DAY)),
     "placements": TopicSpec(COMPACTED),

@@ -53,5 +53,5 @@ def _events(connection: Connection, zone: Zone, after: Checkpoint) -> Iterator[E
     with TopicReader(connection, zone.name, "ledger") as reader:
         for commit in CommitReader(reader, after).to_end():
             for record in commit.records:
-                zone.now = record.time
+                zone.begin(record.time, record.format)
                 yield from record.events

@@ -88,6 +88,7 @@ class Replica:
             zone.policy_version,
             zone.machines_added,
             zone.settings,
+            zone.format,
         )
         self.store.save(zone, self.saved, answers)
         self._saved_at = time.monotonic()
@@ -126,7 +127,7 @@ class Replica:
     def _follow(self, commits: Iterator[Commit]) -> Iterator[Commit]:
         for commit in commits:
             for record in commit.records:
-                self.zone.now = record.time
+                self.zone.begin(record.time, record.format)
                 self.apply_events(record.events)
             self.committed(commit.offset, commit.records[-1].positions)
             if self._keeps_answers:

@@ -10,8 +10,9 @@ from confluent_kafka import KafkaError
 
 from schemas.binary import DecodeError
 from schemas.codec import codec
+from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint, Manifest, SnapshotChunk
-from state.layout import FORMAT, Entry, NewerFormat
+from state.layout import Entry, NewerFormat
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
 from streams.kafka.reading import Gap, TopicReader, read_all

@@ -15,6 +15,7 @@ from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
 from schemas.ledger import LedgerRecord, Position, Remnant, VmChange
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
+from schemas.releases import FORMAT
 from streams.client.backlog import Positions, headers_with
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import RECONCILER_OUTPUTS, publisher
@@ -95,6 +96,8 @@ class Committer:
                     ("sequence", str(sequence)),
                     ("time", time_text),
                 ]
+                if change.reason:
+                    headers.append(("reason", change.reason))
                 produce(topic, None, key, headers=headers)
 
     def write_ledger(self, batch: Batch, now: float, positions: tuple[Position, ...]) -> None:
@@ -103,7 +106,9 @@ class Committer:
         def record(first: int, end: int) -> LedgerRecord:
             last = end == len(events)
             run = tuple(events[first:end])
-            return LedgerRecord(batch.sequence + first, now, run, positions if last else (), last)
+            return LedgerRecord(
+                batch.sequence + first, now, run, positions if last else (), last, FORMAT
+            )
 
         for first in range(0, max(len(events), 1), _EVENTS_IN_A_RECORD):
             run = events[first : first + _EVENTS_IN_A_RECORD]

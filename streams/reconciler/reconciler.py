@@ -22,19 +22,24 @@ from schemas.inputs import OPERATOR
 from schemas.keys import key_of
 from schemas.ledger import Verdict
 from schemas.outputs import Decision, ZoneSummary
+from schemas.releases import FORMAT
 from streams.client.backlog import Positions
 from streams.kafka.encoding import RECONCILER_OUTPUTS
+from streams.kafka.errors import Unfit
 from streams.kafka.reading import records_among
 from streams.ledger.replica import Replica
+from streams.reconciler.clock import CheckedClock
 from streams.reconciler.committer import Committer, Deposed
+from streams.reconciler.fitness import Fitness
 from streams.reconciler.inputs import Arrivals, Inputs
 from streams.reconciler.snapshotter import Snapshotter
+from streams.reconciler.upgrade import have_hosts_reported
 from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.1
-_SUMMARY_SECONDS = 1.0
+_SUMMARY_SECONDS = _UNFIT_SECONDS = 1.0
 # The VMs that one commit fails over or drains: about a tenth of a second's work.
 FAILOVER_STEP = 512
 
@@ -45,6 +50,9 @@ class Reconciler(Worker):
     leader: "Leader | None" = None
 
     def work(self, replica: Replica) -> None:
+        fitness = Fitness(CheckedClock(self.connection, self.zone))
+        if not self._await_fitness(fitness, replica):
+            return
         with closing(_Election(self)) as election:
             self.ready.set()
             while not election.is_won():
@@ -52,7 +60,8 @@ class Reconciler(Worker):
                     return
                 for _ in replica.poll(_IDLE_SECONDS):
                     pass
-            with closing(Leader(self, replica)) as leader:
+                fitness.now(replica.zone.policy_text)
+            with closing(Leader(self, replica, fitness)) as leader:
                 leader.take_over()
                 self.leader = leader
                 try:
@@ -62,6 +71,21 @@ class Reconciler(Worker):
                         leader.step()
                 finally:
                     self.leader = None
+
+    def _await_fitness(self, fitness: Fitness, replica: Replica) -> bool:
+        """It follows the ledger meanwhile, since a new policy may be one that it can run."""
+        while self.goes_on():
+            try:
+                fitness.now(replica.zone.policy_text)
+            except Unfit as error:
+                self.report_obstacle(f"the reconciler does not lead, since {error}")
+                self.stopping.wait(_UNFIT_SECONDS)
+                for _ in replica.catch_up():
+                    pass
+            else:
+                self.report_obstacle("")
+                return True
+        return False
 
 
 class _Election:
@@ -97,7 +121,8 @@ class _Election:
 
 
 class Leader:
-    def __init__(self, worker: Worker, replica: Replica) -> None:
+    def __init__(self, worker: Worker, replica: Replica, fitness: Fitness) -> None:
+        self._connection, self._fitness = worker.connection, fitness
         self._replica, self._counts, self._seconds = replica, worker.counts, worker.seconds
         self._committer = Committer(worker.connection, worker.zone)
         self._inputs = Inputs(worker.connection, replica, worker.counts)
@@ -118,6 +143,9 @@ class Leader:
         replica.stop_following()
         self.engine = CachedEngine(replica.zone)
         self.allocator = Allocator(replica.zone, self._recall, self.engine, FAILOVER_STEP)
+        if replica.zone.format < FORMAT and have_hosts_reported(self._connection, replica.name):
+            self.allocator.advance(self._fitness.now(replica.zone.policy_text))
+            self.allocator.hosts_answer()
         self._inputs.start()
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
@@ -145,10 +173,13 @@ class Leader:
         allocator, zone = self.allocator, self._replica.zone
         keys = [key_of(getattr(i, "tenant", OPERATOR), i.request_id) for i, _, _ in arrivals.items]
         self._recalled = dict.fromkeys(keys) | self._replica.store.answers(keys) if keys else {}
-        allocator.advance(time.time())
+        allocator.advance(self._fitness.now(zone.policy_text))
         for record, machine_ids, policy_version in arrivals.items:
             allocator.handle(record, machine_ids if policy_version == zone.policy_version else ())
-        return allocator.take_batch()
+        batch = allocator.take_batch()
+        if batch.faults:
+            self._fitness.examine(zone.policy_text)
+        return batch
 
     def commit(self, batch: Batch, arrivals: Arrivals) -> None:
         committer, replica, positions = self._committer, self._replica, arrivals.positions()
@@ -190,6 +221,7 @@ class Leader:
     def _count(self, batch: Batch, arrivals: Arrivals) -> None:
         self._counts["commits"] += 1
         self._counts["inputs"] += len(arrivals.items)
+        self._counts["faults"] += len(batch.faults)
         self._counts["repeats"] += len(batch.repeats)
         self._counts["dead_letters"] += len(arrivals.letters)
         self._counts.update(_notable(batch))

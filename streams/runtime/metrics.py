@@ -33,6 +33,7 @@ _COUNTS = {
         ("inputs", "inputs", "Requests, inventory changes and config changes handled."),
         ("commits", "commits", "Transactions committed to the ledger."),
         ("conflicts", "conflicts", "Proposals that no longer held, and were decided again."),
+        ("faults", "faults", "Faults in Berth, on which nothing was decided."),
         ("repeats", "repeats", "Inputs whose request id had been answered before."),
         ("dead_letters", "dead_letters", "Records that could not be read."),
         ("out_of_sequence", "proposals_dropped", "Proposals that were duplicates or out of turn."),
@@ -68,7 +69,9 @@ class Metrics(Collector):
 
     def _of(self, worker: Worker) -> Iterator[Metric]:
         make, counts = _Maker(worker), dict(worker.counts)
-        yield make.gauge("ready", "1 if it works or stands by.", worker.ready.is_set())
+        yield make.gauge(
+            "ready", "1 if it works or stands by.", worker.ready.is_set() and not worker.obstacle
+        )
         yield make.counter("restarts", "Reloads after a fault.", counts.get("restarts", 0))
         for key, name, meaning in _COUNTS[worker.role]:
             yield make.counter(name, meaning, counts.get(key, 0))

@@ -68,8 +68,13 @@ class Service:
             self._connection.admin.describe_cluster(request_timeout=_ANSWER_SECONDS).result()
         except KafkaException:
             return ["no broker answers"]
-        unready = [worker for worker in list(self.workers.values()) if not worker.ready.is_set()]
-        return [f"zone {w.zone} {'has failed' if w.failure else 'is loading'}" for w in unready]
+        return [
+            f"zone {w.zone}: {w.obstacle}"
+            if w.obstacle
+            else f"zone {w.zone} {'has failed' if w.failure else 'is loading'}"
+            for w in list(self.workers.values())
+            if w.obstacle or not w.ready.is_set()
+        ]
 
     def _start_new_zones(self) -> None:
         try:

@@ -43,6 +43,8 @@ class Worker(ABC):
         self.stopping = threading.Event()
         self.ready = threading.Event()
         """Set while it has caught up with the ledger, and works or stands by."""
+        self.obstacle = ""
+        """Why the process is not fit for its work, for as long as it is not."""
         self.counts: Counter[str] = Counter()
         self.failure: Exception | None = None
         self.seconds = Histogram()
@@ -75,6 +77,11 @@ class Worker(ABC):
         """Call it at each step of the work. A worker that stops calling is reported as stuck."""
         self.stepped_at = time.monotonic()
         return not self.stopping.is_set()
+
+    def report_obstacle(self, obstacle: str) -> None:
+        if obstacle and not self.obstacle:
+            log.error("zone %s: %s", self.zone, obstacle)
+        self.obstacle = obstacle
 
     @abstractmethod
     def work(self, replica: Replica) -> None:

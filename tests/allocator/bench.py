@@ -18,10 +18,10 @@ def size(cpu=0, memory=0, **others):
     return resources_of({name: to_integer(name, amount) for name, amount in amounts.items()})
 
 
-def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, on_failure="restart", migratable=True, **needs):
+def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, disk=0, on_failure=None, migratable=None, **needs):
     return Vm(
         vm_id,
-        size(cpu, memory, gpu=gpu),
+        size(cpu, memory, gpu=gpu, disk=disk),
         needs=Needs(**needs) if needs else None,
         groups=groups,
         on_failure=on_failure,
@@ -30,6 +30,8 @@ def vm(vm_id, cpu=1, memory=1, *groups, gpu=0, on_failure="restart", migratable=
 
 
 class Bench:
+    may_fault = False
+
     def __init__(self, engine=None, zone=None, step=math.inf, **cores):
         self.zone, self.decisions, self.events = zone or Zone(), {}, []
         engine = engine and engine(self.zone)
@@ -49,6 +51,7 @@ class Bench:
 
     def commit(self):
         self.batch = self.allocator.take_batch()
+        assert self.may_fault or not self.batch.faults, self.batch.faults
         self.decisions.update(self.batch.decisions)
         self.events += self.batch.events
 
@@ -56,8 +59,8 @@ class Bench:
         self.allocator.advance(now)
         self.commit()
 
-    def machine(self, machine_id, cpu=8, memory=64, gpu=0, **fields):
-        machine = Machine(machine_id, size(cpu, memory, gpu=gpu), **fields)
+    def machine(self, machine_id, cpu=8, memory=64, gpu=0, disk=0, **fields):
+        machine = Machine(machine_id, size(cpu, memory, gpu=gpu, disk=disk), **fields)
         return self.send(InventoryChange("put", machine=machine))
 
     def inventory(self, op, *machine_ids):

@@ -8,6 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from berth import Group, Quota, StreamError, Vm, size
 from schemas.codec import codec
+from schemas.releases import FORMAT
 from schemas.snapshots import Manifest
 from state import layout
 from state.folder import FolderInUse
@@ -90,7 +91,7 @@ def test_a_folder_ahead_of_the_ledger_is_rebuilt(stopped):
 
 def test_a_folder_in_a_newer_format_is_refused_untouched(stopped):
     folder = stopped.state_folder("reconciler")
-    (folder / "format.json").write_text(json.dumps({"format": layout.FORMAT + 1}))
+    (folder / "format.json").write_text(json.dumps({"format": FORMAT + 1}))
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     stopped.start("reconciler")
     assert "newer release" in str(eventually(lambda: stopped.workers["reconciler"].failure))

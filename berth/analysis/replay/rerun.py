@@ -29,6 +29,8 @@ class Rerun:
 
     def play(self, recorded: Zone, inputs: list[Input]) -> list[Event]:
         self._allocator.advance(recorded.now)
+        if recorded.settings.confirm_release:
+            self._allocator.hosts_answer()
         events = self._decide(inputs)
         while answers := list(self._answers_due(recorded)):
             events += self._decide(answers)
@@ -67,7 +69,7 @@ class SideBySide:
 
     def play(self, commit: Commit) -> list[list[Event]]:
         recorded = self.zones[0]
-        recorded.now = commit.time
+        recorded.begin(commit.time, commit.records[0][1].format)
         events = [event for _, record in commit.records for event in record.events]
         asks = (entry.verdict.op in ("create", "adopt") for entry in commit.entries)
         if not self.meters and (recorded.vms or any(asks)):

@@ -13,6 +13,7 @@ from berth.client.connecting import connection_from, kafka_settings
 from berth.files.policies import policy_text
 from berth.local.broker import LocalKafka
 from berth.local.run import is_prefix_used, run_trace, unused_prefix
+from schemas.settings import Setting
 from streams.kafka.connection import check_zone_name
 from streams.runtime.service import spare_the_collector
 
@@ -34,6 +35,7 @@ def run(
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
+    settings: list[Setting],
     agents: int,
     bootstrap: str | None,
     prefix: str | None,
@@ -60,14 +62,14 @@ def run(
     spare_the_collector()
     with ExitStack() as stack:
         broker = f"kafka at {bootstrap}"
-        settings = kafka_settings(kafka_config) if bootstrap else {}
+        of_kafka = kafka_settings(kafka_config) if bootstrap else {}
         if not bootstrap:
             click.echo("Starting Kafka...", err=True)
             local = stack.enter_context(LocalKafka())
             bootstrap, broker = local.bootstrap, local.description
-        connection = connection_from(bootstrap, prefix, settings, schema_registry)
+        connection = connection_from(bootstrap, prefix, of_kafka, schema_registry)
         if prefix and is_prefix_used(connection):
             raise ValueError(f"the broker already has topics with the prefix {prefix!r}")
         connection = replace(connection, prefix=unused_prefix(connection))
-        summary = run_trace(connection, broker, trace, out, text, limits, agents)
+        summary = run_trace(connection, broker, trace, out, text, limits, agents, settings)
     print_summary(summary, out)

@@ -10,6 +10,7 @@ from berth.cli.common.options import FILE
 from berth.cli.common.trace_options import print_summary, quotas_in, trace_options
 from berth.files.policies import policy_text
 from berth.progress import progress
+from schemas.settings import Setting
 from streams.runtime.service import spare_the_collector
 
 
@@ -28,6 +29,7 @@ def simulate(
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
+    settings: list[Setting],
     seed: int | None,
     lifetimes: str | None,
     changes: Path | None,
@@ -41,7 +43,7 @@ def simulate(
     text = policy_text(policy, seed)
     trace = load_trace(machines, vms, changes, lifetimes == "known", types, edits)
     spare_the_collector()
-    simulation = Simulation(trace, text, quotas_in(quotas))
+    simulation = Simulation(trace, text, quotas_in(quotas), settings=settings)
     out.mkdir(parents=True, exist_ok=True)
     steps = progress(trace.steps(), len(trace), "Placing", "requests")
     print_summary(write_results(simulation, steps, out), out)

@@ -6,8 +6,26 @@ import click
 
 from berth.cli.common.options import FILE, FOLDER, together
 from berth.files.quotas import read_quotas
+from berth.files.settings import parse_setting
 from schemas.model import Quota
+from schemas.settings import Setting
 
+
+def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[Setting]:
+    for pair in given:
+        if "=" not in pair:
+            raise ValueError(f"--set takes NAME=VALUE, such as evictable_below=1, not {pair!r}")
+    return [parse_setting(*pair.split("=", 1)) for pair in given]
+
+
+set_option = click.option(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_settings,
+    help="A setting of each zone. It may be repeated.",
+)
 setup_options = together(
     click.option("--policy", metavar="NAME_OR_FILE", help="A preset or a TOML file."),
     click.option("--types", type=FILE, help="A catalog of VM types, as CSV."),
@@ -19,6 +37,7 @@ trace_options = together(
     click.option("--out", type=FOLDER, required=True, help="For decisions.csv and summary.json."),
     click.option("--edits", type=FILE, help="Resizes and cancels of those VMs, as CSV."),
     setup_options,
+    set_option,
 )
 
 
@@ -27,7 +46,7 @@ def quotas_in(path: Path | None) -> list[Quota]:
 
 
 def print_summary(summary: dict[str, object], out: Path) -> None:
-    outcomes = ("placed", "rejected", "preempted", "moved", "lost")
+    outcomes = ("placed", "rejected", "preempted", "moved", "stranded", "lost")
     line = ", ".join(
         f"{summary[name]:,} {name}" for name in outcomes if summary[name] or name in outcomes[:2]
     )

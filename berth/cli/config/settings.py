@@ -9,8 +9,7 @@ import msgspec
 from berth.cli.common.options import client_of, json_option, sender_options, with_client, with_zone
 from berth.cli.common.output import print_decision, print_json, print_table
 from berth.client import Client
-from berth.files import parse_seconds
-from berth.files.values import parse_flag
+from berth.files.settings import parse_setting, setting_text
 from schemas.settings import Settings
 from streams.client.views import zone_summary
 from streams.kafka.connection import Connection
@@ -24,7 +23,7 @@ def settings() -> None:
 
     \b
     Example:
-      berth settings set confirm_release true
+      berth settings set evictable_below 1
     """
 
 
@@ -43,7 +42,10 @@ def show(client: Client, as_json: bool) -> None:
         print_json(found)
         return
     fields = msgspec.structs.fields(Settings)
-    rows = ((f.name, _text(getattr(found, f.name)), _text(f.default)) for f in fields)
+    rows = (
+        (f.name, *(setting_text(f.name, v) for v in (getattr(found, f.name), f.default)))
+        for f in fields
+    )
     print_table(("SETTING", "VALUE", "DEFAULT"), rows)
 
 
@@ -59,21 +61,13 @@ def set_setting(connection: Connection, zone: str, name: str, value: str, **send
     Example:
       berth settings set notice_seconds 2min
     """
-    name = name.replace("-", "_")
-    default = getattr(Settings(), name, None)
-    if isinstance(default, bool):
-        value = _text(parse_flag(name, value))
-    elif isinstance(default, float):
-        value = _text(parse_seconds(name, value))
+    setting = parse_setting(name, value)
+    name, value = setting.name, setting_text(setting.name, msgspec.json.decode(setting.value))
     with client_of(connection, zone, **sender) as client:
-        decision = client.set_setting(name, value)
+        decision = client.set_setting(name, setting.value)
     deadline = time.monotonic() + _SUMMARY_SECONDS
     while time.monotonic() < deadline:  # `show` reads the summary, which follows a moment later
         if (summary := zone_summary(connection, zone)) and summary.sequence > decision.sequence:
             break
         time.sleep(0.1)
     print_decision(decision, False, f"{name} is {value}")
-
-
-def _text(value: object) -> str:
-    return msgspec.json.encode(value).decode().removesuffix(".0")

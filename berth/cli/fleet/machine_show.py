@@ -97,7 +97,7 @@ def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]
 
 def _vm_row(change: VmChange) -> tuple[object, ...]:
     vm = change.vm
-    terms = (change.priority, vm.on_failure, "yes" if vm.migratable else "no")
+    terms = (change.priority, vm.failure_action, "yes" if vm.may_move else "no")
     return (change.tenant, vm.vm_id, size_text(vm.size), *terms, change.cause, change.generation)
 
 

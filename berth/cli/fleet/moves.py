@@ -61,15 +61,20 @@ def list_moves(
 
 @moves.command()
 @click.option("--to", default="", metavar="MACHINE", help="Without it, Berth chooses.")
+@click.option(
+    "--with-disk", is_flag=True, help="Even if it has a local disk, which its host must copy."
+)
 @_about_a_vm
-def start(client: Client, vm_id: str, to: str, reason: str, as_json: bool) -> None:
+def start(client: Client, vm_id: str, to: str, with_disk: bool, reason: str, as_json: bool) -> None:
     """Start to move a VM.
 
     \b
     Example:
       berth moves start web-1 --tenant acme
     """
-    print_decision(client.move(vm_id, to, reason=reason), as_json, verb="goes to")
+    print_decision(
+        client.move(vm_id, to, with_disk=with_disk, reason=reason), as_json, verb="goes to"
+    )
 
 
 @moves.command()
