@@ -2,7 +2,7 @@
 
 from berth.files.changes import Change, read_changes
 from berth.files.errors import InputError
-from berth.files.machines import read_machines, write_machines
+from berth.files.machines import MachinesFile, read_machines, write_machines
 from berth.files.values import parse_amount, parse_seconds, parse_time
 from berth.files.vm_table import Profile, VmTable
 from berth.files.vm_types import read_vm_types
@@ -12,6 +12,7 @@ from berth.files.writer import csv_writer
 __all__ = [
     "Change",
     "InputError",
+    "MachinesFile",
     "Profile",
     "VmTable",
     "csv_writer",

@@ -1,15 +1,17 @@
 """Typed access to one row, and the columns that several kinds of file share."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, localcontext
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
+
+from msgspec.structs import replace
 
 from berth.files import values
 from berth.files.errors import shown
 from berth.files.table import Table, clean, clean_id
-from schemas.model import Needs, Resources
+from schemas.model import Needs, OnFailure, Resources
 from schemas.units import STANDARD, amounts_of, per_unit, resources_of
 
 Choice = TypeVar("Choice", bound=str)
@@ -20,11 +22,15 @@ NEEDS_TEXTS = ("requires", "forbids", "image", "machine_id")
 NEEDS_NUMBERS = ("min_hardware_generation",)
 NO_NUMBER = ("", "-", "n/a", "na", "null", "none", "\\n")
 _NO_NEEDS = Needs()
+_ON_FAILURE: tuple[OnFailure, ...] = get_args(OnFailure)
 _LIST_SEPARATOR = re.compile(r"[;,|\r\n]")
 
 
 class Cells:
-    """Reads columns of `row`. A column that the file lacks is like an empty cell."""
+    """Reads columns of `row`. A column that the file lacks is like an empty cell.
+
+    Where a method takes `old`, such a column keeps its value from there instead.
+    """
 
     def __init__(self, table: Table) -> None:
         self.row: list[str] = []
@@ -57,7 +63,7 @@ class Cells:
         text = self.text(column)
         return tuple(filter(None, map(str.strip, _LIST_SEPARATOR.split(text)))) if text else ()
 
-    def integer(self, column: str, default: int) -> int:
+    def integer(self, column: str, default: int = 0) -> int:
         text = self.number_text(column)
         return values.parse_integer(column, text, self._mark) if text else default
 
@@ -69,15 +75,27 @@ class Cells:
         text = self.number_text(column)
         return values.parse_seconds(column, text, self._mark) if text else None
 
-    def flag(self, column: str, default: bool) -> bool:
-        text = self.number_text(column)
-        return values.parse_flag(column, text) if text else default
+    def flag(self, column: str, default: bool = False) -> bool:
+        flag = self.flag_or_none(column)
+        return default if flag is None else flag
 
-    def size(self) -> Resources:
+    def flag_or_none(self, column: str) -> bool | None:
+        text = self.number_text(column)
+        return values.parse_flag(column, text) if text else None
+
+    def on_failure(self, column: str) -> OnFailure | None:
+        text = self.text(column)
+        return one_of(column, text, _ON_FAILURE) if text else None
+
+    def given(self, readers: "Readers") -> dict[str, Any]:
+        """The values of those columns that the file has."""
+        return {c: read(self, c) for c, read in readers.items() if c in self._positions}
+
+    def size(self, old: Resources | None = None) -> Resources:
         for column in ("cpu", "memory_gib"):
-            if not self.number_text(column):
+            if not self.number_text(column) and (old is None or column in self._positions):
                 raise ValueError(f"{column} has no value")
-        return self._resources(self._size_columns)
+        return self._resources(self._size_columns, old)
 
     def has_size(self) -> bool:
         return any(map(self.number_text, self._size_columns.values()))
@@ -88,18 +106,12 @@ class Cells:
         given = (name for name, column in self._size_columns.items() if self.number_text(column))
         return {name: amounts.get(name, 0) for name in given}
 
-    def reserve(self) -> Resources | None:
-        reserve = self._resources(self._reserve_columns)
+    def reserve(self, old: Resources | None = None) -> Resources | None:
+        reserve = self._resources(self._reserve_columns, old)
         return reserve if amounts_of(reserve) else None
 
-    def needs(self) -> Needs | None:
-        needs = Needs(
-            requires=self.names("requires"),
-            forbids=self.names("forbids"),
-            min_hardware_generation=self.integer("min_hardware_generation", 0),
-            image=self.text("image"),
-            machine_id=self.text("machine_id"),
-        )
+    def needs(self, old: Needs | None = None) -> Needs | None:
+        needs = replace(old or _NO_NEEDS, **self.given(_NEEDS))
         return None if needs == _NO_NEEDS else self._needs.setdefault(needs, needs)
 
     def _amount_columns(self, standard: Mapping[str, str], family: str) -> dict[str, str]:
@@ -112,8 +124,8 @@ class Cells:
                 columns[name] = column
         return columns
 
-    def _resources(self, columns: Mapping[str, str]) -> Resources:
-        amounts = {}
+    def _resources(self, columns: Mapping[str, str], old: Resources | None = None) -> Resources:
+        amounts = {name: n for name, n in amounts_of(old) if name not in columns} if old else {}
         for name, column in columns.items():
             if text := self.number_text(column):
                 try:
@@ -122,6 +134,19 @@ class Cells:
                     raise ValueError(column + str(error).removeprefix(name)) from None
         size = resources_of(amounts)
         return self._sizes.setdefault(size, size)
+
+
+Readers = Mapping[str, Callable[[Cells, str], object]]
+"""How to read each of some columns, which are named as the fields that they set."""
+
+_NEEDS: Readers = {
+    "requires": Cells.names,
+    "forbids": Cells.names,
+    "min_hardware_generation": Cells.integer,
+    "image": Cells.text,
+    "machine_id": Cells.text,
+}
+HANDLING: Readers = {"on_failure": Cells.on_failure, "migratable": Cells.flag_or_none}
 
 
 def one_of(field: str, text: str, choices: Sequence[Choice]) -> Choice:

@@ -17,6 +17,11 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def lacks(missing: Sequence[str], cells: Sequence[str], why: str = "") -> str:
+    found = ", ".join(shown(cell) for cell in cells[:20])
+    return f"the header lacks {', '.join(missing)}{why}; it has {found}"
+
+
 @dataclass(frozen=True)
 class Layout:
     """The columns of one kind of file."""
@@ -54,8 +59,7 @@ class Layout:
             if meant := self._likely_meant(cell, positions):
                 raise ValueError(f"unknown column {shown(cell)}: did you mean {meant!r}?")
         if missing := [column for column in self.required if column not in positions]:
-            found = ", ".join(shown(cell) for cell in cells[:20])
-            raise ValueError(f"the header lacks {', '.join(missing)}; it has {found}")
+            raise ValueError(lacks(missing, cells))
         return positions, unknown
 
     def header_for(self, rows: Iterable[Iterable[str]]) -> list[str]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from berth.files.cells import (
     RESERVE_COLUMNS,
     SIZE_COLUMNS,
     Cells,
+    Readers,
     amount_cells,
     list_cell,
     size_cells,
@@ -20,7 +23,7 @@ from schemas.validation import check_machine, check_name
 DEFAULT_ZONE = "default"
 _OVERCOMMITS = ("cpu_overcommit", "memory_overcommit", "disk_overcommit")
 _LAYOUT = Layout(
-    required=("machine_id", "cpu", "memory_gib"),
+    required=("machine_id",),
     texts=(
         *("machine_id", "region", "zone", "datacenter", "cluster", "rack"),
         *("labels", "reserved_for", "images", "maintenance_due"),
@@ -33,29 +36,74 @@ _LAYOUT = Layout(
     ),
     families=("resource", "reserve"),
 )
+_FIELDS: Readers = {
+    **dict.fromkeys(("cluster", "rack", "datacenter", "region", "reserved_for"), Cells.text),
+    "labels": Cells.names,
+    "images": Cells.names,
+    "hardware_generation": Cells.integer,
+    "maintenance_due": Cells.flag,
+}
+_RATIOS: Readers = dict.fromkeys(_OVERCOMMITS, Cells.percent)
 
 
 def read_machines(path: FilePath) -> dict[str, list[Machine]]:
     """The machines of each zone, in file order."""
-    table = Table(path, _LAYOUT)
-    zones: dict[str, list[Machine]] = {}
-    lines: dict[tuple[str, str], int] = {}
-    datacenters: dict[tuple[str, str], str] = {}
-    with table.blame():
-        cells = Cells(table)
-        for line in cells.each_row():
-            zone, machine = cells.text("zone") or DEFAULT_ZONE, _machine(cells)
-            check_name("zone", zone)
-            check_machine(machine)
-            if (first := lines.setdefault((zone, machine.machine_id), line)) != line:
-                raise ValueError(f"machine_id {shown(machine.machine_id)} is also on line {first}")
-            zones.setdefault(zone, []).append(machine)
-            _check_parent("zone", zone, "region", zones[zone][0].region, machine.region)
-            datacenter = datacenters.setdefault((zone, machine.cluster), machine.datacenter)
-            _check_parent("cluster", machine.cluster, "datacenter", datacenter, machine.datacenter)
-    if not zones:
-        raise InputError(path, table.line, "there are no machines below the header")
-    return zones
+    file = MachinesFile(path)
+    return file.over({zone: {} for zone in file.zones})
+
+
+class MachinesFile:
+    """A file that adds machines, or changes those columns that it has. It names `zones`."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._table = table = Table(path, _LAYOUT)
+        with table.blame():
+            self._cells = Cells(table)
+        self.zones = list(dict.fromkeys(self._zone() for _ in self._cells.each_row()))
+        if not self.zones:
+            raise InputError(path, table.line, "there are no machines below the header")
+
+    def over(self, known: Mapping[str, Mapping[str, Machine]]) -> dict[str, list[Machine]]:
+        """The file's machines as they will be, in file order, in the zones that `known` has."""
+        zones: dict[str, list[Machine]] = {}
+        lines: dict[tuple[str, str], int] = {}
+        datacenters: dict[tuple[str, str], str] = {}
+        with self._table.blame():
+            for line in self._cells.each_row():
+                if (zone := self._zone()) not in known:
+                    continue
+                check_name("zone", zone)
+                machine = self._machine(known[zone])
+                name, cluster = machine.machine_id, machine.cluster
+                if (first := lines.setdefault((zone, name), line)) != line:
+                    raise ValueError(f"machine_id {shown(name)} is also on line {first}")
+                zones.setdefault(zone, []).append(machine)
+                _check_parent("zone", zone, "region", zones[zone][0].region, machine.region)
+                datacenter = datacenters.setdefault((zone, cluster), machine.datacenter)
+                _check_parent("cluster", cluster, "datacenter", datacenter, machine.datacenter)
+        return zones
+
+    def _zone(self) -> str:
+        return self._cells.text("zone") or DEFAULT_ZONE
+
+    def _machine(self, known: Mapping[str, Machine]) -> Machine:
+        cells = self._cells
+        name = cells.text("machine_id")
+        if (old := known.get(name)) is None:
+            why = f", which the new machine {shown(name)} needs" if known else ""
+            self._table.require(("cpu", "memory_gib"), why)
+        capacity = cells.size(old.capacity if old else None)
+        machine = replace(
+            old or Machine(name, capacity, cluster=""),
+            capacity=capacity,
+            reserve=cells.reserve(old.reserve if old else None),
+            **cells.given(_FIELDS),
+            **{f"{column}_percent": n for column, n in cells.given(_RATIOS).items()},
+        )
+        # A cluster is inside one datacenter, so each datacenter needs a default of its own.
+        machine.cluster = machine.cluster or machine.datacenter or "default"
+        check_machine(machine)
+        return machine
 
 
 def _check_parent(level: str, name: str, parent_level: str, above: str, here: str) -> None:
@@ -64,27 +112,6 @@ def _check_parent(level: str, name: str, parent_level: str, above: str, here: st
             f"{level} {shown(name)} is in {parent_level} {shown(here)} here,"
             f" but in {shown(above)} on an earlier line"
         )
-
-
-def _machine(cells: Cells) -> Machine:
-    return Machine(
-        machine_id=cells.text("machine_id"),
-        capacity=cells.size(),
-        # A cluster is inside one datacenter, so each datacenter needs a default of its own.
-        cluster=cells.text("cluster") or cells.text("datacenter") or "default",
-        rack=cells.text("rack"),
-        datacenter=cells.text("datacenter"),
-        region=cells.text("region"),
-        hardware_generation=cells.integer("hardware_generation", 0),
-        labels=cells.names("labels"),
-        reserved_for=cells.text("reserved_for"),
-        reserve=cells.reserve(),
-        cpu_overcommit_percent=cells.percent("cpu_overcommit"),
-        memory_overcommit_percent=cells.percent("memory_overcommit"),
-        disk_overcommit_percent=cells.percent("disk_overcommit"),
-        images=cells.names("images"),
-        maintenance_due=cells.flag("maintenance_due", False),
-    )
 
 
 def write_machines(path: FilePath, zones: Mapping[str, Sequence[Machine]]) -> None:

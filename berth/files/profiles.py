@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from berth.files.cells import (
+    HANDLING,
     NEEDS_NUMBERS,
     NEEDS_TEXTS,
     SIZE_COLUMNS,
@@ -15,12 +16,11 @@ from berth.files.cells import (
 from berth.files.errors import shown, suggestion
 from berth.files.table import Table
 from berth.files.vm_table import Profile
-from schemas.model import Group, GroupRule, Machine, OnFailure, Resources, Scope, VmType
+from schemas.model import Group, GroupRule, Machine, Resources, Scope, VmType
 from schemas.validation import MAX_GROUPS, check
 
 _RULES: tuple[GroupRule, ...] = get_args(GroupRule)
 _SCOPES: tuple[Scope, ...] = get_args(Scope)
-_ON_FAILURE: tuple[OnFailure, ...] = get_args(OnFailure)
 # A VM's second group is in group_2, constraint_2 and so on.
 _SUFFIXES = ("", *(f"_{number}" for number in range(2, MAX_GROUPS + 1)))
 _GROUP_TEXTS = ("group", "constraint", "fault_domain", "hard")
@@ -28,7 +28,7 @@ _GROUP_TEXTS = ("group", "constraint", "fault_domain", "hard")
 PROFILE_TEXTS = (
     *("region", "zone", "type", *NEEDS_TEXTS),
     *(column + suffix for suffix in _SUFFIXES for column in _GROUP_TEXTS),
-    *("on_failure", "migratable", "actor", "reason"),
+    *(*HANDLING, "stopped", "actor", "reason"),
 )
 PROFILE_NUMBERS = (
     *SIZE_COLUMNS.values(),
@@ -76,10 +76,8 @@ class ProfileReader:
             wait_seconds=cells.seconds("wait_seconds"),
             actor=cells.text("actor"),
             reason=cells.text("reason"),
-            on_failure=one_of("on_failure", action, _ON_FAILURE)
-            if (action := cells.text("on_failure"))
-            else None,
-            migratable=cells.flag("migratable", True) if cells.text("migratable") else None,
+            stopped=cells.flag("stopped"),
+            **cells.given(HANDLING),
         )
         check(profile.create("any", "any", (profile.vm(vm_id),)))
         return profile
@@ -151,6 +149,7 @@ def profile_cells(profile: Profile) -> dict[str, object]:
     cells["lifetime_seconds"] = profile.lifetime_seconds
     cells["on_failure"] = profile.on_failure
     cells["migratable"] = profile.migratable
+    cells["stopped"] = profile.stopped or None
     if profile.size:
         cells |= size_cells(profile.size)
     if needs := profile.needs:

@@ -4,14 +4,14 @@ import csv
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 
 from berth.files.encoding import lines_of, read_utf8
 from berth.files.errors import FilePath, InputError, shown
-from berth.files.header import Layout
+from berth.files.header import Layout, lacks
 from berth.files.numbers import evident_marks
 from berth.files.writer import unescape
 
@@ -58,6 +58,11 @@ class Table:
             yield
         except ValueError as error:
             raise InputError(self.path, self.line, str(error)) from None
+
+    def require(self, columns: Sequence[str], why: str) -> None:
+        """For columns that only some files need. `why` ends the message."""
+        if missing := [column for column in columns if column not in self.positions]:
+            raise InputError(self.path, self._header_line, lacks(missing, self._header, why))
 
     def rows(self) -> Iterator[list[str]]:
         """The rows of data, each as wide as the header. Their cells are not cleaned."""

@@ -29,6 +29,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     reason: str = ""
     on_failure: OnFailure | None = None
     migratable: bool | None = None
+    stopped: bool = False
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime
@@ -41,6 +42,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
             lifetime,
             self.on_failure,
             self.migratable,
+            self.stopped,
         )
 
     def create(self, request_id: str, tenant: str, vms: tuple[Vm, ...]) -> Request:

@@ -1,6 +1,10 @@
 """A catalog of VM types."""
 
-from berth.files.cells import NEEDS_NUMBERS, NEEDS_TEXTS, SIZE_COLUMNS, Cells
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from berth.files.cells import HANDLING, NEEDS_NUMBERS, NEEDS_TEXTS, SIZE_COLUMNS, Cells
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
@@ -9,24 +13,38 @@ from schemas.model import VmType
 from schemas.validation import check, check_name
 
 _LAYOUT = Layout(
-    required=("vm_type", "cpu", "memory_gib"),
-    texts=("vm_type", *NEEDS_TEXTS),
+    required=("vm_type",),
+    texts=("vm_type", *NEEDS_TEXTS, *HANDLING),
     numbers=(*SIZE_COLUMNS.values(), *NEEDS_NUMBERS),
     families=("resource",),
 )
 
 
-def read_vm_types(path: FilePath) -> list[VmType]:
-    """The types in file order. A type may be repeated only with the same definition."""
+def read_vm_types(path: FilePath, known: Mapping[str, VmType] | None = None) -> list[VmType]:
+    """The types in file order. A type may be repeated only with the same definition.
+
+    A type that is `known` keeps its value in each column that the file lacks.
+    """
     table = Table(path, _LAYOUT)
     types: dict[str, tuple[VmType, int]] = {}
     with table.blame():
         cells = Cells(table)
         for line in cells.each_row():
-            vm_type = VmType(cells.text("vm_type"), cells.size(), cells.needs())
-            check_name("vm_type", vm_type.name)
-            check(ConfigChange("put_type", vm_type=vm_type))
+            vm_type = _vm_type(table, cells, known or {})
             first, first_line = types.setdefault(vm_type.name, (vm_type, line))
             if first != vm_type:
                 raise ValueError(f"vm_type {shown(first.name)} is different on line {first_line}")
     return [vm_type for vm_type, _ in types.values()]
+
+
+def _vm_type(table: Table, cells: Cells, known: Mapping[str, VmType]) -> VmType:
+    check_name("vm_type", name := cells.text("vm_type"))
+    if old := known.get(name):
+        vm_type = replace(old, size=cells.size(old.size), needs=cells.needs(old.needs))
+    else:
+        why = f", which the new type {shown(name)} needs" if known else ""
+        table.require(("cpu", "memory_gib"), why)
+        vm_type = VmType(name, cells.size(), cells.needs())
+    vm_type = replace(vm_type, **cells.given(HANDLING))
+    check(ConfigChange("put_type", vm_type=vm_type))
+    return vm_type

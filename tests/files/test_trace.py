@@ -119,11 +119,15 @@ def test_maintenance_rows_add_up_in_order_of_time_until_one_clears_them(load):
 
 
 def test_a_vm_says_what_a_failure_or_a_drain_may_do_to_it(load, tmp_path):
-    trace = load("on_failure,migratable", "a,,", "b,Stay,no")
+    trace = load("on_failure,migratable,stopped", "a,,,", "b,Stay,no,yes", "c,restart,yes,no")
     write_vms(tmp_path / "again.csv", trace.vms)
     assert read_vms(tmp_path / "again.csv").profiles == trace.vms.profiles
     vms = [step.record.vms[0] for step in trace.steps()]
-    assert [(vm.on_failure, vm.migratable) for vm in vms] == [("restart", True), ("stay", False)]
+    assert [(vm.on_failure, vm.migratable, vm.stopped) for vm in vms] == [
+        (None, None, False),
+        ("stay", False, True),
+        ("restart", True, False),
+    ]
 
 
 def test_a_file_with_no_vms_has_no_steps(load):
