@@ -45,7 +45,7 @@ class JobStore:
         if not self.offset:
             self._folder.empty()
             self._db = Rdict(str(self._folder.database), Options(raw_mode=True))
-            self._folder.label(origin)
+        self._folder.label(origin)  # from now on it holds values that only this format reads
 
     def write(self, changes: Changes, next_offset: int) -> None:
         batch = WriteBatch(raw_mode=True)

@@ -1,5 +1,6 @@
 """A zone's RocksDB. It is a copy of the ledger's outcome, so on any doubt it is built again."""
 
+import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -101,7 +102,9 @@ class ZoneStore:
         put(layout.CHECKPOINT, layout.value_of(checkpoint))
         with _trusting():
             if answers:
-                self._forget(batch, STAMP.pack(max(zone.now - zone.policy.request_id_seconds, 0)))
+                # A ledger that a wrong clock has written must not make it forget early.
+                cutoff = min(zone.now, time.time()) - zone.policy.request_id_seconds
+                self._forget(batch, STAMP.pack(max(cutoff, 0)))
                 stamp, keys = STAMP.pack(zone.now), [layout.ANSWERS + k.encode() for k in answers]
                 for key, answer in zip(keys, answers.values(), strict=True):
                     put(key, stamp + answer)

@@ -62,6 +62,21 @@ groups:
           summary: In zone {{ $labels.zone }}, the VMs of fenced machines wait for an operator.
           runbook: docs/runbook.md#berthfailoverheld
 
+      - alert: BerthVmsStranded
+        expr: min by (zone) (min_over_time(berth_stranded_vms[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: In zone {{ $labels.zone }}, VMs have lost their machines and wait for others.
+          runbook: docs/runbook.md#berthvmsstranded
+
+      - alert: BerthFaults
+        expr: sum by (zone) (increase(berth_faults_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: In zone {{ $labels.zone }}, a fault in Berth has left something undecided.
+          runbook: docs/runbook.md#berthfaults
+
       - alert: BerthNoStandby
         expr: sum by (zone) (berth_ready{role="reconciler"}) == 1
         for: 15m

@@ -80,6 +80,26 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{zone="ill"}', value: 1}]
 
+  - name: BerthVmsStranded
+    interval: 1m
+    input_series:
+      - {series: 'berth_stranded_vms{zone="ill"}', values: 0 3x15}
+      - {series: 'berth_stranded_vms{zone="well"}', values: 0x10 3x5}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthVmsStranded", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthFaults
+    interval: 1m
+    input_series:
+      - {series: 'berth_faults_total{zone="ill"}', values: 0x5 1x5}
+      - {series: 'berth_faults_total{zone="well"}', values: 2x10}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthFaults", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
   - name: BerthNoStandby
     interval: 1m
     input_series:

@@ -14,7 +14,7 @@ from streams.kafka.errors import BrokerDown, StreamError
 
 def _is_for(decision: Decision, sent: Input | None) -> bool:
     """Two senders may use one id for different content, and each must get its own answer."""
-    if sent is None or decision.code == "invalid":
+    if sent is None or (decision.code == "invalid" and not decision.digest):
         return decision.code != digests.REUSED
     return digests.answers(decision, sent)
 

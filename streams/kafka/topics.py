@@ -42,7 +42,10 @@ TOPICS: dict[str, TopicSpec] = {
     "requests": TopicSpec(UNTIL_TRIMMED, DEFAULT_PARTITIONS),
     "inventory": TopicSpec(UNTIL_TRIMMED),
     "config": TopicSpec(UNTIL_TRIMMED),
-    "proposals": TopicSpec({**kept_for(6 * _HOUR), "segment.ms": str(_HOUR)}),
+    # Kafka would refuse the stamps of an agent whose clock is over an hour ahead.
+    "proposals": TopicSpec(
+        {**kept_for(6 * _HOUR), "segment.ms": str(_HOUR), **STAMPED_BY_THE_BROKER}
+    ),
     "ledger": TopicSpec({**UNTIL_TRIMMED, **STAMPED_BY_THE_BROKER}),
     "heartbeats": TopicSpec({**kept_for(_HOUR), "segment.ms": str(_HOUR), **STAMPED_BY_THE_BROKER}),
     "decisions": TopicSpec({**COMPACTED, **kept_for(7 * _DAY), "cleanup.policy": "compact,delete"}),

@@ -9,8 +9,9 @@ from allocator.model.zone import Zone
 from allocator.outputs import decisions_in
 from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
-from schemas.ledger import Event, LedgerRecord, Position, Source
+from schemas.ledger import MAX_SKEW_SECONDS, Event, LedgerRecord, Position, Source
 from schemas.outputs import Decision
+from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint
 from state.layout import ANSWERS
 from state.store import StoreDamaged, ZoneStore
@@ -49,6 +50,8 @@ class Replica:
         origin = origin_of(self._connection, self.name) + ("" if self._keeps_answers else "/agent")
         try:
             self._load(origin)
+            if self.saved.format < FORMAT and self.saved.time > time.time() + MAX_SKEW_SECONDS:
+                raise StoreDamaged("a clock that was ahead may have made it forget request ids")
         except StoreDamaged as error:
             log.info("zone %s: building the state folder from Kafka: %s", self.name, error)
             self._rebuild(origin)

@@ -25,10 +25,10 @@ from schemas.outputs import Decision, ZoneSummary
 from schemas.releases import FORMAT
 from streams.client.backlog import Positions
 from streams.kafka.encoding import RECONCILER_OUTPUTS
-from streams.kafka.errors import Unfit
+from streams.kafka.errors import BrokerDown, Unfit
 from streams.kafka.reading import records_among
 from streams.ledger.replica import Replica
-from streams.reconciler.clock import CheckedClock
+from streams.reconciler.clock import CheckedClock, restart_waits_from_the_future
 from streams.reconciler.committer import Committer, Deposed
 from streams.reconciler.fitness import Fitness
 from streams.reconciler.inputs import Arrivals, Inputs
@@ -77,7 +77,7 @@ class Reconciler(Worker):
         while self.goes_on():
             try:
                 fitness.now(replica.zone.policy_text)
-            except Unfit as error:
+            except (Unfit, BrokerDown) as error:
                 self.report_obstacle(f"the reconciler does not lead, since {error}")
                 self.stopping.wait(_UNFIT_SECONDS)
                 for _ in replica.catch_up():
@@ -128,6 +128,7 @@ class Leader:
         self._inputs = Inputs(worker.connection, replica, worker.counts)
         self._snapshotter = Snapshotter(worker.connection, replica)
         self._recalled: dict[str, Decision | None] = {}
+        self._decided_at = float("inf")
         self.summary: ZoneSummary | None = None
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
 
@@ -143,9 +144,8 @@ class Leader:
         replica.stop_following()
         self.engine = CachedEngine(replica.zone)
         self.allocator = Allocator(replica.zone, self._recall, self.engine, FAILOVER_STEP)
-        if replica.zone.format < FORMAT and have_hosts_reported(self._connection, replica.name):
-            self.allocator.advance(self._fitness.now(replica.zone.policy_text))
-            self.allocator.hosts_answer()
+        is_upgrade = replica.zone.format < FORMAT
+        self._hosts_answered = is_upgrade and have_hosts_reported(self._connection, replica.name)
         self._inputs.start()
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
@@ -173,11 +173,12 @@ class Leader:
         allocator, zone = self.allocator, self._replica.zone
         keys = [key_of(getattr(i, "tenant", OPERATOR), i.request_id) for i, _, _ in arrivals.items]
         self._recalled = dict.fromkeys(keys) | self._replica.store.answers(keys) if keys else {}
-        allocator.advance(self._fitness.now(zone.policy_text))
+        self._advance()
         for record, machine_ids, policy_version in arrivals.items:
             allocator.handle(record, machine_ids if policy_version == zone.policy_version else ())
         batch = allocator.take_batch()
         if batch.faults:
+            self._counts["faults"] += len(batch.faults)
             self._fitness.examine(zone.policy_text)
         return batch
 
@@ -202,6 +203,15 @@ class Leader:
         self._committer.abandon()
         self._inputs.close()
 
+    def _advance(self) -> None:
+        zone = self._replica.zone
+        self.allocator.advance(self._fitness.now(zone.policy_text))
+        if zone.now < self._decided_at:  # its first batch, or a jump has been undone
+            restart_waits_from_the_future(zone)
+            if self._hosts_answered:
+                self.allocator.hosts_answer()
+        self._decided_at = zone.now
+
     def _recall(self, key: str) -> Decision | None:
         if key in self._recalled:
             return self._recalled[key]
@@ -221,7 +231,6 @@ class Leader:
     def _count(self, batch: Batch, arrivals: Arrivals) -> None:
         self._counts["commits"] += 1
         self._counts["inputs"] += len(arrivals.items)
-        self._counts["faults"] += len(batch.faults)
         self._counts["repeats"] += len(batch.repeats)
         self._counts["dead_letters"] += len(arrivals.letters)
         self._counts.update(_notable(batch))

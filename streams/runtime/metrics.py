@@ -96,6 +96,8 @@ class Metrics(Collector):
 
     def _of_leader(self, make: "_Maker", zone: str, leader: Leader) -> Iterator[Metric]:
         yield from make.caches(leader.engine.cache_counts())
+        stranded = len(leader.allocator.zone.waitlist.stranded)
+        yield make.gauge("stranded_vms", "VMs that have lost their machine, and wait.", stranded)
         if summary := leader.summary:
             for field, name, meaning in _FIGURES:
                 yield make.gauge(name, meaning, getattr(summary, field))

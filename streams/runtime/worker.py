@@ -81,6 +81,8 @@ class Worker(ABC):
     def report_obstacle(self, obstacle: str) -> None:
         if obstacle and not self.obstacle:
             log.error("zone %s: %s", self.zone, obstacle)
+        elif self.obstacle and not obstacle:
+            log.info("zone %s: the %s is fit again", self.zone, self.role)
         self.obstacle = obstacle
 
     @abstractmethod

@@ -6,7 +6,8 @@ from streams.kafka.topics import TOPICS
 from tests.infra.support import ROOT
 
 FILE = ROOT / "docs/asyncapi.json"
-INTERNAL = {"proposals", "snapshots", "manifests", "task-orders", "task-reports", "server-load"}
+INTERNAL = {"proposals", "heartbeats", "snapshots", "manifests"}
+INTERNAL |= {"task-orders", "task-reports", "server-load"}
 
 
 def test_the_document_is_current():

@@ -18,9 +18,11 @@ from schemas.export import AVSC, Derivation, avsc_text
 from schemas.inputs import Request
 from schemas.ledger import Cleared, LedgerRecord, Verdict
 from schemas.model import Record, Resources, Vm
+from schemas.releases import FORMAT, OPEN_ENDED, released
 
 seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 RELEASED = sorted(AVSC.glob("released/*/*.avsc"))
+OUTPUTS = [path for path in RELEASED if TOPIC_RECORDS[path.stem].__name__ in OPEN_ENDED]
 CREATE = Request("create", "r", "t", (Vm("v", Resources(1000, 2**30)),))
 
 
@@ -85,10 +87,27 @@ def test_schema_still_reads_its_released_version(path):
     assert result.compatibility is SchemaCompatibilityType.compatible, result.messages
 
 
-@pytest.mark.parametrize("topic", TOPIC_RECORDS)
-def test_current_schema_is_filed_among_the_released(topic):
-    filed = [avro.schema.parse(p.read_text()).fingerprint() for p in RELEASED if p.stem == topic]
-    assert published(topic).fingerprint() in filed
+def test_the_format_is_the_last_released_or_the_next():
+    """Once a format is released, a change to a record needs a new one."""
+    last = max(map(int, released()))
+    filed = {
+        p.stem: avro.schema.parse(p.read_text()) for p in RELEASED if p.parent.name == str(last)
+    }
+    is_changed = any(published(t).fingerprint() != s.fingerprint() for t, s in filed.items())
+    assert last + 1 == FORMAT or (last == FORMAT and not is_changed)
+
+
+@pytest.mark.parametrize("path", OUTPUTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_subscriber_of_a_release_reads_the_fields_that_it_knows(path):
+    old, record = avro.schema.parse(path.read_text()), TOPIC_RECORDS[path.stem]
+
+    @settings(seeded, max_examples=10)
+    @given(values(record))
+    def reads(new):
+        body = avro.io.BinaryDecoder(io.BytesIO(codec(record).encode(new)[HEADER_BYTES:]))
+        assert avro.io.DatumReader(old).read(body).items() <= plain(new).items()
+
+    reads()
 
 
 def test_fields_that_an_older_schema_lacks_take_their_defaults():

@@ -41,11 +41,13 @@ class LiveZone:
         return kind(self.connection.bootstrap, tenant=tenant, **where | settings)
 
     def start(self, *names):
-        """A name starts with `agent` or `reconciler`, and has a state folder of its own."""
+        """A name starts with `agent` or `reconciler`, and has a thread and a state folder."""
         for name in names:
             kind = Agent if name.startswith("agent") else Reconciler
             self.workers[name] = kind(self.connection, self.name, self.folder / name)
-            self._threads[name] = threading.Thread(target=self.workers[name].run, daemon=True)
+            self._threads[name] = threading.Thread(
+                target=self.workers[name].run, name=name, daemon=True
+            )
             self._threads[name].start()
         return self
 

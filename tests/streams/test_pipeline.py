@@ -1,5 +1,6 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka.admin import ConfigResource
@@ -11,6 +12,7 @@ from schemas.inputs import Request
 from schemas.ledger import LedgerRecord
 from schemas.outputs import DeadLetter, Decision
 from schemas.proposals import Proposal, Proposals
+from streams.audit.run import audit_zone
 from streams.kafka.reading import read_all
 from tests.streams.live import LiveZone, eventually
 
@@ -81,6 +83,26 @@ def test_a_repeated_request_is_told_its_first_answer_and_changes_nothing(live):
     assert [d for d in live.read("decisions", Decision) if d.request_id == "r"] == [first]
 
 
+def test_an_id_with_other_content_is_refused_and_each_sender_gets_its_own_answer(live):
+    live.machines(A=4)
+    first = live.client.create(Vm("x", size(4)), request_id="r")
+    with ThreadPoolExecutor() as pool, live.client_for("t", actor="other") as other:
+        waits = pool.submit(live.client.create, Vm("y", size(4)), request_id="w", wait_seconds=60)
+        eventually(lambda: any(getattr(e, "outcome", "") == "waiting" for e in live.events()))
+        refusals = [
+            other.delete("x", request_id="r"),
+            other.create(Vm("x", size(1)), request_id="r"),
+            other.create(Vm("y", size(1)), request_id="w"),
+            live.client.delete("y", request_id="w"),
+        ]
+        assert {refusal.code for refusal in refusals} == {"request_id_reused"}
+        assert other.create(Vm("x", size(4)), request_id="r", reason="a retry") == first
+        assert other.delete("x").outcome == "released"
+        assert waits.result().vms[0].vm_id == "y"
+        assert other.wait("w") == waits.result()
+    assert audit_zone(live.connection, live.name).violation is None
+
+
 def test_an_agent_that_missed_a_delete_still_places(live):  # Kubernetes 55587
     live.machines(A=4)
     live.client.create(Vm("x", size(4)))
@@ -112,7 +134,7 @@ def test_only_the_next_proposal_in_sequence_is_taken_and_each_is_checked(idle):
 def test_no_record_nears_the_brokers_limit_however_large_the_request(live):
     long = "n" * 250
     live.client.load_machines(Machine(f"{long}{n}", size(100, 100)) for n in range(10))
-    live.client.create(*(Vm(f"{n:0250}", size(1, 1)) for n in range(1000)))
+    live.client.create(*(Vm(f"{n:0250}", size(1, 1)) for n in range(1000)), priority=-1)
     urgent = [Vm(f"u{n:0250}", size(1, 1)) for n in range(1000)]
     assert len(live.client.create(*urgent, priority=1).vms) == 1000
     assert len(live.client.vms()) == 1000
