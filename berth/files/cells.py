@@ -9,10 +9,11 @@ from typing import Any, TypeVar, get_args
 from msgspec.structs import replace
 
 from berth.files import values
+from berth.files.doubts import cpu_looks_like_millis, memory_looks_like_mib
 from berth.files.errors import shown
 from berth.files.table import Table, clean, clean_id
 from schemas.model import Needs, OnFailure, Resources
-from schemas.units import STANDARD, amounts_of, per_unit, resources_of
+from schemas.units import GIB, STANDARD, amounts_of, per_unit, resources_of
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -157,7 +158,14 @@ def one_of(field: str, text: str, choices: Sequence[Choice]) -> Choice:
 
 
 def size_cells(size: Resources) -> dict[str, object]:
-    return {"cpu": 0, "memory_gib": 0, **amount_cells(size, SIZE_COLUMNS, "resource")}
+    """An odd size gets its unit, or it would be in doubt when it is read."""
+    cells = {"cpu": 0, "memory_gib": 0, **amount_cells(size, SIZE_COLUMNS, "resource")}
+    cpu, memory = size.cpu_millis / 1000, size.memory_bytes / GIB
+    if memory_looks_like_mib(cpu, memory):
+        cells["memory_gib"] = f"{cells['memory_gib']} GiB"
+    elif cpu_looks_like_millis(cpu, memory):
+        cells["cpu"] = f"{cells['cpu']} cores"
+    return cells
 
 
 @lru_cache(4096)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from berth.files.cells import Cells, one_of
+from berth.files.doubts import check_times
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
@@ -33,6 +34,8 @@ def read_changes(
 ) -> list[Change]:
     """The changes in file order, each in the zone that has its machine or its VM."""
     table = Table(path, _LAYOUT)
+    if vms.has_dates:
+        check_times(table, ("time", "start", "end"))
     with table.blame():
         reader = _ChangeReader(table, machines, vms)
         rows = {line: reader.read(n) for n, line in enumerate(reader.cells.each_row(), 1)}

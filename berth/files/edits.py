@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from berth.files.cells import SIZE_COLUMNS, Cells, one_of
+from berth.files.doubts import check_sizes, check_times
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
@@ -31,6 +32,9 @@ class Edit(NamedTuple):
 
 def read_edits(path: FilePath, vms: VmTable) -> list[Edit]:
     table, edits = Table(path, _LAYOUT), []
+    check_sizes(table)
+    if vms.has_dates:
+        check_times(table, ("time",))
     with table.blame():
         cells = Cells(table)
         for _ in cells.each_row():

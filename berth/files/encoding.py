@@ -1,14 +1,12 @@
 """Gets from a file's bytes to its text."""
 
 import codecs
-import gzip
 import io
 import logging
 import re
-import zlib
-from pathlib import Path
 
 from berth.files.errors import FilePath, InputError
+from berth.files.unpack import MAX_BYTES, read_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -28,16 +26,9 @@ _OTHER_FORMATS = (
 _UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
 
 
-def read_utf8(path: FilePath) -> bytes:
-    """The file's text, unzipped and in UTF-8. It is read once, so a pipe will do."""
-    try:
-        data = Path(path).read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(path, None, f"the gzip data is damaged or cut short ({error})") from None
-    except OSError as error:
-        raise InputError(path, None, f"cannot be read: {error.strerror}") from None
+def read_utf8(path: FilePath, limit: int = MAX_BYTES) -> bytes:
+    """The file's text, unzipped and in UTF-8."""
+    data = read_bytes(path, limit)
     for signature, kind in _OTHER_FORMATS:
         if data.startswith(signature):
             raise InputError(path, None, f"this is {kind}: save it as CSV")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from berth.files.errors import FilePath, InputError
+from berth.files.header_line import MAX_LINE_BYTES
 from berth.files.vm_table import VmTable
 from berth.files.vms import read_vm_rows
 from schemas.model import VmType
@@ -24,10 +25,16 @@ def follow_vms(path: FilePath, stream: BinaryIO, types: Sequence[VmType]) -> Ite
     for lines in _whole_lines(path, stream):
         if not header:
             header = lines.pop(0).removeprefix(b"\xef\xbb\xbf")
-            read_vm_rows(path, header, types)
+            _check_header(path, header, types)
         if lines:
             yield from _tables(path, header, lines, lines_read, types)
             lines_read += len(lines)
+
+
+def _check_header(path: FilePath, header: bytes, types: Sequence[VmType]) -> None:
+    if b"\0" in header or header.decode(errors="ignore").encode() != header:
+        raise InputError(path, 1, "a file that is followed must be in UTF-8, and not gzipped")
+    read_vm_rows(path, header, types)
 
 
 def _tables(
@@ -63,6 +70,8 @@ def _whole_lines(path: FilePath, stream: BinaryIO) -> Iterator[list[bytes]]:
             whole, newline, rest = (rest + data).rpartition(b"\n")
             if newline:
                 yield (whole + newline).splitlines(keepends=True)
+            if len(rest) > MAX_LINE_BYTES:
+                raise InputError(path, None, "a line is longer than the limit of 1 MiB")
         elif is_file and not is_last:
             time.sleep(POLL_SECONDS)
         else:

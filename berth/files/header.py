@@ -1,25 +1,28 @@
 """Matches a header's cells to the columns that a kind of file has."""
 
-import difflib
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from berth.files.errors import shown
+from berth.files.lookalikes import advice, is_misspelt, letters, stands_for
 
 _REMARKS = ("note", "notes", "comment", "comments", "description")
 
 
-def _letters(name: str) -> str:
-    """What is left of a name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 def lacks(missing: Sequence[str], cells: Sequence[str], why: str = "") -> str:
-    found = ", ".join(shown(cell) for cell in cells[:20])
+    found = ", ".join(shown(cell) for cell in cells[:20]) + (", ..." if cells[20:] else "")
     return f"the header lacks {', '.join(missing)}{why}; it has {found}"
+
+
+class Match(NamedTuple):
+    """Positions in a header."""
+
+    positions: dict[str, int]
+    repeats: dict[int, str]
+    """Where a column is named again."""
+    unknown: list[int]
 
 
 @dataclass(frozen=True)
@@ -31,50 +34,58 @@ class Layout:
     numbers: tuple[str, ...]
     families: tuple[str, ...] = ()
     """Each stands for any number of numeric columns named FAMILY:NAME."""
+    is_of_hosts: bool = False
 
     @cached_property
     def _by_letters(self) -> dict[str, str]:
-        return {_letters(column): column for column in (*self.texts, *self.numbers)}
+        return {letters(column): column for column in (*self.texts, *self.numbers)}
 
     def column_of(self, cell: str) -> str | None:
         family, _, name = cell.partition(":")
-        if _letters(family) in self.families and name.strip():
-            return f"{_letters(family)}:{name.strip().lower()}"
-        return self._by_letters.get(_letters(cell))
+        if name.strip() and letters(family) in self.families:
+            return f"{letters(family)}:{name.strip().lower()}"
+        column = self._by_letters.get(letters(cell))
+        # In RVTools, a host's `# CPU` counts its sockets.
+        return None if self.is_of_hosts and column == "cpu" and "#" in cell else column
 
     def count_known(self, cells: Sequence[str]) -> int:
         return len({self.column_of(cell) for cell in cells} - {None})
 
-    def match(self, cells: Sequence[str]) -> tuple[dict[str, int], list[str]]:
-        """Gives the position of each column, and the cells that resemble no column."""
-        positions: dict[str, int] = {}
-        unknown = []
-        for position, cell in enumerate(cells):
+    def lookalikes(self, cells: Sequence[str]) -> dict[str, list[str]]:
+        """For each column that the header lacks, the unknown cells that may stand for it."""
+        present = set(map(self.column_of, cells))
+        absent = [column for column in self._by_letters.values() if column not in present]
+        found: dict[str, list[str]] = {}
+        for cell in dict.fromkeys(cell.strip() for cell in cells if not self.column_of(cell)):
+            family, colon, name = cell.partition(":")
+            meant = [
+                f"{f}:{name.strip() or 'NAME'}"
+                for f in self.families
+                if colon and is_misspelt(family, f)
+            ]
+            meant += [c for c in absent if stands_for(cell, c, c in self.required)]
+            if meant:
+                found.setdefault(meant[0], []).append(cell)
+        return found
+
+    def match(self, cells: Sequence[str]) -> Match:
+        """Raises a ValueError that names every column that is missing or in doubt."""
+        match = Match({}, {}, [])
+        for at, cell in enumerate(cells):
             if column := self.column_of(cell):
-                if positions.setdefault(column, position) != position:
-                    raise ValueError(f"the column {column} is given twice")
-            elif cell.strip() and _letters(cell) not in _REMARKS:
-                unknown.append(cell.strip())
-        for cell in unknown:
-            if meant := self._likely_meant(cell, positions):
-                raise ValueError(f"unknown column {shown(cell)}: did you mean {meant!r}?")
-        if missing := [column for column in self.required if column not in positions]:
-            raise ValueError(lacks(missing, cells))
-        return positions, unknown
+                if match.positions.setdefault(column, at) != at:
+                    match.repeats[at] = column
+            elif cell.strip() and letters(cell) not in _REMARKS:
+                match.unknown.append(at)
+        causes = [advice(names, column) for column, names in self.lookalikes(cells).items()]
+        if missing := [column for column in self.required if column not in match.positions]:
+            causes.insert(0, lacks(missing, cells))
+        if causes:
+            raise ValueError("\n  ".join(causes))
+        return match
 
     def header_for(self, rows: Iterable[Iterable[str]]) -> list[str]:
         """The required columns and those that the rows use, in a fixed order."""
         used = set(self.required).union(*rows)
         listed = [column for column in (*self.texts, *self.numbers) if column in used]
         return listed + sorted(used.difference(listed))
-
-    def _likely_meant(self, cell: str, present: dict[str, int]) -> str | None:
-        family, colon, name = cell.partition(":")
-        if colon and (close := difflib.get_close_matches(_letters(family), self.families, n=1)):
-            return f"{close[0]}:{name.strip() or 'NAME'}"
-        absent = {key: column for key, column in self._by_letters.items() if column not in present}
-        letters = _letters(cell)
-        close = difflib.get_close_matches(letters, absent, n=1, cutoff=0.74)
-        close += [key for key in absent if len(letters) > 2 and key.startswith(letters)]
-        close += [key for key in absent if sorted(key) == sorted(letters)]
-        return absent[close[0]] if close else None

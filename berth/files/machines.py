@@ -13,6 +13,7 @@ from berth.files.cells import (
     list_cell,
     size_cells,
 )
+from berth.files.doubts import check_memory_of_host, check_sizes
 from berth.files.errors import FilePath, InputError, shown
 from berth.files.header import Layout
 from berth.files.table import Table
@@ -35,6 +36,7 @@ _LAYOUT = Layout(
         *_OVERCOMMITS,
     ),
     families=("resource", "reserve"),
+    is_of_hosts=True,
 )
 _FIELDS: Readers = {
     **dict.fromkeys(("cluster", "rack", "datacenter", "region", "reserved_for"), Cells.text),
@@ -62,6 +64,7 @@ class MachinesFile:
         self.zones = list(dict.fromkeys(self._zone() for _ in self._cells.each_row()))
         if not self.zones:
             raise InputError(path, table.line, "there are no machines below the header")
+        check_sizes(table, of_hosts=True)
 
     def over(self, known: Mapping[str, Mapping[str, Machine]]) -> dict[str, list[Machine]]:
         """The file's machines as they will be, in file order, in the zones that `known` has."""
@@ -93,6 +96,7 @@ class MachinesFile:
             why = f", which the new machine {shown(name)} needs" if known else ""
             self._table.require(("cpu", "memory_gib"), why)
         capacity = cells.size(old.capacity if old else None)
+        check_memory_of_host(self._table, cells.text("memory_gib"), capacity.cpu_millis / 1000)
         machine = replace(
             old or Machine(name, capacity, cluster=""),
             capacity=capacity,

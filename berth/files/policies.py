@@ -1,9 +1,11 @@
 """Policies as users name them: a preset or a file."""
 
 import re
-from pathlib import Path
 
 from allocator.policy import PRESETS, PolicyError, check_policy, preset_text
+from berth.files.encoding import read_utf8
+from berth.files.errors import InputError
+from berth.files.unpack import MIB
 
 
 def policy_text(name_or_file: str | None, seed: int | None = None) -> str:
@@ -14,9 +16,9 @@ def policy_text(name_or_file: str | None, seed: int | None = None) -> str:
         text = preset_text(name_or_file)
     else:
         try:
-            text = Path(name_or_file).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", "it is not UTF-8")
+            text = re.sub(r"\r\n?", "\n", read_utf8(name_or_file, MIB).decode())
+        except InputError as error:
+            cause = error.cause.removeprefix("cannot be read: ")
             raise PolicyError(
                 f"{name_or_file}: neither a preset ({', '.join(PRESETS)}) "
                 f"nor a readable file: {cause}"

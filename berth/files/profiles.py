@@ -47,9 +47,7 @@ class ProfileReader:
         types: Sequence[VmType] | None,
     ) -> None:
         if "type" not in table.positions:
-            for column in ("cpu", "memory_gib"):
-                if column not in table.positions:
-                    raise ValueError(f"the header lacks {column}: give cpu and memory_gib, or type")
+            table.require(("cpu", "memory_gib"), " (or else type)")
         self._cells = Cells(table)
         self._suffixes = [
             suffix
@@ -122,6 +120,11 @@ class ProfileReader:
             return None
         if not name:
             raise ValueError(f"constraint{suffix} {shown(constraint)} needs a group{suffix}")
+        if not constraint:
+            raise ValueError(
+                f"constraint{suffix} of group {shown(name)} must be RULE:SCOPE, like apart:rack."
+                f" If the column group{suffix} is not about placement, rename it"
+            )
         rule_text, colon, scope_text = constraint.partition(":")
         if not colon:
             raise ValueError(

@@ -1,24 +1,27 @@
-"""A CSV file as people save it: finds the delimiter and the header, and yields the rows."""
+"""A CSV file as people save it: yields the rows below its header."""
 
 import csv
 import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 
 from berth.files.encoding import lines_of, read_utf8
 from berth.files.errors import FilePath, InputError, shown
 from berth.files.header import Layout, lacks
+from berth.files.header_line import MAX_LINE_BYTES, find_header
 from berth.files.numbers import evident_marks
 from berth.files.writer import unescape
 
 _log = logging.getLogger(__name__)
 
-DELIMITERS = ",;\t|"
-MAX_LINES_ABOVE_HEADER = 50
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+
+_UNIT = re.compile(r"\W*([kmgt]i?b|bytes|cores|seconds|units?)\W*", re.IGNORECASE)
+_RULE = re.compile(r"[\s:+=]*-[-\s:+=]*")
 _TOTALS = ("total", "totals", "grand total", "subtotal")
 _INVISIBLE = "\u200b\u200e\u200f\u2060"
 _AROUND_A_CELL = re.compile(rf"^[\s{_INVISIBLE}]+|[\s{_INVISIBLE}]+$")
@@ -40,15 +43,16 @@ class Table:
     def __init__(self, path: FilePath, layout: Layout, utf8: bytes | None = None) -> None:
         self.path, self._layout = path, layout
         self._utf8 = read_utf8(path) if utf8 is None else utf8
-        self._header_line, self._delimiter, self._header = self._find_header()
-        self.line = self._header_line
+        self.header = find_header(path, self._utf8, layout)
+        self.line, _, self._delimiter, self._header = self.header
         with self.blame():
-            self.positions, unknown = layout.match(self._header)
-        self._check_no_data_above_header()
-        for cell in unknown:
-            _log.warning(
-                "%s, line %d: the unknown column %s is ignored", path, self.line, shown(cell)
-            )
+            self.positions, repeats, self.unknown = layout.match(self._header)
+        self._key = self.positions[layout.required[0]]
+        self._check_line_breaks(self.line, self._header)
+        self._check_repeats_agree(repeats)
+        if names := ", ".join(shown(self._header[at].strip()) for at in self.unknown):
+            what = f"columns {names} are" if self.unknown[1:] else f"column {names} is"
+            _log.warning("%s, line %d: the unknown %s ignored", path, self.header.line, what)
         self.has_no_commas_in_cells = self._delimiter == "," and b'"' not in self._utf8
 
     @contextmanager
@@ -62,12 +66,12 @@ class Table:
     def require(self, columns: Sequence[str], why: str) -> None:
         """For columns that only some files need. `why` ends the message."""
         if missing := [column for column in columns if column not in self.positions]:
-            raise InputError(self.path, self._header_line, lacks(missing, self._header, why))
+            raise InputError(self.path, self.header.line, lacks(missing, self._header, why))
 
     def rows(self) -> Iterator[list[str]]:
         """The rows of data, each as wide as the header. Their cells are not cleaned."""
         width = len(self._header)
-        key = self.positions[self._layout.required[0]]
+        key = self._key
         key_title = self._header[key]
         # An unnamed first column is the row number that data frames write.
         unnamed = [at for at, title in enumerate(self._header) if at and not title.strip()]
@@ -102,9 +106,9 @@ class Table:
         return evident_marks(row[at] for row in rows for at in numeric if at < len(row))
 
     def _raw_rows(self) -> Iterator[tuple[int, list[str]]]:
-        lines = islice(lines_of(self._utf8), self._header_line, None)
+        lines = islice(lines_of(self._utf8), self.header.last_line, None)
         reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
-        first = line = self._header_line + 1
+        first = line = self.header.last_line + 1
         try:
             for row in reader:
                 following = first + reader.line_num
@@ -119,54 +123,56 @@ class Table:
         """A stray quote would swallow the rows below it, so no cell may hold a whole row."""
         for cell in row:
             for below in cell.splitlines()[1:]:
-                if below.count(self._delimiter) >= max(len(self._header) - 1, 1):
+                parts = below.split(self._delimiter)
+                is_prose = all(re.match(r" [^\W\d]", part) for part in parts[1:])
+                if len(parts) >= max(len(self._header), 2) and not is_prose:
                     raise InputError(self.path, line, "a quote is not closed on this line")
 
-    def _find_header(self) -> tuple[int, str, list[str]]:
-        """The header is the line near the top that names the most columns."""
-        best: tuple[int, str, list[str]] | None = None
-        most = -1
-        for number, line in enumerate(islice(lines_of(self._utf8), MAX_LINES_ABOVE_HEADER), 1):
-            for delimiter in DELIMITERS if line.strip() else "":
-                with suppress(csv.Error):
-                    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                    if (known := self._layout.count_known(cells)) > most:
-                        best, most = (number, delimiter, cells), known
-        if best is None or not most:
-            cause = "there is no header" if self._utf8.strip() else "the file is empty"
-            columns = ", ".join(self._layout.required)
-            raise InputError(self.path, 1, f"{cause}: it needs a CSV header that has {columns}")
-        return best
-
-    def _check_no_data_above_header(self) -> None:
-        """Sorting a sheet moves its header down, and the rows above would pass for titles."""
-        keys = [self.positions[column] for column in self._layout.required]
-        for number, line in enumerate(islice(lines_of(self._utf8), self._header_line - 1), 1):
-            with suppress(csv.Error):
-                row = next(csv.reader([line], delimiter=self._delimiter), [])
-                numbers = sum(bool(re.fullmatch(r"\s*[0-9.,]+\s*", cell)) for cell in row)
-                fits = len(row) == len(self._header) and all(row[at].strip() for at in keys)
-                if fits and numbers and sum(map(bool, row)) > 2:
-                    cause = f"this looks like data, but the header is below, on line {self.line}"
-                    raise InputError(self.path, number, cause)
+    def _check_repeats_agree(self, repeats: dict[int, str]) -> None:
+        """A join of two tables repeats its key, which leaves nothing in doubt."""
+        for row in self.rows() if repeats else ():
+            for at, column in repeats.items():
+                if clean(row[first := self.positions[column]]) != clean(row[at]):
+                    cause = (
+                        f"the column {column} is given twice, as {shown(self._header[first])} and"
+                        f" {shown(self._header[at])}, which differ on line {self.line}: delete one"
+                    )
+                    raise InputError(self.path, self.header.line, cause)
 
     def _is_filler(self, row: list[str]) -> bool:
-        """Blank rows, comments, and the header again where files were joined."""
+        """Blank rows, comments, ruled lines, and the header again where files were joined."""
         filled = [cell for cell in row if cell.strip()]
         is_comment = len(filled) == 1 and filled[0].startswith(("#", "```"))
-        return not filled or is_comment or row == self._header
+        return all(map(_RULE.fullmatch, filled)) or is_comment or row == self._header
+
+    @cached_property
+    def _named_width(self) -> int:
+        return max(at for at, title in enumerate(self._header) if title.strip()) + 1
+
+    @cached_property
+    def _may_skip_unnamed(self) -> bool:
+        """A stray delimiter makes rows uneven, or pushes one word into an empty last column."""
+        rows = (row for _, row in self._raw_rows() if not self._is_filler(row))
+        shapes = {(len(row), len(" ".join(row[self._named_width :]).split())) for row in rows}
+        widths, words = map(set, zip(*shapes, strict=True))
+        if may_skip := widths == {len(self._header)} and not words >= {0, 1}:
+            _log.warning("%s, line %d: columns with no name are ignored", self.path, self.line)
+        return may_skip
 
     def _fit(self, row: list[str], unnamed: list[int]) -> list[str]:
-        width = len(self._header)
-        named_width = max(at for at in range(width) if at not in unnamed) + 1
+        width, named_width = len(self._header), self._named_width
         if len(row) < named_width or any(cell.strip() for cell in row[width:]):
             cause = f"the row has {len(row)} cells, but the header has {named_width}"
             if len(row) > width and self._delimiter == ",":
                 cause += " (a cell with a comma in it needs quotes)"
             raise InputError(self.path, self.line, cause)
         row = (row + [""] * width)[:width]
+        is_first = self.line == self.header.last_line + 1
+        if is_first and not row[self._key].strip() and any(map(_UNIT.fullmatch, row)):
+            cause = "this looks like a row of units: delete it, and give values as in 512 MiB"
+            raise InputError(self.path, self.line, cause)
         for at in unnamed:
-            if row[at].strip():
+            if row[at].strip() and not self._may_skip_unnamed:
                 cause = f"{shown(row[at])} is in column {at + 1}, which has no name in the header"
                 raise InputError(self.path, self.line, cause)
         return row

@@ -74,6 +74,11 @@ class VmTable:
     def __len__(self) -> int:
         return len(self.vm_ids)
 
+    @property
+    def has_dates(self) -> bool:
+        """Whether its times count from 1970, and not from the start of a trace."""
+        return bool(self.starts.max(initial=0) > 1e9)
+
     def row_started_before(self, vm_id: str, time: float) -> int:
         """For a row of another file that is about a VM. Raises ValueError with the cause."""
         if (row := self._row_of.get(vm_id)) is None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from berth.files.cells import HANDLING, NEEDS_NUMBERS, NEEDS_TEXTS, SIZE_COLUMNS, Cells
+from berth.files.doubts import check_sizes
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
 from berth.files.table import Table
@@ -26,6 +27,7 @@ def read_vm_types(path: FilePath, known: Mapping[str, VmType] | None = None) -> 
     A type that is `known` keeps its value in each column that the file lacks.
     """
     table = Table(path, _LAYOUT)
+    check_sizes(table)
     types: dict[str, tuple[VmType, int]] = {}
     with table.blame():
         cells = Cells(table)

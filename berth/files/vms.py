@@ -11,15 +11,16 @@ import numpy as np
 from tqdm import tqdm
 
 from berth.files.cells import NO_NUMBER
+from berth.files.doubts import check_sizes, check_times, looks_like_day_number
 from berth.files.errors import FilePath, InputError, shown
 from berth.files.header import Layout
 from berth.files.profiles import PROFILE_NUMBERS, PROFILE_TEXTS, ProfileReader, profile_cells
 from berth.files.table import Table, clean, clean_id
-from berth.files.values import MAX_TIME, parse_time
+from berth.files.values import PLAINLY_SECONDS, parse_time
 from berth.files.vm_table import Profile, VmTable
 from berth.files.writer import csv_writer
 from schemas.model import Machine, VmType
-from schemas.validation import MAX_VMS, check_name
+from schemas.validation import MAX_NAME_BYTES, MAX_VMS, check_name
 
 DEFAULT_TENANT = "default"
 _OWN_COLUMNS = ("vm_id", "tenant", "request_id", "start", "end")
@@ -40,7 +41,7 @@ def read_vms(
     types: Sequence[VmType] | None = None,
 ) -> VmTable:
     """With `machines`, each VM gets a zone or region that exists. With `types`, a known type."""
-    table = Table(path, _LAYOUT)
+    table = _whole_table(path)
     with table.blame():
         vms, lines = _read_rows(table, ProfileReader(table, machines, types))
     _check_ids_differ(path, vms, lines)
@@ -52,9 +53,16 @@ def read_vm_rows(
     path: FilePath, utf8: bytes | None = None, types: Sequence[VmType] | None = None
 ) -> VmTable:
     """Each row on its own, so that a VM may come again. `utf8` stands in for the file's text."""
-    table = Table(path, _LAYOUT, utf8)
+    table = _whole_table(path) if utf8 is None else Table(path, _LAYOUT, utf8)
     with table.blame():
         return _read_rows(table, ProfileReader(table, None, types))[0]
+
+
+def _whole_table(path: FilePath) -> Table:
+    table = Table(path, _LAYOUT)
+    check_sizes(table)
+    check_times(table, ("start", "end"))
+    return table
 
 
 def _read_rows(table: Table, reader: ProfileReader) -> tuple[VmTable, Sequence[int]]:
@@ -71,8 +79,10 @@ def _read_rows(table: Table, reader: ProfileReader) -> tuple[VmTable, Sequence[i
     for row in tqdm(table.rows(), "Reading VMs", unit=" VMs", delay=2, leave=False, disable=None):
         row.append("")
         id_cell, tenant_cell, request_cell, start_cell, end_cell = own_cells(row)
-        vm_id = clean_id(id_cell)
-        check_name("vm_id", vm_id)
+        vm_id = id_cell.strip()
+        # This runs for each of millions of rows, and a plain id needs neither call.
+        if not (0 < len(vm_id) <= MAX_NAME_BYTES and vm_id.isascii() and "'" not in vm_id):
+            check_name("vm_id", vm_id := clean_id(id_cell))
         profile = seen.get(key := other_cells(row))
         if profile is None:
             if len(seen) >= _REMEMBERED:
@@ -107,7 +117,7 @@ def _time_reader(
     @lru_cache(4096)
     def read(cell: str) -> float:
         plain = cell.replace(".", "", 1) if table.has_no_commas_in_cells else cell
-        if plain.isdecimal() and (time := float(cell)) <= MAX_TIME:
+        if plain.isdecimal() and (time := float(cell)) <= PLAINLY_SECONDS:
             return time
         text = clean(cell)
         return default if text.lower() in absent else parse_time(column, text, table.decimal_mark)
@@ -140,12 +150,20 @@ def _check_requests(path: FilePath, vms: VmTable, lines: Sequence[int]) -> None:
                 raise InputError(path, lines[row], cause)
 
 
+def _may_pass_for_dates(vms: VmTable) -> bool:
+    starts, ends = vms.starts[vms.starts != 0], vms.ends[np.isfinite(vms.ends) & (vms.ends != 0)]
+    if not (len(starts) or len(ends)) or not all(map(looks_like_day_number, starts)):
+        return False
+    return all(looks_like_day_number(end, is_end=True) for end in ends)
+
+
 def write_vms(path: FilePath, vms: VmTable) -> None:
     """Writes the columns in which some VM differs from the default."""
     distinct = {id(profile): profile for profile in vms.profiles}
     cells = {key: profile_cells(profile) for key, profile in distinct.items()}
     used = _LAYOUT.header_for([*cells.values(), () if cells else ("cpu", "memory_gib")])
     others = [column for column in used if column != "vm_id"]
+    needs_unit = _may_pass_for_dates(vms)
     with csv_writer(path, [*_OWN_COLUMNS, *others]) as write:
         for row in tqdm(
             range(len(vms)), "Writing VMs", unit=" VMs", delay=2, leave=False, disable=None
@@ -153,4 +171,11 @@ def write_vms(path: FilePath, vms: VmTable) -> None:
             start, end = float(vms.starts[row]), float(vms.ends[row])
             names = (vms.vm_ids[row], vms.tenants[row], vms.request_ids[row])
             rest = map(cells[id(vms.profiles[row])].get, others)
-            write((*names, start, None if end == math.inf else end, *rest))
+            write(
+                (
+                    *names,
+                    f"{start}s" if needs_unit else start,
+                    None if end == math.inf else end,
+                    *rest,
+                )
+            )

@@ -12,6 +12,7 @@ from allocator.jobs.validation import InvalidJob
 from berth.files import InputError
 from berth.files.encoding import read_utf8
 from berth.files.errors import FilePath
+from berth.files.unpack import MAX_DOCUMENT_BYTES
 from berth.jobs.wfformat import parse_wfformat
 from schemas.jobs import JobSpec, StageSpec, TaskInput, TaskSpec
 from schemas.units import to_integer
@@ -49,7 +50,9 @@ def job_name(path: FilePath) -> str:
 
 def read_job(path: FilePath) -> JobSpec:
     """Read and check a job file. Raises `InputError`, naming the cause."""
-    text = read_utf8(path).decode()
+    text = read_utf8(path, MAX_DOCUMENT_BYTES).decode()
+    if not text.strip():
+        raise InputError(path, None, "the file is empty")
     try:
         is_json = text.lstrip().startswith("{") or ".json" in Path(path).suffixes
         document = json.loads(text) if is_json else tomllib.loads(text)

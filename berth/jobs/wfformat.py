@@ -1,4 +1,4 @@
-"""Reads WfFormat 1.5, the WfCommons format for recorded workflows."""
+"""Reads WfFormat 1.5 and 1.6, the WfCommons format for recorded workflows."""
 
 import math
 import re
@@ -21,7 +21,7 @@ class _Task(msgspec.Struct, rename="camel"):
 
 class _File(msgspec.Struct, rename="camel"):
     id: str
-    size_in_bytes: int
+    size_in_bytes: float
 
 
 class _Specification(msgspec.Struct):
@@ -57,12 +57,15 @@ class _Document(msgspec.Struct):
 
 def parse_wfformat(document: dict[str, Any], name: str) -> JobSpec:
     """Tasks whose names differ only in a trailing number form a stage."""
-    if (version := document.get("schemaVersion")) != "1.5":
-        raise InvalidJob(f"only WfFormat 1.5 can be read, and schemaVersion is {version!r}")
+    if (version := document.get("schemaVersion")) not in ("1.5", "1.6"):
+        raise InvalidJob(f"only WfFormat 1.5 and 1.6 can be read, and schemaVersion is {version!r}")
     workflow = msgspec.convert(document, _Document).workflow
     tasks = workflow.specification.tasks
     runs = {run.id: run for run in workflow.execution.tasks}
-    sizes = {file.id: file.size_in_bytes for file in workflow.specification.files}
+    sizes = {
+        file.id: _whole(f"file {file.id!r}", "sizeInBytes", file.size_in_bytes)
+        for file in workflow.specification.files
+    }
     outputs = {task.id: set(task.output_files) for task in tasks}
     parents = _parents(tasks)
     writers = {file: task.id for task in tasks for file in task.output_files}
@@ -76,12 +79,12 @@ def parse_wfformat(document: dict[str, Any], name: str) -> JobSpec:
             if writer is not None and writer not in parents[task.id]:
                 writer = next((p for p in parents[task.id] if file in outputs.get(p, ())), None)
             read[writer] = read.get(writer, 0) + sizes.get(file, 0)
-        run = runs.get(task.id) or _Run(task.id)
+        run, where = runs.get(task.id) or _Run(task.id), f"task {task.id!r}"
         details = TaskSpec(
             id=task.id,
             seconds=run.runtime_in_seconds,
-            cpu_millis=_whole(task, "coreCount", 1000 * (run.core_count or 1)),
-            memory_bytes=_whole(task, "memoryInBytes", run.memory_in_bytes or 0),
+            cpu_millis=_whole(where, "coreCount", 1000 * (run.core_count or 1)),
+            memory_bytes=_whole(where, "memoryInBytes", run.memory_in_bytes or 0),
             command=_command(run.command),
             parents=tuple(parents[task.id]),
             inputs=tuple(TaskInput(size, parent=writer) for writer, size in read.items() if size),
@@ -103,9 +106,9 @@ def _parents(tasks: list[_Task]) -> dict[str, dict[str, None]]:
     return parents
 
 
-def _whole(task: _Task, field: str, amount: float) -> int:
+def _whole(where: str, field: str, amount: float) -> int:
     if not math.isfinite(amount):
-        raise InvalidJob(f"task {task.id!r}: {field} is too large")
+        raise InvalidJob(f"{where}: {field} is too large")
     return math.ceil(amount)
 
 

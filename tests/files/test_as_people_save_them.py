@@ -49,7 +49,6 @@ REFUSED = {
     "no header": (ROWS, 1, "there is no header"),
     "no rows": (HEADER, 1, "no machines"),
     "misspelt column": (CLEAN.replace("rack", "rakc"), 1, "'rakc': did you mean 'rack'"),
-    "other unit in header": (CLEAN.replace("gib", "mb"), 1, "did you mean 'memory_gib'"),
     "misspelt family": (CLEAN.replace("rack", "resorce:fpga"), 1, "'resource:fpga'"),
     "missing column": ("machine_id,cpu\nm1,4\n", 1, "lacks memory_gib"),
     "column twice": (CLEAN.replace("rack", "CPU"), 1, "cpu is given twice"),

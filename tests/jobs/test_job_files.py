@@ -13,6 +13,8 @@ from schemas.units import GIB
 
 def workflow(*tasks, runs=(), files=(), version="1.5"):
     parts = {"specification": {"tasks": tasks, "files": files}, "execution": {"tasks": runs}}
+    if version == "1.6":
+        parts["specification"]["metrics"] = {"numberOfTasks": len(tasks)}
     return json.dumps({"schemaVersion": version, "workflow": parts})
 
 
@@ -41,13 +43,15 @@ def test_toml_and_json_say_the_same(tmp_path):
     assert stage.tasks[0].inputs == (TaskInput(2 * GIB, ("m1",)),)
 
 
-def test_wfformat_gives_stages_sizes_and_who_wrote_each_input(tmp_path):
+@pytest.mark.parametrize("version", ["1.5", "1.6"])
+def test_wfformat_gives_stages_sizes_and_who_wrote_each_input(tmp_path, version):
     text = workflow(
         {"id": "1", "name": "split_ID01", "children": ["2"], "outputFiles": ["part"]},
         {"id": "2", "name": "map_ID02", "inputFiles": ["part", "index"]},
         {"id": "3", "name": "map_ID03", "parents": ["1"]},
         runs=[{"id": "2", "runtimeInSeconds": 7, "coreCount": 2, "memoryInBytes": 99}],
-        files=[{"id": "part", "sizeInBytes": 10}, {"id": "index", "sizeInBytes": 5}],
+        files=[{"id": "part", "sizeInBytes": 10}, {"id": "index", "sizeInBytes": 5.0}],
+        version=version,
     )
     spec = read(tmp_path, text)
     assert [(stage.name, stage.count) for stage in spec.stages] == [("split", 1), ("map", 2)]
@@ -72,7 +76,7 @@ def test_wfformat_gives_stages_sizes_and_who_wrote_each_input(tmp_path):
         (workflow({"id": "x", "children": ["y"]}), "has the child 'y', which does not exist"),
         (workflow({"id": "x"}, {"id": "x"}), "two tasks have the id 'x'"),
         (workflow({"id": ""}), "an id cannot be empty"),
-        (workflow({"id": "x"}, version="1.2"), "only WfFormat 1.5"),
+        (workflow({"id": "x"}, version="1.2"), "only WfFormat 1.5 and 1.6"),
         (workflow({"id": "x"}, runs=[{"id": "x", "runtimeInSeconds": -1}]), "seconds must be"),
         (stages({"name": "a"}, {"name": "a"}), "two stages are named 'a'"),
         (stages({"name": "a", "tasks": 2}, {"name": "b", "after_each": ["a"]}), "needs 2 tasks"),
@@ -86,6 +90,7 @@ def test_wfformat_gives_stages_sizes_and_who_wrote_each_input(tmp_path):
         (stages({"name": "a", "command": ["\0"]}), "NUL"),
         (stages({"name": "a"}, name="\ud800"), "surrogates"),
         (stages(), "no stages"),
+        ("\n", "the file is empty"),
         ('{\n"stages": [', "line 2: not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
     ],
