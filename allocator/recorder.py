@@ -35,7 +35,6 @@ def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
         0,
         vm.created,
         vm.forecast,
-        unstarted=vm.unstarted,
     )
 
 

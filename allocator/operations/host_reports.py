@@ -80,7 +80,7 @@ class HostReports:
             change = changed(vm, "restarted", self._other_machine(vm, failed_on))
         except Exception as error:
             change = stranding.homeless(vm, self._recorder.refusal_for(error).reason)
-        change.failed_on = failed_on
+        change.failed_on, change.unstarted = failed_on, vm.unstarted
         return change
 
     def _other_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> str:
