@@ -52,7 +52,8 @@ class Failover:
         return status.state == "fenced" and not status.failover_held
 
     def _is_down(self, vm: VmChange) -> bool:
-        is_current = self._zone.vms.get(key_of(vm.tenant, vm.vm.vm_id)) is vm
+        now = self._zone.vms.get(key_of(vm.tenant, vm.vm.vm_id))
+        is_current = now is not None and now.generation == vm.generation
         return is_current and self._is_off(vm.machine_id)
 
     def _enqueue(self) -> None:
