@@ -79,6 +79,8 @@ class HostReports:
                 raise Refusal("start_failed", f"it failed to start on {len(failed_on)} machines")
             change = changed(vm, "restarted", self._other_machine(vm, failed_on))
         except Exception as error:
+            if vm.vm.on_failure == "lose" and not isinstance(error, Refusal):
+                raise  # it cannot wait, and a fault must not cost it
             change = stranding.homeless(vm, self._recorder.refusal_for(error).reason)
         change.failed_on, change.unstarted = failed_on, vm.unstarted
         return change
