@@ -8,7 +8,7 @@ from allocator.model.zone import Zone
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests import stranding
-from schemas.inputs import FAILOVER_ID, Request
+from schemas.inputs import FAILOVER_ID, OPERATOR, Request
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange
 from schemas.outputs import Decision
@@ -41,6 +41,7 @@ def cancel(recorder: Recorder, request: Request) -> None:
         # Its answer may be forgotten, and a retry may have met its own VMs. They still bear its id.
         known = chain(zone.vms.values(), zone.waitlist.stranded_vms())
         vms = [vm for vm in known if vm.request_id == target and vm.tenant == tenant]
+        vms = [vm for vm in vms if not _was_adopted(recorder, vm)]
     elif decision.outcome == "placed":
         named = (_vm_named(zone, key_of(tenant, vm.vm_id)) for vm in decision.vms)
         vms = [vm for vm in named if vm and _stems_from(vm, decision)]
@@ -59,6 +60,13 @@ def _vm_named(zone: Zone, key: str) -> VmChange | None:
     """Whether it runs or is stranded."""
     waiter = zone.waitlist.by_vm.get(key)
     return waiter.stranded.vm if waiter and waiter.stranded else zone.vms.get(key)
+
+
+def _was_adopted(recorder: Recorder, vm: VmChange) -> bool:
+    """It then bears an operator's request id, which its tenant may happen to use too."""
+    adoption = recorder.answer_to(key_of(OPERATOR, vm.request_id))
+    is_its_own = adoption is not None and (adoption.op, adoption.time) == ("adopt", vm.created)
+    return is_its_own or vm.cause == "adopted"
 
 
 def _stems_from(vm: VmChange, decision: Decision) -> bool:
