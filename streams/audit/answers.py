@@ -1,21 +1,20 @@
 """Each request gets one final answer, in time, which is true to what was asked."""
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import Hold, VmChange
+from schemas.ledger import Fault, Hold, Stranded, VmChange
 from streams.audit.asked import fault_in
+from streams.audit.cancels import CancelChecks
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Report, about
+from streams.audit.losses import LossChecks
 from streams.audit.rejections import RejectionChecks
+from streams.audit.request_ids import RequestIds, RequestKey
 from streams.audit.start import Start
-from streams.audit.zone import Zone
-
-RequestKey = tuple[str, str]
-"""The tenant, and the request's id."""
 
 # A reconciler that has been down may take some commits to work through the waits that ran out.
 _GRACE_SECONDS = 60.0
@@ -30,6 +29,7 @@ class Waiter:
     holds: tuple[Hold, ...] = ()
     until: float | None = None
     """While it waits for hosts to stop VMs."""
+    stranded: Stranded | None = None
 
     @property
     def deadline(self) -> float:
@@ -37,101 +37,69 @@ class Waiter:
 
 
 class AnswerChecks:
-    def __init__(self, zone: Zone, report: Report) -> None:
-        self._zone, self._report = zone, report
-        self.answered: dict[RequestKey, int] = {}
-        """The sequence of each request's latest final verdict."""
+    def __init__(self, start: Start, report: Report) -> None:
+        zone = self._zone = start.zone
+        self._report, self._ids = report, RequestIds(start)
+        self.answered = self._ids.answered
         self.waiting: dict[RequestKey, Waiter] = {}
         self.outcomes: defaultdict[str, int] = defaultdict(int)
+        self.faults: dict[int, Fault] = {}
+        """By sequence."""
         self.rejections = RejectionChecks(zone, self._holds_against)
-        self._clock: deque[tuple[float, int]] = deque()
-        """Times, each with the sequence before which all verdicts are at least that old."""
-        self._stranded: dict[RequestKey, VmChange] = {}
-        """By the request that Berth has yet to make for each."""
-        self._remembered_from = 0
-        self._earliest_deadline = math.inf
-        self._overdue_since = math.inf
-
-    def restore(self, start: Start) -> None:
-        for sequence, time, tenant, request_id in sorted(start.answers):
-            self.answered[tenant, request_id] = sequence
-            if self._clock and self._clock[-1][0] == time:
-                self._clock.pop()
-            self._clock.append((time, sequence + 1))
+        self.losses = LossChecks(zone, self.rejections.room, self._holds_against)
+        self._cancels = CancelChecks(zone, self._ids)
+        self._unrequested: dict[RequestKey, VmChange] = {}
+        """Stranded VMs, by the request that Berth has yet to make for each."""
+        self._unlinked: dict[RequestKey, VmChange] = {}
+        """Stranded VMs, by the request that a `Stranded` event has yet to name."""
+        self._unwaited: list[Stranded] = []
+        """Those whose request has ended in this commit."""
+        self._earliest_deadline = self._overdue_since = math.inf
         for stored in start.waiters:
             waiter = self._wait(stored.request, stored.since, stored.sequence)
             waiter.holds, waiter.until = stored.holds, stored.until
-
-    def _wait(self, request: Request, since: float, sequence: int) -> Waiter:
-        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence)
-        self.waiting[request.tenant, request.request_id] = waiter
-        self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
-        return waiter
+            if stored.stranded:
+                self._link(waiter, stored.stranded)
 
     def start_commit(self, commit: Commit) -> None:
-        self._clock.append((commit.time, commit.end))
-        self._forget(commit.time)
+        self._ids.note_time(commit.time, commit.end)
+        self._ids.forget_up_to(commit.time - self._zone.request_id_seconds)
 
     def check(self, entry: Entry) -> None:
         """Call it once the zone has the entry's changes."""
-        verdict = entry.verdict
+        verdict, stranded = entry.verdict, None
         outcome = verdict.outcome
+        if self.rejections.room.known:
+            self.rejections.room.note_gains(entry)
         if verdict.request_id:
             key = verdict.tenant, verdict.request_id
-            if (earlier := self.answered.get(key, -1)) >= self._remembered_from:
+            if (earlier := self.answered.get(key, -1)) >= self._ids.remembered_from:
                 self._fail("one_answer", entry, f"was already answered, at event {earlier}")
             if outcome != "waiting":
                 self.answered[key] = entry.sequence
                 self.outcomes[outcome] += 1
                 if self.waiting or verdict.code:
-                    self._end_wait(entry, key)
+                    stranded = self._end_wait(entry, key)
             else:
                 self._check_wait(entry, key)
-        if fault := fault_in(entry, self._zone):
+        if fault := fault_in(entry, self._zone, stranded):
             self._fail("as_asked", entry, fault)
-        if self.rejections.room.known:
-            self.rejections.room.note_gains(entry)
+        if self._cancels.is_indexed:
+            self._cancels.note(entry)
         if outcome == "rejected":
-            if fault := self.rejections.in_rejection(verdict):
+            if fault := self.rejections.in_rejection(verdict, stranded):
                 self._fail("rejection", entry, fault)
         elif outcome == "applied":
             self._check_applied(entry)
+        elif stranded and (fault := self.losses.in_return(entry, stranded.vm)):
+            self._report("failover", entry.sequence, about(stranded.vm, fault))
+        if entry.notes:
+            self._check_notes(entry)
         if entry.holds:
             self._check_holds(entry)
 
-    def _check_holds(self, entry: Entry) -> None:
-        for held in entry.holds:
-            if waiter := self.waiting.get((held.tenant, held.request_id)):
-                waiter.holds, waiter.until = held.holds, held.until
-                self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
-            elif held.holds:
-                message = f"room is held for request {held.request_id!r}, which does not wait"
-                self._report("holds", entry.sequence, message)
-
-    def _check_wait(self, entry: Entry, key: RequestKey) -> None:
-        request, code = entry.verdict.input, entry.verdict.code
-        if type(request) is not Request:
-            return
-        if code == "failover":
-            vm = self._stranded.pop((key[0], key[1].rstrip("+")), None)  # + avoids a used id
-            if vm is None or (request.vms, request.priority) != ((vm.vm,), vm.priority):
-                self._fail("failover", entry, "is Berth's own, but matches no VM that was stranded")
-        if key not in self.waiting:
-            self._wait(request, entry.time, entry.sequence)
-        elif code != "preempting":
-            self._fail("one_answer", entry, "is already waiting")
-
-    def _end_wait(self, entry: Entry, key: RequestKey) -> None:
-        waiter = self.waiting.pop(key, None)
-        if entry.verdict.code == "stop_unconfirmed" and (
-            waiter is None or entry.time < (waiter.until or math.inf)
-        ):
-            self._fail("rejection", entry, "is rejected for a host's silence before the time is up")
-
     def end_commit(self, commit: Commit) -> None:
-        while self._stranded:
-            vm = self._stranded.popitem()[1]
-            self._report("failover", vm.generation - 1, about(vm, "is stranded, but does not wait"))
+        self._check_stranded_wait(commit)
         if commit.time <= self._earliest_deadline:
             return
         key = min(self.waiting, key=lambda key: self.waiting[key].deadline, default=None)
@@ -147,28 +115,111 @@ class AnswerChecks:
             )
             self._report("one_answer", commit.records[-1][1].sequence, message)
 
+    def _wait(self, request: Request, since: float, sequence: int) -> Waiter:
+        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence)
+        self.waiting[request.tenant, request.request_id] = waiter
+        self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+        return waiter
+
+    def _link(self, waiter: Waiter, stranded: Stranded) -> None:
+        waiter.stranded = stranded
+        waiter.patience_ends = math.inf if stranded.deadline is None else stranded.deadline
+        self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+
+    def _check_notes(self, entry: Entry) -> None:
+        for sequence, note in entry.notes:
+            if type(note) is Stranded:
+                key = note.vm.tenant, note.request_id
+                self._unlinked.pop(key, None)
+                if waiter := self.waiting.get(key):
+                    self._link(waiter, note)
+                else:
+                    self._unwaited.append(note)
+            elif type(note) is Fault:
+                self.faults[sequence] = note
+
+    def _check_holds(self, entry: Entry) -> None:
+        for held in entry.holds:
+            if waiter := self.waiting.get((held.tenant, held.request_id)):
+                waiter.holds, waiter.until = held.holds, held.until
+                self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+            elif held.holds:
+                message = f"room is held for request {held.request_id!r}, which does not wait"
+                self._report("holds", entry.sequence, message)
+
+    def _check_wait(self, entry: Entry, key: RequestKey) -> None:
+        request, code = entry.verdict.input, entry.verdict.code
+        if type(request) is not Request:
+            return
+        if code == "failover":
+            vm = self._unrequested.pop((key[0], key[1].rstrip("+")), None)  # + avoids a used id
+            if vm is None or (request.vms, request.priority) != ((vm.vm,), vm.priority):
+                self._fail("failover", entry, "is Berth's own, but matches no VM that was stranded")
+            else:
+                self._unlinked[key] = vm
+        if key not in self.waiting:
+            self._wait(request, entry.time, entry.sequence)
+        elif code != "preempting":
+            self._fail("one_answer", entry, "is already waiting")
+
+    def _end_wait(self, entry: Entry, key: RequestKey) -> Stranded | None:
+        """Returns the VM that the request stood for, if any."""
+        waiter, code, zone = self.waiting.pop(key, None), entry.verdict.code, self._zone
+        is_due = waiter is not None and entry.time >= waiter.deadline
+        if code == "stop_unconfirmed" and (
+            waiter is None or entry.time < (waiter.until or math.inf)
+        ):
+            self._fail("rejection", entry, "is rejected for a host's silence before the time is up")
+        elif code == "too_many_waiting" and len(self.waiting) - len(zone.stranded) < _MOST_WAITING:
+            self._fail("rejection", entry, "is rejected as one too many, but may still wait")
+        elif code == "internal_error" and zone.format > 1 and not is_due:
+            self._fail("rejection", entry, "is rejected for good, for a fault in Berth")
+        elif code == "cancelled" and not entry.verdict.op:
+            self._cancels.forestalled = key
+        if zone.format == 1:
+            self._unlinked.pop(key, None)
+        if waiter and waiter.stranded:
+            self._unwaited.append(waiter.stranded)
+        return waiter.stranded if waiter else None
+
+    def _check_stranded_wait(self, commit: Commit) -> None:
+        zone, vms = self._zone, list(self._unrequested.values())
+        if zone.format > 1:
+            vms += self._unlinked.values()
+        for note in self._unwaited:
+            if zone.stranded.get((note.vm.tenant, note.vm.vm.vm_id)) is note:
+                vms.append(note.vm)
+        self._unwaited.clear()
+        for vm in vms[:1]:
+            self._report("failover", commit.end - 1, about(vm, "is stranded, but does not wait"))
+
     def _check_applied(self, entry: Entry) -> None:
         given = entry.verdict.input
         if type(given) is InventoryChange:
             self.rejections.room.note_inventory(given.subject)
         elif type(given) is ConfigChange and given.op == "put_policy":
-            self._forget(entry.time)
+            self._ids.forget_up_to(entry.time - self._zone.request_id_seconds)
+        elif type(given) is Request and given.op == "cancel":
+            self._check_cancel(entry, (given.tenant, given.cancels))
         for sequence, change in entry.changes:
             if change.cause in ("lost", "stranded"):
-                self._check_loss(sequence, change, entry.verdict.op == "start_failed")
+                self._check_loss(entry, sequence, change)
 
-    def _check_loss(self, sequence: int, vm: VmChange, failed_to_start: bool) -> None:
-        may_wait = not failed_to_start and len(self.waiting) + len(self._stranded) < _MOST_WAITING
+    def _check_cancel(self, entry: Entry, target: RequestKey) -> None:
+        if target in self.waiting:
+            self._fail("as_asked", entry, f"leaves request {target[1]!r} waiting")
+        elif self._zone.format > 1 and (vm := self._cancels.survivor_of(target)):
+            self._fail("as_asked", entry, f"leaves VM {vm.vm.vm_id!r} of request {target[1]!r}")
+
+    def _check_loss(self, entry: Entry, sequence: int, vm: VmChange) -> None:
+        is_too_many = len(self.waiting) + len(self._unrequested) >= _MOST_WAITING
+        may_wait = not (is_too_many or entry.verdict.op == "start_failed")  # even in format 1
         if vm.cause == "stranded":
-            self._stranded[vm.tenant, f"failover@{vm.generation}"] = vm
+            self._unrequested[vm.tenant, f"failover@{vm.generation}"] = vm
         elif may_wait and vm.vm.on_failure == "wait":
             self._report("failover", sequence, about(vm, "is lost, but its on_failure is wait"))
-        if fault := self.rejections.in_loss(vm, failed_to_start):
-            self._report("rejection", sequence, f"the zone {fault}")
-
-    def _forget(self, now: float) -> None:
-        while self._clock and self._clock[0][0] <= now - self._zone.request_id_seconds:
-            self._remembered_from = self._clock.popleft()[1]
+        if fault := self.losses.in_loss(entry, vm):
+            self._report("rejection", sequence, about(vm, fault))
 
     def _holds_against(self, priority: int) -> Iterator[Hold]:
         for waiter in self.waiting.values():

@@ -1,7 +1,7 @@
 """A request is carried out as it was asked, and whole or not at all."""
 
-from schemas.inputs import STATE_AFTER, InventoryChange, Request
-from schemas.ledger import VmChange
+from schemas.inputs import FAILOVER_ID, STATE_AFTER, InventoryChange, Request
+from schemas.ledger import Stranded, VmChange
 from schemas.model import Needs, Resources, Vm
 from streams.audit.commits import Entry
 from streams.audit.zone import Zone
@@ -12,9 +12,9 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "delete": ("released",),
     "cancel": ("released",),
     "resize": ("resized", "moving", "moved"),
-    "evacuate": ("moving", "moved", "returned", "restarted", "lost", "stranded"),
+    "evacuate": ("moving", "moved", "returned", "restarted", "lost", "stranded", "preempted"),
     "started": ("moved",),
-    "start_failed": ("returned", "restarted", "lost"),
+    "start_failed": ("returned", "restarted", "lost", "stranded"),
     "move": ("moving", "moved"),
     "cancel_move": ("returned",),
     "adopt": ("adopted",),
@@ -42,12 +42,16 @@ def size_and_needs(zone: Zone, vm: Vm) -> tuple[Resources | None, Needs | None]:
     )
 
 
-def fault_in(entry: Entry, zone: Zone) -> str:
-    """What the entry did that its input did not ask, or left undone. The zone has its changes."""
+def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
+    """What the entry did that its input did not ask, or left undone. The zone has its changes.
+
+    `stranded` is the VM that its request has stood for until now.
+    """
     verdict = entry.verdict
     op, outcome, request = verdict.op, verdict.outcome, verdict.input
     if outcome in _CHANGELESS_OUTCOMES or (outcome == "cancelled" and op == "create"):
         allowed = "preempted" if (outcome, verdict.code) == ("waiting", "preempting") else ""
+        allowed = "lost" if stranded and outcome == "rejected" else allowed
         count = sum(change.cause != allowed for _, change in entry.changes)
         return f"is {outcome}, yet changes {count} VMs" if count else ""
     causes = _CAUSES_OF_OP.get(op)
@@ -70,10 +74,11 @@ def fault_in(entry: Entry, zone: Zone) -> str:
         if change.tenant != request.tenant:
             return f"changes VM {change.vm.vm_id!r} of another tenant, {change.tenant!r}"
     if op == "create":
-        return _in_create(request, own, zone) if own or outcome == "placed" else ""
+        created_by = stranded.vm.request_id if stranded else request.request_id
+        return _in_create(request, created_by, own, zone) if own or outcome == "placed" else ""
     if op == "delete":
         return _in_delete(request, own, zone)
-    if op == "cancel":
+    if op == "cancel" and not request.cancels.startswith(FAILOVER_ID):  # which no VM bears
         strays = [change.vm.vm_id for change in own if change.request_id != request.cancels]
         return f"releases VM {strays[0]!r}, which another request created" if strays else ""
     return _in_resize(request, own, zone) if op == "resize" and outcome == "resized" else ""
@@ -98,7 +103,7 @@ def _in_operation(
     return ""
 
 
-def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
+def _in_create(request: Request, created_by: str, placed: list[VmChange], zone: Zone) -> str:
     if len(placed) != len(request.vms):
         return f"places {len(placed)} VMs, but asked for {len(request.vms)}"
     by_id = {}
@@ -108,7 +113,7 @@ def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
         change = by_id.get(asked.vm_id)
         if change is None:
             return f"does not place VM {asked.vm_id!r}"
-        if change.request_id != request.request_id or change.priority != request.priority:
+        if change.request_id != created_by or change.priority != request.priority:
             return f"places VM {asked.vm_id!r} under another request id or priority"
         if change.vm.groups != asked.groups:
             return f"places VM {asked.vm_id!r} in other groups than were asked"
@@ -117,7 +122,21 @@ def _in_create(request: Request, placed: list[VmChange], zone: Zone) -> str:
             return f"places VM {asked.vm_id!r} at another size than was asked"
         if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
             return f"places VM {asked.vm_id!r} with fewer needs than were asked"
+        vm = change.vm
+        if (vm.on_failure, vm.migratable, vm.stopped) != _terms_of(zone, asked):
+            return (
+                f"places VM {asked.vm_id!r} on other terms for failures and moves than were asked"
+            )
     return ""
+
+
+def _terms_of(zone: Zone, vm: Vm) -> tuple[str | None, bool | None, bool]:
+    """Its type's, where the VM does not say."""
+    vm_type = zone.types.get(vm.type) if vm.size is None else None
+    if vm_type is None:
+        return vm.on_failure, vm.migratable, vm.stopped
+    migratable = vm_type.migratable if vm.migratable is None else vm.migratable
+    return vm.on_failure or vm_type.on_failure, migratable, vm.stopped
 
 
 def _covers(kept: Needs, asked: Needs) -> bool:
@@ -135,6 +154,8 @@ def _in_delete(request: Request, released: list[VmChange], zone: Zone) -> str:
         named.add(vm.vm_id)
         if (request.tenant, vm.vm_id) in zone.vms:
             return f"leaves VM {vm.vm_id!r} running"
+        if zone.stranded and (request.tenant, vm.vm_id) in zone.stranded:
+            return f"leaves VM {vm.vm_id!r} stranded"
     for change in released:
         if change.vm.vm_id not in named:
             return f"releases VM {change.vm.vm_id!r}, which it does not name"

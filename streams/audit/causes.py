@@ -1,32 +1,38 @@
 """Each change of a running VM has a warrant, so that no VM ever runs twice."""
 
+from bisect import bisect_left
 from collections.abc import Callable
+from operator import itemgetter
 
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH
 from streams.audit.commits import Entry
 from streams.audit.fences import FenceChecks
+from streams.audit.findings import Finding
 from streams.audit.moves import limit_passed, must_move_together
+from streams.audit.stranding import fault_in_sequel, identity_of
+from streams.audit.terms import is_migratable, on_failure, stays_after_failed_start
 from streams.audit.zone import Zone
-
-Fault = tuple[str, str] | None
-"""The check that fails, and what the VM does."""
 
 _ENDINGS = frozenset(("released", "preempted", "lost", "stranded"))
 _BEGINNINGS = frozenset(("placed", "adopted"))
 _OF_RUNNING_VMS = _ENDINGS | {"resized", "moving", "moved", "returned", "restarted"}
-_FATES = {
-    "restart": ("restarted", "lost"),
-    "wait": ("restarted", "stranded", "lost"),  # lost if too many wait already
+_FATES: dict[str, tuple[str, ...]] = {
+    "restart": ("restarted", "stranded"),
+    "wait": ("restarted", "stranded"),
     "stay": (),
     "lose": ("lost",),
+}
+_FATES_IN_FORMAT_1 = _FATES | {
+    "restart": ("restarted", "lost"),
+    "wait": ("restarted", "stranded", "lost"),  # lost if too many wait already
 }
 
 
 class CauseChecks:
     def __init__(self, zone: Zone, fences: FenceChecks) -> None:
         self._zone, self._fences = zone, fences
-        self._warrants: dict[str, Callable[[Entry, VmChange, VmChange], Fault]] = {
+        self._warrants: dict[str, Callable[[Entry, VmChange, VmChange], Finding]] = {
             "preempted": self._in_preemption,
             "resized": self._in_resize,
             "moving": self._in_departure,
@@ -35,13 +41,15 @@ class CauseChecks:
             **dict.fromkeys(("restarted", "lost", "stranded"), self._in_failure),
         }
 
-    def fault_in(self, entry: Entry, change: VmChange, before: VmChange | None) -> Fault:
+    def fault_in(self, entry: Entry, change: VmChange, before: VmChange | None) -> Finding:
         """Call it before the zone has the change."""
         cause = change.cause
         if (cause in _ENDINGS) == bool(change.machine_id) and (
             cause in _OF_RUNNING_VMS or cause in _BEGINNINGS
         ):
             return "continuity", f"is {cause}, but its machine is {change.machine_id!r}"
+        if cause in ("lost", "stranded") and self._zone.format > 1 and not change.reason:
+            return "failover", f"is {cause}, and does not say why"
         if before is None:
             return self._in_beginning(entry, change)
         if cause in _BEGINNINGS:
@@ -51,16 +59,24 @@ class CauseChecks:
             return "continuity", fault
         if change.machine_id and change.vm.groups != before.vm.groups:
             return "continuity", "changes its groups"
+        if change.machine_id and change.unstarted and not before.unstarted:
+            return "continuity", "has run, but its disk is taken for empty"
         warrant = self._warrants.get(cause)
         return warrant(entry, change, before) if warrant else None
 
-    def _in_beginning(self, entry: Entry, change: VmChange) -> Fault:
-        if change.cause in _OF_RUNNING_VMS:
+    def _in_beginning(self, entry: Entry, change: VmChange) -> Finding:
+        zone, key = self._zone, (change.tenant, change.vm.vm_id)
+        if stranded := zone.stranded.get(key):
+            if (fault := fault_in_sequel(zone, entry, change, stranded)) or not change.machine_id:
+                return fault
+        elif change.cause in _OF_RUNNING_VMS:
             return "continuity", f"is {change.cause}, but was not running"
         if change.cause == "adopted":
+            if change.unstarted:
+                return "continuity", "is adopted, but its disk is taken for empty"
             adopts = entry.verdict.op == "adopt"
             return None if adopts else ("continuity", "is adopted, which nobody asked")
-        if running_on := self._zone.may_still_run((change.tenant, change.vm.vm_id)):
+        if running_on := zone.may_still_run(key):
             return "second_copy", f"has an old copy that may still run on {running_on!r}"
         return None
 
@@ -73,21 +89,33 @@ class CauseChecks:
         ends = change.previous_machine_id, change.machine_id
         return source is not None and ends == (source.machine_id, before.machine_id)
 
-    def _in_preemption(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _in_preemption(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if self._zone.hosts[before.machine_id].state == "unreachable":
             return self._may_still_run(before)
-        priority = getattr(entry.verdict.input, "priority", None)
-        if entry.verdict.op != "create" or priority is None or priority <= before.priority:
-            fault = f"has priority {before.priority}, and is preempted for no VM of a higher one"
-            return "preemption", fault
+        own, limit = f"has priority {before.priority}", self._zone.settings.evictable_below
+        if self._zone.format > 1 and before.priority >= limit:
+            return "preemption", f"{own}, and is preempted though evictable_below is {limit}"
+        priority = self._priority_served(entry, change)
+        if priority is None or priority <= before.priority:
+            return "preemption", f"{own}, and is preempted for no VM of a higher one"
         return None
 
-    def _in_resize(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _priority_served(self, entry: Entry, victim: VmChange) -> int | None:
+        if entry.verdict.op == "create":
+            return getattr(entry.verdict.input, "priority", None)
+        if entry.verdict.op != "evacuate" or self._zone.format == 1:
+            return None
+        later = entry.changes[bisect_left(entry.changes, victim.generation, key=itemgetter(0)) :]
+        heir = next((change for _, change in later if change.cause != "preempted"), victim)
+        takes_its_room = (heir.cause, heir.machine_id) == ("restarted", victim.previous_machine_id)
+        return heir.priority if takes_its_room else None
+
+    def _in_resize(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if change.machine_id != before.machine_id:
             return "continuity", "is resized onto another machine, with no move"
         return ("move", "is resized while it moves") if self._source_of(before) else None
 
-    def _in_departure(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _in_departure(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         zone, op = self._zone, entry.verdict.op
         state = zone.hosts[before.machine_id].state
         if state in OUT_OF_TOUCH:
@@ -98,12 +126,13 @@ class CauseChecks:
 
     def _in_imposed_move(
         self, entry: Entry, change: VmChange, before: VmChange, state: str
-    ) -> Fault:
+    ) -> Finding:
         """One that a drain or an operator starts, and not the VM's tenant."""
         zone, op = self._zone, entry.verdict.op
         if change.vm != before.vm:
             return "continuity", "changes as it moves"
-        if not before.vm.migratable:
+        with_disk = op == "move" and getattr(entry.verdict.input, "with_disk", False)
+        if not is_migratable(before.vm, zone.format, with_disk):
             return "move", "is moved, but is not migratable"
         if op == "evacuate" and state != "draining" and not must_move_together(before):
             return "move", f"is moved off {before.machine_id!r}, which is {state}, not draining"
@@ -115,7 +144,7 @@ class CauseChecks:
         limit = limit_passed(zone, entry, change) if change.cause == "moving" else ""
         return ("move_limit", f"is moved past {limit}") if limit else None
 
-    def _in_arrival(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _in_arrival(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if self._source_of(before) is None:
             fault = self._in_departure(entry, change, before)
             if fault is None and self._zone.settings.confirm_moves:
@@ -127,7 +156,7 @@ class CauseChecks:
             return "continuity", "completes another move than it began"
         return None
 
-    def _in_return(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _in_return(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         source, op = self._source_of(before), entry.verdict.op
         if source is None or (change.machine_id, change.vm) != (source.machine_id, source.vm):
             return "continuity", "is returned, but not to what a move left behind"
@@ -136,7 +165,7 @@ class CauseChecks:
             return None
         return self._unless_failed_over(before)
 
-    def _in_failure(self, entry: Entry, change: VmChange, before: VmChange) -> Fault:
+    def _in_failure(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         source, cause = self._source_of(before), change.cause
         if entry.verdict.op == "start_failed" and source is None:
             return self._in_retry(change, before)
@@ -148,32 +177,41 @@ class CauseChecks:
                 return "enabled", f"is restarted on {before.machine_id!r}, which is fenced"
             return self._unless_failed_over(source)
         fault = self._unless_failed_over(before) or (source and self._unless_failed_over(source))
-        if fault is None and cause not in _FATES[before.vm.failure_action]:
-            return "failover", f"is {cause}, but its on_failure is {before.vm.on_failure}"
+        version = self._zone.format
+        action = on_failure(before.vm, version)
+        if fault is None and cause not in (_FATES if version > 1 else _FATES_IN_FORMAT_1)[action]:
+            return "failover", f"is {cause}, but its on_failure is {action}"
         return fault or self._in_copy(change, before)
 
-    def _in_retry(self, change: VmChange, before: VmChange) -> Fault:
-        if change.cause != "restarted":
-            return None if change.cause == "lost" else ("failover", "is stranded by a failed start")
-        failed = {before.machine_id, *(before.failed_on if before.cause == "restarted" else ())}
+    def _in_retry(self, change: VmChange, before: VmChange) -> Finding:
+        zone, cause = self._zone, change.cause
+        if stays_after_failed_start(before, zone.format):
+            return "failover", f"is {cause} by a failed start, but must stay with its disk"
+        may_be_lost = zone.format == 1 or before.vm.on_failure == "lose"
+        if cause not in ("restarted", "lost" if may_be_lost else "stranded"):
+            return "failover", f"is {cause} by a failed start"
+        if cause == "lost":
+            return None
+        earlier = before.failed_on if before.cause in ("restarted", "placed") else ()
+        failed = {before.machine_id, *earlier}
         if change.machine_id in failed or not failed <= set(change.failed_on):
             return "start_attempts", f"forgets that it failed to start on {sorted(failed)}"
-        if len(failed) >= self._zone.settings.start_attempts:
+        if cause == "restarted" and len(failed) >= zone.settings.start_attempts:
             return "start_attempts", f"is tried again after failing on {len(failed)} machines"
         return self._in_copy(change, before)
 
     @staticmethod
-    def _in_copy(change: VmChange, before: VmChange) -> Fault:
-        same = not change.machine_id or change.vm == before.vm
-        return None if same else ("continuity", "changes as it is restarted")
+    def _in_copy(change: VmChange, before: VmChange) -> Finding:
+        same = change.cause == "lost" or identity_of(change) == identity_of(before)
+        return None if same else ("continuity", f"changes as it is {change.cause}")
 
-    def _unless_failed_over(self, copy: VmChange) -> Fault:
+    def _unless_failed_over(self, copy: VmChange) -> Finding:
         if self._zone.hosts[copy.machine_id].state != "fenced":
             return self._may_still_run(copy)
         if copy.machine_id in self._fences.held:
             return "failover", f"leaves {copy.machine_id!r}, whose failover is held"
         return None
 
-    def _may_still_run(self, copy: VmChange) -> Fault:
+    def _may_still_run(self, copy: VmChange) -> Finding:
         state = self._zone.hosts[copy.machine_id].state
         return "second_copy", f"leaves {copy.machine_id!r}, which is {state} and may still run it"

@@ -6,9 +6,25 @@ from itertools import pairwise
 from msgspec import Struct
 
 from schemas.hosts import MachineStatus
-from schemas.ledger import Cleared, Held, LedgerRecord, Position, Remnant, Verdict, VmChange
+from schemas.ledger import (
+    MAX_SKEW_SECONDS,
+    Cleared,
+    Fault,
+    Held,
+    LedgerRecord,
+    Position,
+    Remnant,
+    Stranded,
+    Verdict,
+    VmChange,
+)
+from schemas.settings import Setting
+from streams.audit.findings import Finding
 
-Note = Remnant | Cleared | MachineStatus
+Note = Remnant | Cleared | MachineStatus | Stranded | Setting | Fault
+
+# A leader checks its clock against one broker, and another may stamp the ledger.
+_MOST_AHEAD_SECONDS = 2 * MAX_SKEW_SECONDS
 
 
 class Entry(Struct, gc=False):
@@ -23,6 +39,8 @@ class Entry(Struct, gc=False):
     notes: list[tuple[int, Note]] = []
     before_removal_of: str = ""
     """The machine that the next verdict removes. What remains on it is cleared ahead of that."""
+    before_placing: VmChange | None = None
+    """The one VM that the next verdict places, if this entry ends by clearing a copy for it."""
 
 
 class Commit:
@@ -30,7 +48,7 @@ class Commit:
         """Each record comes with its offset."""
         self.records = records
         self.last_offset, last = records[-1]
-        self.time = last.time
+        self.time, self.format = last.time, last.format
         self.end = last.sequence + len(last.events)
         """The sequence of the next event."""
         self.positions: tuple[Position, ...] = last.positions
@@ -55,6 +73,10 @@ class Commit:
         for entry, following in pairwise(self.entries if has_notes else ()):
             if (following.verdict.op, following.verdict.outcome) == ("remove", "applied"):
                 entry.before_removal_of = getattr(following.verdict.input, "machine_id", "")
+            elif entry.notes and [change.cause for _, change in following.changes] == ["placed"]:
+                sequence, note = entry.notes[-1]
+                if type(note) is Cleared and sequence == following.sequence - 1:
+                    entry.before_placing = following.changes[0][1]
 
     def offset_of(self, sequence: int) -> int:
         index = bisect_right(self.records, sequence, key=lambda item: item[1].sequence)
@@ -67,7 +89,7 @@ class Commits:
         """Where the records so far end."""
         self.unfinished: list[tuple[int, LedgerRecord]] = []
 
-    def discontinuity(self, record: LedgerRecord) -> tuple[str, str] | None:
+    def discontinuity(self, record: LedgerRecord) -> Finding:
         """The check by which the record cannot be the next one, and why."""
         if record.sequence != self.sequence:
             fault = "are missing" if record.sequence > self.sequence else "come twice"
@@ -75,6 +97,10 @@ class Commits:
                 "sequence",
                 f"it starts at {record.sequence}, not {self.sequence}: events {fault}",
             )
+        return None
+
+    def step_back(self, record: LedgerRecord) -> Finding:
+        """The ledger reads on after it, since that is how a zone undoes a jump."""
         if not record.time >= self.time:  # NaN fails this too
             return "time", f"the clock goes back from {self.time} to {record.time}"
         return None
@@ -87,3 +113,13 @@ class Commits:
             return None
         records, self.unfinished = self.unfinished, []
         return Commit(records)
+
+
+def jump_ahead(record: LedgerRecord, stored_at: float) -> Finding:
+    """`stored_at` is the record's Kafka timestamp in seconds, and not above 0 if it has none.
+
+    A time that lies behind is no finding: a ledger that is restored gets new timestamps.
+    """
+    if stored_at > 0 and (ahead := record.time - stored_at) > _MOST_AHEAD_SECONDS:
+        return "time", f"the zone's clock jumps {ahead:,.0f} s ahead of the broker's"
+    return None

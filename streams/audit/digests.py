@@ -80,6 +80,7 @@ def of_placement(placement: Placement) -> int:
         placement.type,
         placement.image,
         placement.priority,
+        placement.stopped,
     )
     return crc32(_pack(fields))
 
@@ -107,6 +108,7 @@ def of_tombstone(key: str, headers: Mapping[str, Any]) -> int:
         int(headers["generation"]),
         headers["request_id"].decode(),
         float(headers["time"]),
+        headers.get("reason", b"").decode(),
     )
     return crc32(_pack(fields))
 
@@ -123,6 +125,7 @@ def of_change(change: VmChange, time: float) -> int:
             change.generation,
             change.request_id,
             time,
+            change.reason,
         )
         return crc32(_pack(gone))
     fields = (
@@ -138,5 +141,6 @@ def of_change(change: VmChange, time: float) -> int:
         vm.type,
         vm.needs.image if vm.needs else "",
         change.priority,
+        vm.stopped,
     )
     return crc32(_pack(fields))

@@ -5,6 +5,7 @@ from bisect import bisect_right
 
 from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
+from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.ledger import Remnant
@@ -30,6 +31,8 @@ class Expected:
         """The sequence of each."""
         self.last_statuses: dict[str, int] = {}
         """For each machine, the sequence of its latest."""
+        self.waited = {digest_of(waiter.request) for waiter in start.waiters}
+        """The content of each request that has waited. A retry of one gets no answer of its own."""
         self._not_sent = {(w.request.tenant, w.request.request_id) for w in start.waiters}
         """Waiting requests that are Berth's own, or were read before the snapshot."""
 
@@ -50,6 +53,8 @@ class Expected:
             if verdict.outcome == "waiting":
                 if verdict.code == "failover":
                     self._not_sent.add((verdict.tenant, verdict.request_id))
+                elif verdict.input:
+                    self.waited.add(digest_of(verdict.input))
             elif verdict.request_id:
                 outputs[entry.sequence - first] = of_verdict(entry, vms)
             if (given := verdict.input) is None or (

@@ -9,6 +9,8 @@ from schemas.ledger import VmChange
 
 Report = Callable[[str, int, str], None]
 """Takes the name of the check, the sequence of the event at fault, and what is wrong."""
+Finding = tuple[str, str] | None
+"""The check that fails, and what is wrong."""
 
 
 class Violation(msgspec.Struct, frozen=True):

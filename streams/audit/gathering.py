@@ -22,6 +22,7 @@ from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from streams.audit import digests
 from streams.audit.findings import Violation
+from streams.audit.repeats import Repeats
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
 from streams.kafka.errors import StreamError
@@ -48,6 +49,8 @@ class Records:
 
     def __init__(self) -> None:
         self.offsets, self.digests, self.sequences = array("q"), array("Q"), array("q")
+        self.last_skipped = -1
+        """The offset of the last record that is left out, as a refusal on `repeats` is."""
 
 
 class LastWord(NamedTuple):
@@ -65,6 +68,7 @@ class Gathered:
         self.records: defaultdict[Place, Records] = defaultdict(Records)
         self.running: dict[str, tuple[int, int, float, int, int]] = {}
         """What a subscriber to `placements` would believe, as the fields of a LastWord."""
+        self.repeats = Repeats()
         self.fault: Violation | None = None
         """The first record that is wrong in itself. Nothing after it has been read."""
 
@@ -88,8 +92,8 @@ class Gathered:
         return {place[0] for place in places if self._last_read(place) < positions[place]}
 
     def _last_read(self, place: Place) -> int:
-        offsets = self.records[place].offsets
-        return offsets[-1] if offsets else self._positions.get(place, -1)
+        records = self.records[place]
+        return max(records.last_skipped, self._positions.get(place, -1), *records.offsets[-1:])
 
     def _start(self, reader: TopicReader, topic: str, partition: int) -> int:
         start = self._last_read((topic, partition)) + 1
@@ -137,6 +141,9 @@ class Gathered:
                         own_key, digest = record.machine_id, digests.of_status(record)
                     if key != own_key:
                         raise ValueError(f"it does not belong under the key {key!r}")
+                    if topic == "repeats" and not self.repeats.take(record, partition, offset):
+                        records.last_skipped = offset
+                        continue
                 records.sequences.append(sequence)
             except _UNREADABLE as error:
                 cause = (

@@ -4,15 +4,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from schemas.codec import codec
-from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request, Unreadable
+from schemas.inputs import (
+    OPERATOR,
+    ConfigChange,
+    Input,
+    InventoryChange,
+    Request,
+    Unreadable,
+)
 from schemas.outputs import DeadLetter
 from streams.audit import digests
 from streams.audit.expected import Expected
 from streams.audit.findings import Broken, Violation, fail
 from streams.audit.gathering import INPUT_TOPICS, Gathered, Place
 from streams.audit.ledger import LedgerAudit
+from streams.audit.terms import as_read_from_format_1
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
 from streams.kafka.reading import Message, TopicReader
@@ -37,8 +46,13 @@ class Inputs:
         self._letters: set[Origin] = set()
         self.handled = self.pending = 0
 
-    def compare(self, gathered: Gathered, expected: Expected, settled: bool) -> None:
-        """Most inputs are in the ledger byte for byte. Only the others are read again, closely."""
+    def compare(
+        self, gathered: Gathered, expected: Expected, settled: bool, repeated: Mapping[Place, int]
+    ) -> None:
+        """Most inputs are in the ledger byte for byte. Only the others are read again, closely.
+
+        `repeated` says up to which inputs all that went to `repeats` has been gathered.
+        """
         in_ledger = np.array(expected.inputs)
         known, sent = np.sort(in_ledger), [np.zeros(1, np.uint64)]
         for place, records in gathered.records.items():
@@ -49,7 +63,18 @@ class Inputs:
             self.handled, self.pending = self.handled + count, self.pending + len(offsets) - count
             sent.append(np.array(records.digests)[:count])
             others = offsets[:count][~_among(sent[-1], known)].tolist()
-            sent.append(np.fromiter(self._read_closely(place, others), np.uint64))
+            as_stored, old = [], self._ledger.positions_in_format_1.get(place, -1)
+            for message, record in self._read_closely(place, others):
+                stored = record if message.offset() > old else _in_format_1(record)
+                as_stored.append(digests.of_input(codec(type(stored)).encode(stored)))
+                if (
+                    old < message.offset() <= repeated.get(place, -1)
+                    and gathered.repeats.misanswers(record, expected.waited)
+                    and not _among(np.array(as_stored[-1:], np.uint64), known)[0]
+                ):
+                    fault = "has other content than the first of that id, but is not refused"
+                    fail("repeats", place[0], message, f"request {record.request_id!r} {fault}")
+            sent.append(np.array(as_stored, np.uint64))
             if settled and count < len(offsets):
                 fault = "the zone has not handled this record"
                 raise Broken(Violation("one_answer", *place, int(offsets[count]), fault))
@@ -84,9 +109,10 @@ class Inputs:
         origin = min(self.unreadable - self._letters, default=None)
         return origin and Violation("one_answer", *origin, "it is unreadable, with no dead letter")
 
-    def _read_closely(self, place: Place, offsets: list[int]) -> Iterator[int]:
-        """Yields the digest of each valid input, as the ledger would hold it."""
+    def _read_closely(self, place: Place, offsets: list[int]) -> Iterator[tuple[Message, Input]]:
+        """Yields those that are valid."""
         (topic, partition), answers = place, self._ledger.answers
+        faulted = {(fault.tenant, fault.request_id) for fault in answers.faults.values()}
         intake = InputReader(self._connection, self._zone, _RECORDS[topic])
         for message in self._fetch(place, offsets):
             default_id = "" if topic == "requests" else f"{topic}@{partition}:{message.offset()}"
@@ -95,11 +121,11 @@ class Inputs:
                 self.unreadable.add((*place, message.offset()))
                 continue
             key = getattr(record, "tenant", OPERATOR), record.request_id
-            if key not in answers.answered and key not in answers.waiting:
+            if key not in answers.answered and key not in answers.waiting and key not in faulted:
                 fault = f"the zone passed request {key[1]!r} of tenant {key[0]!r} without an answer"
                 fail("one_answer", topic, message, fault)
             if isinstance(record, Input):
-                yield digests.of_input(codec(type(record)).encode(record))
+                yield message, record
 
     def _fetch(self, place: Place, offsets: list[int]) -> Iterator[Message]:
         if not offsets:
@@ -111,6 +137,16 @@ class Inputs:
                     messages = reader.start_at({place[1]: offset}).to_end()
                 yield next(message for message in messages if message.offset() >= offset)
                 at = offset
+
+
+def _in_format_1(record: Input) -> Input:
+    """An input in JSON keeps words that the ledger of that time cannot show."""
+    if isinstance(record, Request):
+        return replace(record, vms=tuple(map(as_read_from_format_1, record.vms)))
+    if isinstance(record, InventoryChange):
+        adoptees = (replace(one, vm=as_read_from_format_1(one.vm)) for one in record.adoptees)
+        return replace(record, adoptees=tuple(adoptees))
+    return record
 
 
 def _among(values: Any, ordered: Any) -> Any:

@@ -1,12 +1,13 @@
 """Every check that needs only the ledger."""
 
-from schemas.ledger import LedgerRecord, VmChange
+from schemas.ledger import LedgerRecord
 from streams.audit.answers import AnswerChecks
-from streams.audit.commits import Commit, Commits
-from streams.audit.findings import Broken, Violation
+from streams.audit.commits import Commit, Commits, jump_ahead
+from streams.audit.findings import Broken, Violation, about
 from streams.audit.inherited import Inherited
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
+from streams.audit.terms import on_failure
 
 
 class LedgerAudit:
@@ -21,17 +22,23 @@ class LedgerAudit:
             (position.source, position.partition): position.offset
             for position in checkpoint.positions
         }
-        self.answers = AnswerChecks(self.zone, self._note)
-        self.answers.restore(start)
+        self.positions_in_format_1 = dict(self.positions)
+        """How far inputs were handled under those rules, or before the start."""
+        self.answers = AnswerChecks(start, self._note)
         self.inherited = Inherited(self.zone)
         self._safety = SafetyChecks(self.zone, self._note)
         self._found: list[tuple[str, int, str]] = []
 
-    def check(self, offset: int, record: LedgerRecord) -> Commit | None:
+    def check(self, offset: int, record: LedgerRecord, stored_at: float = 0) -> Commit | None:
         """Returns the commit that the record ends, if it ends one."""
-        if fault := self.commits.discontinuity(record):
+        commits = self.commits
+        if fault := (
+            commits.discontinuity(record)
+            or commits.step_back(record)
+            or jump_ahead(record, stored_at)
+        ):
             raise Broken(Violation(fault[0], "ledger", 0, offset, fault[1]))
-        commit = self.commits.add(offset, record)
+        commit = commits.add(offset, record)
         if commit is not None:
             self._check_commit(commit)
             self._check_positions(commit)
@@ -44,18 +51,24 @@ class LedgerAudit:
             offset = self.commits.unfinished[-1][0]
             raise Broken(Violation("sequence", "ledger", 0, offset, "its commit never ends"))
 
-    def unfinished_failover(self) -> VmChange | None:
-        """A VM that should have left its fenced machine. That may take several commits."""
+    def unfinished_failover(self) -> str:
+        """Names a VM that is down, though it need not be. A failover may take several commits."""
         zone, held = self.zone, self._safety.fences.held
         fenced = (h for name, h in zone.hosts.items() if h.state == "fenced" and name not in held)
-        vms = (zone.vms[key] for host in fenced for key in sorted(host.vms))
-        return next((vm for vm in vms if vm.vm.on_failure != "stay"), None)
+        for vm in (zone.vms[key] for host in fenced for key in sorted(host.vms)):
+            if on_failure(vm.vm, zone.format) != "stay":
+                return about(vm, f"is still on {vm.machine_id!r}, which is fenced")
+        for note in zone.stranded.values():
+            if fault := self.answers.losses.in_waiting(note.vm):
+                return about(note.vm, fault)
+        return ""
 
     def _note(self, check: str, sequence: int, message: str) -> None:
         self._found.append((check, sequence, message))
 
     def _check_commit(self, commit: Commit) -> None:
         apply, check, found = self._safety.apply, self.answers.check, self._found
+        self._safety.begin_commit(commit)
         self.answers.start_commit(commit)
         for entry in commit.entries:
             apply(entry)
@@ -83,3 +96,5 @@ class LedgerAudit:
                 )
                 raise Broken(Violation("position", "ledger", 0, commit.last_offset, message))
             self.positions[place] = position.offset
+            if commit.format == 1:
+                self.positions_in_format_1[place] = position.offset

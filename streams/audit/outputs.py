@@ -33,6 +33,7 @@ class Outputs:
                 return violation
         return (
             self._gathered.fault
+            or self._gathered.repeats.unfounded(self._ledger, self._expected.first_sequence)
             or self._missing_placement(busy)
             or self._missing_decision(settled, now)
             or self._missing_for_hosts(settled, now)

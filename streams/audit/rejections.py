@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from schemas.inputs import InventoryChange, Request
-from schemas.ledger import Hold, Verdict, VmChange
+from schemas.ledger import Hold, Stranded, Verdict
 from schemas.model import OUT_OF_TOUCH
 from streams.audit.asked import size_and_needs
 from streams.audit.hosts import VmKey, amounts, limits
 from streams.audit.room import Room, copies_on, held_amounts
+from streams.audit.terms import is_migratable
 from streams.audit.zone import Zone
 
 _LACK_OF_ROOM = frozenset(
@@ -29,51 +30,47 @@ class RejectionChecks:
         self.searched = 0
         """Rejections for lack of room for which the zone was searched."""
 
-    def in_rejection(self, verdict: Verdict) -> str:
+    def in_rejection(self, verdict: Verdict, stranded: Stranded | None) -> str:
+        """`stranded` is the VM that the request has stood for."""
         if not verdict.code or not verdict.reason:
             return "is rejected without a code and a reason"
         request, code = verdict.input, verdict.code
         if type(request) is InventoryChange and request.vm:
-            return self._in_state_of(code, [(request.vm.tenant, request.vm.vm_id)])
+            return self._in_state_of(
+                code, [(request.vm.tenant, request.vm.vm_id)], request.with_disk
+            )
         if type(request) is not Request or not request.vms:
             return ""
         if code in _LACK_OF_ROOM:
             if self._zone.has_own_validators:
                 return ""
-            return self._in_create(request) if request.op == "create" else self._in_resize(request)
-        zone = self._zone
-        if code == "unknown_vm" and all((request.tenant, v.vm_id) in zone.vms for v in request.vms):
-            return "is rejected for an unknown VM, but all that it names are running"
+            if request.op != "create":
+                return self._in_resize(request)
+            return self._in_create(request, stranded.vm.failed_on if stranded else ())
+        zone, keys = self._zone, [(request.tenant, vm.vm_id) for vm in request.vms]
+        without_machine = zone.stranded if request.op == "delete" else {}
+        if code == "unknown_vm" and all(key in zone.vms or key in without_machine for key in keys):
+            return "is rejected for an unknown VM, but the zone has all that it names"
         if code == "unknown_type" and all(v.type in zone.types for v in request.vms if v.type):
             return "is rejected for an unknown type, but all that it names are in the catalog"
-        if code == "quota" and self._within_quota(request):
+        if code == "quota" and (stranded or self._within_quota(request)):
             return "is rejected for its quota, but is within it"
-        return self._in_state_of(code, [(request.tenant, vm.vm_id) for vm in request.vms])
+        return self._in_state_of(code, keys)
 
-    def _in_state_of(self, code: str, keys: list[VmKey]) -> str:
+    def _in_state_of(self, code: str, keys: list[VmKey], with_disk: bool = False) -> str:
         zone = self._zone
         if code == "vm_stopping":
             true = any(map(zone.may_still_run, keys))
         elif code in ("vm_moving", "not_moving"):
             true = any(key in zone.remnants.moves for key in keys) == (code == "vm_moving")
         elif code == "not_migratable":
-            true = any(not zone.vms[key].vm.migratable for key in keys if key in zone.vms)
+            vms = (zone.vms[key].vm for key in keys if key in zone.vms)
+            true = any(not is_migratable(vm, zone.format, with_disk) for vm in vms)
         else:
             return ""
         return "" if true else f"is rejected as {code}, which holds for no VM that it names"
 
-    def in_loss(self, lost: VmChange, failed_to_start: bool) -> str:
-        zone, vm = self._zone, lost.vm
-        if zone.has_own_validators or vm.size is None or vm.groups:
-            return ""
-        failed = {*lost.failed_on, lost.previous_machine_id} if failed_to_start else set()
-        if len(failed) >= zone.settings.start_attempts or (vm.on_failure == "lose" and not failed):
-            return ""
-        holds = self._holds_against(lost.priority)
-        machines = self.room.machines_for(lost.tenant, vm.size, vm.needs, 1, holds, but=failed)
-        return f"loses VM {vm.vm_id!r}, but {machines[0]!r} has room for it" if machines else ""
-
-    def _in_create(self, request: Request) -> str:
+    def _in_create(self, request: Request, failed_on: tuple[str, ...]) -> str:
         kinds = {size_and_needs(self._zone, vm) for vm in request.vms}
         size, needs = kinds.pop()
         if kinds or size is None or any(g.hard for vm in request.vms for g in vm.groups):
@@ -81,7 +78,7 @@ class RejectionChecks:
         self.searched += 1
         holds = self._holds_against(request.priority)
         return _had_room(
-            self.room.machines_for(request.tenant, size, needs, len(request.vms), holds)
+            self.room.machines_for(request.tenant, size, needs, len(request.vms), holds, failed_on)
         )
 
     def _in_resize(self, request: Request) -> str:

@@ -7,7 +7,7 @@ from schemas.ledger import Cleared, Remnant, VmChange
 from schemas.model import OUT_OF_TOUCH
 from streams.audit.commits import Entry
 from streams.audit.findings import Report, about
-from streams.audit.remnants import RemnantKey, is_answered_by, key_of_remnant
+from streams.audit.remnants import RemnantKey, is_answered_by, key_of_remnant, vm_of
 from streams.audit.zone import Zone
 
 _CHECK_OF_KIND = {"source": "move", "stopping": "release", "away": "release"}
@@ -81,6 +81,8 @@ class ReleaseChecks:
             if self.owed.pop(key, remnant) is not None:
                 fault = f"is still moving, but loses its room on {key[0]!r}"
                 self._report("move", sequence, about(remnant.copy, fault))
+        elif self._is_taken_up_again(entry, sequence, remnant):
+            self.owed.pop(key, None)
         elif not self._is_known_gone(entry, remnant):
             fault = f"may still run on {key[0]!r}, but its copy there is written off"
             self._report("release", sequence, about(remnant.copy, fault))
@@ -101,6 +103,19 @@ class ReleaseChecks:
         if change.cause == "preempted" and settings.confirm_release and owed.kind == "stopping":
             owed = owed._replace(stop_at=entry.time + settings.notice_seconds)
         self.owed[copy.machine_id, change.generation] = owed
+
+    def _is_taken_up_again(self, entry: Entry, sequence: int, remnant: Remnant) -> bool:
+        """Whether the stranded VM that left the copy is placed next, on that very machine."""
+        placed, stranded = entry.before_placing, self._zone.stranded.get(vm_of(remnant))
+        return (
+            placed is not None
+            and stranded is not None
+            and sequence == entry.notes[-1][0]
+            and stranded.vm.generation == remnant.generation
+            and (placed.tenant, placed.vm.vm_id) == vm_of(remnant)
+            and placed.machine_id == remnant.copy.machine_id
+            and self.owed.get(key_of_remnant(remnant)) is not None
+        )
 
     def _is_known_gone(self, entry: Entry, remnant: Remnant) -> bool:
         machine_id, given = remnant.copy.machine_id, entry.verdict.input

@@ -5,6 +5,7 @@ from schemas.ledger import Cleared
 from schemas.model import OUT_OF_TOUCH
 from streams.audit.commits import Entry
 from streams.audit.remnants import is_answered_by
+from streams.audit.terms import stays_after_failed_start
 from streams.audit.zone import Zone
 
 
@@ -24,6 +25,9 @@ def fault_in_reply(zone: Zone, entry: Entry, given: InventoryChange, vm: VmRef) 
         took_effect = any(type(note) is Cleared for _, note in entry.notes)
     elif given.op == "started":
         took_effect = bool(entry.changes) or (vm.tenant, vm.vm_id) not in zone.remnants.moves
+    elif given.op == "start_failed" and not entry.changes:
+        running = zone.vms[vm.tenant, vm.vm_id]
+        took_effect = running.cause != "moving" and stays_after_failed_start(running, zone.format)
     else:
         took_effect = bool(entry.changes)
     return "" if took_effect else "is applied, but has no effect"

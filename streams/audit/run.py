@@ -11,11 +11,11 @@ import msgspec
 from schemas.binary import DecodeError
 from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
-from schemas.ledger import LedgerRecord
+from schemas.ledger import Fault, LedgerRecord
 from schemas.snapshots import Manifest
 from state.layout import ANSWERS, items_in
 from streams.audit.expected import Expected
-from streams.audit.findings import Broken, Violation, about, fail
+from streams.audit.findings import Broken, Violation, fail
 from streams.audit.gathering import OUTPUT_TOPICS, Gathered, gathering
 from streams.audit.inherited import Flaw
 from streams.audit.inputs import Inputs
@@ -35,6 +35,7 @@ Progress = Callable[[int, int], None]
 _PAUSES = (0.2, 1.0)
 _WORTH_A_PROCESS = 30_000
 """Offsets of `decisions`."""
+_FAULTS_LISTED = 100
 
 
 class AuditReport(msgspec.Struct):
@@ -63,6 +64,11 @@ class AuditReport(msgspec.Struct):
     inputs_pending: int = 0
     dead_letters: int = 0
     seconds: float = 0.0
+    stranded: int = 0
+    """VMs that wait for a machine. They count in neither `vms` nor `waiting`."""
+    faults: int = 0
+    """Inputs on which Berth failed, and so decided nothing."""
+    last_faults: list[Fault] = []
 
 
 def audit_zone(
@@ -114,6 +120,7 @@ class _Run:
         self._settled_offset = reader.bounds()[1]
         self._settled_sequence = start.checkpoint.sequence
         """How far the ledger went when the audit began."""
+        self._settled_positions = dict(self._ledger.positions)
         self._busy: set[str] = set()
         """The VMs that have changed since."""
 
@@ -135,7 +142,10 @@ class _Run:
     def check_inputs(self, settled: bool) -> None:
         inputs, waiting = self._inputs, self._ledger.answers.waiting
         self._gathered.read_on(self._connection, self._gathered.behind(self._ledger.positions))
-        inputs.compare(self._gathered, self._expected, settled)
+        with TopicReader(self._connection, self._zone, "repeats") as repeats:
+            is_whole = not any(repeats.bounds(partition)[0] for partition in repeats.partitions)
+        repeated = self._settled_positions if is_whole else {}
+        inputs.compare(self._gathered, self._expected, settled, repeated)
         with TopicReader(self._connection, self._zone, "dead-letters") as letters:
             some_expired = letters.start_at_first().bounds()[0] > 0
 
@@ -145,10 +155,10 @@ class _Run:
 
             _patiently(look)
         for (tenant, request_id), waiter in waiting.items() if settled else ():
-            fault = f"request {request_id!r} of tenant {tenant!r} still waits"
-            raise Broken(self._expected.at_event("one_answer", waiter.sequence, fault))
-        if settled and (vm := self._ledger.unfinished_failover()):
-            fault = about(vm, f"is still on {vm.machine_id!r}, which is fenced")
+            if not waiter.stranded:
+                fault = f"request {request_id!r} of tenant {tenant!r} still waits"
+                raise Broken(self._expected.at_event("one_answer", waiter.sequence, fault))
+        if settled and (fault := self._ledger.unfinished_failover()):
             raise Broken(self._expected.at_event("failover", self._ledger.sequence - 1, fault))
 
     def counted(self) -> AuditReport:
@@ -157,7 +167,7 @@ class _Run:
             self.report,
             events=ledger.sequence - self.report.first_sequence,
             outcomes=dict(sorted(ledger.answers.outcomes.items())),
-            waiting=len(ledger.answers.waiting),
+            waiting=sum(not waiter.stranded for waiter in ledger.answers.waiting.values()),
             rejections_searched=ledger.answers.rejections.searched,
             vms=len(ledger.zone.vms),
             machines=len(ledger.zone.hosts),
@@ -167,6 +177,9 @@ class _Run:
             inputs=inputs.handled,
             inputs_pending=inputs.pending,
             dead_letters=len(inputs.unreadable),
+            stranded=len(ledger.zone.stranded),
+            faults=len(ledger.answers.faults),
+            last_faults=list(ledger.answers.faults.values())[-_FAULTS_LISTED:],
         )
 
     def _read_ledger(self) -> None:
@@ -177,11 +190,13 @@ class _Run:
                 record = bulk_codec(LedgerRecord).decode(message.value() or b"")
             except DecodeError as error:
                 fail("unreadable", "ledger", message, str(error))
-            if (commit := self._ledger.check(message.offset(), record)) is None:
+            stored_at = message.timestamp()[1] / 1000
+            if (commit := self._ledger.check(message.offset(), record, stored_at)) is None:
                 continue
             self._expected.note(commit)
             if commit.last_offset < self._settled_offset:
                 self._settled_sequence = commit.end
+                self._settled_positions = dict(self._ledger.positions)
             else:
                 changes = (change for entry in commit.entries for _, change in entry.changes)
                 self._busy.update(key_of(change.tenant, change.vm.vm_id) for change in changes)

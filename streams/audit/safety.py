@@ -5,11 +5,12 @@ from operator import itemgetter
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import InventoryChange
-from schemas.ledger import Cleared, Remnant, VmChange
+from schemas.ledger import Cleared, Remnant, Stranded, VmChange
 from schemas.model import OUT_OF_TOUCH
+from schemas.settings import Setting
 from schemas.units import describe
 from streams.audit.causes import CauseChecks
-from streams.audit.commits import Entry, Note
+from streams.audit.commits import Commit, Entry, Note
 from streams.audit.fences import FenceChecks
 from streams.audit.findings import Report, about
 from streams.audit.groups import GroupChecks
@@ -17,6 +18,8 @@ from streams.audit.hosts import Host, amounts, limits
 from streams.audit.inherited import excess_on
 from streams.audit.releases import ReleaseChecks
 from streams.audit.replies import fault_in_reply
+from streams.audit.settings import SettingChecks
+from streams.audit.stranding import StrandingChecks
 from streams.audit.zone import Zone
 
 # These say where a VM already is. Nothing was chosen, so there is no choice to judge.
@@ -33,6 +36,14 @@ class SafetyChecks:
         self._causes = CauseChecks(zone, self.fences)
         self._groups = GroupChecks(zone, report)
         self._releases = ReleaseChecks(zone, report)
+        self._stranding = StrandingChecks(zone, report)
+        self._settings = SettingChecks(zone, report)
+
+    def begin_commit(self, commit: Commit) -> None:
+        zone, first = self._zone, commit.records[0][1].sequence
+        if commit.format < zone.format:
+            self._report("format", first, f"it goes back from {zone.format} to {commit.format}")
+        zone.begin_commit(commit.format, is_first=not first)
 
     def apply(self, entry: Entry) -> None:
         verdict = entry.verdict
@@ -47,11 +58,14 @@ class SafetyChecks:
                 self._change(entry, sequence, change)
         if self._groups.arrivals:
             self._groups.judge(entry)
-        if self._releases.owed:
+        # A machine that is back deals with its other copies after each VM that returns to it.
+        if self._releases.owed and not entry.before_placing:
             self._releases.judge(entry)
 
     def end_commit(self) -> None:
         self.fences.end_commit()
+        self._stranding.end_commit()
+        self._settings.end_commit()
 
     def _apply_in_order(self, entry: Entry) -> None:
         events: list[list[tuple[int, VmChange]] | list[tuple[int, Note]]]
@@ -66,6 +80,10 @@ class SafetyChecks:
                 self._releases.check_cleared(entry, sequence, event)
             elif isinstance(event, MachineStatus):
                 self.fences.note_status(sequence, event)
+            elif isinstance(event, Stranded):
+                self._stranding.check_note(entry, sequence, event)
+            elif isinstance(event, Setting):
+                self._settings.check(sequence, event)
             self._zone.take_note(event)
 
     def _change(self, entry: Entry, sequence: int, change: VmChange) -> None:
@@ -75,13 +93,16 @@ class SafetyChecks:
         before = zone.vms.get((change.tenant, change.vm.vm_id))
         host = zone.hosts.get(change.machine_id)
         # Most changes are of a new VM, with no old copy anywhere to account for.
-        if before is None and host and change.cause == "placed" and not zone.remnants.all:
+        is_new = before is None and change.cause == "placed"
+        if is_new and host and not (zone.remnants.all or zone.stranded):
             self._arrive(sequence, change, None, host)
             return
         if fault := self._causes.fault_in(entry, change, before):
             self._fail(fault[0], sequence, change, fault[1])
         if before is not None:
             self._releases.note_change(entry, sequence, change, before)
+        if change.cause == "stranded":
+            self._stranding.note_stranding(change)
         if host is not None and change.cause not in _FACTS:
             self._arrive(sequence, change, before, host)
             return
@@ -98,7 +119,11 @@ class SafetyChecks:
         if change.vm and (fault := fault_in_reply(zone, entry, change, change.vm)):
             about_vm = f"generation {change.vm.generation} of VM {change.vm.vm_id!r}"
             self._report("stale", entry.sequence, f"`{change.op}` for {about_vm} {fault}")
-        if entry.verdict.outcome != "applied" or change.vm:
+        if entry.verdict.outcome != "applied":
+            return
+        if change.vm:
+            self._settings.note_applied(entry)
+            zone.change_setup(entry.verdict)
             return
         before = zone.hosts.get(machine_id)
         state = before.state if before else ""
@@ -151,12 +176,13 @@ class SafetyChecks:
         if objection:
             fault = f"is on machine {change.machine_id!r}, which {objection[1]}"
             self._fail(objection[0], sequence, change, fault)
+        is_in_quota = zone.stranded and (change.tenant, change.vm.vm_id) in zone.stranded
         zone.change_vm(change)
         for name, _ in taken:
             if host.free[name] < 0:
                 self._fail("capacity", sequence, change, _overfull(host, name))
                 break
-        if zone.quotas and (before is not None or change.cause == "placed"):
+        if zone.quotas and not is_in_quota and (before is not None or change.cause == "placed"):
             names = [name for name, _ in grown]
             self._check_quota(sequence, change, names if before else ["vms", *names])
 

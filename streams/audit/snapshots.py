@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
-from schemas.settings import Settings
+from schemas.settings import Settings, with_safe_defaults
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
 from streams.audit.ledger import LedgerAudit
 from streams.audit.remnants import key_of_remnant
@@ -46,7 +46,8 @@ def _differing(ledger: LedgerAudit, item: StateItem) -> str:
             return f"machine {item.machine.machine_id!r}"
     elif type(item) is StoredWaiter:
         waiter = ledger.answers.waiting.get((item.request.tenant, item.request.request_id))
-        if waiter is None or (waiter.holds, waiter.until) != (item.holds, item.until):
+        terms = item.holds, item.until, item.stranded
+        if waiter is None or (waiter.holds, waiter.until, waiter.stranded) != terms:
             return f"the waiting request {item.request.request_id!r}"
     elif type(item) is Remnant and zone.remnants.all.get(key_of_remnant(item)) != item:
         return f"the copy of VM {item.copy.vm.vm_id!r} on {item.copy.machine_id!r}"
@@ -58,7 +59,10 @@ def _differing(ledger: LedgerAudit, item: StateItem) -> str:
         return f"the quota of {item.tenant!r}"
     elif type(item) is Checkpoint:
         positions = {(p.source, p.partition): p.offset for p in item.positions}
-        stored: object = item.sequence, item.policy, item.settings or Settings(), positions
-        if stored != (ledger.sequence, zone.policy, zone.settings, ledger.positions):
-            return "its sequence, its policy, a setting or an input position"
+        theirs, ours = item.settings or Settings(), zone.settings
+        if zone.format == 1:  # which stored its defaults as if they had been chosen
+            theirs, ours = with_safe_defaults(theirs), with_safe_defaults(ours)
+        stored: object = item.sequence, item.format, item.policy, theirs, positions
+        if stored != (ledger.sequence, zone.format, zone.policy, ours, ledger.positions):
+            return "its sequence, its format, its policy, a setting or an input position"
     return ""

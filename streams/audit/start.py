@@ -44,6 +44,8 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
             zone.put_machine(item.machine, item.state)
         elif type(item) is StoredWaiter:
             start.waiters.append(item)
+            if item.stranded:
+                zone.take_note(item.stranded)
         elif type(item) is VmType:
             zone.types[item.name] = item
         elif type(item) is Quota:
@@ -52,5 +54,6 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
             zone.take_note(item)
         elif type(item) is Checkpoint:
             start.checkpoint, zone.settings = item, item.settings or zone.settings
+            zone.format = item.format
             zone.set_policy(item.policy)
     return start

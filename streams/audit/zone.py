@@ -4,11 +4,13 @@ import tomllib
 from collections import Counter, defaultdict
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
-from schemas.ledger import Cleared, Remnant, Verdict, VmChange
+from schemas.ledger import Cleared, Remnant, Stranded, Verdict, VmChange
 from schemas.model import Group, Machine, Quota, VmType
-from schemas.settings import Settings, with_setting
+from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 from streams.audit.commits import Note
 from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
 from streams.audit.remnants import RemnantKey, Remnants, key_of_remnant
@@ -32,14 +34,19 @@ class Zone:
         self.hosts: dict[str, Host] = {}
         self.clusters: dict[str, Cluster] = {}
         self.vms: dict[VmKey, VmChange] = {}
+        self.stranded: dict[VmKey, Stranded] = {}
         self.remnants = Remnants()
         self.statuses: dict[str, MachineStatus] = {}
         """As in a snapshot, only those that have something to report."""
         self.settings = Settings()
+        self.format = 1
+        """Whose rules hold."""
+        self.is_upgrading = False
+        """In the first commit after those of format 1."""
         self.groups: dict[tuple[str, str], Members] = {}
         self.usage: dict[str, defaultdict[str, int]] = {}
-        """For each tenant that runs anything, its resources and its `vms`. Kept from the first
-        quota on, since few zones need it."""
+        """For each tenant with VMs, running or stranded, its resources and its `vms`. Kept from the
+        first quota on, since few zones need it."""
         self._counts_usage = False
         self.types: dict[str, VmType] = {}
         self.quotas: dict[str, Quota] = {}
@@ -48,6 +55,11 @@ class Zone:
         self.request_id_seconds = _REQUEST_ID_SECONDS
         self.has_own_validators = False
         """A user's validator may rule out any machine, and the log does not show which."""
+
+    def begin_commit(self, version: int, is_first: bool) -> None:
+        if leaves_format_1 := self.format == 1 < version:
+            self.settings = with_safe_defaults(self.settings)
+        self.format, self.is_upgrading = max(self.format, version), leaves_format_1 and not is_first
 
     def change_setup(self, verdict: Verdict) -> None:
         """Takes an inventory or config change, if the verdict applies one."""
@@ -66,6 +78,10 @@ class Zone:
             self._take_out(change.machine_id)
         elif change.op in STATE_AFTER and change.machine_id in self.hosts:
             self.hosts[change.machine_id].state = STATE_AFTER[change.op]
+        elif change.op == "started" and change.vm:
+            key = change.vm.tenant, change.vm.vm_id
+            if (vm := self.vms.get(key)) and vm.unstarted:
+                self.vms[key] = replace(vm, unstarted=False)
 
     def _change_config(self, change: ConfigChange) -> None:
         if change.op == "put_type" and change.vm_type:
@@ -79,8 +95,11 @@ class Zone:
         elif change.op == "put_policy":
             self.set_policy(change.policy)
         elif change.op == "put_setting":
-            with suppress(ValueError):
-                self.settings = with_setting(self.settings, change.name, change.value)
+            self._put_setting(change.name, change.value)
+
+    def _put_setting(self, name: str, value: str) -> None:
+        with suppress(ValueError):
+            self.settings = with_setting(self.settings, name, value)
 
     def set_policy(self, text: str) -> None:
         self.policy = text
@@ -93,7 +112,7 @@ class Zone:
         self.quotas[quota.tenant] = quota
         if not self._counts_usage:
             self._counts_usage = True
-            for change in self.vms.values():
+            for change in (*self.vms.values(), *(note.vm for note in self.stranded.values())):
                 self._count_usage(change, 1)
 
     def put_machine(self, machine: Machine, state: str) -> None:
@@ -114,6 +133,8 @@ class Zone:
         before = self.vms.pop(key, None)
         if before is not None:
             self._count_vm(key, before, -1)
+        if self.stranded:
+            self._unstrand(key)
         if change.machine_id in self.hosts:
             self.vms[key] = change
             self._count_vm(key, change, 1)
@@ -127,15 +148,26 @@ class Zone:
             if note.copy.machine_id in self.hosts:
                 self.remnants.add(note)
                 self._count_remnant(note, 1)
-        elif note.state in ("removed", "enabled") and not (note.failed_starts or note.windows):
-            self.statuses.pop(note.machine_id, None)
-        else:
+        elif isinstance(note, Stranded):
+            self._unstrand(key := (note.vm.tenant, note.vm.vm.vm_id))
+            self.stranded[key] = note
+            if self._counts_usage:
+                self._count_usage(note.vm, 1)
+        elif isinstance(note, Setting):
+            self._put_setting(note.name, note.value)
+        elif isinstance(note, MachineStatus):
             self.statuses[note.machine_id] = note
+            if note.state in ("removed", "enabled") and not (note.failed_starts or note.windows):
+                del self.statuses[note.machine_id]
 
     def may_still_run(self, vm: VmKey) -> str:
         """A machine that is not fenced, on which the VM has left a copy."""
         left = sorted(self.remnants.by_vm[vm]) if vm in self.remnants.by_vm else ()
         return next((name for name, _ in left if self.hosts[name].state != "fenced"), "")
+
+    def _unstrand(self, key: VmKey) -> None:
+        if (note := self.stranded.pop(key, None)) and self._counts_usage:
+            self._count_usage(note.vm, -1)
 
     def _clear(self, key: RemnantKey) -> None:
         if remnant := self.remnants.pop(key):

@@ -17,7 +17,7 @@ import msgspec
 Rows = Mapping[bytes, bytes | None]
 """None deletes the row."""
 
-FORMAT = 1
+FORMAT = 2
 _MARK_KEY = b"mark"
 ROWS_IN_FLIGHT = 1000
 
@@ -89,7 +89,7 @@ class Checkpoints:
                 if count % ROWS_IN_FLIGHT == 0:
                     await table.acknowledged()
             await table.acknowledged()
-        self._mark.saves[self._run] = save
+        self._mark.format, self._mark.saves[self._run] = FORMAT, save
         self._marked[_MARK_KEY] = _encode(self._mark)
         await self._marked.acknowledged()
         await self._sweep()

@@ -51,7 +51,8 @@ class Follower:
             try:
                 async for event in stream.events():
                     async with self._busy:
-                        await self._read(event.message.offset, event.message.value)
+                        message = event.message
+                        await self._read(message.offset, message.value, message.timestamp or 0)
             except Exception as error:
                 # Faust would restart the agent, and go on from the next record.
                 await app.crash(error)
@@ -72,13 +73,13 @@ class Follower:
             log.info("following zone %s from offset %d", self._zone, offset)
             return offset
 
-    async def _read(self, offset: int, value: bytes | None) -> None:
+    async def _read(self, offset: int, value: bytes | None, stored_at: float) -> None:
         watch, checkpoints = self._watch, self._checkpoints
         assert watch is not None and checkpoints is not None
         if watch.follows_a_gap(offset, value):
             await self._skip_what_is_trimmed(watch)
         # Alerts are in Kafka before any save that would keep them from being raised again.
-        await self._publish(watch.read(offset, value))
+        await self._publish(watch.read(offset, value, stored_at))
         if watch.between_commits and (began := time.monotonic()) >= self._next_save:
             await checkpoints.save(watch.take_changed())
             now = time.monotonic()

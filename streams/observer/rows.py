@@ -6,10 +6,11 @@ import msgspec
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import Remnant, VmChange
+from schemas.ledger import Cleared, Fault, Remnant, Stranded, VmChange
 from schemas.model import Machine, Quota, Resources, VmType
-from schemas.settings import Settings
+from schemas.settings import Setting, Settings
 from streams.audit.commits import Entry, Note
+from streams.audit.terms import as_read_from_format_1
 from streams.audit.zone import Zone
 
 Name = tuple[str, ...]
@@ -17,6 +18,8 @@ Name = tuple[str, ...]
 
 WHOLE_ZONE = ""
 """Stands where a key's cluster would. No cluster has this name."""
+
+_SINGLE_VALUES = (("policy",), ("settings",), ("format",))
 
 key_for = msgspec.json.Encoder().encode
 encode = msgspec.msgpack.Encoder().encode
@@ -41,6 +44,10 @@ def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
             notes.append(msgspec.msgpack.decode(value, type=Remnant))
         elif kind == "status":
             notes.append(msgspec.msgpack.decode(value, type=MachineStatus))
+        elif kind == "stranded":
+            notes.append(msgspec.msgpack.decode(value, type=Stranded))
+        elif kind == "format":
+            zone.format = msgspec.msgpack.decode(value, type=int)
         elif kind == "settings":
             zone.settings = msgspec.msgpack.decode(value, type=Settings)
         elif kind == "type":
@@ -50,6 +57,9 @@ def zone_from(rows: Iterable[tuple[bytes, bytes]]) -> Zone:
             zone.set_policy(msgspec.msgpack.decode(value, type=str))
         elif kind == "quota":
             zone.put_quota(msgspec.msgpack.decode(value, type=Quota))
+    if zone.format == 1:
+        for change in (*vms, *(note.copy for note in notes if isinstance(note, Remnant))):
+            change.vm = as_read_from_format_1(change.vm)
     for change in vms:
         zone.change_vm(change)
     for note in notes:
@@ -67,12 +77,17 @@ class ChangedRows:
         """Call it before the zone has the entry."""
         for _, change in entry.changes:
             self._touch(("vm", change.tenant, change.vm.vm_id))
+            if self._zone.stranded and not change.previous_machine_id:
+                self._touch(("stranded", change.tenant, change.vm.vm_id))
         for _, note in entry.notes:
-            self._touch(_name_of(note))
+            if not isinstance(note, Fault):
+                self._touch(_name_of(note))
         given = entry.verdict.input
         if type(given) is InventoryChange:
             machine_id = given.subject
             self._touch(("machine", machine_id))
+            if given.op == "started" and given.vm:
+                self._touch(("vm", given.vm.tenant, given.vm.vm_id))
             if given.op in ("put", "remove") and (host := self._zone.hosts.get(machine_id)):
                 for key in host.vms:
                     self._touch(("vm", *key))
@@ -117,13 +132,20 @@ class ChangedRows:
         if kind == "remnant":
             remnant = zone.remnants.all.get((name[1], int(name[2])))
             return (zone.hosts[name[1]].cluster.name if remnant else None), remnant
-        if kind in ("policy", "settings"):
-            return WHOLE_ZONE, zone.policy if kind == "policy" else zone.settings
+        if kind == "stranded":
+            stranded = zone.stranded.get((name[1], name[2]))
+            return (WHOLE_ZONE if stranded else None), stranded
+        if name in _SINGLE_VALUES:
+            return WHOLE_ZONE, getattr(zone, kind)
         named = zone.types if kind == "type" else zone.quotas if kind == "quota" else zone.statuses
         return (WHOLE_ZONE if name[1] in named else None), named.get(name[1])
 
 
-def _name_of(note: Note) -> Name:
+def _name_of(note: Remnant | Cleared | MachineStatus | Stranded | Setting) -> Name:
+    if isinstance(note, Setting):
+        return ("settings",)
+    if isinstance(note, Stranded):
+        return "stranded", note.vm.tenant, note.vm.vm.vm_id
     if isinstance(note, MachineStatus):
         return "status", note.machine_id
     machine_id = note.copy.machine_id if isinstance(note, Remnant) else note.machine_id
@@ -131,7 +153,8 @@ def _name_of(note: Note) -> Name:
 
 
 def _names(zone: Zone) -> Iterable[Name]:
-    yield from (("policy",), ("settings",))
+    yield from _SINGLE_VALUES
+    yield from map(_name_of, zone.stranded.values())
     yield from map(_name_of, zone.remnants.all.values())
     yield from map(_name_of, zone.statuses.values())
     yield from (("machine", machine_id) for machine_id in zone.hosts)

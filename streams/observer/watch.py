@@ -9,7 +9,7 @@ from schemas.alerts import Alert
 from schemas.binary import DecodeError
 from schemas.codec import codec
 from schemas.ledger import LedgerRecord
-from streams.audit.commits import Commit, Commits
+from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
 from streams.audit.zone import Zone
@@ -31,6 +31,8 @@ class Progress(msgspec.Struct):
     alerts: int = 0
     recent_alerts: list[Alert] = []
     checksum: int = 0
+    is_ahead: bool = False
+    """Whether the zone's clock was ahead of the broker's. One jump raises one alert."""
 
 
 def alert_key(alert: Alert) -> bytes:
@@ -41,6 +43,7 @@ def _checksum(zone: Zone) -> int:
     machines = sum(len(host.state) + sum(host.usable.values()) for host in zone.hosts.values())
     copies = sum(vm.generation for vm in zone.vms.values())
     copies += sum(remnant.generation + len(remnant.kind) for remnant in zone.remnants.all.values())
+    copies += sum(note.vm.generation for note in zone.stranded.values())
     return (machines + copies + sum(s.sequence for s in zone.statuses.values())) % 2**63
 
 
@@ -79,8 +82,8 @@ class ZoneWatch:
         except DecodeError:
             return False
 
-    def read(self, offset: int, value: bytes | None) -> list[Alert]:
-        """A record that it has already seen changes nothing."""
+    def read(self, offset: int, value: bytes | None, stored_at: float = 0) -> list[Alert]:
+        """A record that it has already seen changes nothing. `stored_at` is its Kafka timestamp."""
         progress = self.progress
         if offset < progress.next_offset:
             return []
@@ -89,9 +92,11 @@ class ZoneWatch:
             record = codec(LedgerRecord).decode(value or b"")
         except DecodeError as error:
             return [self._alert("unreadable", str(error), offset, progress.sequence)]
-        alerts = []
-        if fault := self._commits.discontinuity(record):
-            alerts.append(self._alert(*fault, offset, record.sequence))
+        jump = jump_ahead(record, stored_at)
+        clock = self._commits.step_back(record) or (None if progress.is_ahead else jump)
+        progress.is_ahead = jump is not None
+        faults = filter(None, (self._commits.discontinuity(record), clock))
+        alerts = [self._alert(*fault, offset, record.sequence) for fault in faults]
         if commit := self._commits.add(offset, record):
             alerts += self._check(commit)
         return alerts
@@ -124,6 +129,9 @@ class ZoneWatch:
 
     def _check(self, commit: Commit) -> list[Alert]:
         self.progress.sequence, self.progress.time = commit.end, commit.time
+        if commit.format > self.zone.format:
+            self._changed.replace_zone(self.zone)  # rows of format 1 are saved as they read now
+        self._safety.begin_commit(commit)
         for entry in commit.entries:
             self._changed.note(entry)
             self.windows.note(entry)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from schemas.inputs import InventoryChange
-from schemas.ledger import Remnant
+from schemas.ledger import Cleared, Remnant
 from streams.audit.commits import Entry
 from streams.audit.hosts import Cluster
 from streams.audit.zone import Zone
@@ -79,7 +79,8 @@ class Windows:
 
     def note(self, entry: Entry) -> None:
         """Call it before the zone has the entry."""
-        if self._start + WINDOW_SECONDS <= entry.time < _END_OF_TIME:
+        is_in_window = self._start <= entry.time < self._start + WINDOW_SECONDS
+        if not is_in_window and 0 <= entry.time < _END_OF_TIME:
             self._open(int(entry.time // WINDOW_SECONDS) * WINDOW_SECONDS)
         verdict, whole = entry.verdict, self._window(WHOLE_ZONE)
         whole.conflicts += verdict.contested
@@ -92,7 +93,8 @@ class Windows:
         if type(given := verdict.input) is InventoryChange:
             touch([given.subject])
         for _, note in entry.notes:
-            touch([note.copy.machine_id if isinstance(note, Remnant) else note.machine_id])
+            if isinstance(note, Remnant | Cleared):
+                touch([note.copy.machine_id if isinstance(note, Remnant) else note.machine_id])
         for _, change in entry.changes:
             touch((change.machine_id, change.previous_machine_id))
             _add(whole.changes, change.cause)
@@ -145,8 +147,12 @@ class Windows:
         return windows[cluster]
 
     def _open(self, start: int) -> None:
+        """If the clock has gone back, the windows that now lie in the future are dropped."""
         self._measure()
-        self._start, self._by_start[start] = start, {}
+        for later in [later for later in self._by_start if later > start]:
+            self._changed.update((cluster, later) for cluster in self._by_start.pop(later))
+        self._start = start
+        self._by_start.setdefault(start, {})
         while (oldest := next(iter(self._by_start))) <= start - KEPT_SECONDS:
             self._changed.update((cluster, oldest) for cluster in self._by_start.pop(oldest))
 

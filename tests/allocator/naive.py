@@ -4,9 +4,10 @@ from collections import Counter
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, Request
-from schemas.ledger import Cleared, Held, Remnant, Verdict, VmChange
-from schemas.settings import Settings, with_setting
+from schemas.ledger import Cleared, Fault, Held, Remnant, Stranded, Verdict, VmChange
+from schemas.settings import Setting, Settings, with_setting
 from tests.allocator.naive_hosts import NaiveHosts
+from tests.allocator.naive_owners import NaiveOwners, is_migratable, on_failure
 from tests.allocator.naive_room import RULES, NaiveRoom, amounts, usable
 
 ROOM_CODES = {"enough_resources", "enabled", "reserved", "hardware_generation", "labels", "pinned"}
@@ -19,6 +20,7 @@ class NaiveZone(NaiveRoom):
         super().__init__()
         self.quotas, self.statuses, self.settings, self.now = {}, {}, Settings(), 0.0
         self.hosts, self.answers, self.seen = NaiveHosts(self), Counter(), Counter()
+        self.owners = NaiveOwners(self)
 
     def take(self, events, now):
         self.now = now
@@ -37,23 +39,44 @@ class NaiveZone(NaiveRoom):
         """Call it when the allocator has no work left."""
         for key, request in self.waiting.items():
             if not any(self.hosts.may_run((request.tenant, vm.vm_id)) for vm in request.vms):
-                assert not self._surely_fits(request, self._ahead_of(key)), f"{key} waits, but fits"
+                ahead = self._ahead_of(key)
+                assert not self._would_fit(request, ahead), f"{key} waits, but fits"
+                if not (self.settings.confirm_release or request.vms[0].groups or request.vms[1:]):
+                    spot = self._evictable_for(request.priority)
+                    assert not self._would_fit(request, ahead, spot), f"{key} may evict, but waits"
+        waits = {(request.tenant, request.vms[0].vm_id) for request in self.waiting.values()}
+        assert self.stranded.keys() <= waits, "a stranded VM is forgotten"
         for key, vm in list(self.vms.items()):
             ends = [vm.machine_id, *([vm.previous_machine_id] if vm.cause == "moving" else [])]
             if not any(
                 name in self.statuses and self.statuses[name].failover_held for name in ends
             ):
-                stays = vm.vm.on_failure == "stay" and vm.cause != "moving"
+                stays = on_failure(vm.vm) == "stay" and vm.cause != "moving"
+                self.seen["disk stays"] += stays and self._is_down_by_default(vm)
                 assert stays or "fenced" not in map(self.states.get, ends), f"{key} is left dead"
             if self.states[vm.machine_id] == "draining" and not self.sources():
                 self._judge_left(key, vm)
 
+    def _is_down_by_default(self, vm):
+        return vm.vm.on_failure is None and self.states[vm.machine_id] == "fenced"
+
+    def _evictable_for(self, priority):
+        ceiling = min(priority, self.settings.evictable_below)
+        return {key for key, vm in self.vms.items() if vm.priority < ceiling}
+
+    def _would_fit(self, request, ahead, but=()):
+        """A stranded VM keeps off the machines on which it has failed, and may have to pause."""
+        note = self.stranded.get((request.tenant, request.vms[0].vm_id))
+        failed_on = note.vm.failed_on if note and note.request_id == request.request_id else ()
+        is_paused = len(failed_on) >= self.settings.start_attempts
+        return not is_paused and self._surely_fits(request, ahead, but, failed_on)
+
     def _judge_left(self, key, vm):
         left = {(one.tenant, one.vm_id): one.code for one in self.statuses[vm.machine_id].left}
         assert key in left, f"the drain neither moves {key} nor says why"
-        assert (left[key] == "not_migratable") == (not vm.vm.migratable)
+        assert (left[key] == "not_migratable") == (not is_migratable(vm.vm))
         self.seen[f"left {left[key]}"] += 1
-        if vm.vm.migratable and not (left[key] == "move_failed" and vm.cause == "returned"):
+        if is_migratable(vm.vm) and not (left[key] == "move_failed" and vm.cause == "returned"):
             alone = Request("create", "", vm.tenant, (vm.vm,), vm.priority)
             del self.vms[key]
             assert not self._surely_fits(alone, self._not_lower(vm)), f"{key} could move"
@@ -65,6 +88,7 @@ class NaiveZone(NaiveRoom):
         self.seen.update([verdict.outcome, verdict.code])
         self.seen.update(f"{verdict.op} {change.cause}" for change in changes)
         assert verdict.code != "internal_error", verdict.reason
+        self.owners.hear(verdict, changes)
         ahead = self._ahead_of(key) if key in self.waiting else self._not_lower(source)
         if verdict.outcome == "waiting":
             self.waiting[key] = source
@@ -74,22 +98,26 @@ class NaiveZone(NaiveRoom):
             self.waiting.pop(key, None)
             self.holds.pop(key, None)
         if verdict.outcome in ("rejected", "waiting"):
-            assert verdict.reason and (not changes or verdict.code == "preempting")
+            allowed = "preempted" if verdict.code == "preempting" else "lost"
+            assert verdict.reason and {change.cause for change in changes} <= {allowed}
             if verdict.op == "create" and verdict.code in ROOM_CODES:
-                assert not self._surely_fits(source, ahead), "refused, though there was room"
+                assert not self._would_fit(source, ahead), "refused, though there was room"
         elif verdict.outcome == "applied" and not isinstance(source, Request | None):
             self._operate(source)
         elif verdict.outcome == "placed":
             placed = [change.vm.vm_id for change in changes if change.cause == "placed"]
             assert placed == [vm.vm_id for vm in source.vms], "placed in part"
         if verdict.op == "evacuate" and {"lost", "stranded"} & {c.cause for c in changes}:
-            priorities = [change.priority for change in changes]
+            priorities = [change.priority for change in changes if change.cause != "preempted"]
             assert priorities == sorted(priorities, reverse=True), "failed over out of turn"
-        if victims := [change for change in changes if change.cause == "preempted"]:
+        victims = [change for change in changes if change.cause == "preempted"]
+        if victims and verdict.op != "evacuate":
             self._judge_victims(source, victims, changes, ahead)
         usage_before, broken_before = self._usage(verdict.tenant), self._broken_groups()
         for event in events:
             if type(event) is VmChange:
+                if event in victims and verdict.op == "evacuate":
+                    self._judge_failovers_victim(changes[changes.index(event) :])
                 self._change(verdict, event, ahead if verdict.outcome == "placed" else ())
             else:
                 self._follow(event)
@@ -98,6 +126,7 @@ class NaiveZone(NaiveRoom):
         self._judge_quota(verdict.tenant, usage_before)
 
     def _follow(self, event):
+        assert type(event) is not Fault, event.cause
         if type(event) is Held:
             self.holds[event.tenant, event.request_id] = event.holds
         elif type(event) is Remnant:
@@ -105,6 +134,13 @@ class NaiveZone(NaiveRoom):
             self.seen[event.kind] += 1
         elif type(event) is Cleared:
             del self.remnants[event.machine_id, event.generation]
+        elif type(event) is Stranded:
+            key = event.vm.tenant, event.vm.vm.vm_id
+            self.seen["failures forgotten"] += self.stranded[key].retry_at is not None
+            self.stranded[key] = event
+        elif type(event) is Setting:
+            self.settings = with_setting(self.settings, event.name, event.value)
+            self.seen["hosts heard"] += 1
         elif type(event) is MachineStatus:
             self.statuses[event.machine_id] = event
             self.seen.update(flag for flag in FLAGS if getattr(event, flag))
@@ -133,10 +169,17 @@ class NaiveZone(NaiveRoom):
 
     def _change(self, verdict, change, ahead):
         key, home = (change.tenant, change.vm.vm_id), change.machine_id
-        before = self.vms.pop(key, None)
-        assert (before is None) == (change.cause in ("placed", "adopted"))
+        before, stranded = self.vms.pop(key, None), self.stranded.pop(key, None)
+        if stranded:
+            is_home = home == stranded.vm.previous_machine_id
+            self.seen[f"stranded, {verdict.op} {'back home' if is_home else change.cause}"] += 1
+        else:
+            assert (before is None) == (change.cause in ("placed", "adopted"))
+        if change.cause == "stranded":
+            self.stranded[key] = Stranded("", change)
+        self.owners.allow(verdict, change, before, stranded)
         assert before is None or change.generation > before.generation
-        self.hosts.obey(verdict, change, before)
+        self.hosts.obey(verdict, change, before, stranded)
         if home and change.cause not in ("adopted", "returned"):
             stays = before is not None and before.machine_id == home
             assert stays or self._suits(change.tenant, change.vm.needs, home)
@@ -148,14 +191,24 @@ class NaiveZone(NaiveRoom):
         if change.cause == "adopted" and not self.used(home) <= usable(self.machines[home]):
             self.seen["overfull"] += 1
 
+    def _judge_failovers_victim(self, changes):
+        """The first of the changes is the victim's."""
+        key = changes[0].tenant, changes[0].vm.vm_id
+        heir = next(change for change in changes if change.cause != "preempted")
+        assert heir.cause == "restarted" and key in self._evictable_for(heir.priority)
+        alone = Request("create", "", heir.tenant, (heir.vm,), heir.priority)
+        is_needless = not heir.vm.groups and self._surely_fits(alone, self._not_lower(heir))
+        assert not is_needless, "preempted, though it would fit"
+
     def _judge_victims(self, request, victims, changes, ahead):
-        assert all(victim.priority < request.priority for victim in victims)
+        keys = {(victim.tenant, victim.vm.vm_id) for victim in victims}
+        assert keys <= self._evictable_for(request.priority)
+        self.seen["stranded, preempting"] += request.actor == "berth"
         overdue = self.now - self.settings.stop_timeout_seconds
         freeing = [
             k for k, r in self.remnants.items() if r.kind == "stopping" and r.stop_at > overdue
         ]
-        assert not self._surely_fits(request, ahead, but=freeing), "preempted, though it would fit"
-        keys = {(victim.tenant, victim.vm.vm_id) for victim in victims}
+        assert not self._would_fit(request, ahead, but=freeing), "preempted, though it would fit"
         for victim in victims if len(changes) > len(victims) else ():
             home = victim.previous_machine_id
             came = [amounts(c.vm.size) for c in changes if c.machine_id == home]

@@ -23,13 +23,15 @@ class NaiveHosts:
                 if machine_id not in zone.states or (ordered and (has_answered or obeys_at_once)):
                     copies.remove((machine_id, ordered))
 
-    def obey(self, verdict, change, before):
+    def obey(self, verdict, change, before, stranded):
         zone, key = self._zone, (change.tenant, change.vm.vm_id)
         copies, cause = self.copies[key], change.cause
         if verdict.op == "start_failed":
             copies.discard((before.machine_id, None))
         if cause == "moved":
             copies.discard((change.previous_machine_id, None))
+        if cause == "placed" and stranded:  # its own host takes the old copy for the new one
+            copies.discard((change.machine_id, stranded.vm.generation))
         if cause in ("placed", "restarted"):
             rivals = {name for name, ordered in copies if cause == "placed" or not ordered}
             rivals -= {change.machine_id} if cause == "restarted" else set()

@@ -24,6 +24,7 @@ class NaiveRoom:
     def __init__(self):
         self.machines, self.states, self.types = {}, {}, {}
         self.vms, self.remnants, self.waiting, self.holds = {}, {}, {}, {}
+        self.stranded = {}
 
     def sources(self):
         return [remnant.copy for remnant in self.remnants.values() if remnant.kind == "source"]
@@ -55,7 +56,8 @@ class NaiveRoom:
         return broken
 
     def _usage(self, tenant):
-        own = [vm for vm in self.vms.values() if vm.tenant == tenant]
+        vms = [*self.vms.values(), *(note.vm for note in self.stranded.values())]
+        own = [vm for vm in vms if vm.tenant == tenant]
         return sum((amounts(vm.vm.size) for vm in own), Counter(vms=len(own)))
 
     def _not_lower(self, source):
@@ -90,7 +92,7 @@ class NaiveRoom:
             and needs.machine_id in ("", machine_id)
         )
 
-    def _surely_fits(self, request, holders, but=()):
+    def _surely_fits(self, request, holders, but=(), failed_on=()):
         """Exact for one VM, and for several identical ones with no group rule; else False."""
         first = request.vms[0]
         size, needs = first.size, first.needs
@@ -102,7 +104,7 @@ class NaiveRoom:
         if not same or (len(request.vms) > 1 and any(vm.groups for vm in request.vms)):
             return False
         copies = 0
-        for name in self.machines:
+        for name in self.machines.keys() - set(failed_on):
             if self._suits(request.tenant, needs, name) and all(
                 self._group_allows(request.tenant, group, name, size, needs)
                 for group in first.groups

@@ -4,10 +4,14 @@ import copy
 import math
 import random
 
+from msgspec.structs import replace
+
 from allocator.model.zone import Unsaved
 from allocator.reconcile import Allocator
-from schemas.inputs import InventoryChange
+from schemas.inputs import InventoryChange, Request
 from schemas.ledger import LedgerRecord
+from schemas.model import Vm
+from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint
 from state import image, layout
 from streams.audit.ledger import LedgerAudit
@@ -30,7 +34,7 @@ class Stored:
         self._items |= dict(image.take_unsaved(zone))
         policy = zone.policy_text, zone.policy_version
         self._items[layout.CHECKPOINT] = Checkpoint(
-            0, zone.sequence, zone.now, (), *policy, zone.machines_added, zone.settings
+            0, zone.sequence, zone.now, (), *policy, zone.machines_added, zone.settings, zone.format
         )
         self.entries = sorted((k, layout.value_of(item)) for k, item in self._items.items() if item)
         return image.restore("", self.entries)[0]
@@ -56,7 +60,7 @@ class Play:
                 self.bench.allocator.handle(copy.deepcopy(each), guess if each is record else ())
         self.bench.commit()
         batch, now = self.bench.batch, self.bench.zone.now
-        self.ledger.append(LedgerRecord(batch.sequence, now, tuple(batch.events)))
+        self.ledger.append(LedgerRecord(batch.sequence, now, tuple(batch.events), format=FORMAT))
         self.audit.check(len(self.ledger) - 1, self.ledger[-1])
         self.model.take(batch.events, now)
         self.inputs.see(batch.events)
@@ -64,6 +68,17 @@ class Play:
             self.model.seen["work left"] += 1
         else:
             self.model.judge_rest()
+            assert not self.audit.unfinished_failover()
+
+    def reuse_an_id(self):
+        """Sends an earlier request again, under another priority."""
+        first = self.rng.choice(self.sent)
+        answer = self.bench.decisions.get(f"{getattr(first, 'tenant', '')}/{first.request_id}")
+        if type(first) is Request and (answer is None or answer.op):  # else a cancel came first
+            self.bench.allocator.handle(replace(first, priority=first.priority + 1))
+            self.send()
+            assert [again.code for again in self.bench.batch.repeats] == ["request_id_reused"]
+            self.model.seen["id reused" if answer else "id of a waiter reused"] += 1
 
     def pass_time(self, seconds):
         self.bench.allocator.advance(self.bench.zone.now + seconds)
@@ -80,7 +95,10 @@ class Play:
         self.model.seen["restart in flight"] += bool(self.model.sources())
 
     def settle(self):
-        """Every machine that is out of touch comes back, and its host answers all that it owes."""
+        """Every machine that is out of touch comes back, and its host answers all that it owes.
+
+        The VMs that would then wait for ever are deleted.
+        """
         states, owed = self.model.states, self.inputs.fleet.owed
         away = [name for name, state in states.items() if state in ("unreachable", "fenced")]
         self.send(*(InventoryChange("enable", machine_id=name) for name in away))
@@ -88,6 +106,9 @@ class Play:
             if not (owed or self.bench.allocator.has_work or self.model.waiting):
                 break
             self.pass_time(1 if owed else 50_000)
+            if not owed:
+                self.send()
+                self.send(*(Request("delete", "", t, (Vm(v),)) for t, v in self.model.stranded))
             self.send(*(answer(*owed.pop(0)) for _ in range(min(len(owed), 10))))
         else:
             raise AssertionError("the zone never comes to rest")
@@ -109,6 +130,8 @@ def play(seed, steps=220):
         if rng.random() < 0.02:
             op = rng.choice(["fenced", "fenced", "drain", "enable"])
             run.send(*(InventoryChange(op, machine_id=inputs.machine_id()) for _ in range(3)))
+        if rng.random() < 0.03:
+            run.reuse_an_id()
         if rng.random() < 0.03:
             run.restart()
         assert model.hosts.unstopped() == {

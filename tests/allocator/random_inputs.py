@@ -3,6 +3,7 @@
 from allocator.policy import PRESETS, preset_text
 from schemas.hosts import MachineStatus
 from schemas.inputs import Adoptee, ConfigChange, InventoryChange, Request
+from schemas.ledger import Stranded
 from schemas.model import Group, Machine, Needs, Quota, Vm, VmType
 from tests.allocator.bench import size
 from tests.audit.fleet_inputs import FleetInputs, failure_terms
@@ -35,8 +36,9 @@ class RandomInputs:
         for status in (event for event in events if type(event) is MachineStatus):
             self.down = [name for name in self.down if name != status.machine_id]
             self.down += [status.machine_id] * (status.state not in ("enabled", "removed"))
-        own = (event for event in events if getattr(event, "code", "") == "failover")
-        self.creates += [(verdict.tenant, verdict.request_id) for verdict in own]
+        for own in (event for event in events if type(event) is Stranded):
+            self.creates += [(own.vm.tenant, own.request_id), (own.vm.tenant, own.vm.request_id)]
+            self.vms.append((own.vm.tenant, own.vm.vm.vm_id))
 
     def next(self):
         return self.rng.choices(list(self.weights), self.weights.values())[0]()
@@ -75,7 +77,12 @@ class RandomInputs:
         extra = pick([{}, {}, {}, {"gpu": 2}, {"fpga": 1}])
         machine = Machine(
             machine_id or self.machine_id(),
-            size(pick([4, 8, 16]) * self.roominess, pick([16, 32]) * self.roominess, **extra),
+            size(
+                pick([4, 8, 16]) * self.roominess,
+                pick([16, 32]) * self.roominess,
+                disk=400,
+                **extra,
+            ),
             cluster=f"c{cluster}",
             rack=pick(["", "a", "b"]),
             datacenter=f"d{cluster % 2}",
@@ -103,19 +110,19 @@ class RandomInputs:
     def config(self):
         pick = self.rng.choice
         quota = Quota(pick("tu*"), pick([None, 12]), pick([None, 20_000, 500_000]))
+        vm_type = VmType("ty", self.size(), self.needs(), **failure_terms(self.rng))
         return pick(
             [
                 ConfigChange("put_policy", self.id(), policy=pick(POLICIES)),
                 ConfigChange("put_quota", self.id(), quota=quota),
                 ConfigChange("remove_quota", self.id(), name=quota.tenant),
-                ConfigChange(
-                    "put_type", self.id(), vm_type=VmType("ty", self.size(), self.needs())
-                ),
+                ConfigChange("put_type", self.id(), vm_type=vm_type),
             ]
         )
 
     def size(self):
         extra = self.rng.choice([{"gpu": 1}, {"fpga": 0.5}]) if self.chance(0.08) else {}
+        extra["disk"] = 100 * self.chance(0.2)
         return size(self.rng.choice([0.5, 1, 2, 4, 8]), self.rng.choice([1, 4, 14]), **extra)
 
     def needs(self):
@@ -153,7 +160,8 @@ class RandomInputs:
         self.vms += [(tenant, vm.vm_id) for vm in vms]
         self.creates.append((tenant, request_id))
         wait = pick([5.0, 60.0]) if self.chance(0.15) else None
-        return Request("create", request_id, tenant, tuple(vms), pick([0, 0, 0, 1, 2, 5, -1]), wait)
+        priority = pick([0, 0, 0, 1, 2, 5, -1, -1, -2])
+        return Request("create", request_id, tenant, tuple(vms), priority, wait)
 
     def some_vm(self):
         placed = self.fleet.recent()[2]

@@ -23,6 +23,10 @@ MUST_REACH = (
     *("started moved", "start_failed restarted", "start_failed returned", "start_failed lost"),
     *("enable restarted", "away", "stopping", "left not_migratable", "left enough_resources"),
     *("failover_held", "avoided_until", "maintenance_due", "restart in flight", "work left"),
+    *("evacuate preempted", "start_failed stranded", "failures forgotten", "stranded, preempting"),
+    *("stranded, create placed", "stranded, create back home", "stranded, create lost"),
+    *("stranded, delete released", "stranded, cancel released", "hosts heard", "id reused"),
+    *("disk stays", "stays with its disk", "moved with its disk"),
 )
 
 

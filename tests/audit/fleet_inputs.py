@@ -10,7 +10,7 @@ from schemas.model import Window
 
 SETTINGS = {
     "confirm_moves": ("true", "true", "true", "false"),
-    "confirm_release": ("true", "true", "false"),
+    "confirm_release": ("true", "null", "false"),
     "notice_seconds": ("0", "10"),
     "stop_timeout_seconds": ("5", "120"),
     "start_attempts": ("1", "2", "3"),
@@ -18,17 +18,18 @@ SETTINGS = {
     "avoid_seconds": ("10", "3600"),
     "failover_hold_percent": ("0", "40", "100"),
     "failover_hold_seconds": ("5", "600"),
-    "failover_wait_seconds": ("0", "50", "900"),
+    "failover_wait_seconds": ("0", "50", "900", "null", "null"),
     "moves_per_machine": ("1", "2", "5"),
     "moves_per_group": ("1", "2"),
     "moves_per_zone": ("1", "3", "100"),
     "maintenance_lead_seconds": ("0", "30"),
+    "evictable_below": ("-1", "0", "1", "9", "9"),
 }
 
 
 def failure_terms(rng):
-    on_failure = rng.choice(("restart",) * 4 + ("wait", "wait", "stay", "lose"))
-    return {"on_failure": on_failure, "migratable": rng.random() < 0.9}
+    on_failure = rng.choice((None,) * 4 + ("restart", "wait", "stay", "lose"))
+    return {"on_failure": on_failure, "migratable": rng.choice((None,) * 7 + (True, True, False))}
 
 
 def answer(op, machine_id, vm):
@@ -110,7 +111,8 @@ class FleetInputs:
     def _move(self):
         vm, pick = self.recent()[2], self._rng.choice
         vm = pick((vm, VmRef(vm.tenant, vm.vm_id, 0)))
-        return InventoryChange("move", machine_id=pick(("", self._machine_id())), vm=vm)
+        to, with_disk = pick(("", self._machine_id())), pick((False, True))
+        return InventoryChange("move", machine_id=to, vm=vm, with_disk=with_disk)
 
     def _cancel_move(self):
         moving = [vm for op, _, vm in self.owed if op == "started"]

@@ -8,6 +8,7 @@ from allocator.reconcile import Allocator
 from schemas.inputs import Adoptee, ConfigChange, HostAnswer, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Group, Machine, Needs, Quota, Resources, Vm, VmType
+from schemas.releases import FORMAT
 from schemas.units import GIB
 from tests.audit.fleet_inputs import FleetInputs, failure_terms
 
@@ -61,7 +62,8 @@ class Inputs:
 
     def _size(self):
         pick = self._random.choice
-        return Resources(pick((1, 1, 2, 4, 8)) * 1000, pick((1, 4, 16)) * GIB)
+        cpu, memory = pick((1, 1, 2, 4, 8)) * 1000, pick((1, 4, 16)) * GIB
+        return Resources(cpu, memory, self._sometimes(100 * GIB, 0))
 
     def _needs(self):
         pin = self._machine_id()
@@ -71,7 +73,7 @@ class Inputs:
     def _put(self, number):
         machine = Machine(
             f"m{number}",
-            Resources(self._random.choice((8, 16)) * 1000, 64 * GIB),
+            Resources(self._random.choice((8, 16)) * 1000, 64 * GIB, 500 * GIB),
             cluster=f"c{self._sometimes(2, number % 2, 0.1)}",
             rack=f"r{number % 3}" if number % 5 else "",
             hardware_generation=number % 2,
@@ -83,7 +85,8 @@ class Inputs:
         return InventoryChange("put", machine=machine)
 
     def _put_type(self, name):
-        return ConfigChange("put_type", vm_type=VmType(name, self._size(), self._needs()))
+        vm_type = VmType(name, self._size(), self._needs(), **failure_terms(self._random))
+        return ConfigChange("put_type", vm_type=vm_type)
 
     def _create(self):
         rng = self._random
@@ -103,7 +106,7 @@ class Inputs:
             "",
             rng.choice(TENANTS),
             tuple(vms),
-            priority=self._sometimes(rng.randint(-1, 2), 0, 0.3),
+            priority=self._sometimes(rng.choice((-2, -1, -1, 1, 2)), 0, 0.4),
             wait_seconds=self._sometimes(rng.choice(self._waits)),
             actor=self._sometimes("=ops()", ""),
         )
@@ -165,6 +168,7 @@ def history(seed, commits=60, start=1_700_000_000.0, **options):
         cut = rng.randint(0, len(batch.events)) if rng.random() < 0.3 else 0
         if cut:
             head = tuple(batch.events[:cut])
-            records.append(LedgerRecord(batch.sequence, now, head, ends_commit=False))
-        records.append(LedgerRecord(batch.sequence + cut, now, tuple(batch.events[cut:])))
+            records.append(LedgerRecord(batch.sequence, now, head, (), False, FORMAT))
+        rest = tuple(batch.events[cut:])
+        records.append(LedgerRecord(batch.sequence + cut, now, rest, format=FORMAT))
     return records, allocator.zone

@@ -1,11 +1,23 @@
 """Writes ledgers by hand, right or wrong: a script records whatever it is told."""
 
+from typing import get_args
+
 from msgspec.structs import replace
 
 from schemas.hosts import MachineStatus
-from schemas.inputs import STATE_AFTER, Adoptee, ConfigChange, InventoryChange, Request, VmRef
-from schemas.ledger import Cleared, Held, Hold, LedgerRecord, Remnant, Verdict, VmChange
+from schemas.inputs import (
+    STATE_AFTER,
+    Adoptee,
+    ConfigChange,
+    HostAnswer,
+    InventoryChange,
+    Request,
+    VmRef,
+)
+from schemas.ledger import Cleared, Held, Hold, LedgerRecord, Remnant, Stranded, Verdict, VmChange
 from schemas.model import Machine, Resources, Vm
+from schemas.releases import FORMAT
+from schemas.settings import Setting
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
@@ -25,9 +37,11 @@ def vm(vm_id, count=1, **more):
 class Script:
     """Each step is a commit of one record, so a step's index is its offset."""
 
-    def __init__(self, time=1_000_000.0):
+    def __init__(self, time=1_000_000.0, version=FORMAT):
         self.records, self.running, self.states, self.sources = [], {}, {}, {}
-        self.confirms_release = False
+        self.requests = {}
+        """Berth's own, by the VM that each stands for."""
+        self.confirms_release, self.version = None, version
         self.sequence, self.time = 0, time
 
     def commit(self, *events, **more):
@@ -35,7 +49,9 @@ class Script:
             if isinstance(event, VmChange):
                 event.generation = event.generation or sequence + 1
                 self.running[event.tenant, event.vm.vm_id] = event
-        self.records.append(LedgerRecord(self.sequence, self.time, events, **more))
+        self.records.append(
+            LedgerRecord(self.sequence, self.time, events, format=self.version, **more)
+        )
         self.sequence += len(events)
         return self
 
@@ -70,6 +86,10 @@ class Script:
             if not self.confirms_release:
                 yield Cleared(copy.machine_id, change.generation)
 
+    def upgraded(self, version=FORMAT):
+        self.version = version
+        return self
+
     def later(self, seconds):
         self.time += seconds
         return self
@@ -103,14 +123,30 @@ class Script:
         self.confirms_release = value if name == "confirm_release" else self.confirms_release
         return self.config("put_setting", name=name, value=str(value).lower())
 
-    def about(self, op, vm_id, machine_id, *changes, generation=None, code="", then=()):
+    def about(self, op, vm_id, machine_id, *changes, generation=None, code="", then=(), **more):
         """A host's answer, a move or a cancel, which is rejected if it has a code."""
         ref = VmRef(TENANT, vm_id, generation or self.running[TENANT, vm_id].generation)
-        given, outcome = (
-            InventoryChange(op, "", machine_id, vm=ref),
-            "rejected" if code else "applied",
-        )
-        return self.rule(self.verdict(given, outcome, code=code, reason=code), *changes, then=then)
+        given = InventoryChange(op, "", machine_id, vm=ref, **more)
+        verdict = self.verdict(given, "rejected" if code else "applied", code=code, reason=code)
+        is_report = op in get_args(HostAnswer) and not (code or (op == "started" and changes))
+        is_first = is_report and self.confirms_release is None and self.version > 1
+        self.rule(verdict, *changes, then=[*then, *[Setting("confirm_release", "true")] * is_first])
+        self.confirms_release = is_first or self.confirms_release
+        return self
+
+    def waits(self, vm_id, deadline=None, **fields):
+        """Adds to the last commit what follows a stranding. `fields` alter Berth's request."""
+        change, last = self.running[TENANT, vm_id], self.records[-1]
+        request = Request("create", f"failover@{change.generation}", TENANT, (change.vm,))
+        request = replace(request, **{"priority": change.priority, "actor": "berth", **fields})
+        events = [self.verdict(request, "waiting", code="failover")]
+        if self.version > 1:
+            retry_at = self.time + 3600 if change.failed_on else None
+            events.append(Stranded(request.request_id, change, deadline, retry_at))
+        self.requests[vm_id] = request
+        self.records[-1] = replace(last, events=(*last.events, *events))
+        self.sequence += len(events)
+        return self
 
     def adopt(self, machine_id, *vms, listed=None):
         adoptees = tuple(Adoptee(TENANT, one) for one in listed or vms)
@@ -119,7 +155,9 @@ class Script:
             InventoryChange("adopt", machine=machine, adoptees=adoptees), "applied"
         )
         placed = (self.placed(self.request("create"), one, machine_id) for one in vms)
-        return self.commit(verdict, *(replace(change, cause="adopted") for change in placed))
+        return self.commit(
+            verdict, *(replace(change, cause="adopted", unstarted=False) for change in placed)
+        )
 
     def config(self, op, **fields):
         return self.commit(self.verdict(ConfigChange(op, **fields), "applied"))
@@ -129,7 +167,10 @@ class Script:
 
     def placed(self, request, asked, machine_id):
         tenant, request_id, priority = request.tenant, request.request_id, request.priority
-        return VmChange("placed", tenant, asked, machine_id, "", request_id, priority, 0, self.time)
+        change = VmChange(
+            "placed", tenant, asked, machine_id, "", request_id, priority, 0, self.time
+        )
+        return replace(change, unstarted=asked.has_disk and self.version > 1)
 
     def change(self, vm_id, cause, machine_id="", tenant=TENANT, failed_on=(), **vm_fields):
         before = self.running[tenant, vm_id]
@@ -142,6 +183,7 @@ class Script:
             previous_machine_id=origin.machine_id,
             failed_on=failed_on,
             generation=0,
+            reason="no room" * (cause in ("lost", "stranded") and self.version > 1),
         )
 
     def create(self, asked, machine_id, victims=(), contested=False, **more):

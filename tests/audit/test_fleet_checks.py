@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from schemas.inputs import InventoryChange, Request
+from schemas.inputs import InventoryChange
 from schemas.ledger import Cleared, Held, Hold, Remnant
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
@@ -15,7 +15,7 @@ from tests.audit.script import (
     violation_in,
     vm,
 )
-from tests.audit.test_ledger_checks import altered, full, member, zone
+from tests.audit.test_ledger_checks import altered, evictable, full, member, zone
 
 
 def without(s, kind):
@@ -64,12 +64,11 @@ def fenced_with(s, on_failure):
     return s.create(vm("x", 8, on_failure=on_failure), "b").inventory("fenced", "b")
 
 
-def stranded(s, on_failure="wait", waits=True, **fields):
+def stranded(s, on_failure=None, waits=True, **fields):
+    """The VM `x` had all of b, and `y` has all of c."""
     s = fenced_with(s.create(vm("y", 8), "c"), on_failure)
-    change = s.change("x", "stranded")
-    request = Request("create", f"failover@{s.sequence + 2}", TENANT, (change.vm,), 0, 600)
-    verdict = s.verdict(replace(request, **fields), "waiting", code="failover")
-    return s.rule(EVACUATE, change, then=[verdict] * waits)
+    s.rule(EVACUATE, s.change("x", "stranded"))
+    return s.waits("x", **fields) if waits else s
 
 
 def mass_fence(s):
@@ -77,10 +76,11 @@ def mass_fence(s):
 
 
 def preempting(s, priority=1):
+    s = confirming(evictable(s))
     request = s.request("create", vm("new", 8), request_id="urgent", priority=priority)
     held = Held(TENANT, "urgent", (Hold("a", cores(8)),), s.time + 150)
     verdict = s.verdict(request, "waiting", code="preempting")
-    return confirming(s).rule(verdict, s.change("old", "preempted"), then=[held])
+    return s.rule(verdict, s.change("old", "preempted"), then=[held])
 
 
 def given_up(s):
@@ -120,7 +120,7 @@ FLEET_FAULTS = {
     "capacity: a machine that is back, with its old copy": lambda s: back(
         confirming(s).inventory("fenced", "a").evacuate(old="b")
     ).create(vm("new", 5), "a"),
-    "capacity: placed before its victim has stopped": lambda s: confirming(s).create(
+    "capacity: placed before its victim has stopped": lambda s: confirming(evictable(s)).create(
         vm("new", 8), "a", victims=["old"], priority=1
     ),
     "capacity: a source shrinks": lambda s: move(s).machine("a", 3, rack="1"),
@@ -173,7 +173,7 @@ FLEET_FAULTS = {
     "failover: lost, though it asked to wait": lambda s: fenced_with(
         s.create(vm("y", 8), "c"), "wait"
     ).evacuate(x=""),
-    "failover: stranded unasked": lambda s: stranded(s, "restart"),
+    "failover: stranded, though it was to be lost": lambda s: stranded(s, "lose"),
     "failover: stranded with no request": lambda s: stranded(s, waits=False),
     "failover: Berth's request is for another VM": lambda s: stranded(s, vms=(vm("other", 8),)),
     "status: none": lambda s: s.commit(s.verdict(InventoryChange("cordon", "", "b"), "applied")),
@@ -246,9 +246,11 @@ FLEET_FAULTS = {
     "as_asked: adopted at another size": lambda s: s.adopt("d", vm("x"), listed=[vm("x", 2)]),
     "as_asked: adopted in part": lambda s: s.adopt("d", vm("x"), listed=[vm("x"), vm("y")]),
     "as_asked: a rejected answer takes effect": lambda s: s.about(
-        "start_failed", "old", "b", s.change("old", "lost"), code="stale"
+        "start_failed", "old", "b", s.change("old", "released"), code="stale"
     ),
-    "rejection: lost with attempts left": lambda s: failed(s, "a", "", "a", cause="lost"),
+    "rejection: stranded with attempts left": lambda s: failed(
+        s, "a", "", "a", cause="stranded"
+    ).waits("old"),
     "rejection: room that a host has freed": lambda s: stopped(
         confirming(full(s)).delete("old").reject(vm("new"))
     ).reject(vm("new")),
@@ -285,9 +287,9 @@ NO_FAULTS = {
         vm("x", migratable=False), "a"
     ).resize("x", 6, "b", allow_move=True),
     "a second attempt to start": lambda s: failed(failed(s, "a", "b", "a"), "b", "c", "a", "b"),
-    "lost with room only where it failed": lambda s: failed(
-        s.create(vm("x", 8), "b").create(vm("y", 8), "c"), "a", "", "a", cause="lost"
-    ),
+    "stranded with room only where it failed": lambda s: failed(
+        s.create(vm("x", 8), "b").create(vm("y", 8), "c"), "a", "", "a", cause="stranded"
+    ).waits("old"),
     "a late answer": lambda s: move(s).about("started", "old", "a", generation=5, code="stale"),
     "an id of a fenced machine": lambda s: (
         s.inventory("fenced", "a").delete("old").create(vm("old"), "b")
@@ -313,7 +315,7 @@ NO_FAULTS = {
         events=(cleared(s), *s.records[-1].events),
     ),
     "an inherited overfull machine grows a little": lambda s: overfull(s).machine("d", 9),
-    "a member preempts one half of an inherited split": lambda s: split(s).create(
+    "a member preempts one half of an inherited split": lambda s: split(evictable(s)).create(
         member("z", "together", count=8), "b", victims=["y"], priority=1
     ),
     "a member joins one half of an inherited split": lambda s: split(s).create(
@@ -350,6 +352,12 @@ def test_inherited_flaws_are_reported_until_they_are_mended():
 
 
 def test_a_failover_is_unfinished_unless_it_is_held_or_the_vm_stays():
-    assert audited(zone().inventory("fenced", "a")).unfinished_failover().vm.vm_id == "old"
-    assert audited(mass_fence(zone())).unfinished_failover() is None
-    assert audited(fenced_with(zone(), "stay")).unfinished_failover() is None
+    assert "'old'" in audited(zone().inventory("fenced", "a")).unfinished_failover()
+    assert not audited(mass_fence(zone())).unfinished_failover()
+    assert not audited(fenced_with(zone(), "stay")).unfinished_failover()
+
+
+def test_a_failover_is_unfinished_while_a_stranded_vm_would_fit():
+    script = stranded(zone())
+    assert not audited(script).unfinished_failover()
+    assert "'c' has room for it" in audited(script.delete("y")).unfinished_failover()

@@ -12,9 +12,9 @@ from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, V
 from tests.audit.script import TENANT, Script, assert_caught_in_last_record, cores, violation_in, vm
 
 
-def zone():
+def zone(**options):
     """Machines of 8 cores: a and b in rack 1, c in rack 2. The VM `old` has 4 cores of a."""
-    script = Script().machine("a", rack="1", labels=("ssd",)).machine("b", rack="1")
+    script = Script(**options).machine("a", rack="1", labels=("ssd",)).machine("b", rack="1")
     return script.machine("c", rack="2").create(vm("old", 4), "a", request_id="first")
 
 
@@ -50,6 +50,10 @@ def altered(s, index=None, **fields):
 
 def limited(s, tenant=TENANT, **limits):
     return s.config("put_quota", quota=Quota(tenant, **limits))
+
+
+def evictable(s):
+    return s.setting("evictable_below", 1)
 
 
 def typed(s):
@@ -120,7 +124,9 @@ FAULTS = {
     "quota: cores": lambda s: limited(s, cpu_millis=5000).create(vm("new", 2), "b"),
     "quota: the default one": lambda s: limited(s, "*", vms=1).create(vm("new"), "b"),
     "quota: a resize": lambda s: limited(s, cpu_millis=5000).resize("old", 6),
-    "preemption: an equal priority": lambda s: s.create(vm("new", 8), "a", victims=["old"]),
+    "preemption: an equal priority": lambda s: evictable(s).create(
+        vm("n", 8), "a", victims=["old"]
+    ),
     "second_copy: placed twice": lambda s: s.create(vm("old"), "b"),
     "second_copy: off an unreachable machine": lambda s: s.inventory("unreachable", "a").evacuate(
         old="b"
@@ -190,7 +196,6 @@ FAULTS = {
     "rejection: within the quota": lambda s: limited(s, vms=2).reject(vm("new"), code="quota"),
     "rejection: a known VM": lambda s: s.reject(Vm("old"), op="delete", code="unknown_vm"),
     "rejection: a known type": lambda s: typed(s).reject(vm("x", type="t"), code="unknown_type"),
-    "rejection: lost where there is room": lambda s: s.inventory("fenced", "a").evacuate(old=""),
     "sequence: events missing": lambda s: altered(s.commit(), sequence=s.sequence + 1),
     "sequence: events repeated": lambda s: altered(s.commit(), sequence=s.sequence - 2),
     "sequence: half a commit": lambda s: s.commit(ends_commit=False),
@@ -212,7 +217,9 @@ NO_FAULTS = {
     "a quota of its own replaces the default": lambda s: limited(limited(s, "*", vms=1)).create(
         vm("new"), "b"
     ),
-    "preempting a lower priority": lambda s: s.create(vm("n", 8), "a", victims=["old"], priority=1),
+    "preempting a lower priority": lambda s: evictable(s).create(
+        vm("n", 8), "a", victims=["old"], priority=1
+    ),
     "groups are private to a tenant": lambda s: s.create(member("x", "apart"), "b").create(
         member("x", "apart"), "b", tenant="bank"
     ),

@@ -17,7 +17,7 @@ from tests.audit.test_ledger_checks import FAULTS, zone
 
 # The others need every request id and every waiting request, and are left to the audit.
 AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
-AUDIT_ONLY += ("failover: stranded with no request", "failover: Berth's request", "failover: lost")
+AUDIT_ONLY += ("failover: Berth's request",)
 ALL_FAULTS = FAULTS | FLEET_FAULTS
 
 
@@ -73,7 +73,7 @@ def picture(watch):
     zone = watch.zone
     return (
         replace(watch.progress, checksum=0),
-        (zone.vms, zone.types, zone.quotas, zone.policy),
+        (zone.vms, zone.stranded, zone.format, zone.types, zone.quotas, zone.policy),
         (zone.settings, zone.statuses, zone.remnants.all, zone.remnants.moves),
         {
             name: (host.machine, host.state, host.vms, +Counter(host.free))
@@ -144,6 +144,7 @@ def test_a_kill_between_any_two_writes_loses_nothing(seed):
     disk.writes_left = float("inf")
     asyncio.run(checkpoints.save(watch.take_changed()))  # the last kill may have cut a sweep short
     alive = unbroken.zone.vms, unbroken.zone.remnants.all, unbroken.zone.statuses
+    alive += (unbroken.zone.stranded,)
     assert len(disk.tables[CLUSTERS]) < sum(map(len, alive)) + 25
 
 
@@ -162,7 +163,7 @@ def test_tables_that_two_processes_wrote_at_once_are_rebuilt():
 
 def test_tables_of_a_newer_format_are_refused():
     tables = Disk(0).tables
-    tables[CLUSTERS][b"mark"] = b"\x81\xa6format\x02"
+    tables[CLUSTERS][b"mark"] = b"\x81\xa6format\x03"
     with pytest.raises(NewerFormat):
         Checkpoints(tables)
 

@@ -10,11 +10,14 @@ from streams.kafka.connection import Connection
 
 VIOLATION = 4
 _FLAWS_SHOWN = 20
+_FAULTS_SHOWN = 5
 
 
 @click.command()
 @click.option(
-    "--settled", is_flag=True, help="Also fail if any input is not yet answered, or still waits."
+    "--settled",
+    is_flag=True,
+    help="Also fail if an input is not yet answered, or a VM is down that could run.",
 )
 @json_option
 @with_zone
@@ -55,6 +58,13 @@ def _print_clean(report: AuditReport) -> None:
         f"  now        {report.vms:,} VMs on {report.machines:,} machines; "
         f"{report.moves:,} moves and {report.unconfirmed_stops:,} stops are not yet confirmed"
     )
+    if report.stranded:
+        say(f"  stranded   {report.stranded:,} VMs wait for a machine")
+    if report.faults:
+        say(f"  faults     Berth failed on {report.faults:,} inputs, which may be sent again")
+    for fault in report.last_faults[-_FAULTS_SHOWN:]:
+        sender = f"tenant {fault.tenant!r}" if fault.tenant else "the operator"
+        say(f"  fault      {fault.op} {fault.request_id!r} of {sender}: {fault.cause}")
     for flaw in report.inherited[:_FLAWS_SHOWN]:
         say(f"  inherited  {flaw.message}")
     if more := len(report.inherited[_FLAWS_SHOWN:]):
