@@ -3,11 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
+# In the order of their names, the files that take longest come early.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: help install java tools demo test lint schemas bench race chaos
+.PHONY: help install java tools kernels vm-kernels job-kernels demo test test-all lint schemas bench race chaos
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 install: $(INSTALLED) java ## Install Berth in .venv, and what its local broker needs
 
@@ -16,11 +18,11 @@ demo: install ## Place a generated workload through Kafka
 		--grouped 0.1 --ganged 0.1 --urgent 0.01
 	@$(BIN)/berth run --machines $(DEMO)/machines.csv --vms $(DEMO)/vms.csv --out $(DEMO)
 
-test: install tools .venv/libvirt ## Run the tests; ARGS go to pytest
-	@# Compiled beside other tests, the kernels would outlast a client's patience.
-	$(BIN)/python -c "from allocator.warm_up import warm_up; warm_up()"
-	$(BIN)/python -c "from allocator.jobs.warm_up import warm_up; warm_up()"
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+test: install kernels ## Run the tests that need no more than the demo; ARGS go to pytest
+	$(PYTEST) -m "not tools" $(ARGS)
+
+test-all: install kernels tools .venv/libvirt ## Also those that need Chromium, Go, libvirt or Kubernetes
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED) ## Check style, formatting and types
 	$(BIN)/ruff check .
@@ -40,8 +42,17 @@ race: install tools ## Race kube-scheduler; ARGS go to the race
 chaos: install ## Inject faults under load, then audit
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-tools: $(INSTALLED) ## Install the programs that the tests and the race need
+tools: $(INSTALLED) ## Install the programs that test-all and the race need
 	@sh scripts/install-tools.sh .venv/tools
+
+# Compiled beside other tests, the kernels would outlast a client's patience.
+kernels: vm-kernels job-kernels
+
+vm-kernels: $(INSTALLED)
+	$(BIN)/python -c "from allocator.warm_up import warm_up; warm_up()"
+
+job-kernels: $(INSTALLED)
+	$(BIN)/python -c "from allocator.jobs.warm_up import warm_up; warm_up()"
 
 .venv/libvirt: $(INSTALLED) | tools
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[libvirt]'

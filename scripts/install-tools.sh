@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the programs that the tests need and this machine lacks: some with Debian's apt-get, and
+# Installs the programs that `make test-all` needs and this machine lacks: some with Debian's apt-get, and
 # the others from conda-forge into the folder $1. With nothing missing, it returns at once.
 set -eu
 cd "$(dirname "$0")/.."

@@ -15,6 +15,31 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The files that need Chromium, Go, Kubernetes, libvirt, OpenSSL or promtool.
+NEED_TOOLS = (
+    "dashboard/test_page*.py",
+    "fleet/test_dispatcher*.py",
+    "infra/test_files.py",
+    "infra/test_go_example.py",
+    "infra/test_kubernetes.py",
+    "infra/test_running.py",
+    "operations/test_security.py",
+)
+
+
+def needs_tools(path):
+    return any(path.match(f"tests/{pattern}") for pattern in NEED_TOOLS)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Without the tools, some of those files cannot even be imported."""
+    return (config.option.markexpr == "not tools" and needs_tools(collection_path)) or None
+
+
+def pytest_itemcollected(item):
+    if needs_tools(item.path):
+        item.add_marker(pytest.mark.tools)
+
 
 @pytest.fixture(scope="session")
 def kafka():

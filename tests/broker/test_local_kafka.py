@@ -75,7 +75,7 @@ def test_up_and_down_keep_the_data(tmp_path):
         return CliRunner().invoke(kafka_command, command, catch_exceptions=False).stdout
 
     try:
-        script = "from berth.cli.kafka import kafka; kafka()"
+        script = "from berth.cli.services.kafka import kafka; kafka()"
         up = [sys.executable, "-c", script, "up", f"--port={port}", f"--data={folder}"]
         assert f"is running at {HOST}:{port}" in subprocess.check_output(up, text=True)
         time.sleep(0.5)  # long enough for a keeper to notice that the command has exited

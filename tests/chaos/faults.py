@@ -19,6 +19,7 @@ ROUND = {
     "wipe reconciler": 2,
     "wipe running": 1,
     "send duplicates": 2,
+    "send reused-ids": 1,
     "send garbage": 2,
     "send proposals": 1,
     "broker restart": 1,
@@ -80,6 +81,7 @@ class Faults:
         load = self._load
         senders = {
             "duplicates": load.send_again,
+            "reused-ids": load.reuse_ids,
             "garbage": load.send_garbage,
             "proposals": load.replay_proposals,
         }

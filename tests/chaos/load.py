@@ -71,6 +71,13 @@ class Load:
         for topic, value in rng.choices(list(self._recent), k=50):
             self._produce(topic, value, rng)
 
+    def reuse_ids(self, rng):
+        """As senders do that choose an id which another has used."""
+        sent = [value for topic, value in list(self._recent) if topic == "requests"]
+        for first in map(codec(Request).decode, rng.choices(sent, k=20)):
+            other = Request("delete", first.request_id, first.tenant, (Vm("other"),))
+            self._produce("requests", codec(Request).encode(other), rng)
+
     def send_garbage(self, rng):
         _, whole = self._recent[-1]
         kinds = [None, b"", b"{", b"[]", b"[" * 100_000, rng.randbytes(200), bytes(900_000)]

@@ -4,13 +4,16 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from schemas.codec import codec
+from schemas.digests import REUSED
 from schemas.hosts import MachineStatus
-from schemas.ledger import Remnant, Verdict, VmChange
+from schemas.ledger import Fault, Remnant, Verdict, VmChange
+from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint
 from streams.audit.run import AuditReport, audit_zone
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
-from streams.kafka.reading import TopicReader
+from streams.kafka.reading import TopicReader, read_all
 from streams.kafka.topics import create_zone
 from streams.ledger.commits import CommitReader
 from tests.chaos.crew import ZONE, Crew
@@ -104,11 +107,16 @@ def _judge(connection, crew, load, outcome):
         outcome.notable.update(_notable(connection))
     if not outcome.problems and (outcome.audit.moves or outcome.audit.unconfirmed_stops):
         outcome.problems.append("room is still held, though every host has answered")
+    if outcome.notable["faults_in_berth"]:
+        outcome.problems.append("Berth failed on an input; the reconcilers' logs say how")
     if set(outcome.answers) != {1}:
         outcome.problems.append("not every request has exactly one answer")
 
 
 def _notable(connection):
+    for message in read_all(connection, ZONE, "repeats"):
+        if codec(Decision).decode(message.value()).code == REUSED:
+            yield REUSED
     with TopicReader(connection, ZONE, "ledger") as reader:
         commits = CommitReader(reader, Checkpoint()).to_end()
         events = (e for commit in commits for record in commit.records for e in record.events)
@@ -124,7 +132,7 @@ def _marks(event):
     if type(event) is MachineStatus:
         return {"failovers_held": event.failover_held}
     if type(event) is not Verdict:
-        return {}
+        return {"faults_in_berth": type(event) is Fault}
     vms = event.input.vms if event.outcome == "placed" else ()
     return {
         "conflicts": event.contested,

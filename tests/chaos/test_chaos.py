@@ -16,6 +16,7 @@ SHORT_RUN = [
     "pause agent",
     *(f"crash-after {step}" for step in STEPS),
     "send duplicates",
+    "send reused-ids",
     "wipe agent",
     "broker restart",
     "send proposals",
@@ -45,7 +46,7 @@ def test_a_short_run_of_faults_loses_nothing(tmp_path):
     assert outcome.audit.dead_letters > 0
     assert set(outcome.notable) >= {
         *("conflicts", "gangs", "grouped", "over_quota", "stale", "stopped", "start_failed"),
-        *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted"),
+        *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted", "request_id_reused"),
     }
     assert str(outcome).startswith(f"chaos passed: faults={len(SHORT_RUN)} ")
 

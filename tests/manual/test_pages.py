@@ -34,7 +34,7 @@ def test_the_readme_leads_to_every_page():
 
 @each_page
 def test_every_command_flag_and_target_that_is_named_exists(page):
-    targets = re.findall(r"^([a-z]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     for text in (*spans(page), *shell_lines(page)):
         words = re.split(r" [#|>]", text)[0].split()
         if words[:1] == ["make"] and words[1:]:

@@ -9,7 +9,7 @@ from schemas.ledger import LedgerRecord
 from streams.agent.agent import Agent
 from streams.kafka.connection import Connection
 from streams.kafka.reading import read_all
-from streams.kafka.topics import create_zone
+from streams.kafka.topics import create_topics, zone_topics
 from streams.reconciler.reconciler import Reconciler
 
 
@@ -22,9 +22,9 @@ def eventually(condition, seconds=60):
 
 
 class LiveZone:
-    def __init__(self, bootstrap, prefix, folder, name="z1"):
+    def __init__(self, bootstrap, prefix, folder, name="z1", topics=None):
         self.connection, self.folder, self.name = Connection(bootstrap, prefix), folder, name
-        create_zone(self.connection, name, partitions=4)
+        create_topics(self.connection, name, topics or zone_topics(partitions=4))
         self.workers, self._threads = {}, {}
         self.client = self.client_for("t")
         self._producer = self.connection.producer()

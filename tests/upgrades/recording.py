@@ -8,12 +8,15 @@ from pathlib import Path
 
 import msgspec
 
+from berth import Group
 from state.store import ZoneStore
+from streams.jobs.topics import job_topics, state_origin
 from streams.kafka.reading import read_all
-from streams.kafka.topics import TOPICS, origin_of
+from streams.kafka.topics import STAMPED_BY_THE_BROKER, origin_of, zone_topics
 
 FORMATS = Path(__file__).parent / "formats"
 ROLES = ("agent", "reconciler")
+APART = (Group("g", "apart"),)
 _NOT_STATE = shutil.ignore_patterns("LOG*", "LOCK", "lock", "OPTIONS-*")
 
 
@@ -25,19 +28,38 @@ def _bytes(text):
     return None if text is None else base64.b64decode(text)
 
 
-def save(live, folder):
+def topics_of(version):
+    topics = zone_topics(partitions=4) | job_topics(partitions=1)
+    if version == 1:
+        del topics["heartbeats"]
+        for name in ("ledger", "proposals"):
+            config = dict(topics[name].config.items() - STAMPED_BY_THE_BROKER.items())
+            topics[name] = topics[name]._replace(config=config)
+    return topics
+
+
+def _folders(live):
+    """Where each state folder lies, and the origin that its label names."""
+    origin = origin_of(live.connection, live.name)
+    folders = {role: (live.state_folder(role), origin) for role in ROLES}
+    folders["jobs"] = live.state_folder("jobs") / "0", state_origin(live.connection, live.name)
+    return folders
+
+
+def save(live, folder, topics):
     folder.mkdir(parents=True)
     with (folder / "topics.jsonl").open("w") as file:
-        for name in TOPICS:
+        for name in topics:
             messages = read_all(live.connection, live.name, name)
             for message in sorted(messages, key=lambda m: (m.partition(), m.offset())):
                 headers = [(key, _text(value)) for key, value in message.headers() or ()]
                 where = (name, message.partition(), message.offset())
                 row = (*where, _text(message.key()), _text(message.value()), headers)
                 print(json.dumps(row), file=file)
-    for role in ROLES:
-        shutil.copytree(live.state_folder(role), folder / role, ignore=_NOT_STATE)
-        _relabel(folder / role, origin_of(live.connection, live.name), "ORIGIN")
+    for role, (state, origin) in _folders(live).items():
+        if state.exists():
+            shutil.copytree(state, folder / role, ignore=_NOT_STATE)
+            _relabel(folder / role, origin, "ORIGIN")
 
 
 def load(folder, live):
@@ -63,9 +85,10 @@ def load(folder, live):
                 producer.produce(topic, value, key, partition, headers=headers)
         marking.commit_transaction(60)
     assert plain.flush(60) == 0
-    for role in ROLES:
-        shutil.copytree(folder / role, live.state_folder(role))
-        _relabel(live.state_folder(role), "ORIGIN", origin_of(live.connection, live.name))
+    for role, (state, origin) in _folders(live).items():
+        if (folder / role).exists():
+            shutil.copytree(folder / role, state)
+            _relabel(state, "ORIGIN", origin)
 
 
 def _relabel(folder, old, new):
