@@ -27,6 +27,7 @@ SAME = {
     "utf-16 with no bom": CLEAN.encode("utf-16-be"),
     "windows-1252": CLEAN.encode("cp1252"),
     "gzip under another name": gzip.compress(CLEAN.encode("utf-16")),
+    "end-of-file mark": CLEAN + "\x1a",
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "header case and spaces": "Machine ID, RACK ,CPU,Memory (GiB)\n" + ROWS,
@@ -63,7 +64,8 @@ REFUSED = {
     "total": (CLEAN + "Total,,48.5,1025.75\n\n", 4, "looks like a total"),
     "id twice": (CLEAN + "007,r,1,1\n", 4, "also on line 2"),
     "after a cell of two lines": (CLEAN + 'a,"x\ny",1,1\nb,r,x,1\n', 6, "cpu must be a number"),
-    "damaged utf-8": (CLEAN.encode() + b"m\xff,r,1,1\n", 4, "not valid UTF-8"),
+    "damaged utf-8": (CLEAN.encode() + b"m\xff,r,1,1\n", None, "only part of it is valid"),
+    "utf-16 cut short": (CLEAN.encode("utf-16")[:-1], 3, "not valid UTF-16"),
     "nul": (CLEAN + "m\0,r,1,1\n", 4, "NUL"),
     "damaged gzip": (gzip.compress(CLEAN.encode())[:-9], None, "damaged or cut short"),
     "workbook": (b"PK\x03\x04...", None, "save it as CSV"),
@@ -82,6 +84,15 @@ def test_a_bad_file_is_refused_with_file_line_and_cause(save, fault):
     with pytest.raises(InputError, match=cause) as error:
         read_machines(path)
     assert str(error.value).startswith(f"{path}, line {line}: " if line else f"{path}: ")
+
+
+def test_only_a_file_that_needs_windows_1252_is_read_as_that(save, caplog):
+    plain = HEADER + "".join(f"m{number},r,1,1\n" for number in range(100))
+    for last, encoding in (("r", "ascii"), ("Ã€", "utf-8"), ("東京", "utf-8"), ("é", "cp1252")):
+        assert not caplog.messages
+        path = save(f"{plain}last,{last},1,1\n".encode(encoding))
+        assert read_machines(path)["default"][-1].rack == last
+    assert "Windows-1252" in caplog.text
 
 
 def test_a_missing_file_is_named(tmp_path):
