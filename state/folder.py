@@ -24,7 +24,7 @@ class StateFolder:
                 f"{path} is in state format {found}, and this release reads up to {FORMAT}: "
                 "run a newer release, or give it another folder"
             )
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(0o700, parents=True, exist_ok=True)  # it holds every tenant's VMs
         self._lock = (path / "lock").open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

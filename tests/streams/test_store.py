@@ -9,3 +9,8 @@ def test_no_entry_is_too_large_for_a_snapshot_however_many_answers_a_commit_has(
     store.save(zone, Checkpoint(), {f"{'t' * 255}/{n:0255}": b"answer" for n in range(5000)})
     assert max(len(value) for _, value in store.entries()) < 200_000
     store.close()
+
+
+def test_other_users_cannot_open_a_state_folder(tmp_path):
+    ZoneStore(tmp_path / "new", "z").close()
+    assert (tmp_path / "new").stat().st_mode & 0o077 == 0
