@@ -1,5 +1,7 @@
 """Takes in VMs that already run. They are facts, so no rule can refuse them."""
 
+from msgspec.structs import replace
+
 from allocator.model.fleet import usable_amounts
 from allocator.model.zone import Zone
 from allocator.placing.claims import check_groups_agree, resolve_type
@@ -33,7 +35,11 @@ def adopt(recorder: Recorder, change: InventoryChange) -> None:
 
 
 def _adopted(zone: Zone, adoptee: Adoptee, machine: Machine, request_id: str) -> VmChange:
-    vm = resolve_type(zone, adoptee.vm) if adoptee.vm.size is None else adoptee.vm
+    vm = adoptee.vm
+    if vm.size is None:
+        vm = resolve_type(zone, vm)
+    elif vm.type in zone.types:  # its own size is a fact, and the type gives the rest
+        vm = replace(resolve_type(zone, vm), size=vm.size)
     assert vm.size is not None
     offered = usable_amounts(machine)
     for name, _ in amounts_of(vm.size):

@@ -1,7 +1,7 @@
 """Sends what a listing has and the zone lacks, and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -13,7 +13,6 @@ from berth.adopt.listing import Finding, Listing
 from berth.client.hosts import Adoption
 from schemas.inputs import OPERATOR, Adoptee
 from schemas.keys import key_of
-from schemas.model import MachineState
 from schemas.outputs import Decision
 from schemas.validation import MAX_VMS, check
 
@@ -44,8 +43,16 @@ def adopt(zone: Zone, listing: Listing, send: Send | None) -> Report:
         else:
             added.add(name)
             vms += len(decision.vms)
-    findings += [*listing.left_out, *flaws_of(zone), *refused]
+    findings += [*listing.left_out, *_unknowns(listing, added - had), *flaws_of(zone), *refused]
     return Report(zone.name, send is None, len(added - had), vms, findings)
+
+
+def _unknowns(listing: Listing, machines: set[str]) -> Iterator[Finding]:
+    for name in sorted(machines):
+        if listing.state_of(name) == "cordoned" and listing.is_enabled[name] is None:
+            yield Finding("status_unknown", name)
+        if name in listing.guessed_disks:
+            yield Finding("disk_unknown", name)
 
 
 def rehearse(zone: Zone, adoptions: Sequence[Adoption]) -> list[Decision]:
@@ -76,7 +83,10 @@ def _new_in(listing: Listing, zone: Zone) -> tuple[list[Adoption], list[Finding]
             vms[machine_id].append(adoptee)
     adoptions = []
     for name, own in vms.items():
-        state: MachineState = "enabled" if listing.is_up.get(name, True) else "unreachable"
+        if doubt := listing.doubts.get(name):
+            refused.append(Finding("refused", name, f"nothing new is adopted there: {doubt}"))
+            continue
+        state = listing.state_of(name)
         for first in range(0, len(own) or 1, MAX_VMS):
             adoptions.append(
                 Adoption(machines.get(name, name), own[first : first + MAX_VMS], state)

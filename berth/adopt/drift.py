@@ -21,12 +21,17 @@ def _of_machines(zone: Zone, listing: Listing) -> Iterator[Finding]:
     fleet = zone.fleet
     for name, machine in listing.machines.items():
         if (slot := fleet.slot_of.get(name)) is None:
-            yield Finding("machine_new", name, "" if listing.is_up.get(name, True) else "down")
+            state = listing.state_of(name)
+            yield Finding("machine_new", name, "" if state == "enabled" else state)
             continue
         changes = list(_differences(fleet.records[slot], machine))
         if listing.is_up.get(name) == (fleet.states[slot] in OUT_OF_TOUCH):
             listed = "up" if listing.is_up[name] else "down"
             changes.append(f"{fleet.states[slot]} in the zone, listed as {listed}")
+        elif fleet.states[slot] == "enabled" and listing.is_enabled.get(name) is False:
+            changes.append("enabled in the zone, listed as disabled")
+        elif fleet.states[slot] == "cordoned" and listing.is_enabled.get(name):
+            changes.append("cordoned in the zone, listed as enabled")
         if changes:
             yield Finding("machine_changed", name, "; ".join(changes))
     for name in sorted(fleet.slot_of.keys() - listing.machines.keys()):
@@ -65,5 +70,8 @@ def _of_vms(zone: Zone, listing: Listing) -> Iterator[Finding]:
         if known.vm.size != adoptee.vm.size:
             detail = f"{_text(known.vm.size)} in the zone, listed as {_text(adoptee.vm.size)}"
             yield Finding("vm_resized", key, detail)
+        if known.vm.stopped != adoptee.vm.stopped:
+            ours, theirs = ("stopped" if vm.stopped else "running" for vm in (known.vm, adoptee.vm))
+            yield Finding("vm_switched", key, f"{ours} in the zone, listed as {theirs}")
     for key in sorted(zone.vms.keys() - listing.vms.keys() - listing.unsure):
         yield Finding("vm_gone", key, f"on {zone.vms[key].machine_id} in the zone")

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.placing.claims import resolve_type
-from berth.files import InputError, Profile, read_machines, read_vms
+from berth.files import InputError, Profile, read_machines
 from berth.files.errors import FilePath
 from berth.files.machines import DEFAULT_ZONE
 from schemas.inputs import Adoptee
-from schemas.keys import key_of
-from schemas.model import Machine, Needs, Vm
+from schemas.model import Machine, MachineState, Needs, Resources, Vm
 
 
 class Finding(Struct):
@@ -35,6 +34,10 @@ class Listing:
     machines: dict[str, Machine] | None = None
     """None if no file lists them, so that none can be called gone. The same goes for `vms`."""
     is_up: dict[str, bool] = field(default_factory=dict)
+    is_enabled: dict[str, bool | None] = field(default_factory=dict)
+    """None where the other scheduler may have disabled the machine, and no file tells."""
+    used: dict[str, Resources] = field(default_factory=dict)
+    """What the other scheduler counts on each machine, with the host's reserve."""
     vms: dict[str, Resident] | None = None
     left_out: list[Finding] = field(default_factory=list)
     """VMs that are on no machine."""
@@ -42,6 +45,17 @@ class Listing:
     """Those of them that may run all the same."""
     elsewhere: set[str] = field(default_factory=set)
     """The machines of other zones."""
+    sized_by_name: set[str] = field(default_factory=set)
+    """VMs with the size that their flavor's name has today, which may not be theirs."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """Why what is listed of a machine cannot be trusted."""
+    guessed_disks: set[str] = field(default_factory=set)
+    """New machines whose disk is taken to be what their VMs have."""
+
+    def state_of(self, machine_id: str) -> MachineState:
+        if not self.is_up.get(machine_id, True):
+            return "unreachable"
+        return "enabled" if self.is_enabled.get(machine_id, True) else "cordoned"
 
 
 def read_fleet(path: FilePath, zone: str | None) -> tuple[str | None, Listing]:
@@ -71,24 +85,3 @@ def is_elsewhere(listing: Listing, zone: Zone, profile: Profile) -> bool:
     if profile.zone:
         return profile.zone != zone.name
     return profile.needs is not None and profile.needs.machine_id in listing.elsewhere
-
-
-def add_vms(listing: Listing, zone: Zone, path: FilePath) -> None:
-    """The VMs of a vms.csv that run at its last start."""
-    table = read_vms(path, None, list(zone.types.values()))
-    if len(table) and not any(p.needs and p.needs.machine_id for p in table.profiles):
-        raise InputError(path, None, "no VM has a machine_id, which must say where it runs")
-    rows = [row for row, p in enumerate(table.profiles) if not is_elsewhere(listing, zone, p)]
-    if len(table) and not rows:
-        raise InputError(path, None, f"none of its VMs is in the zone {zone.name!r}")
-    listing.vms, last_start = {}, table.starts.max(initial=-float("inf"))
-    for row in rows:
-        profile, tenant = table.profiles[row], table.tenants[row]
-        machine_id, vm = unpinned(zone, profile, table.vm_ids[row])
-        key = key_of(tenant, vm.vm_id)
-        if table.ends[row] <= last_start:
-            listing.left_out.append(Finding("left_out", key, "it has ended"))
-        elif not machine_id:
-            listing.left_out.append(Finding("left_out", key, "it has no machine_id"))
-        else:
-            listing.vms[key] = Resident(machine_id, Adoptee(tenant, vm, profile.priority))

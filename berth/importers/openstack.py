@@ -1,34 +1,45 @@
 """What the `openstack` client's list commands print with `-f json`, in any of its versions."""
 
-import re
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from berth.files.errors import FilePath, InputError, shown
-from berth.files.json_file import read_json
+from berth.importers.openstack_rows import Row, joined, read_rows
 from schemas.model import Group, GroupRule, Resources
 from schemas.units import GIB
 from schemas.validation import check_name
 
-T = TypeVar("T")
-
 MIB = 1 << 20
+# A flavor's Disk of 0 gives a root disk as large as the image, whose size no listing has.
+LEAST_ROOT_DISK_BYTES = GIB
 _RULES: dict[str, GroupRule] = {"affinity": "together", "anti-affinity": "apart"}
 # A server in one of these states holds no room, whatever its Host says.
 _GONE = ("DELETED", "SHELVED_OFFLOADED")
+_OFF = ("SHUTOFF", "SUSPENDED", "PAUSED", "SHELVED", "SOFT_DELETED")
+# Clients print Nova's number for a power state, or its name.
+_POWER_ON = ("1", "running")
+_POWER_OFF = ("3", "paused", "4", "shutdown", "6", "crashed", "7", "suspended")
 
 
 class Hypervisor(NamedTuple):
     name: str
     is_up: bool
     capacity: Resources | None
-    """Not printed from microversion 2.88 on."""
+    """Not printed from microversion 2.88 on. Dedicated cores are not in it."""
+    used: Resources | None
+    """The host's reserve, and the flavor of each server that holds room there, listed or not."""
+
+
+class Service(NamedTuple):
+    host: str
+    is_up: bool
+    is_enabled: bool
 
 
 class Flavor(NamedTuple):
     name: str
     size: Resources
-    """With its ephemeral disk, but not its root disk, which a volume may replace."""
+    """With its ephemeral and swap disks, but not its root disk, which a volume may replace."""
     root_disk_bytes: int
 
 
@@ -43,83 +54,42 @@ class Server(NamedTuple):
     flavor: Flavor | None
     """If the listing spells it out."""
     boots_from_volume: bool
-
-
-class _Row:
-    """Column names count without their case, spaces and underscores."""
-
-    def __init__(self, cells: Mapping[str, object]) -> None:
-        self._cells = {_plain(name): value for name, value in cells.items()}
-
-    def has(self, column: str) -> bool:
-        return _plain(column) in self._cells
-
-    def get(self, column: str) -> object:
-        return self._cells.get(_plain(column))
-
-    def text(self, column: str) -> str:
-        value = self.get(column)
-        if isinstance(value, bool | list | dict):
-            raise ValueError(f"{column} must be text, not {shown(str(value))}")
-        return "" if value is None else str(value).strip()
-
-    def name(self, column: str) -> str:
-        check_name(column, name := self.text(column))
-        return name
-
-    def texts(self, column: str) -> list[str]:
-        """Older clients join a list with commas."""
-        value = self.get(column)
-        items = value if isinstance(value, list) else self.text(column).split(",")
-        return [text for item in items if (text := str(item).strip())]
-
-    def number(self, column: str, default: int | None = None) -> int:
-        if not (text := self.text(column)) and default is not None:
-            return default
-        if not re.fullmatch(r"[0-9]{1,9}(\.0+)?", text):
-            raise ValueError(f"{column} must be a whole number, not {shown(text)}")
-        return int(float(text))
-
-
-def _plain(column: str) -> str:
-    return column.lower().replace(" ", "").replace("_", "")
-
-
-def _read(
-    path: FilePath, command: str, required: tuple[str, ...], make: Callable[[_Row], T]
-) -> list[T]:
-    """The first required column names an entry. One that is listed twice must be the same."""
-    expected = f"what `openstack {command} -f json` prints"
-    entries = read_json(path, expected)
-    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
-        raise InputError(path, None, f"not a list of objects: it must be {expected}")
-    found: dict[str, tuple[int, T]] = {}
-    for number, row in enumerate(map(_Row, entries), 1):
-        try:
-            if missing := [column for column in required if not row.has(column)]:
-                raise ValueError(f"it lacks {', '.join(missing)}: the file must be {expected}")
-            name, made = row.name(required[0]), make(row)
-            first, known = found.setdefault(name, (number, made))
-            if known != made:
-                raise ValueError(f"{shown(name)} is different in entry {first}")
-        except ValueError as error:
-            raise InputError(path, None, f"entry {number}: {error}") from None
-    return [made for _, made in found.values()]
+    is_stopped: bool
 
 
 def read_hypervisors(path: FilePath) -> list[Hypervisor]:
-    def make(row: _Row) -> Hypervisor:
-        if (state := row.text("State").lower()) not in ("up", "down"):
-            raise ValueError(f"State must be up or down, not {shown(state)}")
-        cpu, memory = row.number("vCPUs", 0), row.number("Memory MB", 0)
-        capacity = Resources(cpu * 1000, memory * MIB) if cpu and memory else None
-        return Hypervisor(row.text("Hypervisor Hostname"), state == "up", capacity)
+    def amounts(row: Row, cpu: str, memory: str) -> Resources | None:
+        is_given = row.text(cpu) and row.text(memory)
+        return Resources(row.number(cpu) * 1000, row.number(memory) * MIB) if is_given else None
 
-    return _read(path, "hypervisor list --long", ("Hypervisor Hostname", "State"), make)
+    def make(row: Row) -> Hypervisor:
+        return Hypervisor(
+            row.text("Hypervisor Hostname"),
+            row.is_first_of("State", "up", "down"),
+            amounts(row, "vCPUs", "Memory MB"),
+            amounts(row, "vCPUs Used", "Memory MB Used"),
+        )
+
+    return read_rows(path, "hypervisor list --long", ("Hypervisor Hostname", "State"), make)
+
+
+def read_services(path: FilePath) -> list[Service]:
+    """Only those of compute hosts."""
+
+    def make(row: Row) -> Service | None:
+        if row.text("Binary") != "nova-compute":
+            return None
+        is_enabled = row.is_first_of("Status", "enabled", "disabled")
+        return Service(row.name("Host"), row.is_first_of("State", "up", "down"), is_enabled)
+
+    columns = ("Host", "Binary", "Status", "State")
+    return list(filter(None, read_rows(path, "compute service list", columns, make, key_columns=2)))
 
 
 def read_servers(path: FilePath) -> list[Server]:
-    servers = _read(path, "server list --long --all-projects", ("ID", "Status", "Host"), _server)
+    servers = read_rows(
+        path, "server list --long --all-projects", ("ID", "Status", "Host"), _server
+    )
     if not any(s.host for s in servers) and any(s.status == "ACTIVE" for s in servers):
         raise InputError(
             path, None, "no server has a Host: only an administrator's listing shows it"
@@ -127,10 +97,16 @@ def read_servers(path: FilePath) -> list[Server]:
     return servers
 
 
-def _server(row: _Row) -> Server:
+def read_all_servers(paths: Sequence[FilePath]) -> list[Server]:
+    """Of a server that is in several files, the last entry holds."""
+    servers = joined(paths, read_servers, "servers", "Give an old client --limit -1")
+    return list({server.server_id: server for server in servers}.values())
+
+
+def _server(row: Row) -> Server:
     flavor_id, name, flavor = row.text("Flavor ID"), row.text("Flavor Name"), None
     if isinstance(embedded := row.get("Flavor"), dict):
-        inner = _Row(embedded)
+        inner = Row(embedded)
         flavor_id = flavor_id or inner.text("id")
         name = inner.text("original_name") or inner.text("name")
         flavor = _flavor(inner, name) if inner.text("vcpus") else None
@@ -141,35 +117,45 @@ def _server(row: _Row) -> Server:
     status, image = row.text("Status").upper(), row.text("Image ID")
     host = "" if status in _GONE else row.text("Host")
     from_volume = row.has("Image ID") and (not image or image.startswith("N/A"))
-    return Server(row.text("ID"), project, status, host, flavor_id, name, flavor, from_volume)
+    power = row.text("Power State").lower()
+    is_stopped = power not in _POWER_ON if status == "ERROR" else power in _POWER_OFF
+    terms = flavor_id, name, flavor, from_volume, is_stopped or status in _OFF
+    return Server(row.text("ID"), project, status, host, *terms)
 
 
-def _flavor(row: _Row, name: str) -> Flavor:
-    cpu, memory, disk = row.number("VCPUs"), row.number("RAM"), row.number("Ephemeral", 0)
-    return Flavor(
-        name, Resources(cpu * 1000, memory * MIB, disk * GIB), row.number("Disk", 0) * GIB
-    )
+def _flavor(row: Row, name: str) -> Flavor:
+    cpu, memory = row.number("VCPUs") * 1000, row.number("RAM") * MIB
+    disk = row.number("Ephemeral", 0) * GIB + row.number("Swap", 0) * MIB
+    root = row.number("Disk", 0) * GIB or LEAST_ROOT_DISK_BYTES
+    return Flavor(name, Resources(cpu, memory, disk), root)
 
 
 def read_flavors(path: FilePath) -> dict[str, Flavor]:
     """By id."""
     columns = ("ID", "Name", "VCPUs", "RAM")
     return dict(
-        _read(
+        read_rows(
             path, "flavor list --all", columns, lambda r: (r.text("ID"), _flavor(r, r.text("Name")))
         )
     )
 
 
-def read_server_groups(path: FilePath) -> dict[str, Group]:
+def read_server_groups(paths: Sequence[FilePath]) -> dict[str, Group]:
     """The group of each member. It is named by its id, since names need not differ."""
 
-    def make(row: _Row) -> dict[str, Group]:
+    def make(row: Row) -> dict[str, Group]:
         policy = row.text("Policy") or "".join(row.texts("Policies")[:1])
         if (rule := _RULES.get(policy.removeprefix("soft-"))) is None:
             raise ValueError(f"the policy {shown(policy)} is not one of Nova's")
         group = Group(row.text("ID"), rule, hard=not policy.startswith("soft-"))
         return dict.fromkeys(row.texts("Members"), group)
 
-    groups = _read(path, "server group list --long --all-projects", ("ID", "Members"), make)
+    def read(path: FilePath) -> list[dict[str, Group]]:
+        return read_rows(path, "server group list --long --all-projects", ("ID", "Members"), make)
+
+    remedy = (
+        "Raise max_limit in Nova's [api] and list again, or list the groups of each project and "
+        "give --server-groups once for each file"
+    )
+    groups = joined(paths, read, "groups", remedy)
     return {member: group for members in groups for member, group in members.items()}

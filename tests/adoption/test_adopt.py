@@ -1,4 +1,7 @@
-"""The files in openstack/ are what python-openstackclient 10.5 printed for a mock of Nova."""
+"""The files in openstack/ are what python-openstackclient 10.5 printed for a mock of Nova.
+
+services.json has the columns of that client's source.
+"""
 
 import json
 from pathlib import Path
@@ -7,8 +10,10 @@ import pytest
 
 from allocator.model.zone import Zone
 from berth.adopt.adopting import adopt
-from berth.adopt.from_openstack import HostNames, ServerReader, add_hypervisors
-from berth.adopt.listing import Listing, add_vms, read_fleet
+from berth.adopt.from_csv import add_vms
+from berth.adopt.listing import Listing, read_fleet
+from berth.adopt.nova_hosts import HostNames
+from berth.cli.fleet.adopt import add_openstack
 from berth.files import InputError
 from schemas.model import Group, VmType
 from tests.allocator.bench import Bench, size, vm
@@ -18,6 +23,7 @@ from tests.streams.live import LiveZone
 
 SAMPLES = Path(__file__).parent / "openstack"
 HYPERVISORS, FLAVORS = SAMPLES / "hypervisors-2.46.json", SAMPLES / "flavors.json"
+SERVICES = SAMPLES / "services.json"
 MACHINES = "machine_id,cpu,memory_gib\na,4,16\nb,4,16\n"
 VMS = """vm_id,cpu,memory_gib,machine_id,group,constraint
 v1,3,1,a,g,apart:machine
@@ -33,10 +39,12 @@ def from_csv(folder, zone, machines=MACHINES, vms=VMS):
     return adopt(zone, listing, None)
 
 
-def from_openstack(zone, servers, hypervisors=HYPERVISORS, flavors=FLAVORS, groups=None, **fields):
-    listing = Listing()
-    add_hypervisors(listing, zone, hypervisors, fields)
-    ServerReader(flavors, groups, "default").add_servers(listing, zone, servers)
+def from_openstack(zone, *servers, **given):
+    """`given` are options of `berth adopt`."""
+    files = {"hypervisors": HYPERVISORS, "services": SERVICES, "flavors": FLAVORS}
+    unset = dict.fromkeys(("cpu_ratio", "memory_ratio", "reserve_cpu", "reserve_memory", "disk"))
+    others = {"server_groups": (), "tenant": "default", "shared_storage": False}
+    add_openstack(listing := Listing(), zone, servers, **files | unset | others | given)
     return adopt(zone, listing, None)
 
 
@@ -45,7 +53,8 @@ def kinds(report):
 
 
 def servers_with(folder, **columns):
-    server = {"ID": "s1", "Status": "ACTIVE", "Host": "cmp1", "Flavor": "m1.large"} | columns
+    server = {"ID": "s1", "Status": "ACTIVE", "Host": "cmp1", "Flavor": "m1.large", "Image ID": ""}
+    server |= columns
     (folder / "servers.json").write_text(json.dumps([server]))
     return folder / "servers.json"
 
@@ -100,6 +109,22 @@ def test_a_machine_may_have_more_vms_than_a_record_holds(tmp_path):
     assert from_csv(tmp_path, Zone(), vms=vms).vms_adopted == 1001
 
 
+@pytest.mark.parametrize("catalog", [[], ["other"], ["db"]])
+def test_a_vm_keeps_its_type_and_its_size_whatever_the_catalog_has(tmp_path, catalog):
+    zone = Zone()
+    zone.types = {name: VmType(name, size(1, 1), None, "stay", False) for name in catalog}
+    from_csv(tmp_path, zone, vms="vm_id,type,cpu,memory_gib,machine_id\nv,db,2,3,a\n")
+    adopted = zone.vms["default/v"].vm
+    assert (adopted.type, adopted.size) == ("db", size(2, 3))
+    terms = ("stay", False) if "db" in catalog else ("restart", True)
+    assert (adopted.failure_action, adopted.may_move) == terms
+
+
+def test_a_type_with_no_size_must_be_in_the_catalog(tmp_path):
+    with pytest.raises(InputError, match="line 2: the catalog lacks the type 'db'"):
+        from_csv(tmp_path, Zone(), vms="vm_id,type,machine_id\nv,db,a\n")
+
+
 def test_other_zones_and_vms_that_have_ended_are_left_out(tmp_path):
     machines = "machine_id,zone,cpu,memory_gib\na,z1,4,16\nb,z2,4,16\n"
     vms = "vm_id,cpu,memory_gib,machine_id,start,end\nv1,1,1,a,0,5\nv2,1,1,a,5,9\nv3,1,1,b,0,\n"
@@ -110,7 +135,7 @@ def test_other_zones_and_vms_that_have_ended_are_left_out(tmp_path):
 @pytest.mark.parametrize("version", ["2.46", "2.100"])
 def test_what_the_openstack_client_prints(version):
     servers, groups = (SAMPLES / f"{name}-{version}.json" for name in ("servers", "groups"))
-    report = from_openstack(zone := Zone(), servers, groups=groups, cpu_overcommit_percent=400)
+    report = from_openstack(zone := Zone(), servers, server_groups=[groups], cpu_ratio="4")
     assert {key[-1]: (v.tenant, v.machine_id, v.vm.size) for key, v in zone.vms.items()} == {
         "1": ("p1", "cmp1.example.org", size(1, 2)),
         "2": ("p1", "cmp1.example.org", size(4, 8)),  # shut off, which holds its room
@@ -120,7 +145,9 @@ def test_what_the_openstack_client_prints(version):
     assert members.group == Group("7c1d0a52-0000-4000-8000-00000000000a", "apart")
     assert zone.fleet.state_of("cmp3.example.org") == "unreachable"
     assert zone.fleet.machines.capacity[:, 0].tolist() == [32_000, 32 << 30]
-    again = from_openstack(zone, servers, SAMPLES / "hypervisors-2.100.json", flavors=None)
+    again = from_openstack(
+        zone, servers, hypervisors=SAMPLES / "hypervisors-2.100.json", flavors=None
+    )
     assert [kind for kind, _ in kinds(again)] == ["broken_group", "left_out", "left_out"]
     assert (report.vms_adopted, again.vms_adopted) == (3, 0)
 
@@ -183,7 +210,7 @@ def test_a_short_name_matches_only_one_machine():
 )
 def test_what_is_missing_is_named(tmp_path, columns, hypervisors, cause):
     with pytest.raises(InputError, match=cause):
-        from_openstack(Zone(), servers_with(tmp_path, **columns), hypervisors)
+        from_openstack(Zone(), servers_with(tmp_path, **columns), hypervisors=hypervisors)
 
 
 @pytest.mark.kafka
@@ -199,6 +226,7 @@ def test_a_dry_run_and_a_repeat_send_nothing_and_the_audit_passes(kafka, prefix,
         assert [getattr(e, "op", "") for e in zone.events()].count("adopt") == 2
         assert zone.client.create(vm("new")).vms[0].machine_id == "b"
         listed = ("--hypervisors", HYPERVISORS, "--servers", SAMPLES / "servers-2.100.json")
-        report = json.loads(berth("adopt", *where, *listed, "--flavors", FLAVORS, "--json"))
+        listed += ("--flavors", FLAVORS, "--services", SERVICES)
+        report = json.loads(berth("adopt", *where, *listed, "--json"))
         assert (report["machines_adopted"], report["vms_adopted"]) == (3, 3)
         berth("audit", *where)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from berth.files.growing import follow_vms
-from tests.adoption.test_adopt import FLAVORS, HYPERVISORS
+from tests.adoption.test_adopt import FLAVORS, HYPERVISORS, SERVICES
 from tests.cli.support import berth, files, rows
 
 MACHINES = "machine_id,cpu,memory_gib\na,4,16\nb,4,16\nc,4,16\n"
@@ -47,7 +47,7 @@ def test_vms_from_before_a_time_stay_where_they_are(tmp_path):
     "vms, outcome",
     [
         ("v1,4,1,a,0,,\nv2,9,1,b,0,,\nv3,0.5,1,b,3600,3600,\n", "rejected"),
-        ("v1,4,1,a,0,,\nv2,4,1,b,0,,\nv3,4,1,c,0,,\nv4,4,1,a,3600,,5\n", "preempted"),
+        ("v1,4,1,a,0,,-1\nv2,4,1,b,0,,-1\nv3,4,1,c,0,,-1\nv4,4,1,a,3600,,5\n", "preempted"),
     ],
 )
 def test_a_vm_that_berth_would_not_run_is_shown_and_is_no_saving(tmp_path, vms, outcome):
@@ -98,6 +98,9 @@ def test_successive_listings(tmp_path):
         {"inherited": 1, "placed": 1, "moved": 1},
     )
     assert saved(json.loads(berth(*command, *paths, "--every=2h"))) == [1, 0, 2]
+    disabled = tmp_path / "services.json"
+    disabled.write_text(SERVICES.read_text().replace("enabled", "disabled"))
+    assert json.loads(berth(*command, *paths, "--services", disabled))["outcomes"]["rejected"] == 1
     assert "no newer" in berth(*command, *paths[::-1], exits=2)
 
 

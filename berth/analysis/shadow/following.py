@@ -119,7 +119,7 @@ class Shadow:
                 worlds.start([resident])
 
     def see_machines(self, listing: Listing) -> None:
-        """Berth places nothing new on a machine that is down, or is no longer listed."""
+        """Berth places nothing new on a machine that is down, disabled or no longer listed."""
         fleet, listed = self.worlds.zone.fleet, listing.machines or {}
         known = {machine.machine_id: machine for machine in fleet.records.values()}
         if changed := [machine for name, machine in listed.items() if known.get(name) != machine]:
@@ -127,6 +127,7 @@ class Shadow:
                 log.warning("%s", reason)
         for name, slot in fleet.slot_of.items():
             is_up = name in listed and listing.is_up.get(name, True)
+            is_up = is_up and listing.is_enabled.get(name) is not False
             if is_up != (fleet.states[slot] == "enabled"):
                 self.worlds.send(InventoryChange("enable" if is_up else "cordon", machine_id=name))
 

@@ -7,11 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from berth.adopt.from_openstack import ServerReader, add_hypervisors
-from berth.adopt.listing import Listing, add_vms
+import msgspec
+
+from allocator.model.zone import Zone
+from berth.adopt.from_csv import add_vms
+from berth.adopt.listing import Listing
+from berth.adopt.nova_hosts import add_hypervisors, add_services, machines_known
+from berth.adopt.nova_servers import ServerReader
 from berth.analysis.shadow.following import Shadow
 from berth.files import InputError
 from berth.files.growing import POLL_SECONDS
+from berth.importers.openstack import read_servers
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +28,17 @@ class Listings:
     fleet: Listing
     """What a machines.csv says, if there is one."""
     hypervisors: Path | None
+    services: Path | None
     fields: Mapping[str, Any]
     servers: ServerReader
 
     def read_machines(self) -> Listing:
-        listing = replace(self.fleet, is_up={}, left_out=[], unsure=set())
+        zone, listing = self.shadow.worlds.zone, Listing(self.fleet.machines)
+        listing.elsewhere = self.fleet.elsewhere
         if self.hypervisors:
-            add_hypervisors(listing, self.shadow.worlds.zone, self.hypervisors, self.fields)
+            add_hypervisors(listing, zone, self.hypervisors, self.fields)
+        if self.services:
+            add_services(listing, zone, self.services)
         return listing
 
     def play(self, paths: Sequence[Path], every: float | None) -> None:
@@ -66,8 +76,18 @@ class Listings:
         if ".csv" in map(str.lower, path.suffixes):
             add_vms(listing, zone, path)
         else:
-            self.servers.add_servers(listing, zone, path)
+            self.servers.add_servers(listing, zone, read_servers(path), path)
+            _leave_out_unknown_disks(listing, zone)
         self.shadow.see_listing(taken, listing)
+
+
+def _leave_out_unknown_disks(listing: Listing, zone: Zone) -> None:
+    """A guess at a machine's disk would decide where Berth can place."""
+    machines = machines_known(listing, zone)
+    for machine_id, adoptee in (listing.vms or {}).values():
+        vm, machine = adoptee.vm, machines.get(machine_id)
+        if vm.size and not (machine and machine.capacity.disk_bytes):
+            vm.size = msgspec.structs.replace(vm.size, disk_bytes=0)
 
 
 def _changed_at(path: Path) -> float:

@@ -9,12 +9,11 @@ from typing import Any
 import click
 
 from allocator.model.zone import Zone
-from berth.adopt.from_openstack import ServerReader
 from berth.adopt.listing import Listing, read_fleet
 from berth.analysis.shadow.following import Score, Shadow
 from berth.analysis.shadow.listings import Listings
 from berth.analysis.shadow.worlds import Choice
-from berth.cli.common.listing_options import hypervisor_fields, listing_options
+from berth.cli.common.listing_options import hypervisor_fields, listing_options, server_reader
 from berth.cli.common.options import FILE, json_option
 from berth.cli.common.output import print_json, print_table, say
 from berth.files import InputError, csv_writer, parse_seconds, parse_time, read_vm_types
@@ -107,8 +106,8 @@ def _set_up(
     for change in setup:
         if (decision := shadow.worlds.send(change)[0]).code:
             raise ValueError(decision.reason)
-    servers = ServerReader(given["flavors"], given["server_groups"], given["tenant"])
-    return Listings(shadow, fleet, given["hypervisors"], hypervisor_fields(**given), servers)
+    hosts = given["hypervisors"], given["services"], hypervisor_fields(**given)
+    return Listings(shadow, fleet, *hosts, server_reader(**given))
 
 
 def _play_rows(source: Listings, path: Path, since: float, is_live: bool) -> None:

@@ -1,6 +1,8 @@
 """`berth adopt`."""
 
+import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +11,22 @@ import click
 
 from allocator.model.zone import Zone
 from berth.adopt import adopting
-from berth.adopt.from_openstack import ServerReader, add_hypervisors
-from berth.adopt.listing import Finding, Listing, add_vms, read_fleet
+from berth.adopt.from_csv import add_vms
+from berth.adopt.listing import Finding, Listing, read_fleet
+from berth.adopt.nova_hosts import add_hypervisors, add_services, add_unknown_disks
+from berth.adopt.nova_usage import add_doubts
 from berth.cli.common import options
-from berth.cli.common.listing_options import hypervisor_fields, listing_options
+from berth.cli.common.listing_options import hypervisor_fields, listing_options, server_reader
 from berth.cli.common.options import FILE
 from berth.cli.common.output import REJECTED, print_json, say
+from berth.importers.openstack import read_all_servers
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection, check_zone_name
 from streams.kafka.topics import list_zones
 from streams.ledger.history import zone_now
 from streams.runtime.service import spare_the_collector
+
+log = logging.getLogger(__name__)
 
 _SHOWN_OF_A_KIND = 20
 _HEADINGS = {
@@ -29,8 +36,11 @@ _HEADINGS = {
     "machine_gone": "Machines that are not listed, left in the zone",
     "vm_elsewhere": "VMs on another machine, left where they are",
     "vm_resized": "VMs of another size, left as they are",
+    "vm_switched": "VMs that were switched on or off, left as they are",
     "vm_gone": "VMs that are not listed as running, left in the zone",
     "left_out": "VMs that hold no room, left out",
+    "status_unknown": "Machines that are cordoned, since no --services says if they are enabled",
+    "disk_unknown": "Machines given the disk that their VMs use; see --disk, --shared-storage",
     "overfull": "Overfull machines, taken as they are",
     "broken_group": "Broken groups, taken as they are",
     "refused": "Refused",
@@ -39,7 +49,12 @@ _HEADINGS = {
 
 @click.command()
 @click.option("--vms", type=FILE, help="The VMs, as CSV with a machine_id column.")
-@click.option("--servers", type=FILE, help="`openstack server list --long --all-projects -f json`")
+@click.option(
+    "--servers",
+    type=FILE,
+    multiple=True,
+    help="`openstack server list --long --all-projects -f json`; again for the soft-deleted.",
+)
 @listing_options
 @click.option("--dry-run", is_flag=True, help="Report, and send nothing.")
 @options.json_option
@@ -51,7 +66,7 @@ def adopt(
     zone: str | None,
     machines: Path | None,
     vms: Path | None,
-    servers: Path | None,
+    servers: tuple[Path, ...],
     dry_run: bool,
     as_json: bool,
     **given: Any,
@@ -63,24 +78,21 @@ def adopt(
     \b
     Examples:
       berth adopt --machines machines.csv --vms vms.csv --dry-run
-      berth adopt --hypervisors h.json --servers s.json --flavors f.json --cpu-ratio 4
+      berth adopt --hypervisors h.json --services c.json --servers s.json \\
+        --flavors f.json --server-groups g.json --cpu-ratio 4
     """
-    hypervisors, fields = given["hypervisors"], hypervisor_fields(**given)
+    hypervisors = given["hypervisors"]
     if (vms and servers) or not (vms or servers or machines or hypervisors):
         raise click.UsageError("give --machines or --hypervisors, and one of --vms and --servers")
-    if (given["flavors"] or given["server_groups"]) and not servers:
-        raise click.UsageError("--flavors and --server-groups go with --servers")
+    if (given["flavors"] or given["server_groups"] or given["shared_storage"]) and not servers:
+        raise click.UsageError("--flavors, --server-groups and --shared-storage go with --servers")
     spare_the_collector()
     zone, listing = read_fleet(machines, zone) if machines else (zone, Listing())
     name = check_zone_name(zone or only_zone(connection))
     copy = zone_now(connection, name) if name in list_zones(connection) else Zone(name)
-    if hypervisors:
-        add_hypervisors(listing, copy, hypervisors, fields)
+    add_openstack(listing, copy, servers, **given)
     if vms:
         add_vms(listing, copy, vms)
-    elif servers:
-        reader = ServerReader(given["flavors"], given["server_groups"], given["tenant"])
-        reader.add_servers(listing, copy, servers)
     sender = {"actor": given["actor"], "timeout": given["timeout"]}
     with options.client_of(connection, name, **sender) as client:
         send = None if dry_run else partial(client.adopt, reason="berth adopt")
@@ -88,6 +100,20 @@ def adopt(
     print_json(report) if as_json else _print(report)
     if any(finding.kind == "refused" for finding in report.findings):
         raise click.exceptions.Exit(REJECTED)
+
+
+def add_openstack(listing: Listing, zone: Zone, servers: Sequence[Path], **given: Any) -> None:
+    fields = hypervisor_fields(**given)
+    if given["hypervisors"]:
+        add_hypervisors(listing, zone, given["hypervisors"], fields)
+    if given["services"]:
+        add_services(listing, zone, given["services"])
+    if servers:
+        server_reader(**given).add_servers(listing, zone, read_all_servers(servers), servers[0])
+        add_unknown_disks(listing, zone)
+        add_doubts(listing, zone)
+        if not given["server_groups"] and (listing.vms or {}).keys() - zone.vms.keys():
+            log.warning("without --server-groups the new VMs join no group, now or later")
 
 
 def _print(report: adopting.Report) -> None:
