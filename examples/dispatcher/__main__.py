@@ -23,7 +23,9 @@ def main() -> None:
     parser.add_argument("hosts", nargs="+", metavar="MACHINE=URI", help="a machine and its libvirt")
     parser.add_argument("--state", type=Path, required=True, help="an SQLite file to keep")
     parser.add_argument("--zone", help="needed if there are several")
+    parser.add_argument("--pool", default="default", help="each host's storage pool for new disks")
     arguments = parser.parse_args()
+    libvirt.registerErrorHandler(lambda *_: None, None)  # they are raised as well
     hosts = {}
     for pair in arguments.hosts:
         machine_id, _, uri = pair.partition("=")
@@ -31,10 +33,9 @@ def main() -> None:
             parser.error(f"a host is written MACHINE=URI, not {pair!r}")
         if machine_id in hosts:
             parser.error(f"the machine {machine_id!r} is given twice")
-        hosts[machine_id] = Host(uri)
+        hosts[machine_id] = Host(uri, arguments.pool)
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    libvirt.registerErrorHandler(lambda *_: None, None)  # they are raised as well
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())

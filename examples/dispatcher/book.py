@@ -18,8 +18,17 @@ CREATE TABLE IF NOT EXISTS tasks (
 CREATE TABLE IF NOT EXISTS copies (
     tenant TEXT, vm_id TEXT, machine_id TEXT, request_id TEXT, uuid TEXT,
     PRIMARY KEY (tenant, vm_id, machine_id));
+CREATE TABLE IF NOT EXISTS homes (
+    tenant TEXT, vm_id TEXT, request_id TEXT, machine_id TEXT, definition TEXT,
+    PRIMARY KEY (tenant, vm_id, request_id));
+CREATE TABLE IF NOT EXISTS volumes (
+    tenant TEXT, vm_id TEXT, machine_id TEXT, pool TEXT, name TEXT,
+    request_id TEXT, generation INTEGER, given_up INTEGER, PRIMARY KEY (tenant, vm_id, name));
+CREATE INDEX IF NOT EXISTS given_up ON volumes (given_up);
 CREATE TABLE IF NOT EXISTS answers (request_id TEXT PRIMARY KEY, answer TEXT);
 """
+_OF_THE_VM = "(tenant, vm_id, request_id) = (?, ?, ?)"
+_GIVE_UP = f"UPDATE volumes SET given_up = 1 WHERE {_OF_THE_VM}"
 
 
 class Copy(NamedTuple):
@@ -34,9 +43,20 @@ class Copy(NamedTuple):
     """Empty on the machine where it was adopted: there `vm_id` is its UUID or its name."""
 
 
+class Volume(NamedTuple):
+    """A disk that the dispatcher made. It too is noted first."""
+
+    tenant: str
+    vm_id: str
+    machine_id: str
+    pool: str
+    name: str
+
+
 class Book:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=1)
+        path.chmod(0o600)  # a domain's definition may hold passwords
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps a second dispatcher out
         self._db.executescript(f"BEGIN EXCLUSIVE; {_TABLES} COMMIT;")
 
@@ -52,17 +72,38 @@ class Book:
         with self._db as db:
             for event in events:
                 if isinstance(event, Placement):
-                    db.execute(
-                        "DELETE FROM tasks WHERE (tenant, vm_id, stop_on) = (?, ?, ?)",
-                        _key(event)[:3],
-                    )
-                    if event.cause == "adopted":
-                        where = event.tenant, event.vm_id, event.machine_id
-                        self._put_copy(Copy(*where, event.request_id, ""))
+                    self._supersede(event)
+                    self._note_life(event)
                 db.execute(
                     "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", (*_key(event), _text(event))
                 )
             db.execute("REPLACE INTO positions VALUES (?, ?)", (topic, position))
+
+    def _supersede(self, placement: Placement) -> None:
+        where = "FROM tasks WHERE (tenant, vm_id, stop_on) = (?, ?, ?)"
+        for (text,) in self._db.execute(f"SELECT event {where}", _key(placement)[:3]).fetchall():
+            earlier = json.loads(text)
+            was_due = earlier["machine_id"] == placement.machine_id
+            if (
+                was_due
+                and earlier["cause"] in ("moving", "moved")
+                and placement.cause == "restarted"
+            ):
+                placement.cause = "moved"  # its source was fenced, and its disk has yet to come
+        self._db.execute(f"DELETE {where}", _key(placement)[:3])
+
+    def _note_life(self, placement: Placement) -> None:
+        """`homes` has a row for as long as the VM exists."""
+        db, vm, home = self._db, _vm(placement), ""
+        if placement.cause == "adopted":
+            home = placement.machine_id
+            self._put_copy(Copy(placement.tenant, placement.vm_id, home, placement.request_id, ""))
+        if placement.machine_id or placement.cause == "stranded":
+            db.execute("INSERT OR IGNORE INTO homes VALUES (?, ?, ?, ?, '')", (*vm, home))
+        else:
+            db.execute(f"DELETE FROM homes WHERE {_OF_THE_VM}", vm)
+        if placement.cause in ("released", "preempted"):
+            db.execute(_GIVE_UP, vm)
 
     def tasks(self) -> list[Task]:
         """In the order of the ledger."""
@@ -95,7 +136,8 @@ class Book:
             db.execute("DELETE FROM answers")
 
     def copies(self, tenant: str, vm_id: str) -> dict[str, Copy]:
-        query = "SELECT * FROM copies WHERE (tenant, vm_id) = (?, ?)"
+        """In the order in which they were last noted."""
+        query = "SELECT * FROM copies WHERE (tenant, vm_id) = (?, ?) ORDER BY rowid"
         found = map(Copy._make, self._db.execute(query, (tenant, vm_id)))
         return {copy.machine_id: copy for copy in found}
 
@@ -107,8 +149,59 @@ class Book:
         with self._db as db:
             db.execute("DELETE FROM copies WHERE (tenant, vm_id, machine_id) = (?, ?, ?)", copy[:3])
 
+    def lives(self, copy: Copy) -> bool:
+        """Whether its VM still exists."""
+        query = f"SELECT 1 FROM homes WHERE {_OF_THE_VM}"
+        return bool(self._db.execute(query, _vm(copy)).fetchone())
+
+    def may_be_needed(self, copy: Copy) -> bool:
+        """Whether its VM may yet be started from it, or fetched from it."""
+        query = "SELECT 1 FROM tasks WHERE (tenant, vm_id, stop_on) = (?, ?, '')"
+        is_unsettled = bool(self._db.execute(query, copy[:2]).fetchone())
+        is_last = [*self.copies(copy.tenant, copy.vm_id).values()][-1:] == [copy]
+        return self.lives(copy) and (is_unsettled or is_last)
+
+    def home(self, placement: Placement) -> tuple[str, str]:
+        """The machine that last had the VM, and its domain's definition there. Or empty texts."""
+        query = f"SELECT machine_id, definition FROM homes WHERE {_OF_THE_VM}"
+        return self._db.execute(query, _vm(placement)).fetchone() or ("", "")
+
+    def note_home(self, placement: Placement, machine_id: str, definition: str) -> None:
+        with self._db as db:
+            row = *_vm(placement), machine_id, definition
+            db.execute("REPLACE INTO homes VALUES (?, ?, ?, ?, ?)", row)
+
+    def note_volume(self, placement: Placement, pool: str, name: str) -> None:
+        volume = Volume(placement.tenant, placement.vm_id, placement.machine_id, pool, name)
+        with self._db as db:
+            row = *volume, placement.request_id, placement.generation
+            db.execute("INSERT INTO volumes VALUES (?, ?, ?, ?, ?, ?, ?, 0)", row)
+
+    def give_up_new_volumes(self, placement: Placement) -> None:
+        """Those that were made for this very placement."""
+        with self._db as db:
+            db.execute(f"{_GIVE_UP} AND generation = ?", (*_vm(placement), placement.generation))
+
+    def give_up_volumes_in(self, definition: str, copy: Copy) -> None:
+        with self._db as db:
+            query = f"{_GIVE_UP} AND machine_id = ? AND instr(?, name)"
+            db.execute(query, (*_vm(copy), copy.machine_id, definition))
+
+    def volumes_given_up(self) -> list[Volume]:
+        query = f"SELECT {', '.join(Volume._fields)} FROM volumes WHERE given_up = 1"
+        return list(map(Volume._make, self._db.execute(query)))
+
+    def forget_volume(self, volume: Volume) -> None:
+        with self._db as db:
+            query = "DELETE FROM volumes WHERE (tenant, vm_id, name) = (?, ?, ?)"
+            db.execute(query, (volume.tenant, volume.vm_id, volume.name))
+
     def _put_copy(self, copy: Copy) -> None:
         self._db.execute("REPLACE INTO copies VALUES (?, ?, ?, ?, ?)", copy)
+
+
+def _vm(of: Placement | Copy) -> tuple[str, str, str]:
+    return of.tenant, of.vm_id, of.request_id
 
 
 def _key(task: Task) -> tuple[str, str, str, int]:
@@ -118,7 +211,7 @@ def _key(task: Task) -> tuple[str, str, str, int]:
 
 def _text(task: Task) -> str:
     fields = {name: getattr(task, name) for name in task.__struct_fields__}
-    return json.dumps(fields, default=lambda size: [size.cpu_millis, size.memory_bytes])
+    return json.dumps(fields, default=lambda s: [s.cpu_millis, s.memory_bytes, s.disk_bytes])
 
 
 def _task(is_stop_order: bool, text: str) -> Task:

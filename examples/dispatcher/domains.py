@@ -35,7 +35,7 @@ def uuid_of(event: Placement | StopOrder) -> str:
 
 
 def new_definition(placement: Placement, domain_type: str) -> str:
-    """Add your disks, from `placement.image`, and your networks here."""
+    """A local disk gets an empty volume later. Add `placement.image` and your networks here."""
     title = f"{placement.tenant}/{placement.vm_id}"
     domain = Xml.Element("domain", type=domain_type)
     Xml.SubElement(domain, "name").text = f"berth-{uuid_of(placement)}"
@@ -44,7 +44,24 @@ def new_definition(placement: Placement, domain_type: str) -> str:
     Xml.SubElement(domain, "title").text = "".join(c if c.isprintable() else "?" for c in title)
     Xml.SubElement(Xml.SubElement(domain, "os"), "type").text = "hvm"
     Xml.SubElement(Xml.SubElement(domain, "features"), "acpi")
+    if placement.size and placement.size.disk_bytes:
+        disk = Xml.SubElement(Xml.SubElement(domain, "devices"), "disk", type="file", device="disk")
+        Xml.SubElement(disk, "driver", name="qemu", type="qcow2")
+        Xml.SubElement(disk, "target", dev="vda", bus="virtio")
     return reshaped(Xml.tostring(domain, "unicode"), shape_of(placement))
+
+
+def uuid_in(definition: str) -> str:
+    return Xml.fromstring(definition).findtext("uuid", "")
+
+
+def must_be_reshaped(domain: libvirt.virDomain, placement: Placement) -> bool:
+    """An adopted domain need not have just the size that Berth was told, and keeps its own."""
+    before, shape = stamp_of(domain).shape, shape_of(placement)
+    is_ours = domain.UUIDString() == uuid_of(placement)
+    is_resized = before != shape if before else is_ours or placement.cause == "resized"
+    _, memory_kib, _, vcpus, _ = domain.info()
+    return is_resized and (vcpus, memory_kib) != shape
 
 
 def reshaped(definition: str, shape: Shape) -> str:

@@ -1,5 +1,6 @@
 """Makes the hosts agree with one placement or stop order. Each step may be done again."""
 
+import logging
 import time
 from collections.abc import Callable, Container, Mapping
 
@@ -8,14 +9,14 @@ import libvirt
 from berth import Answer, Placement, StopOrder
 
 from . import domains
-from .book import Book, Copy
+from .arrivals import Arrivals, NotYet, Transfer
+from .book import Book, Copy, Volume
+from .disks import Volumes
 from .host import Host
 
-_ARRIVING = [libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION]
+log = logging.getLogger("dispatcher")
 
-
-class NotYet(Exception):
-    """The task stays open."""
+_MIGRATING = [libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION]
 
 
 class Guests:
@@ -23,9 +24,13 @@ class Guests:
         self, book: Book, hosts: Mapping[str, Host], fenced: Callable[[], Container[str]]
     ) -> None:
         self._book, self._hosts, self._fenced = book, hosts, fenced
+        self._volumes = Volumes(book, hosts)
+        self._arrivals = Arrivals(book, hosts, self._volumes)
         self._told: set[int] = set()
 
     def stop(self, order: StopOrder) -> Answer:
+        if self._arrivals.is_under_way(order):
+            raise NotYet
         host = self._hosts[order.machine_id]
         known = self._book.copies(order.tenant, order.vm_id).get(order.machine_id)
         copy = known or _copy_on(order.machine_id, order, "")
@@ -37,111 +42,140 @@ class Guests:
                     self._told.add(order.sequence)
                 if host.runs(copy):
                     raise NotYet
-            self._remove(copy)
+            if self._book.may_be_needed(copy):
+                host.switch_off(copy)
+            else:
+                self._remove(copy)
         self._told.discard(order.sequence)
         return Answer.to(order, "stopped")
 
     def place(self, placement: Placement) -> Answer | None:
-        """Whatever the cause: the VM ends up running on its machine, and on no other."""
+        """Whatever the cause: the VM ends up on its machine, and runs on no other."""
+        if self._arrivals.is_under_way(placement):
+            raise NotYet
         here, source_id = placement.machine_id, placement.previous_machine_id
         if placement.cause == "moving" and not (here in self._hosts and source_id in self._hosts):
             refusal = Answer.to(placement, "start_failed", "its source has another dispatcher")
             return refusal if here in self._hosts else None
         if here in self._hosts and here in self._fenced():
             raise NotYet  # it will be placed elsewhere, or here again when the machine is back
-        copies = self._copies_of(placement)
-        own = copies.pop(here, None)
-        if own and own.request_id != placement.request_id:
-            self._remove(own)
-            own = None
-        sources = [copy for copy in copies.values() if copy.request_id == placement.request_id]
-        source = max(filter(self._find, sources), key=self._runs, default=None)
-        for copy in copies.values():
+        transfer, copies = self._arrivals.take_transfer(placement), []
+        for copy in self._copies_of(placement):
             # A stop order brings a notice with it, so a VM that is gone is left to that.
-            if (here in self._hosts and copy is source) or (
-                not here and self._book.has_stop_order(*copy[:3])
-            ):
+            if not here and self._book.has_stop_order(*copy[:3]):
                 continue
-            self._remove(copy)
-        return self._bring(placement, own, source) if here in self._hosts else None
+            if placement.cause == "stranded":
+                self._hosts[copy.machine_id].switch_off(copy)
+            elif here in self._hosts and copy.request_id == placement.request_id:
+                copies.append(copy)
+            else:
+                self._remove(copy)
+        return self._bring(placement, copies, transfer) if here in self._hosts else None
 
-    def _copies_of(self, placement: Placement) -> dict[str, Copy]:
-        """The previous machine's first. One on a fenced machine is off, and will get an order."""
-        previous = placement.previous_machine_id
-        copies = {previous: _copy_on(previous, placement, placement.request_id)}
-        copies |= self._book.copies(placement.tenant, placement.vm_id)
-        return {
-            m: copy for m, copy in copies.items() if m in self._hosts and m not in self._fenced()
-        }
+    def delete_volume(self, volume: Volume) -> None:
+        if volume.machine_id in self._hosts and not self._arrivals.is_under_way(volume):
+            self._volumes.delete(volume)
 
-    def _bring(self, placement: Placement, own: Copy | None, source: Copy | None) -> Answer | None:
+    def _copies_of(self, placement: Placement) -> list[Copy]:
+        """The oldest first. One on a fenced machine is off, and will get an order."""
+        known = self._book.copies(placement.tenant, placement.vm_id)
+        ends = dict.fromkeys((placement.previous_machine_id, placement.machine_id))
+        copies = [_copy_on(m, placement, placement.request_id) for m in ends if m not in known]
+        return [
+            copy
+            for copy in (*copies, *known.values())
+            if copy.machine_id in self._hosts and copy.machine_id not in self._fenced()
+        ]
+
+    def _bring(
+        self, placement: Placement, copies: list[Copy], transfer: Transfer | None
+    ) -> Answer | None:
         host = self._hosts[placement.machine_id]
-        own = own or _copy_on(placement.machine_id, placement, placement.request_id)
-        if source and not self._find(own) and (original := self._find(source)):
-            own = own._replace(uuid=original.UUIDString())
-        self._book.note_copy(own)
-        domain = host.find(own)
-        if domain and domain.state() == _ARRIVING:
+        found = {copy: domain for copy in copies if (domain := self._find(copy))}
+        if any(domain.state() == _MIGRATING for domain in found.values()):
             raise NotYet
-        if placement.cause == "adopted":
-            if domain:
-                domains.stamp(domain, placement)
+        # Of copies that are equal, `max` takes the first: here, the one that was made last.
+        newest = max(reversed(found), key=lambda copy: _recency(found[copy]), default=None)
+        own = newest if newest and newest.machine_id == placement.machine_id else None
+        if placement.cause == "adopted" and not own:
+            log.warning(
+                "no domain on %r has the UUID or name %r", placement.machine_id, placement.vm_id
+            )
             return None
-        if not domain or domains.stamp_of(domain).generation < placement.generation:
-            try:
-                domains.stamp(self._start(placement, own, source), placement)
-            except (libvirt.libvirtError, MemoryError) as error:
-                # `start_failed` promises that no copy runs here, so the host must say so now.
-                if host.runs(own):
-                    raise libvirt.libvirtError(str(error)) from None
-                return Answer.to(placement, "start_failed", str(error)[:500])
-        if source:
-            self._remove(source)
-        elif placement.cause == "moved":
-            return None  # it only confirms what was answered already
+        for copy in found:
+            if copy is newest:
+                continue
+            if copy.machine_id == placement.machine_id:
+                self._remove(copy, with_disks=placement.cause == "returned")
+            else:
+                self._hosts[copy.machine_id].switch_off(copy)
+        has_run_here = own is not None
+        try:
+            if transfer and not transfer.was_live.result():
+                has_run_here = False
+            if own:
+                self._book.note_copy(own)
+            elif newest:
+                host.check_memory(domains.shape_of(placement).memory_kib)
+                self._arrivals.fetch(placement, newest, found[newest])
+                raise NotYet
+            domain = found[own] if own else self._arrivals.define(placement)
+            if domains.stamp_of(domain).generation < placement.generation:
+                domains.stamp(domain := self._start(placement, domain), placement)
+        except (libvirt.libvirtError, MemoryError) as error:
+            return self._failure(placement, str(error), has_run_here)
+        self._book.note_home(placement, placement.machine_id, domains.definition_of(domain))
+        if placement.cause != "moving":  # until Berth says `moved`, the VM may yet be `returned`
+            copied_from = [transfer.source.machine_id] if transfer else []
+            if placement.cause in ("moved", "returned"):
+                copied_from.append(placement.previous_machine_id)
+            for copy in copies:
+                if self._hosts[copy.machine_id] is not host:
+                    self._remove(copy, with_disks=copy.machine_id in copied_from)
         return Answer.to(placement, "started")
 
-    def _start(self, placement: Placement, own: Copy, source: Copy | None) -> libvirt.virDomain:
-        host, shape = self._hosts[own.machine_id], domains.shape_of(placement)
-        has_kib = host.connection.getInfo()[1] * 1024
-        if shape.memory_kib > has_kib and not host.runs(own):
-            raise MemoryError(f"it needs {shape.memory_kib} KiB, and the host has {has_kib}")
-        if source and not host.runs(own):
-            self._move(source, own)
-        domain = host.find(own) or host.connection.defineXML(
-            domains.new_definition(placement, host.connection.getType().lower())
-        )
-        before = domains.stamp_of(domain).shape
-        # An adopted domain need not have just the size that Berth was told, and keeps its own.
-        is_ours = own.uuid == domains.uuid_of(placement)
-        is_resized = before != shape if before else is_ours or placement.cause == "resized"
-        _, memory_kib, _, vcpus, _ = domain.info()
-        if is_resized and (vcpus, memory_kib) != shape:
+    def _start(self, placement: Placement, domain: libvirt.virDomain) -> libvirt.virDomain:
+        if placement.cause == "adopted":
+            return domain
+        host, shape = self._hosts[placement.machine_id], domains.shape_of(placement)
+        if not domain.isActive():
+            host.check_memory(shape.memory_kib)
+        if domains.must_be_reshaped(domain, placement):
             domain = host.connection.defineXML(
                 domains.reshaped(domains.definition_of(domain), shape)
             )
-            host.shut_down(own)
-        if not domain.isActive():
+            if not placement.stopped:
+                host.shut_down(self._own(placement))
+        if not (placement.stopped or domain.isActive()):
             domain.create()
         return domain
 
-    def _move(self, source: Copy, destination: Copy) -> None:
-        """Live if the driver can. Otherwise the source is off before the destination may start."""
-        old, new = self._hosts[source.machine_id], self._hosts[destination.machine_id]
-        domain = old.find(source)
-        if domain and not (domain.isActive() and old.migrate(domain, new)):
-            new.connection.defineXML(domains.definition_of(domain))
-            old.shut_down(source)
+    def _failure(self, placement: Placement, reason: str, has_run_here: bool) -> Answer:
+        """`start_failed` promises that no copy runs here, so the host must say so now."""
+        own = self._own(placement)
+        if self._hosts[own.machine_id].runs(own):
+            raise libvirt.libvirtError(reason)
+        if not has_run_here:
+            self._book.give_up_new_volumes(placement)
+            self._remove(own)
+        return Answer.to(placement, "start_failed", reason[:500])
+
+    def _own(self, placement: Placement) -> Copy:
+        known = self._book.copies(placement.tenant, placement.vm_id).get(placement.machine_id)
+        return known or _copy_on(placement.machine_id, placement, placement.request_id)
 
     def _find(self, copy: Copy) -> libvirt.virDomain | None:
         return self._hosts[copy.machine_id].find(copy)
 
-    def _runs(self, copy: Copy) -> bool:
-        return self._hosts[copy.machine_id].runs(copy)
-
-    def _remove(self, copy: Copy) -> None:
-        self._hosts[copy.machine_id].remove(copy)
+    def _remove(self, copy: Copy, with_disks: bool = False) -> None:
+        if with_disks and (domain := self._find(copy)):
+            self._book.give_up_volumes_in(domain.XMLDesc(), copy)
+        self._hosts[copy.machine_id].remove(copy, for_good=not self._book.lives(copy))
         self._book.forget_copy(copy)
+
+
+def _recency(domain: libvirt.virDomain) -> tuple[bool, int]:
+    return bool(domain.isActive()), domains.stamp_of(domain).generation
 
 
 def _copy_on(machine_id: str, event: Placement | StopOrder, request_id: str) -> Copy:

@@ -3,15 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import libvirt
 
 from berth import BrokerDown, Client, Placement, StopOrder
 
+from .arrivals import NotYet
 from .book import Book, Task
-from .guests import Guests, NotYet
+from .guests import Guests
 from .host import Host
 
 log = logging.getLogger("dispatcher")
@@ -32,7 +33,8 @@ class Dispatcher:
             self.close = stack.pop_all().close
         self._fenced: set[str] | None = None
         self._read_at = 0.0
-        self._troubles: dict[int, str] = {}
+        self._troubles: set[str] = set()
+        self._earlier_troubles: set[str] = set()
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.wait(0.1):
@@ -44,22 +46,28 @@ class Dispatcher:
     def step(self) -> None:
         """Tries each open task once, and never on old news: the VM may run elsewhere by now."""
         self._read()
-        troubles = {}
+        self._earlier_troubles, self._troubles = self._troubles, set()
         for task in self._book.tasks():
             if time.monotonic() - self._read_at > _FRESH_SECONDS:
                 self._answer()
                 self._read()
-            try:
+            with self._may_wait(_name(task)):
                 if self._book.is_open(task):
                     self._carry_out(task)
-            except NotYet:
-                pass
-            except libvirt.libvirtError as error:
-                troubles[task.sequence] = str(error)
-                if self._troubles.get(task.sequence) != str(error):
-                    log.warning("%s must wait: %s", _name(task), error)
-        self._troubles = troubles
+        for volume in self._book.volumes_given_up():
+            with self._may_wait(f"deleting {volume.name} on {volume.machine_id!r}"):
+                self._guests.delete_volume(volume)
         self._answer()
+
+    @contextmanager
+    def _may_wait(self, what: str) -> Iterator[None]:
+        """Logs a trouble once, for as long as it lasts."""
+        try:
+            yield
+        except (NotYet, libvirt.libvirtError) as error:
+            self._troubles.add(trouble := f"{what} must wait: {error}")
+            if str(error) and trouble not in self._earlier_troubles:
+                log.warning("%s", trouble)
 
     def _carry_out(self, task: Task) -> None:
         guests = self._guests
@@ -94,15 +102,17 @@ class Dispatcher:
             self._book.add_tasks(events, topic, position)
 
     def _await_notices(self, preempted: list[Placement]) -> None:
-        """An order is committed with its preemption, but its topic may show it a moment later."""
+        """An order is committed with its preemption, but its topic may show it a moment later.
+
+        The zone's settings cannot tell whether one is due: they may have changed in that commit.
+        """
         ours = [p for p in preempted if p.previous_machine_id in self._hosts]
-        if ours and self._client.settings().confirm_release:
-            has_order, deadline = self._book.has_stop_order, time.monotonic() + _ORDER_DELAY_SECONDS
-            while time.monotonic() < deadline and not all(
-                has_order(p.tenant, p.vm_id, p.previous_machine_id) for p in ours
-            ):
-                time.sleep(0.05)
-                self._read_stop_orders()
+        has_order, deadline = self._book.has_stop_order, time.monotonic() + _ORDER_DELAY_SECONDS
+        while time.monotonic() < deadline and not all(
+            has_order(p.tenant, p.vm_id, p.previous_machine_id) for p in ours
+        ):
+            time.sleep(0.05)
+            self._read_stop_orders()
 
     def _fenced_machines(self) -> set[str]:
         if self._fenced is None:

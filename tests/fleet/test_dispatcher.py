@@ -4,7 +4,6 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import libvirt
 import pytest
@@ -12,113 +11,22 @@ import pytest
 from berth import Needs, Vm, size
 from examples.dispatcher import domains
 from examples.dispatcher.book import Book
-from examples.dispatcher.host import Host
-from examples.dispatcher.service import Dispatcher
+from tests.fleet.libvirt_site import Crash, Site, crash
 from tests.fleet.support import applied, host, where
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
-libvirt.registerErrorHandler(lambda *_: None, None)
-
-
-class Crash(BaseException):
-    pass
-
-
-class SwitchedHost(Host):
-    """Can be cut off, and its guests can ignore the power button."""
-
-    is_cut_off = guests_are_deaf = False
-    notices = 0
-
-    @property
-    def connection(self):
-        if self.is_cut_off:
-            raise libvirt.libvirtError("no route to host")
-        return super().connection
-
-    def give_notice(self, copy):
-        self.notices += 1
-        if not self.guests_are_deaf:
-            super().give_notice(copy)
-
-
-class Site:
-    """Hosts that outlive their dispatcher, and a log of each start of a guest."""
-
-    def __init__(self, zone, folder, monkeypatch):
-        self.client, self._folder = zone.client, folder
-        self.hosts, self.starts, self._connections, self.dispatcher = {}, [], {}, None
-        start = libvirt.virDomain.create
-
-        def logged_start(domain):
-            name = self._name(domain)
-            on = [m for m, names in self.running().items() if name in names]
-            assert all(self.hosts[m].is_cut_off for m in on), f"{name} would run twice"
-            self.starts.append(name)
-            return start(domain)
-
-        monkeypatch.setattr(libvirt.virDomain, "create", logged_start)
-
-    def add(self, machine_id, cpu, memory_gib=64, uri=None):
-        """Berth is told of 64 GiB, whatever the host has."""
-        node = self._folder / f"{machine_id}.xml"
-        node.write_text(f"<node><memory>{memory_gib << 20}</memory></node>")
-        self.hosts[machine_id] = SwitchedHost(uri or f"test://{node}")
-        self._connections[machine_id] = self.hosts[machine_id].connection
-        applied(self.client.adopt([host(machine_id, cpu)]))
-
-    def restart(self):
-        self.stop()
-        self.book = Book(self._folder / "book.sqlite")
-        self.dispatcher = Dispatcher(self.client, self.book, self.hosts)
-
-    def stop(self):
-        if self.dispatcher:
-            self.dispatcher.close()
-            self.book.close()
-            self.dispatcher = None
-
-    def until(self, **expected):
-        """Steps until just these guests run, and only hosts that are cut off have work left."""
-
-        def is_so():
-            self.dispatcher.step()
-            self.dispatcher.step()
-            return self.running() == {m: set(names.split()) for m, names in expected.items()}
-
-        eventually(is_so, 20)
-
-    def running(self):
-        found = {
-            machine_id: {self._name(d) for d in connection.listAllDomains() if d.isActive()}
-            for machine_id, connection in self._connections.items()
-        }
-        return {machine_id: names for machine_id, names in found.items() if names}
-
-    def domain(self, machine_id):
-        (only,) = self._connections[machine_id].listAllDomains()
-        return only
-
-    @staticmethod
-    def _name(domain):
-        title = ElementTree.fromstring(domain.XMLDesc()).findtext("title")
-        return title.removeprefix("t/") if title else domain.name()
 
 
 @pytest.fixture
 def site(zone, tmp_path, monkeypatch):
-    site = Site(zone, tmp_path, monkeypatch)
+    site = Site(zone.client, tmp_path, monkeypatch)
     yield site
     site.stop()
 
 
 def vm(vm_id, cpu=1, memory=1, **terms):
     return Vm(vm_id, size(cpu, memory), **terms)
-
-
-def crash(*_):
-    raise Crash
 
 
 def test_each_generation_is_acted_on_once_through_crashes(site, zone, tmp_path, monkeypatch):
@@ -179,7 +87,8 @@ def test_a_drain_moves_adopted_guests_too_and_never_runs_two_copies(site, monkey
     site.client.change_machines("drain", "A")
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(libvirt.virDomain, "create", crash)  # with the source off
-        site.dispatcher.step()
+        while True:
+            site.step()
     site.restart()
     site.until(B="old a b")
     assert site.hosts["A"].connection.listAllDomains() == []
@@ -205,8 +114,8 @@ def test_a_preempted_guest_has_its_notice_before_its_room_is_taken(site):
     site.add("A", 1)
     client, machine = site.client, site.hosts["A"]
     machine.guests_are_deaf = True
-    applied([client.set_setting("confirm_release", True), client.set_setting("notice_seconds", 2)])
-    client.create(vm("spot"))
+    applied([client.set_setting("notice_seconds", 2)])
+    client.create(vm("spot"), priority=-1)
     site.restart()
     site.until(A="spot")
     with client.stop_orders() as orders:
@@ -234,6 +143,8 @@ def test_a_fenced_machine_that_comes_back_stops_what_runs_elsewhere(site):
     client.change_machines("cordon", "A")
     site.until(A="disk", B="a")
     assert where(client) == {"a": "B", "disk": "A"} and "late" not in site.starts
+    client.change_machines("enable", "A")
+    site.until(A="disk late pinned", B="a")
 
 
 def test_the_program_serves_until_it_is_told_to_end(zone, tmp_path):
