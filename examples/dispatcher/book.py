@@ -83,12 +83,9 @@ class Book:
         where = "FROM tasks WHERE (tenant, vm_id, stop_on) = (?, ?, ?)"
         for (text,) in self._db.execute(f"SELECT event {where}", _key(placement)[:3]).fetchall():
             earlier = json.loads(text)
-            was_due = earlier["machine_id"] == placement.machine_id
-            if (
-                was_due
-                and earlier["cause"] in ("moving", "moved")
-                and placement.cause == "restarted"
-            ):
+            was_moving = earlier["cause"] in ("moving", "moved")
+            is_same_machine = earlier["machine_id"] == placement.machine_id
+            if was_moving and is_same_machine and placement.cause == "restarted":
                 placement.cause = "moved"  # its source was fenced, and its disk has yet to come
         self._db.execute(f"DELETE {where}", _key(placement)[:3])
 
@@ -97,7 +94,13 @@ class Book:
         db, vm, home = self._db, _vm(placement), ""
         if placement.cause == "adopted":
             home = placement.machine_id
-            self._put_copy(Copy(placement.tenant, placement.vm_id, home, placement.request_id, ""))
+            where = placement.tenant, placement.vm_id, home
+            self._put_copy(Copy(*where, placement.request_id, ""))
+            # It may have been deleted only to be adopted again, and then it must not be touched.
+            orders = "tasks WHERE (tenant, vm_id, stop_on) = (?, ?, ?) AND sequence < ?"
+            db.execute(f"DELETE FROM {orders}", (*where, placement.sequence))
+            kept = "given_up = 0, request_id = ? WHERE (tenant, vm_id, machine_id) = (?, ?, ?)"
+            db.execute(f"UPDATE volumes SET {kept}", (placement.request_id, *where))
         if placement.machine_id or placement.cause == "stranded":
             db.execute("INSERT OR IGNORE INTO homes VALUES (?, ?, ?, ?, '')", (*vm, home))
         else:

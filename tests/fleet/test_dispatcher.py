@@ -32,6 +32,7 @@ def vm(vm_id, cpu=1, memory=1, **terms):
 def test_each_generation_is_acted_on_once_through_crashes(site, zone, tmp_path, monkeypatch):
     site.add("A", 8, uri="test:///default")  # which comes with a guest called test
     client, odd = site.client, "</title><x>&'\x01"
+    applied([client.set_setting("confirm_release", False)])  # so that an id is free at once
     client.create(vm("a"), vm("b"), vm(odd), vm("brief"))
     client.delete("brief")
     for owner, step in [(domains, "stamp"), (Book, "finish"), (Book, "forget_answers")]:
@@ -91,7 +92,7 @@ def test_a_drain_moves_adopted_guests_too_and_never_runs_two_copies(site, monkey
             site.step()
     site.restart()
     site.until(B="old a b")
-    assert site.hosts["A"].connection.listAllDomains() == []
+    eventually(lambda: site.step() or site.defined() == {"B"})
     assert site.hosts["B"].connection.lookupByName("old").maxMemory() == 9000
     assert [(s.vms, s.leaving) for s in site.client.machine_statuses()] == [(0, 0)]
 

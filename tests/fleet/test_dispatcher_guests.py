@@ -206,6 +206,18 @@ def test_an_adopted_guest_that_was_never_seen_is_not_replaced_by_an_empty_one(si
     assert "volumes/v1" in site.domain("B").XMLDesc() and site.defined() == {"B"}
 
 
+def test_a_guest_that_is_deleted_and_adopted_again_is_left_as_it_is(site):
+    zone = site.zone
+    site.adopt(LOCAL_DISK, disk=10)
+    zone.move("old", "B")
+    site.until(B="old")
+    zone.delete("old")
+    zone.about("stopped", "old", "B")
+    zone.send(Adoption("B", [Adoptee("t", vm("old", 2, disk=10))]).record())
+    site.until(B="old")
+    assert (site.starts, site.read("B"), site.book.volumes_given_up()) == (["old"], "data", [])
+
+
 def test_a_deleted_guest_goes_with_its_managed_save_and_snapshots(site):
     domain = site.adopt(os=UEFI)
     domain.snapshotCreateXML("<domainsnapshot/>")
