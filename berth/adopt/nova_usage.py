@@ -42,7 +42,7 @@ def _mismatch(used: Resources, listed: Counter[str], reserve: Resources) -> str:
         ("memory", used.memory_bytes, reserve.memory_bytes or _USUAL_RESERVE),
     ):
         if counted > listed[name] + reserved:
-            causes = f"Give the soft-deleted servers too, and the host's own as --reserve-{name}"
+            causes = f"Add the soft-deleted servers, give what the host keeps as --reserve-{name}"
         # Where Nova counted no server, all came later, and so have today's flavors.
         elif counted < listed[name] and used.cpu_millis:
             causes = "List the hypervisors and the servers again"
