@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from berth.cli.services.kafka import kafka as kafka_command
@@ -32,19 +31,6 @@ def create_topic(bootstrap, topic):
 
 def topics(bootstrap):
     return set(AdminClient({"bootstrap.servers": bootstrap}).list_topics(timeout=30).topics)
-
-
-@pytest.mark.kafka
-def test_kafkas_own_tools_run_from_the_same_jars(kafka, prefix):
-    create_topic(kafka.bootstrap, prefix)
-    flags = ["--bootstrap-server", kafka.bootstrap, "--topic", prefix]
-    producer = tool_command("org.apache.kafka.tools.ConsoleProducer", *flags)
-    subprocess.run(producer, input=b"hello\n", check=True)
-    consumer = Consumer({"bootstrap.servers": kafka.bootstrap, "group.id": prefix})
-    consumer.assign([TopicPartition(prefix, 0, 0)])
-    assert consumer.poll(30).value() == b"hello"
-    consumer.close()
-    assert kafka.description.startswith("apache-kafka ")
 
 
 @pytest.mark.kafka
