@@ -20,6 +20,7 @@ from allocator.requests import releasing, stranding
 from allocator.requests.creating import Creating
 from allocator.requests.queueing import Queueing
 from allocator.requests.resizing import resize
+from allocator.requests.surveying import survey
 from schemas import digests
 from schemas.digests import digest_of
 from schemas.inputs import OPERATOR, ConfigChange, Input, Invalid, InventoryChange, Request
@@ -136,7 +137,8 @@ class Allocator:
         elif record.op == "cancel":
             releasing.cancel(recorder, record)
         else:
-            recorder.record_verdict(record, "applied")
+            found = survey(recorder, self.creating.placer.limiter, record)
+            recorder.record_verdict(record, "applied", reason=found)
 
     def _settle_before(self, record: Input | Invalid) -> None:
         """Waiters and evacuees go ahead of any request for room.

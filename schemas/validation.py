@@ -96,15 +96,15 @@ def _check_request(request: Request) -> None:
             raise InvalidInput("a cancel needs a request_id of its own")
     if request.zones:
         _check_names("zones", request.zones)
-    if op in ("cancel", "route"):
+    if op == "cancel":
         if vms:
-            raise InvalidInput(f"a {op} takes no vms")
-    elif len(vms) != 1:
+            raise InvalidInput("a cancel takes no vms")
+    elif len(vms) != 1 and (vms or op != "route"):
         most = 1 if op == "resize" else MAX_VMS
         _check_range(f"the number of VMs in a {op}", len(vms), 1, most)
         _check_distinct("VM", (vm.vm_id for vm in vms))
     for vm in vms:
-        _check_vm(vm, op != "delete")
+        _check_vm(vm, op in ("create", "resize"))
 
 
 def _check_vm(vm: Vm, sized: bool) -> None:

@@ -50,7 +50,7 @@ class Limiter:
         if group.rule == "domains":
             domains = {d for d, name in members.by_fault_domain if name != group.fault_domain}
         elif group.rule == "spread":
-            eligible = self._eligible_domains(claim, group.scope)
+            eligible = self.eligible_domains(claim, group.scope)
             everywhere = 0 < len(eligible) <= len(members.by_domain)
             least = min(members.by_domain.get(d, 0) for d in eligible) if everywhere else 0
             domains = {d for d, n in members.by_domain.items() if n + 1 - least > group.max_skew}
@@ -88,7 +88,7 @@ class Limiter:
         if domain != NOWHERE:
             yield Limit(group.rule, group.name, group.scope, {domain}, inside=True)
 
-    def _eligible_domains(self, claim: VmChange, scope: str) -> list[int]:
+    def eligible_domains(self, claim: VmChange, scope: str) -> list[int]:
         """Those with a machine that could take the VM if it were empty."""
         fleet, book, size = self._fleet, self._engine.rulebook, size_of(claim)
         revision = fleet.revision if book.reads_usage else fleet.described

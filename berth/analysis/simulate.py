@@ -16,6 +16,7 @@ from allocator.reconcile import Allocator
 from allocator.recorder import Batch
 from allocator.routing import route
 from berth.analysis.decisions_file import HEADER, rows_of, time_cell
+from berth.analysis.regional import check_regional_requests, verdict_of
 from berth.analysis.setup_steps import SetupError, setup_of
 from berth.analysis.trace import Step, Trace
 from berth.files import csv_writer
@@ -41,6 +42,7 @@ class Simulation:
         engine: Callable[[Zone], Engine] = CachedEngine,
         settings: Sequence[Setting] = (),
     ) -> None:
+        check_regional_requests(trace)
         self.trace = trace
         self.allocators: dict[str, Allocator] = {}
         self.now = -math.inf
@@ -143,29 +145,35 @@ class Simulation:
             return
         yield from self._commit()
         summaries = (summary_of(allocator.zone) for allocator in self.allocators.values())
-        journey = route(
-            request, [summary for summary in summaries if summary.region == step.region]
-        )
-        zone, attempt = next(journey)
-        while True:
-            self._wake(zone).handle(attempt)
-            batch = _sound(self._busy.pop(zone).take_batch())
-            waiting = Decision(attempt.tenant, attempt.request_id, attempt.op, "waiting")
-            try:
-                following = journey.send(
-                    batch.decisions.get(key_of(attempt.tenant, attempt.request_id), waiting)
-                )
-            except StopIteration:
-                self._zone_of_regional_vm.update(dict.fromkeys(keys, zone))
-                yield self.now, zone, batch.events
-                return
-            # A rejection that sends the request on to another zone is not its answer.
-            yield (
-                self.now,
-                zone,
-                [e for e in batch.events if not (type(e) is Verdict and e.input is attempt)],
-            )
-            zone, attempt = following
+        zones = [summary for summary in summaries if summary.region == step.region]
+        journey, passed_on = route(request, zones, sender=None), list[Committed]()
+        try:
+            sends = next(journey)
+            while True:
+                # A rejection that sends the request on to another zone is not its answer.
+                for time, zone, events in passed_on:
+                    yield time, zone, [event for event in events if not _rules_on(event, request)]
+                passed_on.clear()
+                sends = journey.send([self._ask(zone, each, passed_on) for zone, each in sends])
+        except StopIteration as end:
+            answer: Decision = end.value
+        yield from passed_on
+        if answer.zone:
+            self._zone_of_regional_vm.update(dict.fromkeys(keys, answer.zone))
+        else:
+            yield self.now, zones[0].zone, [verdict_of(request, answer)]
+
+    def _ask(self, zone: str, request: Request, committed: list[Committed]) -> Decision:
+        self._wake(zone).handle(request)
+        batch = _sound(self._busy.pop(zone).take_batch())
+        committed.append((self.now, zone, batch.events))
+        waiting = Decision(request.tenant, request.request_id, request.op, "waiting", zone=zone)
+        return batch.decisions.get(key_of(request.tenant, request.request_id), waiting)
+
+
+def _rules_on(event: Event, request: Request) -> bool:
+    about = request.tenant, request.request_id
+    return type(event) is Verdict and (event.tenant, event.request_id) == about
 
 
 def _sound(batch: Batch) -> Batch:

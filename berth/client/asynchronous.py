@@ -5,8 +5,9 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from berth.client import subscription
+from berth.client.conversations import Conversation
 from berth.client.link import Send
-from berth.client.operations import CHECK_SECONDS, Conversation, Operations
+from berth.client.operations import CHECK_SECONDS, Operations
 from berth.client.subscription import Event, Subscription
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
@@ -107,8 +108,8 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
     async def settings(self) -> Settings:
         return await asyncio.to_thread(self._queries.settings)
 
-    async def vms(self) -> list[Placement]:
-        return await asyncio.to_thread(self._queries.vms)
+    async def vms(self, *, stranded: bool = False) -> list[Placement]:
+        return await asyncio.to_thread(self._queries.vms, stranded)
 
     async def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
         return await asyncio.to_thread(self._queries.explain, request_id, machine_id)
@@ -120,8 +121,8 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
     async def dry_run_drain(self, *machine_ids: str) -> "DrainPlan":
         return await asyncio.to_thread(self._queries.dry_run_drain, machine_ids)
 
-    async def _one(self, conversation: Conversation) -> Decision:
-        return (await self._many(conversation))[0]
+    async def _one(self, conversation: Conversation, makes_zone: bool = False) -> Decision:
+        return (await self._many(conversation, makes_zone))[0]
 
     async def _many(self, conversation: Conversation, makes_zone: bool = False) -> list[Decision]:
         if makes_zone:
@@ -148,7 +149,7 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
             unanswered = next(
                 (n for n, f in enumerate(futures) if f.cancelled() or not f.done()), 0
             )
-            raise self._no_answer(send.zone, send.records[unanswered].request_id) from None
+            raise self._no_answer_to(send, unanswered) from None
         finally:
             for future in futures:
                 future.cancel()

@@ -5,8 +5,9 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
 from berth.client import subscription
+from berth.client.conversations import Conversation
 from berth.client.link import Send
-from berth.client.operations import CHECK_SECONDS, Conversation, Operations
+from berth.client.operations import CHECK_SECONDS, Operations
 from berth.client.subscription import Subscription
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
@@ -75,9 +76,9 @@ class Client(Operations[Decision, list[Decision]]):
         """As of the zone's last summary, which follows a change within about a second."""
         return self._queries.settings()
 
-    def vms(self) -> list[Placement]:
-        """This tenant's running VMs."""
-        return self._queries.vms()
+    def vms(self, *, stranded: bool = False) -> list[Placement]:
+        """This tenant's running VMs. With `stranded` also those, which have no `machine_id`."""
+        return self._queries.vms(stranded)
 
     def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
         """Why a request got its answer, and why not the given machine."""
@@ -93,8 +94,8 @@ class Client(Operations[Decision, list[Decision]]):
         """What draining these machines together would move and leave. Nothing is sent."""
         return self._queries.dry_run_drain(machine_ids)
 
-    def _one(self, conversation: Conversation) -> Decision:
-        return self._many(conversation)[0]
+    def _one(self, conversation: Conversation, makes_zone: bool = False) -> Decision:
+        return self._many(conversation, makes_zone)[0]
 
     def _many(self, conversation: Conversation, makes_zone: bool = False) -> list[Decision]:
         if makes_zone:
@@ -117,7 +118,7 @@ class Client(Operations[Decision, list[Decision]]):
                     self._link.connection.metadata()  # says so if the broker is down
                     decisions.append(future.result(deadline - time.monotonic()))
         except TimeoutError:
-            raise self._no_answer(send.zone, send.records[len(decisions)].request_id) from None
+            raise self._no_answer_to(send, len(decisions)) from None
         finally:
             for future in futures:
                 future.cancel()

@@ -12,6 +12,7 @@ from streams.client import views
 from streams.client.exchange import Ticket, encoded
 from streams.client.session import Session
 from streams.kafka.connection import Connection
+from streams.kafka.errors import StreamError
 from streams.kafka.topics import create_zone, list_zones
 
 _SUMMARY_SECONDS = 5
@@ -20,8 +21,20 @@ _LOOK_BACK_AFTER_SECONDS = 0.5
 
 
 class Send(NamedTuple):
-    zone: str
-    records: Sequence[Input]
+    records: Sequence[tuple[str, Input]]
+    """Each with its zone."""
+    request_id: str = ""
+    """Of the caller's request, if these are only steps on its way."""
+
+
+def existing_zone(connection: Connection) -> str:
+    """The zone that is meant when none is named."""
+    if not list_zones(connection):
+        raise StreamError(
+            f"there is no zone with the prefix {connection.prefix}, or ACLs hide it; "
+            "loading machines makes one"
+        )
+    return views.only_zone(connection)
 
 
 class Link:
@@ -29,6 +42,7 @@ class Link:
         if zone and region:
             raise ValueError("give a zone or a region, not both")
         self.connection, self.region, self._zone = connection, region, zone
+        self.names_a_zone = bool(zone)
         self._session: Session | None = None
         self._lock = threading.Lock()
         self._summaries: list[ZoneSummary] = []
@@ -43,7 +57,7 @@ class Link:
     def zone(self) -> str:
         if self.region:
             raise ValueError("this needs a client for one zone, not for a region")
-        self._zone = self._zone or views.only_zone(self.connection)
+        self._zone = self._zone or existing_zone(self.connection)
         return self._zone
 
     def zones(self) -> list[str]:
@@ -57,6 +71,8 @@ class Link:
         return self._summaries
 
     def make_zone(self) -> None:
+        if not self.region:
+            self._zone = self._zone or views.only_zone(self.connection)
         if self.zone() not in list_zones(self.connection):
             create_zone(self.connection, self.zone())
 
@@ -70,10 +86,12 @@ class Link:
 
     def send(self, send: Send) -> list[Future[Decision]]:
         """Nothing is sent unless every record is valid."""
-        values = [encoded(record) for record in send.records]
+        values = [encoded(record) for _, record in send.records]
         session = self.session
-        session.listen(send.zone)
-        return [session.send(send.zone, *pair) for pair in zip(send.records, values, strict=True)]
+        for zone in {zone for zone, _ in send.records}:
+            session.listen(zone)
+        pairs = zip(send.records, values, strict=True)
+        return [session.send(zone, record, value) for (zone, record), value in pairs]
 
     def look_back(self, ticket: Ticket, future: Future[Decision]) -> Decision | None:
         """The answer, if it has come or came before this client began to listen."""

@@ -1,37 +1,40 @@
 """What each call of a client sends, once for the blocking and the asyncio client alike."""
 
+import getpass
+import os
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Generic, Literal, TypeVar
 
 import msgspec
 
-from allocator.routing import route
 from berth.client.connecting import connection_from
+from berth.client.conversations import Conversation, in_region, in_zone
 from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
-from schemas.inputs import ConfigChange, Input, InventoryChange, Request, StateOp, VmRef
+from schemas.inputs import ConfigChange, InventoryChange, Request, StateOp, VmRef
 from schemas.model import Machine, Quota, Vm, VmType, Window
-from schemas.outputs import Decision
 from schemas.validation import check_name
-from streams.client.exchange import encoded
 
 One = TypeVar("One")
 Many = TypeVar("Many")
 
-Conversation = Generator[Send, list[Decision], list[Decision]]
-"""Yields what to send, is sent the answers, and returns those that the caller wants."""
-
 MachineChange = Literal[StateOp, "remove"]
-_RECORDS_AT_A_TIME = 4096
 # After this long without an answer, a client makes sure that the broker is still there.
 CHECK_SECONDS = 3.0
 
 
 def new_id() -> str:
     return uuid.uuid4().hex
+
+
+def os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a number that has no name
+        return f"uid {os.getuid()}"
 
 
 class Operations(ABC, Generic[One, Many]):
@@ -44,7 +47,7 @@ class Operations(ABC, Generic[One, Many]):
         zone: str | None = None,
         region: str | None = None,
         tenant: str = "default",
-        actor: str = "",
+        actor: str | None = None,
         prefix: str | None = None,
         kafka_settings: Mapping[str, str] | None = None,
         schema_registry: str | None = None,
@@ -54,7 +57,8 @@ class Operations(ABC, Generic[One, Many]):
         connection = connection_from(bootstrap, prefix, kafka_settings, schema_registry)
         self._link = Link(connection, zone, region)
         self._queries = Queries(self._link, tenant)
-        self._tenant, self._actor, self._timeout = tenant, actor, timeout
+        self._tenant, self._timeout = tenant, timeout
+        self._actor = os_user() if actor is None else actor
 
     def create(
         self,
@@ -64,15 +68,13 @@ class Operations(ABC, Generic[One, Many]):
         wait_seconds: float | None = None,
         reason: str = "",
     ) -> One:
-        """Places all of the VMs or none. In a region, zones are tried in order of room."""
+        """Places all of the VMs or none. In a region, all go to one zone."""
         request = self._create_request(vms, request_id, priority, wait_seconds, reason)
-        return self._one(
-            self._in_region(request) if self._link.region else self._in_zone([request])
-        )
+        return self._ask(request)
 
     def delete(self, *vm_ids: str, request_id: str | None = None, reason: str = "") -> One:
         request = self._request("delete", tuple(map(Vm, vm_ids)), request_id, reason)
-        return self._one(self._where_the_vm_is(request))
+        return self._ask(request)
 
     def resize(
         self, vm: Vm, *, allow_move: bool = False, request_id: str | None = None, reason: str = ""
@@ -80,16 +82,16 @@ class Operations(ABC, Generic[One, Many]):
         """Gives a running VM the size or type of `vm`."""
         request = self._request("resize", (vm,), request_id, reason)
         request.allow_move = allow_move
-        return self._one(self._where_the_vm_is(request))
+        return self._ask(request)
 
     def cancel(self, target_id: str, *, request_id: str | None = None, reason: str = "") -> One:
         """Stops the request with that id, or releases its VMs if it has been placed."""
         request = self._request("cancel", (), request_id, reason)
         request.cancels = target_id
-        return self._one(self._everywhere(request))
+        return self._ask(request)
 
     def load_machines(self, machines: Iterable[Machine]) -> Many:
-        """Adds machines or changes them, and makes the zone's topics if it has none."""
+        """Adds machines or replaces them, and makes the zone's topics if it has none."""
         changes = (InventoryChange("put", machine=machine) for machine in machines)
         return self._many(self._signed(changes), makes_zone=True)
 
@@ -154,7 +156,9 @@ class Operations(ABC, Generic[One, Many]):
         return self._many(self._signed(answer.record() for answer in answers))
 
     def load_types(self, types: Iterable[VmType]) -> Many:
-        return self._many(self._signed(ConfigChange("put_type", vm_type=t) for t in types))
+        """Adds types or replaces them, and makes the zone's topics if it has none."""
+        changes = (ConfigChange("put_type", vm_type=vm_type) for vm_type in types)
+        return self._many(self._signed(changes), makes_zone=True)
 
     def remove_type(self, name: str) -> One:
         return self._configure(ConfigChange("remove_type", name=name))
@@ -173,13 +177,19 @@ class Operations(ABC, Generic[One, Many]):
         return self._configure(ConfigChange("put_setting", name=name, value=text))
 
     @abstractmethod
-    def _one(self, conversation: Conversation) -> One: ...
+    def _one(self, conversation: Conversation, makes_zone: bool = False) -> One: ...
 
     @abstractmethod
     def _many(self, conversation: Conversation, makes_zone: bool = False) -> Many: ...
 
     def _patience(self, send: Send) -> float:
-        return self._timeout + (getattr(send.records[0], "wait_seconds", None) or 0)
+        _, first = send.records[0]
+        may_wait = isinstance(first, Request) and first.op == "create" and first.wait_seconds
+        return self._timeout + (may_wait or 0)
+
+    def _no_answer_to(self, send: Send, position: int) -> TimeoutError:
+        zone, record = send.records[position]
+        return self._no_answer(zone, send.request_id or record.request_id)
 
     def _no_answer(self, zone: str, request_id: str) -> TimeoutError:
         return TimeoutError(
@@ -212,7 +222,13 @@ class Operations(ABC, Generic[One, Many]):
         return request
 
     def _configure(self, change: ConfigChange) -> One:
-        return self._one(self._signed([change]))
+        makes_zone = self._link.names_a_zone and change.op.startswith("put_")
+        return self._one(self._signed([change]), makes_zone)
+
+    def _ask(self, request: Request) -> One:
+        if self._link.region:
+            return self._one(in_region(self._link, request))
+        return self._one(in_zone(self._link, [request]))
 
     def _signed(
         self, changes: Iterable[InventoryChange | ConfigChange], reason: str = ""
@@ -221,36 +237,4 @@ class Operations(ABC, Generic[One, Many]):
         for change in records:
             change.request_id = change.request_id or new_id()
             change.actor, change.reason = self._actor, change.reason or reason
-        return self._in_zone(records)
-
-    def _in_zone(self, records: Sequence[Input]) -> Conversation:
-        decisions: list[Decision] = []
-        for record in records[_RECORDS_AT_A_TIME:]:
-            encoded(record)  # a bad record late in the list stops all, as an early one does
-        for first in range(0, len(records), _RECORDS_AT_A_TIME):
-            decisions += yield Send(self._link.zone(), records[first : first + _RECORDS_AT_A_TIME])
-        return decisions
-
-    def _in_region(self, request: Request) -> Conversation:
-        encoded(request)
-        journey = route(request, self._link.summaries())
-        try:
-            zone, attempt = next(journey)
-            while True:
-                (decision,) = yield Send(zone, [attempt])
-                zone, attempt = journey.send(decision)
-        except StopIteration as end:
-            return [end.value[1]]
-
-    def _where_the_vm_is(self, request: Request) -> Conversation:
-        for zone in self._link.zones():
-            decisions = yield Send(zone, [request])
-            if decisions[0].code != "unknown_vm":
-                break
-        return decisions
-
-    def _everywhere(self, request: Request) -> Conversation:
-        decisions: list[Decision] = []
-        for zone in self._link.zones():
-            decisions += yield Send(zone, [request])
-        return [max(decisions, key=lambda decision: (bool(decision.vms), bool(decision.code)))]
+        return in_zone(self._link, records)

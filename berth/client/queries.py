@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from berth.client.link import Link, Send
+from berth.client.vm_listing import running_and_stranded
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
@@ -25,7 +26,7 @@ class Queries:
         self._submitted: dict[str, Future[Decision]] = {}
 
     def submit(self, request: Request) -> str:
-        (future,) = self._link.send(Send(self._link.zone(), [request]))
+        (future,) = self._link.send(Send([(self._link.zone(), request)]))
         self._submitted[request.request_id] = future
         if len(self._submitted) > _REMEMBERED_SUBMITS:
             self._submitted.pop(next(iter(self._submitted)), None)
@@ -40,11 +41,12 @@ class Queries:
         future = self._link.session.expect(ticket)
         return future, self._link.look_back(ticket, future)
 
-    def vms(self) -> list[Placement]:
-        connection, prefix = self._link.connection, key_of(self._tenant, "")
-        return [
-            vm for zone in self._link.zones() for vm in views.running_vms(connection, zone, prefix)
-        ]
+    def vms(self, stranded: bool) -> list[Placement]:
+        connection, zones, tenant = self._link.connection, self._link.zones(), self._tenant
+        if stranded:
+            return [vm for zone in zones for vm in running_and_stranded(connection, zone, tenant)]
+        prefix = key_of(tenant, "")
+        return [vm for zone in zones for vm in views.running_vms(connection, zone, prefix)]
 
     def machine_statuses(self) -> list[MachineStatus]:
         return fleet_views.machine_statuses(self._link.connection, self._link.zone())

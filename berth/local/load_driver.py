@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import islice
 
-from allocator.routing import Route, route
+from allocator.routing import Journey, Sends, route
+from berth.analysis.regional import verdict_of
 from berth.analysis.trace import Step
 from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.inputs import Input, Request
 from schemas.keys import key_of
+from schemas.ledger import Verdict
 from schemas.outputs import Decision, ZoneSummary
 from streams.client.exchange import Exchange, Ticket, ticket_of
 from streams.client.views import region_summaries
@@ -24,6 +27,16 @@ _SILENCE_SECONDS = 120
 _SUMMARY_SECONDS = 1.0
 
 
+@dataclass
+class _Trip:
+    """A regional request on its way."""
+
+    request: Request
+    journey: Journey
+    answers: dict[Ticket, Decision | None] = field(default_factory=dict)
+    """To what it has sent last."""
+
+
 class LoadDriver:
     """`watch` is called while waiting, and raises if waiting is pointless."""
 
@@ -35,8 +48,11 @@ class LoadDriver:
         self.on_answer: Callable[[Decision], object] = lambda _: None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""
-        self._journeys: dict[Ticket, tuple[Route, Request]] = {}
+        self.refused: list[Verdict] = []
+        """The regional requests that no zone was asked to place."""
+        self._trips: dict[Ticket, _Trip] = {}
         self._zone_of_vm: dict[str, str] = {}
+        """Once its request is answered, or may be waiting. Empty if it was refused."""
         self._summaries: dict[str, tuple[float, list[ZoneSummary]]] = {}
         self._patience = _SILENCE_SECONDS
         for zone in zones:
@@ -71,20 +87,33 @@ class LoadDriver:
         assert isinstance(request, Request)
         if request.op == "delete":
             key = key_of(request.tenant, request.vms[0].vm_id)
-            if key not in self._zone_of_vm:
-                self._receive_until(lambda: key in self._zone_of_vm)
-            self._send(self._zone_of_vm.pop(key), request)
+            self._await_zone_of(key)
+            if zone := self._zone_of_vm.pop(key):
+                self._send(zone, request)
             return
         fetched, summaries = self._summaries.get(step.region, (-_SUMMARY_SECONDS, []))
         if time.monotonic() - fetched > _SUMMARY_SECONDS:
             summaries = region_summaries(self._connection, step.region)
             self._summaries[step.region] = time.monotonic(), summaries
-        journey = route(request, summaries)
-        self._go_on(journey, request, *next(journey))
+        journey = route(request, summaries, sender=None)
+        self._go_on(_Trip(request, journey), next(journey))
+        if any(vm.groups for vm in request.vms):  # the next member must find this one
+            self._await_zone_of(key_of(request.tenant, request.vms[0].vm_id))
 
-    def _go_on(self, journey: Route, request: Request, zone: str, attempt: Request) -> None:
-        self._journeys[ticket_of(zone, attempt)] = journey, request
-        self._send(zone, attempt)
+    def _await_zone_of(self, key: str) -> None:
+        if key not in self._zone_of_vm:
+            self._receive_until(lambda: key in self._zone_of_vm)
+
+    def _go_on(self, trip: _Trip, sends: Sends) -> None:
+        trip.answers = dict.fromkeys(ticket_of(*each) for each in sends)
+        self._trips.update(dict.fromkeys(trip.answers, trip))
+        for zone, record in sends:
+            self._send(zone, record)
+            if record.op == "create" and record.wait_seconds:
+                self._settle(record, zone)
+
+    def _settle(self, request: Request, zone: str) -> None:
+        self._zone_of_vm.update({key_of(request.tenant, vm.vm_id): zone for vm in request.vms})
 
     def _receive_until(self, done: Callable[[], bool]) -> None:
         heard = time.monotonic()
@@ -97,19 +126,24 @@ class LoadDriver:
             else:
                 self._watch()
             for ticket, decision in answers:
-                if ticket in self._journeys:
-                    self._continue_journey(ticket, decision)
+                if ticket in self._trips:
+                    self._continue_trip(ticket, decision)
                 else:
                     self.on_answer(decision)
 
-    def _continue_journey(self, ticket: Ticket, decision: Decision) -> None:
-        journey, request = self._journeys.pop(ticket)
+    def _continue_trip(self, ticket: Ticket, decision: Decision) -> None:
+        trip = self._trips.pop(ticket)
+        trip.answers[ticket] = decision
+        if len(answers := [each for each in trip.answers.values() if each]) < len(trip.answers):
+            return
         try:
-            self._go_on(journey, request, *journey.send(decision))
+            self._go_on(trip, trip.journey.send(answers))
             self._exchange.flush(_LINGER_MS / 1000)
-            self.passed_on.add(ticket)
-        except StopIteration:
-            self._zone_of_vm.update(
-                {key_of(request.tenant, vm.vm_id): ticket[0] for vm in request.vms}
-            )
-            self.on_answer(decision)
+            if decision.op == "create":
+                self.passed_on.add(ticket)
+        except StopIteration as end:
+            answer: Decision = end.value
+            self._settle(trip.request, answer.zone)
+            if not answer.zone:
+                self.refused.append(verdict_of(trip.request, answer))
+            self.on_answer(answer)

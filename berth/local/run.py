@@ -24,7 +24,7 @@ from schemas.model import Quota
 from schemas.outputs import Decision
 from schemas.settings import Setting
 from schemas.snapshots import Checkpoint
-from streams.client.exchange import Ticket, ticket_of
+from streams.client.exchange import ticket_of
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader
 from streams.kafka.topics import DEFAULT_PARTITIONS, create_zone
@@ -75,7 +75,7 @@ def run_trace(
         began = time.monotonic()
         driver.play(progress(trace.steps(), len(trace), "Placing", "requests"))
         seconds = time.monotonic() - began
-    outcomes, conflicts = _write_decisions(connection, trace, out, driver.passed_on)
+    outcomes, conflicts = _write_decisions(connection, trace, out, driver)
     return write_summary(
         out,
         outcomes,
@@ -94,18 +94,20 @@ def _insist_on_applied(decision: Decision) -> None:
 
 
 def _write_decisions(
-    connection: Connection, trace: Trace, out: Path, passed_on: set[Ticket]
+    connection: Connection, trace: Trace, out: Path, driver: LoadDriver
 ) -> tuple[Counter[str], int]:
     """From the ledger, which alone has the commit order. Times are those of the input."""
     outcomes, conflicts = Counter[str](), 0
     time_of = {ticket_of("", step.record)[1]: step.time for step in trace.steps()}
     with csv_writer(out / "decisions.csv", HEADER) as write:
-        for zone in trace.machines:
-            for events in progress(_commits(connection, zone), None, "Reading back", "commits"):
+        ledgers = {zone: _commits(connection, zone) for zone in trace.machines}
+        ledgers[""] = iter([list[Event](driver.refused)])
+        for zone, commits in ledgers.items():
+            for events in progress(commits, None, "Reading back", "commits"):
                 conflicts += sum(event.contested for event in events if type(event) is Verdict)
                 for verdict, row in rows_of(events):
                     key = key_of(verdict.tenant, verdict.request_id)
-                    if (zone, key) not in passed_on:
+                    if (zone, key) not in driver.passed_on:
                         outcomes[row[1]] += 1
                         write((time_cell(time_of[key]), *row))
     return outcomes, conflicts

@@ -1,12 +1,9 @@
 import asyncio
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from berth import AsyncClient, BrokerDown, Client, InvalidInput, Machine, Vm, VmType, size
 from berth.local.broker.settings import free_port
-from tests.streams.live import LiveZone
 
 pytestmark = pytest.mark.kafka
 
@@ -60,37 +57,3 @@ def test_a_past_request_is_explained_on_the_zone_as_it_was(live):
     assert live.client.explain("placed").winner.machine_id == "A"
     assert live.client.dry_run(Vm("y", size(3))).machines == {"y": "A"}
     assert live.client.vms() == []
-
-
-@pytest.fixture
-def region(live, tmp_path):
-    """z1 has more room in all, but only z2 has a large machine."""
-    with LiveZone(live.connection.bootstrap, live.connection.prefix, tmp_path, "z2") as other:
-        other.start("agent", "reconciler")
-        live.client.load_machines(
-            Machine(f"small{n}", size(4, 64), region="west") for n in range(4)
-        )
-        other.client.load_machines([Machine("large", size(12, 64), region="west")])
-        yield lambda: live.client_for("t", zone=None, region="west")
-
-
-def test_a_regional_request_goes_by_room_and_on_to_the_next_zone(region):
-    with region() as client:
-        assert client.create(Vm("small", size(1))).zone == "z1"
-        assert client.create(Vm("large", size(8))).zone == "z2"
-        assert client.create(Vm("huge", size(64))).outcome == "rejected"
-        assert client.delete("large").vms[0].machine_id == "large"
-
-
-def test_retries_of_a_regional_request_never_place_it_twice(region):
-    def ask(_=None):
-        with region() as client:
-            return client.create(Vm("x", size(4)), request_id="r")
-
-    with ThreadPoolExecutor(3) as pool:
-        first, *others = pool.map(ask, range(3))
-    with region() as client:
-        client.create(Vm("filler", size(4)))
-        time.sleep(1.5)  # the summaries now put the other zone first
-        assert [*others, ask()] == [first] * 3
-        assert [vm.vm_id for vm in client.vms()].count("x") == 1

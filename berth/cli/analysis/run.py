@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from berth.analysis.regional import check_regional_requests
 from berth.analysis.trace import load_trace
 from berth.cli.common.options import kafka_config_option, prefix_option, schema_registry_option
 from berth.cli.common.trace_options import print_summary, quotas_in, trace_options
@@ -53,6 +54,7 @@ def run(
     """
     text, limits = policy_text(policy), quotas_in(quotas)
     trace = load_trace(machines, vms, types=types, edits=edits)
+    check_regional_requests(trace)
     try:
         for zone in trace.machines:
             check_zone_name(zone)

@@ -1,0 +1,36 @@
+"""The steps in which records reach a zone or a region. Each client does the waiting in its way."""
+
+import uuid
+from collections.abc import Generator, Sequence
+
+from allocator.routing import route
+from berth.client.link import Link, Send
+from schemas.inputs import Input, Request
+from schemas.outputs import Decision
+from streams.client.exchange import encoded
+
+Conversation = Generator[Send, list[Decision], list[Decision]]
+"""Yields what to send, is sent the answers, and returns those that the caller wants."""
+
+_RECORDS_AT_A_TIME = 4096
+
+
+def in_zone(link: Link, records: Sequence[Input]) -> Conversation:
+    decisions: list[Decision] = []
+    for record in records[_RECORDS_AT_A_TIME:]:
+        encoded(record)  # a bad record late in the list stops all, as an early one does
+    for first in range(0, len(records), _RECORDS_AT_A_TIME):
+        batch = records[first : first + _RECORDS_AT_A_TIME]
+        decisions += yield Send([(link.zone(), record) for record in batch])
+    return decisions
+
+
+def in_region(link: Link, request: Request) -> Conversation:
+    encoded(request)
+    journey = route(request, link.summaries(), uuid.uuid4().hex)
+    try:
+        sends = next(journey)
+        while True:
+            sends = journey.send((yield Send(sends, request.request_id)))
+    except StopIteration as end:
+        return [end.value]
