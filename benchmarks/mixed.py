@@ -13,7 +13,7 @@ from benchmarks.report import figure, target
 from berth.analysis.generate import Recipe, generate
 from berth.analysis.simulate import Simulation
 from berth.analysis.trace import Step, Trace
-from schemas.inputs import Request
+from schemas.inputs import SPOT_PRIORITY, Request
 from schemas.model import Amount, Needs, Quota, Resources, Vm
 
 ROUNDS = 10
@@ -36,8 +36,8 @@ def with_preemption(trace: Trace) -> Iterator[Step]:
             request = step.record
             for machine in pins if step.time else ():
                 vm = Vm(machine.machine_id, holder, needs=Needs(machine_id=machine.machine_id))
-                yield Step(0.0, zone, Request("create", vm.vm_id, "holder", (vm,)))
-            if request.priority and step.time:
+                yield Step(0.0, zone, Request("create", vm.vm_id, "holder", (vm,), SPOT_PRIORITY))
+            if request.priority > 0 and step.time:
                 request.vms = tuple(
                     replace(vm, size=replace(vm.size, custom=LICENCE)) for vm in request.vms
                 )

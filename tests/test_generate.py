@@ -50,6 +50,14 @@ def test_groups_gangs_and_priorities_have_their_shares(large):
     assert len({(group.rule, group.scope) for p in profiles for group in p.groups}) == 9
 
 
+def test_only_beside_urgent_vms_are_the_others_spot_and_no_disk_holds_any(large):
+    plain = generate(Recipe(machines=2, hours=0))
+    assert {profile.priority for profile in large.vms.profiles} == {-1, 10}
+    assert {profile.priority for profile in plain.vms.profiles} == {0}
+    vms = [vm for step in plain.steps() for vm in step.record.vms]
+    assert {(vm.failure_action, vm.may_move) for vm in vms} == {("restart", True)}
+
+
 def test_the_fleet_stays_as_full_through_a_daily_cycle_with_spikes():
     trace = generate(Recipe(machines=2000, hours=48))
     starts, ends, cores = trace.vms.starts, trace.vms.ends, cores_of(trace)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from berth.analysis.trace import Trace
 from berth.files import Profile, VmTable
+from schemas.inputs import SPOT_PRIORITY
 from schemas.model import Group, GroupRule, Machine, Resources, Scope
 from schemas.units import GIB
 
@@ -64,7 +65,7 @@ class Recipe:
     ganged: float = 0
     """The share of VMs in requests for several."""
     urgent: float = 0
-    """The share of VMs with a higher priority."""
+    """The share of VMs with a high priority. If there are any, the others are spot VMs."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.zones <= self.machines:
@@ -146,9 +147,10 @@ def _workload(recipe: Recipe, fleet: dict[str, list[Machine]]) -> VmTable:
     starts = copy_leader(starts, ganged)
     ends = starts + lifetimes
 
-    plain = [
-        Profile(size, zone=zone, priority=priority)
-        for zone, priority, size in itertools.product(fleet, (0, URGENT_PRIORITY), sizes)
+    priorities = SPOT_PRIORITY if recipe.urgent else 0, URGENT_PRIORITY
+    plain = [  # their disks are scratch space, which holds no VM to its machine
+        Profile(size, zone=zone, priority=priority, on_failure="restart", migratable=True)
+        for zone, priority, size in itertools.product(fleet, priorities, sizes)
     ]
     profiles = [plain[at] for at in ((zones * 2 + urgent) * len(sizes) + types).tolist()]
     request_ids = [""] * count

@@ -11,7 +11,8 @@ from berth.analysis.replay.rerun import Rerun, SideBySide
 from berth.analysis.replay.rows import event_rows
 from berth.analysis.replay.what_if import WhatIf
 from berth.files.policies import policy_text
-from schemas.ledger import VmChange
+from schemas.ledger import Fault, LedgerRecord, VmChange
+from schemas.settings import Setting
 from streams.audit.commits import Commits
 from streams.client.views import running_vms
 from tests.audit.histories import history
@@ -129,7 +130,8 @@ def test_bad_arguments_exit_2_with_the_cause(kafka, arguments, cause):
 def test_a_trimmed_ledger_is_replayed_from_its_snapshot_and_says_so(kafka):
     connection, whole = trimmed_zone(kafka.bootstrap)
     now = {(p.tenant, p.vm_id): p.machine_id for p in running_vms(connection, ZONE)}
-    assert places(replay(connection, "zone", "--vms")) == now
+    listed = replay(connection, "zone", "--vms")
+    assert places(row for row in listed if not row["stranded_because"]) == now
     too_early = berth(connection, "replay", "zone", "--offset", whole[0][0])
     assert too_early.exit_code == 1 and "is trimmed up to offset" in too_early.stderr
     assert "is trimmed" in berth(connection, "replay", "history", "--tenant", "acme").stderr
@@ -179,13 +181,24 @@ def test_settings_orders_answers_and_statuses_have_rows():
     ]
 
 
+def test_a_fault_and_a_setting_that_the_zone_made_have_rows_of_their_own():
+    events = Setting("confirm_release", "true"), Fault("acme", "r1", "create", "it broke")
+    (commit,) = commits_in([LedgerRecord(0, NEW_YEAR, events, format=2)])
+    rows = event_rows(commit, *commit.entries)
+    assert [(row.change, row.request_id, row.reason) for row in rows] == [
+        ("setting", "", "confirm_release = true"),
+        ("fault", "r1", "it broke"),
+    ]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_what_if_under_the_same_policy_changes_nothing(seed):
     records, _ = history(seed, policies=False)
     comparison, recorded, other = what_if_of(records, "")
     causes = Counter(e.cause for record in records for e in record.events if type(e) is VmChange)
     assert comparison.recorded.moved == causes["moved"] > 0
-    assert comparison.recorded.lost >= causes["lost"] > 0
+    assert comparison.recorded.lost == causes["lost"] and causes["stranded"]
+    assert comparison.recorded.stranded == len(recorded.waitlist.stranded)
     assert (comparison.differences, comparison.what_if) == ([], comparison.recorded)
     assert other.vms == recorded.vms
 

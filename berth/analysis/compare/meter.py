@@ -75,7 +75,8 @@ class Meter:
         for event in events:
             if type(event) is VmChange:
                 is_back = failing_over and event.cause == "placed"
-                self._causes["restarted" if is_back else event.cause] += 1
+                if not (failing_over and event.cause == "lost"):  # its verdict has counted it
+                    self._causes["restarted" if is_back else event.cause] += 1
             elif type(event) is Verdict:
                 failing_over = is_failover(event)
                 if event.outcome == "rejected" and failing_over:

@@ -12,6 +12,7 @@ from schemas.keys import key_of
 from schemas.ledger import Event, Verdict
 from schemas.model import OUT_OF_TOUCH
 from schemas.outputs import Decision
+from schemas.settings import Setting
 from streams.audit.commits import Commit
 
 _FIRST_INTERVAL = 1 / 64
@@ -27,19 +28,23 @@ class Rerun:
         self.zone, self._decisions = zone, dict(decisions)
         self._allocator = Allocator(zone, self._decisions.get)
 
-    def play(self, recorded: Zone, inputs: list[Input]) -> list[Event]:
+    def play(self, recorded: Zone, inputs: Sequence[Input | Setting]) -> list[Event]:
+        """A setting among the inputs marks where the recorded zone first heard from a host."""
         self._allocator.advance(recorded.now)
-        if recorded.settings.confirm_release:
-            self._allocator.hosts_answer()
         events = self._decide(inputs)
         while answers := list(self._answers_due(recorded)):
             events += self._decide(answers)
         return events
 
-    def _decide(self, inputs: Sequence[Input]) -> list[Event]:
+    def _decide(self, inputs: Sequence[Input | Setting]) -> list[Event]:
         for record in inputs:
-            self._allocator.handle(record)
+            if isinstance(record, Setting):
+                self._allocator.hosts_answer()
+            else:
+                self._allocator.handle(record)
         batch = self._allocator.take_batch()
+        for fault in batch.faults:  # or a request that was never decided would count as an outcome
+            raise fault
         self._decisions |= batch.decisions
         return batch.events
 
@@ -76,10 +81,12 @@ class SideBySide:
             self.start_meters()
         for meter in self.meters:
             meter.pass_time(commit.time)
-        inputs = []
+        inputs: list[Input | Setting] = []
         for event in events:
             if type(event) is Verdict and (given := self._new_input(event)):
                 inputs.append(given)
+            elif type(event) is Setting and event.name == "confirm_release":
+                inputs.append(event)
             recorded.apply(event)
         outcomes = [events, *(rerun.play(recorded, inputs) for rerun in self._reruns)]
         for meter, outcome in zip(self.meters, outcomes, strict=False):

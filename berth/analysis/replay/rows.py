@@ -9,8 +9,9 @@ from msgspec import Struct, structs
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import Remnant, Verdict
+from schemas.ledger import Fault, Remnant, Verdict
 from schemas.model import Resources, Vm
+from schemas.settings import Setting
 from schemas.units import GIB
 from streams.audit.commits import Commit, Entry
 from streams.audit.zone import Zone
@@ -21,7 +22,8 @@ _CHANGE_OF_REMNANT = {"stopping": "stop_ordered", "away": "left_behind"}
 
 class EventRow(Struct):
     """A change to a VM, with its verdict. A verdict that changes none has a row for each VM that it
-    names, or else one row. Each copy left on a machine and each machine status has one too."""
+    names, or else one row. So has each copy left on a machine, each machine status, each
+    setting that the zone changed by itself, and each fault in Berth."""
 
     offset: int
     sequence: int
@@ -78,6 +80,8 @@ class VmRow(Struct):
     request_id: str
     generation: int
     created: datetime
+    stranded_because: str
+    """Such a VM has no machine."""
 
 
 def moment(seconds: float) -> datetime:
@@ -136,7 +140,10 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
 def _changes(entry: Entry) -> Iterator[_Subject]:
     for sequence, change in entry.changes:
         places = change.cause, change.machine_id, change.previous_machine_id
-        yield _Subject(sequence, entry.verdict, change.tenant, change.vm, places, change.priority)
+        verdict = entry.verdict
+        if change.reason:  # each VM has its own
+            verdict = structs.replace(verdict, reason=change.reason)
+        yield _Subject(sequence, verdict, change.tenant, change.vm, places, change.priority)
 
 
 def _notes(entry: Entry) -> Iterator[_Subject]:
@@ -150,6 +157,14 @@ def _notes(entry: Entry) -> Iterator[_Subject]:
             version = entry.verdict.policy_version
             verdict = Verdict("", "", "", "applied", None, note.state, _words_for(note), version)
             yield _Subject(sequence, verdict, "", Vm(""), ("status", note.machine_id, ""))
+        elif type(note) is Setting:
+            version, reason = entry.verdict.policy_version, f"{note.name} = {note.value}"
+            verdict = Verdict("", "", "", "applied", None, "", reason, version)
+            yield _Subject(sequence, verdict, "", Vm(""), ("setting", "", ""))
+        elif type(note) is Fault:
+            about, version = (note.tenant, note.request_id, note.op), entry.verdict.policy_version
+            verdict = Verdict(*about, "rejected", None, "internal_error", note.cause, version)
+            yield _Subject(sequence, verdict, note.tenant, Vm(""), ("fault", "", ""))
 
 
 def _words_for(status: MachineStatus) -> str:
@@ -169,7 +184,7 @@ def _named_by(entry: Entry) -> Iterator[_Subject]:
     if not verdict.op:
         return
     tenant, vms, machine_id, priority = verdict.tenant, [Vm("")], "", None
-    if isinstance(given, Request) and given.vms:
+    if isinstance(given, Request) and given.vms and given.op != "route":
         vms, priority = list(given.vms), given.priority if given.op == "create" else None
     elif isinstance(given, InventoryChange) and given.vm:
         tenant, vms, machine_id = given.vm.tenant, [Vm(given.vm.vm_id)], given.machine_id
@@ -201,6 +216,9 @@ def machine_rows(zone: Zone) -> Iterator[MachineRow]:
 
 
 def vm_rows(zone: Zone) -> Iterator[VmRow]:
-    for (tenant, vm_id), vm in sorted(zone.vms.items()):
+    stranded = {key: note.vm for key, note in zone.stranded.items()}
+    for (tenant, vm_id), vm in sorted((stranded | zone.vms).items()):
         origin = vm.priority, vm.request_id, vm.generation, moment(vm.created)
-        yield VmRow(tenant, vm_id, vm.machine_id, vm.vm.type, *_size(vm.vm.size), *origin)
+        yield VmRow(
+            tenant, vm_id, vm.machine_id, vm.vm.type, *_size(vm.vm.size), *origin, vm.reason
+        )

@@ -21,7 +21,8 @@ class Figures(Struct):
     restarted: int
     lost: int
     running: int
-    """At the end."""
+    stranded: int
+    """Both at the end."""
     most_machines_in_use: int
     mean_machines_in_use: float
     packing_density: float | None
@@ -105,6 +106,7 @@ def _figures(meter: Meter, zone: Zone) -> Figures:
         result.restarted,
         result.lost,
         len(zone.vms),
+        len(zone.waitlist.stranded),
         result.most_machines_in_use,
         result.mean_machines_in_use,
         result.packing_density,

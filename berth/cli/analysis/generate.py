@@ -20,7 +20,9 @@ from berth.cli.analysis.trace_output import force_option, out_option, save_trace
 @click.option("--fill", default=Recipe.fill, help="The share of cores that VMs hold.")
 @click.option("--grouped", default=0.0, help="The share of VMs with a group constraint.")
 @click.option("--ganged", default=0.0, help="The share of VMs in requests for several.")
-@click.option("--urgent", default=0.0, help="The share of VMs with a higher priority.")
+@click.option(
+    "--urgent", default=0.0, help="The share of VMs that may evict the rest, which are then spot."
+)
 @force_option
 def generate(out: Path, force: bool, **options: Any) -> None:
     """Write a seeded fleet and workload.

@@ -22,6 +22,7 @@ from berth.files.policies import policy_text
 from streams.kafka.connection import Connection
 
 _DIFFERENCES_SHOWN = 10
+_WITH_A_REASON = ("", "status", "setting", "fault", "stranded", "lost")
 
 
 def _time(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -102,7 +103,8 @@ def zone(recording: Recording, until: Until, vms: bool, out: Path | None, as_jso
         if point.sequence
         else "the start"
     )
-    say(f"{len(past.vms):,} VMs on {len(past.hosts):,} machines, as of {when}")
+    stranded = f" and {len(past.stranded):,} stranded" if past.stranded else ""
+    say(f"{len(past.vms):,} VMs on {len(past.hosts):,} machines{stranded}, as of {when}")
 
 
 @replay.command()
@@ -228,7 +230,7 @@ def _story(row: EventRow) -> tuple[object, ...]:
         request += f" of {row.request_tenant}"
     claims = ": ".join(filter(None, (row.claimed_actor, row.claimed_reason)))
     what = row.change or f"{row.op} {row.outcome}".strip()
-    why = row.reason if row.change in ("", "status") else ""
+    why = row.reason if row.change in _WITH_A_REASON else ""
     return (
         iso(row.time),
         row.offset,
