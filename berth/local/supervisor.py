@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 
 from berth.local.processes import Processes
+from berth.local.waiting_page import WaitingPage
 from streams.jobs.topics import JOBS
 from streams.kafka.errors import BrokerDown
 from streams.kafka.topics import create_zone, list_zones
@@ -32,11 +33,21 @@ class Supervisor:
         self._processes, self._port = processes, dashboard_port
         self._running: dict[str, list[str]] = {}
         self._failed_at: dict[str, float] = {}
+        self._waiting_page: WaitingPage | None = None
+
+    def close(self) -> None:
+        if self._waiting_page:
+            self._waiting_page.close()
+            self._waiting_page = None
 
     def tend(self) -> None:
         with suppress(BrokerDown):
             wanted = self._wanted()
             self._stop_all_but(wanted)
+            if "observer" in wanted:
+                self.close()
+            elif self._port and not self._waiting_page:
+                self._waiting_page = WaitingPage(LOOPBACK, self._port)
             for name, (role, zones) in wanted.items():
                 is_due = time.monotonic() - self._failed_at.get(name, -math.inf) > _RETRY_SECONDS
                 if name not in self._running and is_due:
@@ -45,12 +56,12 @@ class Supervisor:
     def _wanted(self) -> dict[str, tuple[str, list[str]]]:
         """A zone gets a scheduler once a job or a worker has made its job topics."""
         connection = self._processes.connection
-        zones, topics = list_zones(connection), connection.metadata().topics
+        with_jobs, zones = list_zones(connection, JOBS), list_zones(connection)
+        for zone in set(with_jobs) - set(zones):
+            create_zone(connection, zone)  # so that the dashboard and `berth jobs` find it
+        zones = sorted({*zones, *with_jobs})
         wanted = {"observer": ("observer", zones)} if self._port and zones else {}
-        for zone in zones:
-            if connection.topic(zone, JOBS) in topics:
-                wanted[f"job-scheduler-{zone}"] = "jobs scheduler", [zone]
-        return wanted
+        return wanted | {f"job-scheduler-{zone}": ("jobs scheduler", [zone]) for zone in with_jobs}
 
     def _stop_all_but(self, wanted: dict[str, tuple[str, list[str]]]) -> None:
         for name, zones in list(self._running.items()):

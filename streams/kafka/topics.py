@@ -113,8 +113,8 @@ def create_zone(connection: Connection, zone: str, partitions: int = DEFAULT_PAR
     create_topics(connection, zone, zone_topics(partitions))
 
 
-def list_zones(connection: Connection) -> list[str]:
-    start, end = f"{connection.prefix}.", ".requests"
+def list_zones(connection: Connection, with_topic: str = "requests") -> list[str]:
+    start, end = f"{connection.prefix}.", f".{with_topic}"
     topics = connection.metadata().topics
     names = (t[len(start) : -len(end)] for t in topics if t.startswith(start) and t.endswith(end))
     return sorted(name for name in names if name and "." not in name)

@@ -9,11 +9,11 @@ from click.testing import CliRunner
 from berth.cli import cli
 
 
-def berth(*arguments, exits=0):
+def berth(*arguments, exits=0, both=False, typed=None):
     """Runs a command in this process, and gives its standard output, or its error."""
-    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(cli, list(map(str, arguments)), typed, catch_exceptions=False)
     assert result.exit_code == exits, result.output
-    return result.stdout or result.stderr
+    return result.output if both else result.stdout or result.stderr
 
 
 def parse(arguments):

@@ -59,7 +59,7 @@ def test_types_quotas_and_policy(zone, tmp_path):
     (tmp_path / "types.csv").write_text("vm_type,cpu,memory_gib\nsmall,1,2\n")
     berth("types", "load", "types.csv")
     berth("quota", "set", "default", "--cpu=1")
-    assert berth("policy", "apply", "spread") == "applied as version 1\n"
+    assert berth("policy", "apply", "spread").startswith("applied as version 1\n")
     assert json.loads(berth("vm", "create", "x", "--type=small", "--json"))["policy_version"] == 1
     assert "quota" in berth("explain", "--type=small")
     assert json.loads(berth("quota", "list", "--json")) == [
@@ -87,6 +87,9 @@ def test_a_public_catalog_loads_as_it_is(zone, shared):
         (["vm", "create", "x", "--cpu=lots"], "lots"),
         (["vm", "create", "x", "--cpu=1", "--group=web=appart"], "apart"),
         (["vm", "create", "x", "--zone=z"], "size or a type"),
+        (["vm", "create", "x", "--cpu=1", "--spot", "--priority=3"], "not both"),
+        (["vm", "resize", "x"], "the amounts to change, or a type"),
+        (["quota", "set", "acme", "--zone=z"], "give a limit"),
         (["policy", "check", "absent.toml"], "absent.toml"),
     ],
 )

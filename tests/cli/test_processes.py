@@ -14,6 +14,8 @@ import pytest
 from berth import Client, Machine, Vm, size
 from berth.jobs.client import JobClient
 from berth.local.broker.settings import free_port
+from streams.kafka.connection import Connection
+from streams.kafka.topics import list_zones
 from tests.cli.support import files, rows
 from tests.observer.running import fetch
 from tests.streams.live import eventually
@@ -46,6 +48,8 @@ def test_up_serves_new_zones_and_leaves_nothing_running_after_ctrl_c(tmp_path):
         try:
             assert "Berth is up" in up.stdout.readline()
             dashboard = up.stdout.readline().split()[-1]
+            assert b"no zone yet" in fetch(dashboard)[1]
+            assert list_zones(Connection(f"127.0.0.1:{port}")) == []
             for zone in ("a", "b"):
                 with Client(f"127.0.0.1:{port}", zone=zone, timeout=90) as client:
                     client.load_machines([Machine(f"in-{zone}", size(4, 4))])

@@ -98,12 +98,16 @@ def test_windows_and_failed_starts_steer_new_vms(zone):
     assert soon["end"] - soon["start"] == pytest.approx(7200)
     assert (late["start"], late["end"]) == (13569465600, 13569471000)
     assert client.create(Vm("b", size(1))).vms[0].machine_id == "B"
-    berth("machines", "maintenance", "clear", "A")
+    assert berth("machines", "maintenance", "clear", "A").count("A: removed the window") == 2
 
     applied([client.set_setting("failures_to_avoid", 1)])
     assert "b now belongs on A" in berth("machines", "answer", "B", "start_failed", "b")
     assert [machine["notes"] for machine in listed("machines", "list")] == [[], ["avoided"]]
-    assert "is lost" in berth("machines", "answer", "A", "start_failed", "b")
+    assert "b has no machine now" in berth("machines", "answer", "A", "start_failed", "b")
+    assert "avoided after failed starts" in berth(
+        "machines", "enable", "--cluster=default", both=True
+    )
+    assert berth("machines", "enable", "B") == "B: no longer avoided\n1 enabled\n"
 
 
 def test_the_asyncio_client_answers_once_and_resumes_where_it_left_off(zone):

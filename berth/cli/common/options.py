@@ -10,6 +10,7 @@ import click
 
 from berth.client import Client
 from berth.client.connecting import REGISTRY_VARIABLE, connection_from, kafka_settings
+from berth.client.operations import os_user
 from streams.client.views import only_zone
 from streams.kafka.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX, Connection
 
@@ -77,7 +78,12 @@ tenant_options = together(
     click.option("--region", help="In place of --zone: any zone of this region."),
 )
 sender_options = together(
-    click.option("--actor", default="", help="Who asks; kept in the ledger as a claim."),
+    click.option(
+        "--actor",
+        default=os_user,
+        show_default="the OS user",
+        help="Who asks; kept in the ledger as a claim.",
+    ),
     click.option(
         "--timeout",
         type=NumberRange(0, 1e6, min_open=True),

@@ -35,6 +35,13 @@ def exit_unless(carried_out: bool) -> None:
         raise click.exceptions.Exit(REJECTED)
 
 
+def refusal(reason: str) -> click.ClickException:
+    """For a request that the zone would reject, and that is not sent."""
+    error = click.ClickException(printable(reason))
+    error.exit_code = REJECTED
+    return error
+
+
 def time_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -66,8 +73,8 @@ def print_decision(
         is_release = decision.op in ("delete", "cancel")
         verb = verb or ("released from" if is_release else f"{decision.outcome} on")
         for vm in decision.vms:
-            where = f"{vm.machine_id} in {decision.zone}"
-            say(f"{vm.vm_id} {verb} {where} (request {decision.request_id})")
+            fate = f"{verb} {vm.machine_id}" if vm.machine_id else "released while stranded"
+            say(f"{vm.vm_id} {fate} in {decision.zone} (request {decision.request_id})")
     else:
         say(applied)
     exit_unless(not decision.code)

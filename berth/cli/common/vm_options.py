@@ -9,6 +9,7 @@ import click
 from berth.cli.common.options import Command, together
 from berth.files import parse_amount, parse_seconds
 from berth.files.cells import one_of
+from schemas.inputs import SPOT_PRIORITY
 from schemas.model import Group, GroupRule, Needs, OnFailure, Scope, Vm
 from schemas.units import STANDARD, resources_of
 
@@ -23,8 +24,8 @@ amount_options = together(
         "--resource", "named", multiple=True, metavar="NAME=N", help="Any other resource."
     ),
 )
-_type_option = click.option("--type", "vm_type", default="", help="A VM type, in place of a size.")
-need_options = together(
+type_option = click.option("--type", "vm_type", default="", help="A VM type, in place of a size.")
+_need_options = together(
     click.option(
         "--require", "requires", multiple=True, help="A label that the machine must have."
     ),
@@ -52,15 +53,20 @@ need_options = together(
     click.option(
         "--on-failure",
         type=click.Choice(get_args(OnFailure)),
-        default="restart",
-        help="If its machine is fenced: place it again (the default), the same but wait for room, "
-        "keep it for when the machine is back, or give it up.",
+        show_default="its type's, or stay with a local disk and restart without",
+        help="If its machine is fenced: place it again, waiting for room if need be (restart or "
+        "wait), keep it for when the machine is back, or give it up.",
     ),
-    click.option("--no-migrate", is_flag=True, help="No drain or defragmentation may move it."),
+    click.option(
+        "--migrate/--no-migrate",
+        default=None,
+        show_default="its type's, or only without a local disk",
+        help="Whether a drain, a defragmentation or an operator may move it.",
+    ),
 )
 
 
-def take_amounts(arguments: dict[str, Any]) -> dict[str, int]:
+def take_amount_texts(arguments: dict[str, Any]) -> dict[str, str]:
     """Takes the values of `amount_options` out of a command's arguments."""
     texts = {name: text for name in STANDARD if (text := arguments.pop(name)) is not None}
     for pair in arguments.pop("named"):
@@ -68,20 +74,46 @@ def take_amounts(arguments: dict[str, Any]) -> dict[str, int]:
         if not equals:
             raise ValueError(f"--resource takes NAME=N, not {pair!r}")
         texts[name] = text
-    return {name: parse_amount(name, text) for name, text in texts.items()}
+    return texts
+
+
+def take_amounts(arguments: dict[str, Any]) -> dict[str, int]:
+    return {name: parse_amount(name, text) for name, text in take_amount_texts(arguments).items()}
 
 
 def with_vm(command: Command) -> Command:
-    """Adds the options of a size or a type, and passes `make_vm`, with any `need_options` in it."""
+    """Adds the options that describe a new VM, and passes `make_vm`."""
 
     @functools.wraps(command)
     def with_maker(vm_type: str, **arguments: Any) -> Any:
         amounts = take_amounts(arguments)
         size = resources_of(amounts) if amounts else None
-        rest = _take_needs(arguments) if "requires" in arguments else {}
+        rest = _take_needs(arguments)
         return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, **rest), **arguments)
 
-    return together(amount_options, _type_option)(with_maker)
+    return together(amount_options, type_option, _need_options)(with_maker)
+
+
+def with_priority(command: Command) -> Command:
+    """Adds --priority and --spot, and passes `priority`."""
+
+    @functools.wraps(command)
+    def with_one(priority: int | None, spot: bool, **arguments: Any) -> Any:
+        if spot and priority is not None:
+            raise click.UsageError("give --spot or --priority, not both")
+        return command(priority=SPOT_PRIORITY if spot else priority or 0, **arguments)
+
+    return together(
+        click.option(
+            "--priority",
+            type=int,
+            show_default="0",
+            help="Orders waiters and failovers. It may evict spot VMs of a lower priority.",
+        ),
+        click.option(
+            "--spot", is_flag=True, help=f"Priority {SPOT_PRIORITY}: it may be evicted for others."
+        ),
+    )(with_one)
 
 
 def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +128,7 @@ def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
         "groups": groups,
         "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
         "on_failure": arguments.pop("on_failure"),
-        "migratable": not arguments.pop("no_migrate"),
+        "migratable": arguments.pop("migrate"),
     }
 
 

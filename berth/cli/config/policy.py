@@ -1,11 +1,14 @@
 """`berth policy`."""
 
+from typing import Any
+
 import click
 
 from allocator.policy import parse_policy, preset_text
-from berth.cli.common.options import json_option, sender_options, with_client, with_zone
+from berth.cli.common.changes import with_named_or_existing_zone, zone_before_change
+from berth.cli.common.options import client_of, json_option, sender_options, with_zone
 from berth.cli.common.output import print_decision, print_json, say
-from berth.client import Client
+from berth.cli.config.policy_update import policy_values, with_what_it_leaves_out
 from berth.files.policies import policy_text
 from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
@@ -38,16 +41,28 @@ def check(name_or_file: str) -> None:
 @policy.command()
 @click.argument("name_or_file")
 @sender_options
-@with_client
-def apply(client: Client, name_or_file: str) -> None:
+@with_named_or_existing_zone
+def apply(connection: Connection, zone: str, name_or_file: str, **sender: Any) -> None:
     """Change a zone's policy while it runs.
+
+    Its validators, seed and request_id_seconds stay, unless the file has them.
 
     \b
     Example:
       berth policy apply policy.toml --zone z1
     """
-    decision = client.apply_policy(policy_text(name_or_file))
+    given = policy_text(name_or_file)
+    before = zone_before_change(connection, zone).policy_text or preset_text()
+    after, kept = with_what_it_leaves_out(given, before)
+    with client_of(connection, zone, **sender) as client:
+        decision = client.apply_policy(after)
     print_decision(decision, False, f"applied as version {decision.policy_version + 1}")
+    old, new = policy_values(before), policy_values(after)
+    for key in {**old, **new}:
+        if key in kept:
+            say(f"  {key} {old[key]} kept, since {name_or_file} does not set it")
+        elif old.get(key) != new.get(key):
+            say(f"  {key} {old.get(key, 'none')} -> {new.get(key, 'none')}")
 
 
 @policy.command()

@@ -6,7 +6,8 @@ from typing import Any
 import click
 import msgspec
 
-from berth.cli.common.options import client_of, json_option, sender_options, with_client, with_zone
+from berth.cli.common.changes import is_new, with_named_or_existing_zone
+from berth.cli.common.options import client_of, json_option, sender_options, with_client
 from berth.cli.common.output import print_decision, print_json, print_table
 from berth.client import Client
 from berth.files.settings import parse_setting, setting_text
@@ -53,7 +54,7 @@ def show(client: Client, as_json: bool) -> None:
 @click.argument("name")
 @click.argument("value")
 @sender_options
-@with_zone
+@with_named_or_existing_zone
 def set_setting(connection: Connection, zone: str, name: str, value: str, **sender: Any) -> None:
     """Change one setting. A length of time may have a unit.
 
@@ -64,10 +65,12 @@ def set_setting(connection: Connection, zone: str, name: str, value: str, **send
     setting = parse_setting(name, value)
     name, value = setting.name, setting_text(setting.name, msgspec.json.decode(setting.value))
     with client_of(connection, zone, **sender) as client:
+        before = Settings() if is_new(connection, zone) else client.settings()
         decision = client.set_setting(name, setting.value)
     deadline = time.monotonic() + _SUMMARY_SECONDS
     while time.monotonic() < deadline:  # `show` reads the summary, which follows a moment later
         if (summary := zone_summary(connection, zone)) and summary.sequence > decision.sequence:
             break
         time.sleep(0.1)
-    print_decision(decision, False, f"{name} is {value}")
+    was = setting_text(name, getattr(before, name))
+    print_decision(decision, False, f"{name} is {value}, and was {was}")

@@ -15,7 +15,7 @@ from berth.cli.common.output import (
     warn,
     warn_of_rejections,
 )
-from berth.cli.fleet.machine_choice import Choice, with_machines
+from berth.cli.fleet.machine_choice import Choice, state_changes, statuses_by_id, with_machines
 from berth.client import Client
 from schemas.hosts import Left, MachineStatus
 from schemas.model import OUT_OF_TOUCH
@@ -57,7 +57,10 @@ def drain(
         print_json(plan) if as_json else _print_plan(plan)
         exit_unless(plan.can_be_emptied)
         return
+    before = statuses_by_id(client)
     decisions = client.change_machines("drain", *machine_ids, reason=reason)
+    for line in state_changes("drain", machine_ids, decisions, before):
+        warn(line)
     warn_of_rejections(machine_ids, decisions)
     began = {m: d.sequence for m, d in zip(machine_ids, decisions, strict=True) if not d.code}
     statuses = _follow(choice, began, wait)

@@ -1,7 +1,7 @@
-"""Choosing machines by id, rack or cluster."""
+"""Choosing machines by id, rack or cluster, and saying what became of them."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -16,7 +16,11 @@ from berth.cli.common.options import (
     with_zone,
 )
 from berth.cli.common.output import warn
+from berth.client import Client
 from berth.files.errors import shown, suggestion
+from schemas.hosts import MachineStatus
+from schemas.inputs import STATE_AFTER
+from schemas.outputs import Decision
 from streams.kafka.connection import Connection
 
 if TYPE_CHECKING:
@@ -70,6 +74,25 @@ class Choice(NamedTuple):
 def _check_known(kind: str, name: str, known: set[str]) -> None:
     if name not in known:
         raise ValueError(f"there is no {kind} {shown(name)}{suggestion(name, known)}")
+
+
+def statuses_by_id(client: Client) -> dict[str, MachineStatus]:
+    return {status.machine_id: status for status in client.machine_statuses()}
+
+
+def state_changes(
+    change: str,
+    machine_ids: Sequence[str],
+    decisions: Sequence[Decision],
+    before: Mapping[str, MachineStatus],
+) -> Iterator[str]:
+    after = STATE_AFTER.get(change, "removed")
+    for name, decision in zip(machine_ids, decisions, strict=True):
+        old = before.get(name) or MachineStatus(name, "enabled")
+        if not decision.code and old.state != after:
+            yield f"{name}: {old.state} -> {after}"
+        if not decision.code and old.avoided_until and after == "enabled":
+            yield f"{name}: no longer avoided"
 
 
 def with_machines(or_none: bool = False) -> Decorator:

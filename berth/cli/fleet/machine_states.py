@@ -1,6 +1,6 @@
 """The commands of `berth machines` that set a state, confirm a failover or answer for a host."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import click
@@ -18,12 +18,14 @@ from berth.cli.common.output import (
     print_decision,
     print_tally,
     say,
+    warn,
     warn_of_rejections,
 )
-from berth.cli.fleet.machine_choice import Choice, with_machines
+from berth.cli.fleet.machine_choice import Choice, state_changes, statuses_by_id, with_machines
 from berth.client import Client
 from berth.client.hosts import Answer
 from berth.client.operations import MachineChange
+from schemas.hosts import MachineStatus
 from schemas.inputs import HostAnswer
 from schemas.model import OUT_OF_TOUCH
 from streams.kafka.connection import Connection
@@ -35,8 +37,12 @@ def _state_command(
     @click.command(name, help=f"{purpose}\n\n\b\nExample:\n  berth machines {name} m7 m8")
     @with_machines()
     def command(client: Client, choice: Choice, reason: str) -> None:
-        machine_ids = choice.resolve(leaving_out)
+        machine_ids, before = choice.resolve(leaving_out), statuses_by_id(client)
+        if change == "enable":
+            machine_ids = list(_not_merely_avoided(machine_ids, choice.machine_ids, before))
         decisions = client.change_machines(change, *machine_ids, reason=reason)
+        for line in state_changes(change, machine_ids, decisions, before):
+            say(line)
         all_applied = print_tally(machine_ids, decisions, done)
         if change == "fenced" and (held := _held(client)):
             say(f"The failover is held on {_some(held)}: so many at once may be a false alarm.")
@@ -46,10 +52,26 @@ def _state_command(
     return command
 
 
+def _not_merely_avoided(
+    machine_ids: Sequence[str], named: Collection[str], statuses: Mapping[str, MachineStatus]
+) -> Iterator[str]:
+    """Enabling a machine that is enabled would only forget that starts fail on it."""
+    for name in machine_ids:
+        status = statuses.get(name)
+        if status and status.state == "enabled" and status.avoided_until and name not in named:
+            warn(f"{name} is avoided after failed starts, and is left so unless you name it")
+        else:
+            yield name
+
+
 STATE_COMMANDS = (
-    _state_command("enable", "enable", "enabled", "Let machines take VMs again."),
+    _state_command("enable", "enable", "enabled", "Let machines take VMs again.", OUT_OF_TOUCH),
     _state_command(
-        "cordon", "cordon", "cordoned", "Place no new VM on machines. Theirs stay.", OUT_OF_TOUCH
+        "cordon",
+        "cordon",
+        "cordoned",
+        "Place no new VM on machines. Theirs stay.",
+        (*OUT_OF_TOUCH, "draining"),
     ),
     _state_command(
         "unreachable",
@@ -127,7 +149,7 @@ def answer(
     with client_of(connection, zone, **sender) as client:
         (decision,) = client.answer(Answer(what, machine_id, tenant, vm_id, generation, reason))
     if decision.reason and not decision.code and not as_json:
-        say(decision.reason)  # the VM is lost
+        say(f"{vm_id} has no machine now: {decision.reason}" if decision.vms else decision.reason)
     else:
         print_decision(decision, as_json, verb="now belongs on")
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+from berth.cli.common.changes import print_loaded, zone_before_change
 from berth.cli.common.options import (
     FILE,
     client_of,
@@ -14,19 +15,19 @@ from berth.cli.common.options import (
     with_connection,
     with_zone,
 )
-from berth.cli.common.output import exit_unless, print_json, print_table, print_tally
+from berth.cli.common.output import exit_unless, print_json, print_table
 from berth.cli.fleet.drain import drain, progress_of
 from berth.cli.fleet.machine_show import show
 from berth.cli.fleet.machine_states import STATE_COMMANDS, answer, confirm_failover
 from berth.cli.fleet.maintenance import maintenance
-from berth.files import InputError, read_machines
+from berth.files import InputError, MachinesFile
 from berth.progress import progress
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
+from schemas.model import Machine
 from schemas.units import number_text, resources_of
-from streams.client.views import DEFAULT_ZONE
-from streams.kafka.connection import Connection, check_zone_name
-from streams.kafka.topics import list_zones
+from streams.client.views import DEFAULT_ZONE, only_zone
+from streams.kafka.connection import Connection
 
 _MACHINES_AT_A_TIME = 4096
 
@@ -51,31 +52,45 @@ def machines() -> None:
 @sender_options
 @with_connection
 def load(connection: Connection, file: Path, zone: str | None, **settings: Any) -> None:
-    """Add the machines of a CSV file, or change them. Their state and their VMs stay.
+    """Add the machines of a CSV file, or change the columns that it has. Their state and VMs stay.
 
     \b
     Example:
       berth machines load machines.csv
     """
-    fleet = read_machines(file)
-    if not zone and list(fleet) == [DEFAULT_ZONE] and len(known := list_zones(connection)) == 1:
-        zone = known[0]
-    if zone and not (zone in fleet or list(fleet) == [DEFAULT_ZONE]):
-        raise InputError(file, None, f"it has no machine in the zone {zone!r}")
-    fleet = {zone: fleet.get(zone) or fleet[DEFAULT_ZONE]} if zone else fleet
+    source = MachinesFile(file)
+    targets = _targets(connection, file, source.zones, zone)
+    known = {named: _machines_of(connection, target) for named, target in targets.items()}
     all_applied = True
-    for name in [check_zone_name(name) for name in fleet]:
-        found, firsts = fleet[name], range(0, len(fleet[name]), _MACHINES_AT_A_TIME)
+    for named, found in source.over(known).items():
+        name, loaded = targets[named], {machine.machine_id: machine for machine in found}
+        sent = [m for m in found if m != known[named].get(m.machine_id)]
+        firsts = range(0, len(sent), _MACHINES_AT_A_TIME)
         with client_of(connection, name, **settings) as client:
             decisions = [
                 decision
                 for first in progress(firsts, len(firsts), f"Loading {name}", "batches")
-                for decision in client.load_machines(found[first : first + _MACHINES_AT_A_TIME])
+                for decision in client.load_machines(sent[first : first + _MACHINES_AT_A_TIME])
             ]
-        all_applied &= print_tally(
-            [m.machine_id for m in found], decisions, f"machines loaded into {name}"
-        )
+        ids, done = [m.machine_id for m in sent], f"machines loaded into {name}"
+        all_applied &= print_loaded(known[named], loaded, ids, decisions, done)
     exit_unless(all_applied)
+
+
+def _targets(
+    connection: Connection, file: Path, named: list[str], zone: str | None
+) -> dict[str, str]:
+    """For each zone of the file that is to be loaded, the zone that it goes to."""
+    if named == [DEFAULT_ZONE]:
+        return {DEFAULT_ZONE: zone or only_zone(connection)}
+    if zone and zone not in named:
+        raise InputError(file, None, f"it has no machine in the zone {zone!r}")
+    return {name: name for name in ([zone] if zone else named)}
+
+
+def _machines_of(connection: Connection, zone: str) -> dict[str, Machine]:
+    records = zone_before_change(connection, zone).fleet.records.values()
+    return {machine.machine_id: machine for machine in records}
 
 
 @machines.command("list")

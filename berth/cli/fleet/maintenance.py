@@ -6,8 +6,15 @@ from contextlib import suppress
 import click
 
 from berth.cli.common.options import json_option, with_client
-from berth.cli.common.output import exit_unless, print_json, print_table, print_tally, time_text
-from berth.cli.fleet.machine_choice import Choice, with_machines
+from berth.cli.common.output import (
+    exit_unless,
+    print_json,
+    print_table,
+    print_tally,
+    say,
+    time_text,
+)
+from berth.cli.fleet.machine_choice import Choice, statuses_by_id, with_machines
 from berth.client import Client
 from berth.files import parse_seconds, parse_time
 from berth.files.errors import shown
@@ -76,8 +83,11 @@ def clear(client: Client, choice: Choice, reason: str) -> None:
     Example:
       berth machines maintenance clear m7
     """
-    machine_ids = choice.resolve()
+    machine_ids, before = choice.resolve(), statuses_by_id(client)
     decisions = client.set_maintenance(dict.fromkeys(machine_ids, ()), reason=reason)
+    for name, decision in zip(machine_ids, decisions, strict=True):
+        for window in before[name].windows if name in before and not decision.code else ():
+            say(f"{name}: removed the window {window_text(window)}")
     exit_unless(print_tally(machine_ids, decisions, "cleared"))
 
 

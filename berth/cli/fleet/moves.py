@@ -13,7 +13,7 @@ from berth.cli.common.options import (
     with_client,
     with_zone,
 )
-from berth.cli.common.output import REJECTED, print_decision, print_json, print_table
+from berth.cli.common.output import print_decision, print_json, print_table, refusal
 from berth.client import Client
 from berth.client.hosts import Answer
 from streams.client.views import running_vms
@@ -88,9 +88,7 @@ def confirm(client: Client, vm_id: str, reason: str, as_json: bool) -> None:
     """
     move = next((p for p in client.vms() if p.vm_id == vm_id and p.cause == "moving"), None)
     if move is None:
-        refusal = click.ClickException(f"the tenant has no VM {vm_id!r} that is moving")
-        refusal.exit_code = REJECTED
-        raise refusal
+        raise refusal(f"the tenant has no VM {vm_id!r} that is moving")
     (decision,) = client.answer(Answer.to(move, "started", reason))
     print_decision(decision, as_json, verb="moved to")
 

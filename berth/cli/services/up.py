@@ -1,7 +1,7 @@
 """`berth up`: all of Berth on one machine."""
 
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
@@ -20,7 +20,6 @@ from berth.local.broker import LocalKafka, data_folder, detached
 from berth.local.broker.settings import free_port, is_free
 from berth.local.processes import Processes
 from berth.local.supervisor import LOOPBACK, Supervisor, is_listening
-from streams.client.views import DEFAULT_ZONE
 from streams.kafka.connection import check_zone_name
 from streams.kafka.topics import create_zone, list_zones
 
@@ -83,14 +82,14 @@ def up(
             running = detached.running(data / "kafka")
             bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
         connection = connection_from(bootstrap, prefix, settings, schema_registry)
-        for zone in names or list_zones(connection) or [DEFAULT_ZONE]:
+        for zone in names or list_zones(connection):
             create_zone(connection, zone)
         warm_up()  # once here, so that the children find it compiled
         processes = stack.enter_context(Processes(connection, data / "up", ["--log-level=warning"]))
         processes.start("reconciler")
         processes.start("agent")
         beside = stack.enter_context(Processes(connection, data / "up"))
-        supervisor = Supervisor(beside, dashboard_port)
+        supervisor = stack.enter_context(closing(Supervisor(beside, dashboard_port)))
         supervisor.tend()
         for zone in list_zones(connection):
             processes.await_agents(zone, 1)

@@ -16,9 +16,10 @@ from berth.cli.common.options import (
     zone_option,
 )
 from berth.cli.common.output import print_json, print_table, say
-from berth.cli.common.trace_options import quotas_in, setup_options
-from berth.cli.common.vm_options import VmMaker, need_options, with_vm
+from berth.cli.common.trace_options import quotas_in, set_option, setup_options
+from berth.cli.common.vm_options import VmMaker, with_priority, with_vm
 from berth.files.policies import policy_text
+from schemas.settings import Setting
 from streams.kafka.connection import Connection
 
 
@@ -26,12 +27,12 @@ from streams.kafka.connection import Connection
 @click.argument("request_id", required=False)
 @click.option("--machine", "machine_id", default="", help="Say why not this machine.")
 @with_vm
-@need_options
 @click.option("--count", type=click.IntRange(1), default=1, help="How many VMs a dry run asks for.")
-@click.option("--priority", type=int, default=0, help="The priority of a dry run.")
+@with_priority
 @click.option("--machines", type=FILE, help="With --vms: explain a VM or request of a simulation.")
 @click.option("--vms", type=FILE, help="The simulation's VMs.")
 @setup_options
+@set_option
 @json_option
 @tenant_option
 @zone_option
@@ -50,6 +51,7 @@ def explain(
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
+    settings: list[Setting],
     as_json: bool,
 ) -> None:
     """Say why a request got its answer, or what a new one would get.
@@ -67,11 +69,10 @@ def explain(
         raise click.UsageError("give either a request id, or a size or type for a dry run")
     try:
         if machines and vms and request_id:
-            simulation = Simulation(
-                load_trace(machines, vms, types=types), policy_text(policy), quotas_in(quotas)
-            )
+            trace, text = load_trace(machines, vms, types=types), policy_text(policy)
+            simulation = Simulation(trace, text, quotas_in(quotas), settings=settings)
             explanation = explain_in_trace(simulation, request_id, machine_id)
-        elif machines or vms or policy or types or quotas:
+        elif machines or vms or policy or types or quotas or settings:
             raise click.UsageError(
                 "a simulation needs --machines, --vms and the id of a VM or request"
             )

@@ -1,9 +1,11 @@
 """`berth vm`."""
 
+import sys
 from typing import Any
 
 import click
 
+from berth.cli.common.changes import print_changes, values_of
 from berth.cli.common.options import (
     json_option,
     reason_option,
@@ -11,16 +13,21 @@ from berth.cli.common.options import (
     tenant_options,
     together,
     with_client,
-    with_zone,
 )
-from berth.cli.common.output import print_decision, print_json, print_table, size_text
-from berth.cli.common.vm_options import VmMaker, need_options, with_vm
+from berth.cli.common.output import print_decision, refusal, warn
+from berth.cli.common.vm_options import (
+    VmMaker,
+    amount_options,
+    take_amounts,
+    type_option,
+    with_priority,
+    with_vm,
+)
+from berth.cli.vms.listing import list_vms, show, the_vm
 from berth.client import Client
 from berth.files import parse_seconds
-from schemas.keys import key_of
-from schemas.outputs import Placement
-from streams.client.views import running_vms
-from streams.kafka.connection import Connection
+from schemas.model import Resources, Vm
+from schemas.units import amounts_of, resources_of
 
 _request_options = together(
     click.option(
@@ -34,7 +41,7 @@ _request_options = together(
 )
 
 
-@click.group()
+@click.group(commands=[list_vms, show])
 def vm() -> None:
     """Create, change and list VMs.
 
@@ -47,8 +54,7 @@ def vm() -> None:
 @vm.command()
 @click.argument("vm_ids", nargs=-1, required=True)
 @with_vm
-@need_options
-@click.option("--priority", type=int, default=0, help="It may preempt VMs of lower priority.")
+@with_priority
 @click.option("--wait", help="Wait this long for room, such as 90 or 10m.")
 @_request_options
 def create(
@@ -79,107 +85,63 @@ def delete(client: Client, vm_ids: tuple[str, ...], as_json: bool, **request: An
     Example:
       berth vm delete web-1
     """
-    print_decision(client.delete(*vm_ids, **request), as_json, "no longer waiting")
+    decision = client.delete(*vm_ids, **request)
+    print_decision(decision, as_json, "no longer waiting: its whole request is cancelled")
 
 
 @vm.command()
 @click.argument("vm_id")
-@with_vm
+@amount_options
+@type_option
 @click.option("--allow-move", is_flag=True, help="Move it if the new size does not fit in place.")
 @_request_options
-def resize(client: Client, vm_id: str, make_vm: VmMaker, as_json: bool, **request: Any) -> None:
-    """Give a VM a new size, stated in full.
+def resize(client: Client, vm_id: str, vm_type: str, as_json: bool, **request: Any) -> None:
+    """Change the amounts that are given, and keep the others. A type gives a whole new size.
 
     \b
     Example:
       berth vm resize web-1 --cpu 4 --memory 8Gi --allow-move
     """
-    print_decision(client.resize(make_vm(vm_id), **request), as_json)
+    if bool(amounts := take_amounts(request)) == bool(vm_type):
+        raise click.UsageError("give either the amounts to change, or a type")
+    before = _size_now(client, vm_id)
+    size = resources_of(dict(amounts_of(before)) | amounts) if amounts else None
+    print_decision(client.resize(Vm(vm_id, size, vm_type), **request), as_json)
+    if not as_json:
+        print_changes(vm_id, values_of(before), values_of(size or _size_now(client, vm_id)))
 
 
 @vm.command()
 @click.argument("target_id", metavar="REQUEST_ID")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before deleting its VMs.")
 @_request_options
-def cancel(client: Client, target_id: str, as_json: bool, **request: Any) -> None:
-    """Stop a request, or release its VMs if it has been placed.
+def cancel(client: Client, target_id: str, yes: bool, as_json: bool, **request: Any) -> None:
+    """Stop a request, or delete its VMs if it has been placed. On a terminal it asks first.
 
     \b
     Example:
       berth vm cancel deploy-42
     """
+    if not yes and _is_on_a_terminal():
+        doomed = [each for each in client.vms(stranded=True) if each.request_id == target_id]
+        for each in doomed:
+            fate = f"runs on {each.machine_id}" if each.machine_id else "is stranded"
+            warn(f"{each.vm_id} {fate} in {each.zone}")
+        if doomed:
+            these = "this VM" if len(doomed) == 1 else f"these {len(doomed):,} VMs"
+            click.confirm(f"The request has been placed. Delete {these}?", abort=True, err=True)
     print_decision(client.cancel(target_id, **request), as_json, "cancelled")
 
 
-@vm.command()
-@click.argument("vm_id")
-@json_option
-@tenant_options
-@with_client
-def show(client: Client, vm_id: str, as_json: bool) -> None:
-    """Show where a VM runs.
-
-    \b
-    Example:
-      berth vm show web-1 --tenant acme
-    """
-    found = next((placement for placement in client.vms() if placement.vm_id == vm_id), None)
-    if found is None:
-        raise click.ClickException(f"the tenant has no running VM {vm_id!r}")
-    print_json(found) if as_json else _print_vms([found])
+def _is_on_a_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty()
 
 
-@vm.command("list")
-@click.option("--tenant", envvar="BERTH_TENANT", help="Only this tenant's.")
-@click.option("--machine", help="Only those on this machine, or moving from it.")
-@json_option
-@with_zone
-def list_vms(
-    connection: Connection, zone: str, tenant: str | None, machine: str | None, as_json: bool
-) -> None:
-    """List the running VMs.
-
-    \b
-    Example:
-      berth vm list --machine m7 --json
-    """
-    running = running_vms(connection, zone, key_of(tenant, "") if tenant else "")
-    found = [
-        p
-        for p in running
-        if machine in (None, p.machine_id, p.previous_machine_id if p.cause == "moving" else None)
-    ]
-    print_json(found) if as_json else _print_vms(found)
-
-
-def _print_vms(placements: list[Placement]) -> None:
-    print_table(
-        (
-            "TENANT",
-            "VM",
-            "ZONE",
-            "MACHINE",
-            "CAUSE",
-            "SIZE",
-            "TYPE",
-            "PRIORITY",
-            "GENERATION",
-            "REQUEST",
-        ),
-        (
-            (
-                p.tenant,
-                p.vm_id,
-                p.zone,
-                f"{p.previous_machine_id} -> {p.machine_id}"
-                if p.cause == "moving"
-                else p.machine_id,
-                p.cause,
-                size_text(p.size),
-                p.type,
-                p.priority,
-                p.generation,
-                p.request_id,
-            )
-            for p in placements
-        ),
-    )
+def _size_now(client: Client, vm_id: str) -> Resources:
+    try:
+        found = the_vm(client, vm_id)
+    except LookupError as error:
+        raise refusal(str(error)) from None
+    if not (found.machine_id and found.size):
+        raise refusal(f"{vm_id!r} is stranded, and can be resized once it is placed again")
+    return found.size
