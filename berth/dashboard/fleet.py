@@ -7,8 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.dashboard.heat import natural, paged, states_of, totals_of
-from schemas.ledger import Remnant, VmChange
+from schemas.ledger import Remnant, Stranded, VmChange
 from streams.audit.hosts import amounts
+from streams.audit.terms import is_migratable, on_failure
 from streams.audit.zone import Zone
 from streams.observer.columns import Columns
 
@@ -23,6 +24,7 @@ def overview_of(columns: Columns) -> dict[str, Any]:
         "clusters": len(zone.clusters),
         "states": states_of(columns, slice(None)),
         "density": columns.density(),
+        "stranded_vms": len(zone.stranded),
         "moves": kinds["source"],
         "stops": kinds["stopping"],
         "held_failovers": sum(status.failover_held for status in zone.statuses.values()),
@@ -41,7 +43,24 @@ def vm_of(zone: Zone, change: VmChange) -> dict[str, Any]:
         "request_id": change.request_id,
         "generation": change.generation,
         "created": change.created,
+        "on_failure": on_failure(change.vm, zone.format),
+        "migratable": is_migratable(change.vm, zone.format),
     }
+
+
+def vm_named(zone: Zone, tenant: str, vm_id: str) -> dict[str, Any] | None:
+    """One that runs, with the state of its machine, or one that is stranded."""
+    if note := zone.stranded.get((tenant, vm_id)):
+        return _stranded(zone, note)
+    change = zone.vms.get((tenant, vm_id))
+    return vm_of(zone, change) | {"state": zone.hosts[change.machine_id].state} if change else None
+
+
+def stranded_vms(zone: Zone, page: int) -> dict[str, Any]:
+    """In the order in which they get room."""
+    notes = sorted(zone.stranded.values(), key=lambda note: (-note.vm.priority, note.vm.generation))
+    shown, paging = paged(notes, page, _ROWS)
+    return paging | {"rows": [_stranded(zone, note) for note in shown]}
 
 
 def machine_of(columns: Columns, machine_id: str, page: int) -> dict[str, Any]:
@@ -111,6 +130,15 @@ def places_named(columns: Columns, start: str, limit: int) -> list[dict[str, str
 def _brief_status(zone: Zone, machine_id: str) -> object:
     status = zone.statuses.get(machine_id)
     return status and replace(status, left=status.left[:1], windows=status.windows[:1])
+
+
+def _stranded(zone: Zone, note: Stranded) -> dict[str, Any]:
+    return vm_of(zone, note.vm) | {
+        "state": "stranded",
+        "was_on": note.vm.previous_machine_id,
+        "reason": note.vm.reason,
+        "deadline": note.deadline,
+    }
 
 
 def _copy(zone: Zone, remnant: Remnant) -> dict[str, Any]:

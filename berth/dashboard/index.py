@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 import rocksdict
 
-from berth.analysis.replay.rows import EventRow, event_rows
+from berth.analysis.replay.rows import EventRow
+from berth.dashboard.history import for_its_request, rows_of
 from schemas.ledger import VmChange
+from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint, StoredMachine
 from state.folder import StateFolder
 from streams.audit.commits import Commit
@@ -63,7 +65,7 @@ def _options() -> rocksdict.Options:
 class Index:
     def __init__(self, path: Path, origin: str) -> None:
         """A folder that is damaged, or of another ledger or layout, is emptied."""
-        self._folder, label = StateFolder(path), " ".join([origin, *_FIELDS])
+        self._folder, label = StateFolder(path), " ".join([origin, str(FORMAT), *_FIELDS])
         self._db: Any = None
         if self._folder.is_from(label):
             try:
@@ -99,12 +101,14 @@ class Index:
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, astuple = batch.put, msgspec.structs.astuple
         for entry in commit.entries:
-            for number, row in enumerate(event_rows(commit, entry)):
+            for number, row in enumerate(rows_of(commit, entry)):
                 # The VMs that a verdict names but does not change share its sequence. None is 0.
                 position = ((row.sequence << 16) + number % 0xFFFF + 1).to_bytes(_POSITION_BYTES)
                 value = _encode(astuple(row))
                 if row.request_id:
-                    put(_subject(REQUEST, row.request_id, row.request_tenant) + position, value)
+                    shown = for_its_request(row)
+                    subject = _subject(REQUEST, row.request_id, row.request_tenant)
+                    put(subject + position, value if shown is row else _encode(astuple(shown)))
                 if row.vm_id:
                     put(_subject(VM, row.vm_id, row.tenant) + position, value)
                 for machine_id in (row.machine_id, row.previous_machine_id):

@@ -121,13 +121,13 @@ class Views:
 
     def _vm(self, request: web.Request) -> object:
         zone, (vm_id, tenant) = self._api.watch(request).zone, _name(request)
-        change = zone.vms.get((tenant, vm_id))
-        return change and fleet.vm_of(zone, change) | {"state": zone.hosts[change.machine_id].state}
+        return fleet.vm_named(zone, tenant, vm_id)
 
     def _fleet(self, request: web.Request) -> object:
         columns = self._columns(request)
         return {
             "machines": fleet.machines_to_watch(columns, _page(request)),
+            "stranded": fleet.stranded_vms(columns.zone, _page(request, "stranded")),
             "moves": fleet.copies_of(columns.zone, True, _page(request, "moves")),
             "stops": fleet.copies_of(columns.zone, False, _page(request, "stops")),
         }

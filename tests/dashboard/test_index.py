@@ -2,14 +2,14 @@ from collections import defaultdict
 from contextlib import closing
 
 import pytest
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from berth.analysis.replay.rows import event_rows
+from berth.dashboard.history import for_its_request, rows_of
 from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
 from schemas.snapshots import Checkpoint
 from streams.audit.commits import Commits
 from tests.audit.histories import history
-from tests.audit.script import TENANT, Script, vm
+from tests.audit.script import EVACUATE, TENANT, Script, vm
 
 
 def commits_in(records):
@@ -36,9 +36,11 @@ def whole_history(index, kind, name):
 def test_each_history_is_that_of_the_ledger(tmp_path):
     records, expected = history(1)[0], defaultdict(list)
     for commit in commits_in(records):
-        for row in (row for entry in commit.entries for row in event_rows(commit, entry)):
+        for row in (row for entry in commit.entries for row in rows_of(commit, entry)):
             expected[VM, Name(row.vm_id, row.tenant)].append(asdict(row))
-            expected[REQUEST, Name(row.request_id, row.request_tenant)].append(asdict(row))
+            expected[REQUEST, Name(row.request_id, row.request_tenant)].append(
+                asdict(for_its_request(row))
+            )
             for machine_id in {row.machine_id, row.previous_machine_id}:
                 expected[MACHINE, Name(machine_id, "")].append(asdict(row))
     with filled(tmp_path, records) as index:
@@ -49,6 +51,27 @@ def test_each_history_is_that_of_the_ledger(tmp_path):
         }
     assert len(found) > 100
     assert found == {key: rows for key, rows in expected.items() if key[1].name}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_vms_history_has_its_own_reason_and_no_other_tenants_vm(tmp_path, version):
+    script = Script(version=version).machine("a").create(vm("mine"), "a")
+    script.create(vm("secret"), "a", tenant="bank").inventory("fenced", "a")
+    changes = [script.change("mine", "stranded"), script.change("secret", "lost", tenant="bank")]
+    lines = f"{TENANT}/mine is stranded: no room\nbank/secret is lost: no room"
+    script.rule(replace(EVACUATE, reason=lines * (version == 1)), *changes)
+    with filled(tmp_path, script.records) as index:
+        rows = whole_history(index, VM, Name("mine", TENANT))
+    assert [row["reason"] for row in rows if row["change"] == "stranded"] == ["no room"]
+    assert "secret" not in str(rows)
+
+
+def test_a_requests_history_does_not_name_another_tenants_victim(tmp_path):
+    script = Script().machine("a").create(vm("secret"), "a", priority=-1)
+    script.create(vm("new", 8), "a", victims=["secret"], tenant="bank", request_id="r")
+    with filled(tmp_path, script.records) as index:
+        rows = whole_history(index, REQUEST, Name("r", "bank"))
+    assert [(row["change"], row["vm_id"]) for row in rows] == [("preempted", ""), ("placed", "new")]
 
 
 def test_names_are_found_by_their_start_or_with_their_tenant(tmp_path):

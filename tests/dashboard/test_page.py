@@ -213,6 +213,17 @@ def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
     expect(page.locator("main")).to_contain_text("No violations")
 
 
+def test_it_shows_a_stranded_vm_with_its_reason(page, zone):
+    zone.client.change_machines("fenced", MACHINE)
+    zone.client.confirm_failover(MACHINE)
+    page.visit("fleet")
+    expect(card(page, "Stranded VMs")).to_contain_text("asked for 12 cores")
+    card(page, "Stranded VMs").get_by_role("link", name=VM).click()
+    expect(page.locator(".heading .pill")).to_have_text("stranded")
+    expect(card(page, "About")).to_contain_text("asked for 12 cores")
+    expect(card(page, "About")).to_contain_text("On failurerestart")
+
+
 def test_it_shows_a_batch_job(page, zone, tmp_path):
     warm_up()
     page.visit("jobs")

@@ -1,4 +1,4 @@
-// Machines that need a look, moves in flight, and stops that no host has confirmed.
+// Machines that need a look, stranded VMs, moves in flight, and stops that no host has confirmed.
 
 import { h } from "../dom.js";
 import { count, plural, size, sum } from "../format.js";
@@ -52,6 +52,12 @@ const COPY = [
   ["Tenant", (row) => row.tenant],
   ["Size", (row) => size(row.size)],
 ];
+const STRANDED = [
+  ["VM", (row) => vmLink(row.tenant, row.vm.vm_id)],
+  ...COPY.slice(1),
+  ["Was on", (row) => machineLink(row.was_on)],
+  ["Why", (row) => row.reason],
+];
 const MOVES = [
   ...COPY,
   ["From", (row) => machineLink(row.machine_id)],
@@ -71,8 +77,9 @@ const MEANINGS = {
 };
 
 export const fleet = {
-  load: ({ ask, query: { page, moves, stops } }) => ask("fleet", { page, moves, stops }),
-  show({ machines, moves, stops }, { overview: zone }) {
+  load: ({ ask, query: { page, stranded, moves, stops } }) =>
+    ask("fleet", { page, stranded, moves, stops }),
+  show({ machines, stranded, moves, stops }, { overview: zone }) {
     const state = ([name, meaning]) =>
       stat(name[0].toUpperCase() + name.slice(1), count(zone.states[name] ?? 0), meaning);
     return [
@@ -97,6 +104,12 @@ export const fleet = {
           nothing("None", "No machine is out of service, avoided or due for maintenance."),
         ),
         pager(machines),
+      ),
+      card(
+        "Stranded VMs",
+        null,
+        table(stranded.rows, STRANDED, nothing("None")),
+        pager(stranded, "stranded"),
       ),
       card(
         "Moves in flight",

@@ -21,7 +21,7 @@ function unknown(kind, { tenant, id }) {
 }
 
 const causeOf = (row) =>
-  row?.code && [h("code", row.code), " ", row.reason.replace(`${row.code}: `, "")];
+  row.code ? [h("code", row.code), " ", row.reason.replace(`${row.code}: `, "")] : row.reason;
 
 export const request = {
   async load(context) {
@@ -52,13 +52,25 @@ export const request = {
   ],
 };
 
-function running(found) {
+function place(found) {
+  if (found.state === "stranded")
+    return {
+      "Was on": machineLink(found.was_on),
+      Cause: found.reason,
+      "Waits until": found.deadline ? when(found.deadline) : "It is placed or deleted",
+    };
+  return {
+    Machine: [machineLink(found.machine_id), " ", found.state !== "enabled" && pill(found.state)],
+    "Moving from": machineLink(found.moving_from),
+  };
+}
+
+function about(found) {
   const { vm, tenant } = found;
   const group = ({ name, rule, scope, hard }) =>
     `${name} (${rule} by ${scope}${hard ? "" : ", if it can"})`;
   return {
-    Machine: [machineLink(found.machine_id), " ", found.state !== "enabled" && pill(found.state)],
-    "Moving from": machineLink(found.moving_from),
+    ...place(found),
     Size: size(found.size),
     Type: vm.type,
     Groups: vm.groups.map(group).join(", "),
@@ -66,13 +78,19 @@ function running(found) {
     Forbids: vm.needs?.forbids.join(", "),
     "Pinned to": machineLink(vm.needs?.machine_id),
     Priority: found.priority,
-    "On failure": vm.on_failure + (vm.migratable ? "" : "; not migratable"),
+    "On failure": found.on_failure + (found.migratable ? "" : "; not migratable"),
     Created: [
       when(found.created),
       found.request_id && [" by ", requestLink(tenant, found.request_id)],
     ],
     Generation: count(found.generation),
   };
+}
+
+function standingOf({ state, moving_from, vm }) {
+  if (state === "stranded") return state;
+  if (moving_from) return "moving";
+  return vm.stopped ? "stopped" : "running";
 }
 
 export const vm = {
@@ -92,7 +110,7 @@ export const vm = {
     return { found, history, last: rows[0], explanation };
   },
   show({ found, history, last, explanation }, context) {
-    const standing = found ? pill(found.moving_from ? "moving" : "running") : eventIn(last);
+    const standing = found ? pill(standingOf(found)) : eventIn(last);
     const ended = () => ({
       "Last event": when(last.time),
       Request: requestLink(last.request_tenant, last.request_id),
@@ -105,7 +123,7 @@ export const vm = {
         card(
           "About",
           null,
-          facts({ Tenant: context.query.tenant, ...(found ? running(found) : ended()) }),
+          facts({ Tenant: context.query.tenant, ...(found ? about(found) : ended()) }),
         ),
         historyCard(history, context, ["VM", "Tenant"]),
       ),

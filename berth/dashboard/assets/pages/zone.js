@@ -24,7 +24,8 @@ function headlines(zone, series, query) {
   const rejected = sum(series.points.map((point) => point.outcomes.rejected ?? 0));
   const cpu = zone.resources.find(({ name }) => name === "cpu");
   const pending = [
-    zone.waiting > 0 && `${count(zone.waiting)} waiting`,
+    zone.stranded_vms > 0 && `${count(zone.stranded_vms)} stranded`,
+    zone.waiting > zone.stranded_vms && `${count(zone.waiting - zone.stranded_vms)} waiting`,
     zone.moves > 0 && `${count(zone.moves)} moving`,
   ];
   return h(
