@@ -107,5 +107,13 @@ class Bench:
     def where(self):
         return {vm.vm.vm_id: vm.machine_id for vm in self.zone.vms.values()}
 
+    def stranded(self):
+        """The reason of each VM whose last change says so."""
+        last = {(change.tenant, change.vm.vm_id): change for change in self.changes}
+        return {vm.vm.vm_id: vm.reason for vm in last.values() if vm.cause == "stranded"}
+
+    def causes(self, vm_id):
+        return [change.cause for change in self.changes if change.vm.vm_id == vm_id]
+
     def free_cores(self, machine_id):
         return self.zone.fleet.machines.free[0, self.zone.fleet.slot_of[machine_id]] / 1000

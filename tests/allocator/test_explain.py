@@ -71,6 +71,7 @@ def test_a_request_of_several_is_explained_by_the_vm_that_got_stuck(bench):
 
 
 def test_a_dry_run_names_its_victims(bench):
+    bench.settings(evictable_below=1)
     found = ask(bench, vm("x", 8, machine_id="full"), priority=1, machine_id="used")
     assert (found.victims, found.why_not.rule) == (["t/on-full"], "pinned")
     assert "on-full" in bench.where()

@@ -32,7 +32,7 @@ def test_the_highest_priority_gets_the_last_room():
     bench.inventory("fenced", "A")
     assert [(c.vm.vm_id, c.cause) for c in bench.changes[2:]] == [
         ("high", "restarted"),
-        ("low", "lost"),
+        ("low", "stranded"),
     ]
 
 
@@ -63,10 +63,11 @@ def test_a_waiting_vm_does_not_start_while_its_old_host_is_back_and_silent():
     bench.settings(confirm_release=True)
     bench.create(vm("x", 4, on_failure="wait"))
     bench.inventory("fenced", "A")
-    bench.inventory("enable", "A")
+    bench.inventory("cordon", "A")
+    bench.machine("B")
     assert bench.where() == {}
     bench.about("stopped", "x", "A")
-    assert bench.where() == {"x": "A"}
+    assert bench.where() == {"x": "B"}
 
 
 def test_a_together_group_fails_over_whole_however_small_the_step():

@@ -20,7 +20,7 @@ def test_a_vm_that_fails_to_start_tries_a_bounded_number_of_other_machines():
     assert [(c.cause, c.machine_id) for c in bench.changes[1:]] == [
         ("restarted", "B"),
         ("restarted", "C"),
-        ("lost", ""),
+        ("stranded", ""),
     ]
     assert "failed to start on 3 machines" in decisions[-1].reason
     assert [bench.free_cores(name) for name in "ABCD"] == [8] * 4
@@ -71,7 +71,7 @@ def test_new_vms_avoid_a_machine_from_before_its_window_until_the_end():
 @pytest.fixture
 def confirming():
     bench = Bench(A=8)
-    bench.settings(confirm_release=True)
+    bench.settings(confirm_release=True, evictable_below=1)
     return bench
 
 

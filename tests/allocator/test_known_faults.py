@@ -23,8 +23,7 @@ def test_two_evacuations_at_once_never_put_an_apart_group_on_one_machine(change)
             ("y", "apart")
         ]
     else:
-        report = next(e.reason for e in bench.events if getattr(e, "op", "") == "evacuate")
-        assert "t/y is lost: apart" in report
+        assert bench.stranded()["y"].startswith("'B' was fenced; apart")
 
 
 def test_a_resize_does_not_count_the_vm_twice():  # Nova 1790204
@@ -88,7 +87,7 @@ def test_a_refused_choice_is_made_again_at_once(proposed):  # Nomad 13017
 def test_one_eviction_serves_every_vm_that_it_makes_room_for():  # Nomad 27820
     bench = Bench()
     bench.machine("A", gpu=2)
-    bench.create(vm("low", gpu=2))
+    bench.create(vm("low", gpu=2), priority=-1)
     assert bench.create(vm("a", gpu=1), vm("b", gpu=1), priority=1).outcome == "placed"
     assert [e.cause for e in bench.batch.events if hasattr(e, "cause")] == [
         "preempted",

@@ -10,6 +10,7 @@ from tests.allocator.bench import Bench, vm
 def filled(**machines):
     """Each machine is exactly full of VMs, given as (cores, priority)."""
     bench = Bench(**{name: sum(cpu for cpu, _ in vms) for name, vms in machines.items()})
+    bench.settings(evictable_below=9)
     for name, vms in machines.items():
         for n, (cpu, priority) in enumerate(vms):
             bench.create(vm(f"{name}{n}", cpu, machine_id=name), priority=priority)

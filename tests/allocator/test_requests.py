@@ -15,7 +15,7 @@ def test_a_repeated_request_id_changes_nothing_until_it_is_forgotten():
     bench = Bench(A=8)
     first = bench.create(vm("x"), request_id="r")
     bench.at(7 * 86400)
-    bench.create(vm("y"), request_id="r")
+    bench.create(vm("x"), request_id="r")
     assert (bench.batch.repeats, list(bench.where())) == ([first], ["x"])
     bench.at(7 * 86400 + 1)
     assert bench.create(vm("y"), request_id="r").vms[0].vm_id == "y"

@@ -102,7 +102,10 @@ def test_a_faulty_rule_fails_its_request_and_not_the_zone(fault):
 def test_a_process_that_lacks_a_rule_follows_the_ledger_and_says_so():
     zone = Zone()
     zone.set_policy('validators = [{rule = "absent"}]', 1)
-    assert "no rule of that name is installed" in Bench(zone=zone, A=8).create(vm("x")).reason
+    bench = Bench(zone=zone, A=8)
+    bench.may_fault = True
+    assert bench.create(vm("x")) is None
+    assert "no rule of that name is installed" in bench.batch.repeats[0].reason
 
 
 @pytest.mark.parametrize(

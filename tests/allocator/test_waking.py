@@ -8,6 +8,7 @@ from tests.allocator.playing import Stored
 def with_a_stuck_drain(*on_b, priority=0):
     """The VM `stuck` has all 4 cores of a, which drains. The others fill b, at priority 0."""
     bench = Bench(a=4, b=8)
+    bench.settings(evictable_below=1)
     bench.create(*on_b, proposed=["b"] * len(on_b))
     bench.create(vm("stuck", 4), priority=priority)
     bench.inventory("drain", "a")

@@ -99,8 +99,9 @@ class Script:
         tenant = getattr(given, "tenant", "")
         return Verdict(tenant, given.request_id, given.op, outcome, given, **more)
 
-    def machine(self, machine_id, count=8, **more):
-        change = InventoryChange("put", machine=Machine(machine_id, cores(count), **more))
+    def machine(self, machine_id, count=8, disk_bytes=0, **more):
+        machine = Machine(machine_id, cores(count, disk_bytes=disk_bytes), **more)
+        change = InventoryChange("put", machine=machine)
         return self.commit(self.verdict(change, "applied"))
 
     def inventory(self, op, machine_id, *then, held=()):

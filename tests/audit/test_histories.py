@@ -48,5 +48,5 @@ NO_ROOM = Refusal("enough_resources", "no room")
 def test_an_allocator_with_a_part_switched_off_is_caught(monkeypatch, stand_ins, checks):
     for owner, method, result in stand_ins:
         monkeypatch.setattr(owner, method, lambda *_, result=result, **__: result)
-    violations = (violation_in(history(seed, commits=40)[0]) for seed in range(10))
+    violations = (violation_in(history(seed, commits=40)[0]) for seed in range(40))
     assert next(filter(None, violations)).check in checks

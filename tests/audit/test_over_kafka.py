@@ -1,11 +1,13 @@
 import functools
 import json
 import threading
+import time
 from dataclasses import dataclass
 
 import pytest
 from msgspec.structs import replace
 
+from allocator.requests import releasing
 from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee, InventoryChange, Request
@@ -105,6 +107,15 @@ def slip_in_a_request(records):
     junk.value = codec(Request).encode(Request("delete", "never-answered", "acme", (Vm("v"),)))
 
 
+def refusals(records):
+    return [r for r in records if codec(Decision).decode(r.value).code == "request_id_reused"]
+
+
+def refuse_a_free_id(records):
+    refusals(records)[0].key = b"acme/free"
+    edit(refusals(records)[0], Decision, tenant="acme", request_id="free")
+
+
 def letter_for_a_readable_record(records):
     records.append(
         Copy(0, None, codec(DeadLetter).encode(DeadLetter("x.config", 0, 0, "", b"")), [])
@@ -166,6 +177,7 @@ CORRUPTIONS = {
         "repeats",
         "repeats",
     ),
+    "a free id refused as reused": ("repeats", refuse_a_free_id, "repeats", "repeats"),
     "an untrue status": (
         "machines",
         lambda r: edit(r[-1], MachineStatus, stuck=99),
@@ -217,14 +229,21 @@ def test_a_real_zone_is_clean(kafka):
     assert "zone z1 is clean" in berth(connection, "audit").stdout
 
 
-def test_an_inherited_flaw_is_reported_and_is_no_violation(kafka):
+def test_inherited_flaws_stranded_vms_and_faults_are_reported_and_are_no_violations(
+    kafka, monkeypatch
+):
+    monkeypatch.setattr(releasing, "delete", lambda *_: 1 / 0)
     connection, adoptees = new_zone(kafka.bootstrap), (Adoptee("acme", vm("big", 9)),)
     adopt = InventoryChange("adopt", "adopt", machine=Machine("a", cores(8)), adoptees=adoptees)
     with pipeline(connection) as sender:
-        sender.send([adopt]).await_handled()
+        other = replace(adopt, request_id="b", machine=Machine("b", cores(1)))
+        other.adoptees, other.state = (Adoptee("acme", vm("down")),), "fenced"
+        sender.send([adopt, other, Request("delete", "r", "acme", (Vm("big"),))]).await_handled()
     result = berth(connection, "audit", "--settled")
     assert result.exit_code == 0
     assert "inherited  machine 'a' is at 9 cores; it offers 8 cores" in result.stdout
+    assert "stranded   1 VMs" in result.stdout
+    assert "delete 'r' of tenant 'acme': a fault in Berth: ZeroDivisionError" in result.stdout
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
@@ -233,6 +252,24 @@ def test_a_corrupt_topic_is_caught(kafka, impatient, name):
     violation = audit_zone(copy_of_recorded(kafka.bootstrap, topic, corrupt), ZONE).violation
     assert violation is not None
     assert violation.check in checks.split() and violation.topic in blamed.split(), violation
+
+
+def test_a_reused_id_that_gets_the_first_answer_is_caught(kafka, impatient):
+    first = {message.key(): message.value() for message in contents(kafka.bootstrap)["decisions"]}
+
+    def answer_as_retries(records):
+        for record in refusals(records):
+            record.value = first.get(record.key, record.value)
+
+    connection = copy_of_recorded(kafka.bootstrap, "repeats", answer_as_retries)
+    assert "but is not refused" in audit_zone(connection, ZONE).violation.message
+
+
+def test_a_jump_of_the_clock_is_reported(kafka, impatient):
+    connection, script = new_zone(kafka.bootstrap), Script(time.time()).machine("a")
+    commit_records(connection, script.later(30 * 86400).commit().records)
+    violation = audit_zone(connection, ZONE).violation
+    assert (violation.check, violation.offset) == ("time", 2)
 
 
 def test_compaction_is_no_fault_but_an_unanswered_input_is_once_settled(kafka):

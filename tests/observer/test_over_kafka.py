@@ -1,12 +1,13 @@
 import shutil
 import signal
+import time
 
 import msgspec
 import pytest
 
 from schemas.alerts import Alert
 from schemas.codec import codec
-from schemas.ledger import LedgerRecord
+from schemas.ledger import LedgerRecord, Tuned
 from streams.client.views import running_vms
 from streams.kafka.reading import read_all
 from streams.observer.watch import ZoneWatch
@@ -89,6 +90,9 @@ def test_it_is_right_through_kills_and_ignores_aborted_transactions(kafka, tmp_p
         # The index was in the folder that was deleted, and has none of the aborted transaction.
         eventually(lambda: observer.found("g") == ["g1", "g2"])
         assert observer.found("aborted") == []
+        script.later(2 * time.time()).commit(Tuned("weights", ()))
+        write()
+        assert observer.reach(script.sequence)["alerts"] == 3
         listed = observer.get(f"/zones/{ZONE}/alerts")[1]
         observer.process.send_signal(signal.SIGTERM)
         assert observer.process.wait(30) == 0
@@ -96,7 +100,7 @@ def test_it_is_right_through_kills_and_ignores_aborted_transactions(kafka, tmp_p
     published = {
         m.key(): codec(Alert).decode(m.value()) for m in read_all(connection, ZONE, "alerts")
     }
-    assert [alert.check for alert in published.values()] == ["capacity", "apart"]
+    assert [alert.check for alert in published.values()] == ["capacity", "apart", "time"]
     assert msgspec.to_builtins(list(published.values())) == listed
 
 

@@ -11,14 +11,15 @@ from streams.observer.checkpoints import Checkpoints, NewerFormat
 from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch
 from streams.observer.windows import KEPT_SECONDS
 from tests.audit.histories import history
-from tests.audit.script import Script, vm
+from tests.audit.script import TENANT, Script, vm
 from tests.audit.test_fleet_checks import FLEET_FAULTS
 from tests.audit.test_ledger_checks import FAULTS, zone
+from tests.audit.test_safe_defaults import DEFAULTS_FAULTS
 
 # The others need every request id and every waiting request, and are left to the audit.
 AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
-AUDIT_ONLY += ("failover: Berth's request",)
-ALL_FAULTS = FAULTS | FLEET_FAULTS
+AUDIT_ONLY += ("failover: Berth's request", "failover: its wait ends", "failover: not on its own")
+ALL_FAULTS = FAULTS | FLEET_FAULTS | DEFAULTS_FAULTS
 
 
 class Killed(Exception):
@@ -159,6 +160,34 @@ def test_tables_that_two_processes_wrote_at_once_are_rebuilt():
     assert mixed.progress.next_offset == 0
     assert read_all(mixed, records) == []
     assert picture(mixed) == picture(watch)
+
+
+def test_tables_of_format_1_are_read_on_with_no_false_alert():
+    script, old = zone(version=1), ZoneWatch("z1")
+    read_all(old, script.records)
+    stored = old.zone.vms[TENANT, "old"].vm
+    stored.on_failure, stored.migratable = "restart", True  # as that release wrote them
+    rows = {key: row for key, row in old.take_changed()[CLUSTERS].items() if b"format" not in key}
+    for step in (
+        lambda s: s.upgraded().commit(),
+        lambda s: s.inventory("fenced", "a").evacuate(old="b"),
+    ):
+        step(script)
+        watch = ZoneWatch("z1", [(key, row) for key, row in rows.items() if row])
+        assert watch.progress.next_offset and read_all(watch, script.records) == []
+        rows |= watch.take_changed()[CLUSTERS]
+    assert watch.zone.vms[TENANT, "old"].machine_id == "b"
+
+
+def test_a_jump_raises_one_alert_and_the_windows_follow_the_clock_back():
+    script, watch = Script(time=600).machine("a"), ZoneWatch("z1")
+    script.later(10**6).create(vm("x"), "a").create(vm("y"), "a").later(-(10**6)).delete("x")
+    values = [codec(LedgerRecord).encode(record) for record in script.records]
+    alerts = [alert for at, value in enumerate(values) for alert in watch.read(at, value, 600)]
+    assert [(alert.check, alert.offset) for alert in alerts] == [("time", 1), ("time", 3)]
+    assert [(w.start, w.changes) for w in watch.windows.series("", 60, 0)] == [
+        (600, {"released": 1})
+    ]
 
 
 def test_tables_of_a_newer_format_are_refused():
