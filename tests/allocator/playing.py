@@ -91,7 +91,7 @@ class Play:
         items = list(layout.items_in(self._stored.entries))
         assert not (difference := difference_from(self.audit, items)), difference
         if self.rng.random() < 0.3:
-            self.audit = LedgerAudit(start_of(items))
+            self.audit = LedgerAudit(start_of([*items, *self.bench.decisions.values()]))
         self.model.seen["restart in flight"] += bool(self.model.sources())
 
     def settle(self):

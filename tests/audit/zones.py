@@ -14,6 +14,7 @@ from berth.cli import cli
 from schemas.codec import codec
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
+from schemas.model import Vm
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader, read_all
 from streams.kafka.topics import create_zone
@@ -96,6 +97,7 @@ def play_mixture(connection, seed):
     inputs = Inputs(seed, waits=(3600.0,), policies=False, settings=False)
     with pipeline(connection) as sender:
         sender.send(inputs.start(confirm_release="true")).await_handled()
+        sender.send(Request("delete", "reused", "acme", (Vm(name),)) for name in "xxy")
         for step in range(6):
             sender.send([*(inputs.next() for _ in range(80)), *JUNK]).await_handled(
                 inputs.fleet.see
