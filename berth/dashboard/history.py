@@ -13,12 +13,9 @@ _SHARED_OPS = ("evacuate", "adopt")
 
 def rows_of(commit: Commit, entry: Entry) -> Iterator[EventRow]:
     """Each VM's row has that VM's own reason."""
-    reasons = {sequence: change.reason for sequence, change in entry.changes if change.reason}
     for row in event_rows(commit, entry):
-        if row.sequence in reasons:
-            row.reason = reasons[row.sequence]
-        elif row.reason and row.vm_id and row.op in _SHARED_OPS:
-            start = f"{row.tenant}/{row.vm_id} is {row.change}: "  # as format 1 wrote it
+        if entry.verdict.reason and row.vm_id and row.op in _SHARED_OPS:
+            start = f"{row.tenant}/{row.vm_id} is {row.change}: "  # as format 1 wrote a failover's
             lines = (line for line in row.reason.split("\n") if line.startswith(start))
             row.reason = next(lines, start).removeprefix(start)
         yield row

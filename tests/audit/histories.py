@@ -1,10 +1,7 @@
 """Seeded histories that mix every kind of input, decided by the real allocator."""
 
 import random
-from collections import deque
 from typing import get_args
-
-from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
@@ -30,7 +27,6 @@ class Inputs:
         self._random, self._machines = random.Random(seed), machines
         self._waits, self._policies = waits, policies
         self._count, self._created = 0, [("acme", "none", "none")]
-        self._requests = deque(maxlen=50)
         self.fleet = FleetInputs(self._random, self._machine_id, self._adoptees, settings)
 
     def start(self, **settings):
@@ -39,8 +35,6 @@ class Inputs:
         return [self._named(change) for change in (*puts, self._put_type("t0"), *settings)]
 
     def next(self):
-        if self._requests and self._random.random() < 0.02:
-            return replace(self._random.choice(self._requests), reason="a retry")
         kinds = {self._create: 50, self._delete: 22, self._resize: 8, self._cancel: 4}
         kinds |= {self._inventory: 12, self._config: 3, self.fleet.next: 25}
         return self._named(self._random.choices(list(kinds), list(kinds.values()))[0]())
@@ -53,8 +47,6 @@ class Inputs:
             self._created += [(record.tenant, vm.vm_id, record.request_id) for vm in record.vms]
         if record.op == "cancel" and record.cancels == record.request_id:
             record.cancels += "x"
-        if type(record) is Request:
-            self._requests.append(record)
         return record
 
     def _machine_id(self):
