@@ -6,7 +6,9 @@ nothing loops, and only this step rejects or preempts.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
@@ -18,6 +20,8 @@ from allocator.recorder import Batch, Recall, Recorder
 from allocator.refusal import Refusal
 from allocator.requests import releasing, stranding
 from allocator.requests.creating import Creating
+from allocator.requests.plain import LEAST, PlainRequests
+from allocator.requests.plain_events import record_plain
 from allocator.requests.queueing import Queueing
 from allocator.requests.resizing import resize
 from allocator.requests.surveying import survey
@@ -43,6 +47,11 @@ class Allocator:
         self._recorder = Recorder(zone, recall)
         self.creating = Creating(self._recorder, Placer(self.engine))
         self._queueing = Queueing(self._recorder, self.creating)
+        self._plain = (
+            PlainRequests(self.engine, proposes=False)
+            if isinstance(self.engine, CachedEngine)
+            else None
+        )
         self._controller = FleetController(self._recorder, self.creating, failover_step)
 
     @property
@@ -75,6 +84,20 @@ class Allocator:
         """For a caller that knows of a host's report which the zone has not seen."""
         self._controller.reports.note_host()
 
+    def handle_all(
+        self, records: Sequence[Input | Invalid], proposed: Sequence[Sequence[str]] = ()
+    ) -> None:
+        """The same as `handle` for each in turn, but far quicker for plain requests."""
+        proposed, start = proposed or [()] * len(records), 0
+        for kind, run in groupby(map(type, records)):
+            end = start + len(list(run))
+            if kind is Request and end - start >= LEAST and self._plain:
+                self._handle_requests(self._plain, records[start:end], proposed[start:end])  # type: ignore[arg-type]
+            else:
+                for index in range(start, end):
+                    self.handle(records[index], proposed[index])
+            start = end
+
     def handle(self, record: Input | Invalid, machine_ids: Sequence[str] = ()) -> None:
         """Takes a record that has passed `schemas.validation`, with an agent's choice if any."""
         recorder, zone = self._recorder, self.zone
@@ -106,8 +129,31 @@ class Allocator:
         if self.zone.waitlist.in_order:
             self._serve_waiters()
         self._controller.end_batch()
-        self.creating.fallback.start_batch()
         return self._recorder.take_batch()
+
+    def _handle_requests(
+        self, plain: PlainRequests, requests: Sequence[Request], proposed: Sequence[Sequence[str]]
+    ) -> None:
+        zone, index = self.zone, 0
+        if self._controller.to_evacuate:
+            self._settle_before(requests[0])
+        keys = [key_of(request.tenant, request.request_id) for request in requests]
+        known = self._recorder.already_known(keys)
+        known.update(key_of(r.tenant, r.cancels) for r in requests if r.cancels)
+        if len(set(keys)) < len(keys):
+            known.update(key for key, count in Counter(keys).items() if count > 1)
+        plain.load(
+            requests, proposed, {n for n, key in enumerate(keys) if key in known} if known else ()
+        )
+        while index < len(requests):
+            if waits := bool(zone.waitlist.in_order):
+                self._settle_before(requests[index])
+            end, is_stuck = plain.run(index, zone.sequence + 2, stops_after_deletes=waits)
+            if end > index:
+                record_plain(self._recorder, plain, requests, keys, slice(index, end))
+            if is_stuck:
+                self.handle(requests[end], proposed[end])
+            index = end + is_stuck
 
     def _refuse(self, record: Input, refusal: Refusal) -> None:
         recorder = self._recorder

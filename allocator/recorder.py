@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from allocator.guard import FAULT, refusal_for
+from allocator.model.columns import NOWHERE
 from allocator.model.leaving import left_behind
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
@@ -74,6 +75,11 @@ class Recorder:
             return decision
         return None
 
+    def already_known(self, keys: Sequence[str]) -> set[str]:
+        """Among these, all that `knows` might be true of."""
+        known = self.batch.decisions.keys() & keys | self.zone.waitlist.by_request.keys() & keys
+        return known.union(filter(self._recall, keys))
+
     def knows(self, key: str) -> bool:
         return key in self.zone.waitlist.by_request or self.answer_to(key) is not None
 
@@ -133,19 +139,32 @@ class Recorder:
         zone, aftermath = self.zone, None
         change.generation = zone.sequence + 1
         if change.previous_machine_id and (change.cause != "released" or self._keeps_copies()):
-            before = zone.vms[key_of(change.tenant, change.vm.vm_id)]
+            before = zone.table.vm(zone.table.find(change.tenant, change.vm.vm_id))
             aftermath = left_behind(zone, before, change, has_vanished=op == "start_failed")
         if change.machine_id:
             zone.packing.arrive(change)
-        zone.apply_change(change)
+        zone.apply(change)
         self.batch.events.append(change)
         if aftermath:
             self.note(*aftermath)
         if zone.waitlist.in_order:
-            if change.previous_machine_id:
-                self.freed.add(zone.fleet.slot_of[change.previous_machine_id])
-            if change.vm.groups:
-                self.regrouped.add(change.tenant)
+            self._tell_waiters(change)
+
+    def took_effect(self, changes: Sequence[VmChange], slots: Sequence[int]) -> None:
+        """For creates and deletes on those slots, which the kernel has applied."""
+        if self.zone.unsaved:
+            before = [
+                NOWHERE if c.machine_id else slot for c, slot in zip(changes, slots, strict=True)
+            ]
+            self.zone.note_unsaved(changes, before)
+        for change in changes if self.zone.waitlist.in_order else ():
+            self._tell_waiters(change)
+
+    def _tell_waiters(self, change: VmChange) -> None:
+        if change.previous_machine_id:
+            self.freed.add(self.zone.fleet.slot_of[change.previous_machine_id])
+        if change.vm.groups:
+            self.regrouped.add(change.tenant)
 
     def _keeps_copies(self) -> bool:
         """Whether a delete may leave anything behind."""

@@ -1,7 +1,10 @@
 """Runs every compiled kernel once, so that no request waits for the compiler or its cache."""
 
+import numpy as np
+
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
+from allocator.requests.plain import LEAST
 from schemas.bulk.codec import bulk_codec
 from schemas.inputs import SPOT_PRIORITY, InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
@@ -19,5 +22,8 @@ def warm_up() -> None:
         (Vm("preempting", core), 1),
     ):
         allocator.handle(Request("create", vm.vm_id, vms=(vm,), priority=priority))
+    plain = [Request("delete", f"plain-{n}", vms=(Vm("timed"),)) for n in range(LEAST)]
+    allocator.handle_all(plain)
+    allocator.zone.table.withdraw(np.zeros((1, 2), np.int64) - (0, 1))
     for fault in allocator.take_batch().faults:
         raise fault

@@ -36,7 +36,7 @@ def describe(name: str, zone: Zone) -> None:
 
 def thin_out(zone: Zone) -> None:
     for vm in random.Random(1).sample(list(zone.vms.values()), len(zone.vms) // 10):
-        zone.apply_change(changed(vm, "released"))
+        zone.apply(changed(vm, "released"))
     describe("after a random tenth of the VMs has ended", zone)
 
 

@@ -16,7 +16,7 @@ from berth.local.broker import LocalKafka
 from schemas.inputs import InventoryChange, Request
 from schemas.ledger import VmChange
 from streams.kafka.connection import Connection
-from streams.reconciler.reconciler import FAILOVER_STEP
+from streams.reconciler.leader import FAILOVER_STEP
 
 CLUSTERS_FENCED = 3
 REQUESTS_THROUGH_KAFKA = 150_000

@@ -7,18 +7,19 @@ import sys
 import time
 from collections import Counter
 from itertools import groupby
+from types import SimpleNamespace
 
 from confluent_kafka import TopicPartition
 
+from allocator.model.zone import Zone
 from allocator.outputs import decision_of
 from allocator.proposer import MOST_WINDOW
 from allocator.recorder import Batch
 from schemas.bulk.codec import bulk_codec
 from schemas.inputs import Request
-from schemas.intake import Intake
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange
-from schemas.proposals import Proposal, Proposals
+from schemas.proposals import Proposals
 from streams.agent.gathering import Gatherer
 from streams.kafka.connection import Connection
 from streams.kafka.reading import records_among
@@ -33,41 +34,32 @@ def first_stage(connection: Connection, zone: str) -> None:
     requests, proposals = (connection.topic(zone, name) for name in ("requests", "proposals"))
     previous = dict.fromkeys(partitions_of(connection, zone, "requests"), -1)
     consumer.assign([TopicPartition(requests, partition, 0) for partition in previous])
-    check, decode = Intake(Request).checked, bulk_codec(Request).decode_usual
     gatherer = Gatherer(consumer)
     while True:
         messages, runs = records_among(gatherer.take(MOST_WINDOW)), []
         for partition, group in groupby(messages, lambda message: message.partition()):
             run = list(group)
-            values = [message.value() for message in run]
-            read = zip(run, map(check, decode(values), values), strict=True)
-            sent = tuple([Proposal(m.offset(), request, ("m12345",)) for m, request in read])
-            runs.append(Proposals("a", partition, previous[partition], 0, sent))
-            previous[partition] = sent[-1].offset
+            offsets, values = tuple([m.offset() for m in run]), tuple([m.value() for m in run])
+            choices = (("m12345",),) * len(bulk_codec(Request).decode_usual(values))
+            runs.append(Proposals("a", partition, previous[partition], 0, offsets, values, choices))
+            previous[partition] = offsets[-1]
         for value in bulk_codec(Proposals).encode_all(runs):
             producer.produce(proposals, value)
         producer.poll(0)
 
 
-class _Positions(dict):
-    """All that `Inputs` needs of a replica."""
-
-    def position(self, source: str, partition: int) -> int:
-        return self.get((source, partition), -1)
-
-
 def last_stage(connection: Connection, zone: str) -> None:
-    positions, committer, sequence = _Positions(), Committer(connection, zone), 0
-    positions.name = zone
-    inputs = Inputs(connection, positions, Counter())
+    committer, sequence = Committer(connection, zone), 0
+    stateless = SimpleNamespace(name=zone, positions={}, position=lambda *_: -1, zone=Zone())
+    inputs = Inputs(connection, stateless, Counter())
     committer.fence()
     inputs.start()
     while True:
         arrivals = inputs.take(0.1)
-        if not arrivals.items:
+        if not arrivals.records:
             continue
         batch, now = Batch(sequence), time.time()
-        for request, (machine_id,), _ in arrivals.items:
+        for request, (machine_id,) in zip(arrivals.records, arrivals.choices, strict=True):
             tenant, request_id, creates = request.tenant, request.request_id, request.op == "create"
             cause, ends = (
                 ("placed", (machine_id, "")) if creates else ("released", ("", machine_id))
@@ -76,14 +68,13 @@ def last_stage(connection: Connection, zone: str) -> None:
             change = VmChange(cause, tenant, request.vms[0], *ends, request_id, 0, sequence, now)
             batch.events += (verdict, change)
             batch.decisions[key_of(tenant, request_id)] = decision_of(
-                verdict, [change], sequence, now, zone
+                verdict, [change], sequence, now, zone, 0
             )
             sequence += 2
         committer.begin()
         committer.write_outputs(batch, now, ())
         committer.write_ledger(batch, now, arrivals.positions())
         committer.commit()
-        positions.update(arrivals.moved)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Codec(Generic[R]):
         """Whether it is the header of the current schema or of a released one."""
         if header not in self._readers and not self._knows_released:
             for version, schemas in released().items():
-                if schema := schemas.get(self._name):
+                if (schema := schemas.get(self._name)) and self._name != "Proposals":
                     read = Compiled(schema, self._derived.types, MIGRATIONS[version]).read
                     self._readers.setdefault(header_of(schema), read)
             self._knows_released = True

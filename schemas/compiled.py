@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, overload
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
@@ -39,6 +40,7 @@ def kernel(
         "error_model": "numpy",
         "boundscheck": checked or None,
     }
+    options["no_cfunc_wrapper"] = True  # which only takes time to compile
     function.options = options
     if inline:
         return register_jitable(forceinline=True, **options)(function)
@@ -50,6 +52,26 @@ def kernel(
 
 formula = kernel(inline=True)
 """A rule's formula indexes its columns by `m`: one machine in a kernel, and many in NumPy."""
+
+
+wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""In a kernel, a 64-bit integer. A constant or a narrower one would compile the callee again."""
+
+
+def direct(compiled: F) -> F:
+    """Calls a kernel without first working out the types of its arguments.
+
+    That takes microseconds for a named tuple. Every call must have the types of the first.
+    """
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = compiled.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+        return entry(*arguments)
+
+    return call  # type: ignore[return-value]
 
 
 class _Cache(FunctionCache):

@@ -60,7 +60,7 @@ class Needs(Shared, frozen=True):  # type: ignore[misc]
     """Pins the VM to this machine. Every other check still applies."""
 
 
-class Group(Record):
+class Group(Shared, frozen=True):  # type: ignore[misc]
     """Membership of a group. A group is private to its tenant and spans requests."""
 
     name: str

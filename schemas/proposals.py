@@ -1,22 +1,10 @@
 """What agents send to the reconciler."""
 
-from schemas.inputs import Invalid, Request, Unreadable
 from schemas.model import Record
 
 
-class Proposal(Record):
-    """An agent's reading of one record of `requests`, and its choice."""
-
-    offset: int
-    """The record's offset."""
-    content: Request | Invalid | Unreadable
-    """The record."""
-    machine_ids: tuple[str, ...] = ()
-    """For a create, a machine for each VM in order. Empty leaves the choice to the reconciler."""
-
-
 class Proposals(Record):
-    """A record of `proposals`: an unbroken run of one partition of `requests`."""
+    """A record of `proposals`: an unbroken run of one partition of `requests`, as three columns."""
 
     agent: str
     """The sender."""
@@ -26,5 +14,9 @@ class Proposals(Record):
     """The offset of the record before the first one here, or -1."""
     policy_version: int
     """The policy under which the agent chose."""
-    proposals: tuple[Proposal, ...]
-    """In offset order."""
+    offsets: tuple[int, ...] = ()
+    """Of the records, in order."""
+    contents: tuple[bytes, ...] = ()
+    """Each a single-object Request, as yet unchecked; or else an Invalid or an Unreadable."""
+    choices: tuple[tuple[str, ...], ...] = ()
+    """For a create, a machine for each VM in order. Empty leaves the choice to the reconciler."""

@@ -6,23 +6,28 @@ from allocator.model.columns import SERIAL
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Unsaved, Zone
 from schemas.hosts import MachineStatus
-from schemas.keys import key_of
 from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
 from state import layout
 from state.layout import Entry, in_cluster
 
+_VMS_AT_A_TIME = 4096
+
 
 def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
     zone, checkpoint = Zone(name), Checkpoint()
+    vms: list[VmChange] = []
     for item in layout.items_in(entries):
         if isinstance(item, VmChange):
-            zone.settle(key_of(item.tenant, item.vm.vm_id), item)
+            vms.append(item)
+            if len(vms) == _VMS_AT_A_TIME:
+                zone.table.follow(vms)
+                vms.clear()
         elif isinstance(item, StoredMachine):
             zone.put_machine(item.machine, item.state, item.serial)
         elif isinstance(item, StoredWaiter):
-            zone.add_waiter(
+            zone.waitlist.add(
                 Waiter(
                     item.request, item.since, item.sequence, item.holds, item.until, item.stranded
                 )
@@ -34,7 +39,7 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
         elif isinstance(item, VmType):
             zone.types[item.name] = item
         elif isinstance(item, Quota):
-            zone.quotas.put(item, ())
+            zone.quotas.put(item)
         elif isinstance(item, Tuned):
             zone.packing.tune(item)
         elif isinstance(item, Checkpoint):
@@ -43,6 +48,7 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
             zone.machines_added = item.machines_added
             zone.settings = item.settings or zone.settings
             zone.set_policy(item.policy, item.policy_version)
+    zone.table.follow(vms)
     return zone, checkpoint
 
 
@@ -51,9 +57,8 @@ def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
     unsaved, zone.unsaved = zone.unsaved, Unsaved()
     assert unsaved is not None
     fleet = zone.fleet
-    for key, was_in in unsaved.vms.items():
-        vm = zone.vms.get(key)
-        cluster = fleet.records[fleet.slot_of[vm.machine_id]].cluster if vm else None
+    for key, (was_in, vm) in unsaved.vms.items():
+        cluster = fleet.records[fleet.slot_of[vm.machine_id]].cluster if vm.machine_id else None
         if was_in and was_in != cluster:
             yield in_cluster(layout.VMS, was_in) + key.encode(), None
         if cluster:

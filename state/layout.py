@@ -23,6 +23,7 @@ WAITERS = b"w"
 # From here on, what only a reconciler keeps.
 ANSWERS = b"x"  # tenant/request; the value is a stamp and then the Decision
 EXPIRIES = b"y"  # a stamp, a sequence and an index; the value lists keys answered then
+ANSWERED_UP_TO = b"z"  # the ledger offset that the answers reach, while it is past the checkpoint
 
 Entry = tuple[bytes, bytes]
 # Big-endian, so that stamps of times since 1970 sort as bytes.

@@ -86,8 +86,8 @@ class ZoneStore:
         self._db.flush_wal(True)
         self._folder.label(origin)
 
-    def save(self, zone: Zone, checkpoint: Checkpoint, answers: Mapping[str, bytes]) -> None:
-        """One atomic write: the zone's changes, the encoded answers, and how far they reach."""
+    def save(self, zone: Zone, checkpoint: Checkpoint) -> None:
+        """One atomic write: the zone's changes, and how far they reach."""
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, keys, entries = batch.put, [], []
         for key, item in image.take_unsaved(zone):
@@ -100,18 +100,30 @@ class ZoneStore:
         for key, value in zip(keys, bulk_codec(StateEntry).encode_all(entries), strict=True):
             put(key, value)
         put(layout.CHECKPOINT, layout.value_of(checkpoint))
+        batch.delete(layout.ANSWERED_UP_TO)
         with _trusting():
-            if answers:
-                # A ledger that a wrong clock has written must not make it forget early.
-                cutoff = min(zone.now, time.time()) - zone.policy.request_id_seconds
-                self._forget(batch, STAMP.pack(max(cutoff, 0)))
-                stamp, keys = STAMP.pack(zone.now), [layout.ANSWERS + k.encode() for k in answers]
-                for key, answer in zip(keys, answers.values(), strict=True):
-                    put(key, stamp + answer)
-                for first in range(0, len(keys), _KEYS_IN_A_LIST):
-                    name = layout.EXPIRIES + stamp + zone.sequence.to_bytes(8) + first.to_bytes(4)
-                    put(name, msgspec.msgpack.encode(keys[first : first + _KEYS_IN_A_LIST]))
             self._db.write(batch)
+
+    def save_answers(
+        self, answers: Mapping[str, bytes], offset: int, now: float, kept_for: float
+    ) -> None:
+        """Those of the commit that ends at that offset. They are saved ahead of the zone."""
+        batch, stamp = rocksdict.WriteBatch(raw_mode=True), STAMP.pack(now)
+        put, keys = batch.put, [layout.ANSWERS + key.encode() for key in answers]
+        with _trusting():
+            # A ledger that a wrong clock has written must not make it forget early.
+            self._forget(batch, STAMP.pack(max(min(now, time.time()) - kept_for, 0)))
+            for key, answer in zip(keys, answers.values(), strict=True):
+                put(key, stamp + answer)
+            for first in range(0, len(keys), _KEYS_IN_A_LIST):
+                name = layout.EXPIRIES + stamp + offset.to_bytes(8) + first.to_bytes(4)
+                put(name, msgspec.msgpack.encode(keys[first : first + _KEYS_IN_A_LIST]))
+            put(layout.ANSWERED_UP_TO, offset.to_bytes(8))
+            self._db.write(batch)
+
+    def answered_up_to(self) -> int:
+        with _trusting():
+            return int.from_bytes(self._db.get(layout.ANSWERED_UP_TO) or b"")
 
     def answers(self, keys: list[str]) -> dict[str, Decision]:
         """The stored decisions among these. One call for many keys is much the cheaper."""

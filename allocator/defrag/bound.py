@@ -1,11 +1,10 @@
 """A lower bound on the machines that a zone's VMs need."""
 
-from collections import Counter
 from itertools import combinations
 
 import numpy as np
 
-from allocator.model.zone import Zone, size_of
+from allocator.model.zone import Zone
 
 _BLENDS = np.linspace(0, 1, 65)
 
@@ -19,13 +18,12 @@ def fewest_machines(zone: Zone) -> int:
     if not zone.vms:
         return 0
     offers = np.zeros(fleet.machines.capacity.shape)
-    demand = np.zeros(len(fleet.resources))
-    for slot, residents in zone.residents.items():
-        # An overfull machine has shown that it holds that much.
-        for size, count in Counter(map(size_of, residents.values())).items():
-            offers[:, slot] += count * fleet.demand(size).astype(float)
-        demand += offers[:, slot]
-    slots = [s for s, state in fleet.states.items() if state == "enabled" or s in zone.residents]
+    state = zone.table.state()
+    rows = state.rows[zone.table.running_rows()]
+    np.add.at(offers.T, rows["slot"], state.demands[rows["shape"]])
+    demand = offers.sum(axis=1)
+    # An overfull machine has shown that it holds that much.
+    slots = [s for s, its in fleet.states.items() if its == "enabled" or s in zone.residents]
     offers = np.maximum(offers, fleet.machines.capacity)[:, slots]
     shapes, counts = np.unique(offers[demand > 0], axis=1, return_counts=True)
     shares = shapes / demand[demand > 0, None]

@@ -34,8 +34,13 @@ class Emptying:
         self._facts = sketch.fleet.machines.facts
         self._machines_saved = self._cpu_saved = 0
         self._queue = sorted(
-            _Candidate(len(vms) / self._worth(slot), False, -self._facts.item(SERIAL, slot), slot)
-            for slot, vms in self._zone.residents.items()
+            _Candidate(
+                self._zone.residents.count(slot) / self._worth(slot),
+                False,
+                -self._facts.item(SERIAL, slot),
+                slot,
+            )
+            for slot in self._zone.residents
             if slot not in self._zone.waitlist.holders
         )
         self.served: list[int] = []

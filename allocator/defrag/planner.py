@@ -80,7 +80,7 @@ def _clear_one(clearing: Clearing, claim: VmChange) -> int:
 
 def _plan(sketch: Sketch, served: list[int], goal_met: bool, room: Room | None = None) -> Plan:
     zone, fleet = sketch.zone, sketch.fleet
-    counts = Counter({slot: len(vms) for slot, vms in zone.residents.items()})
+    counts = Counter({slot: zone.residents.count(slot) for slot in zone.residents})
     counts.subtract(move.source for move in sketch.moves)
     counts.update(move.destination for move in sketch.moves)
     in_use = list(+counts)

@@ -11,9 +11,11 @@ from allocator.operations.moves import excluding
 from allocator.placing.limiter import Limiter
 from allocator.placing.limits import Limit
 from allocator.policy import Policy, Step
+from allocator.table.layout import HELD
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 from schemas.model import Resources
-from schemas.units import resources_of
+from schemas.units import amounts_of, resources_of
 
 # A VM goes where it fills a hole best, whatever the zone's policy prefers for new VMs.
 _TIGHTEST = (Step("least_stranded", 4), Step("best_fit", 1024))
@@ -25,54 +27,37 @@ class Move(NamedTuple):
     destination: int
 
 
-class _Reservation(NamedTuple):
-    slot: int
-    size: Resources
-    copies: int
-
-
-class Sketch:
+class Sketch(Trial):
     """Each move is valid in the state that the earlier ones leave, and no VM moves twice."""
 
     def __init__(self, zone: Zone) -> None:
+        super().__init__(zone.table)
         self.zone, self.fleet = zone, zone.fleet
         self.engine = CachedEngine(zone)
         self.engine.override = Policy(_TIGHTEST, zone.policy.validators)
         self._limiter = Limiter(self.engine)
-        self._log: list[Move | _Reservation] = []
-        self._moved: set[int] = set()
+        self._moved: dict[int, int] = {}
+        """For the generation of each VM that has moved, the mark before that."""
+        self._movable: dict[int, list[VmChange]] = {}
         self.moves: list[Move] = []
 
-    def __enter__(self) -> "Sketch":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.roll_back(0)
-
-    def mark(self) -> int:
-        return len(self._log)
-
     def roll_back(self, mark: int) -> None:
-        while len(self._log) > mark:
-            entry = self._log.pop()
-            if isinstance(entry, Move):
-                self.zone.occupy(entry.vm, entry.destination, -1)
-                self.zone.occupy(entry.vm, entry.source, 1)
-                self._moved.remove(id(self.moves.pop().vm))
-            else:
-                self.fleet.charge(entry.slot, entry.size, -entry.copies, 0)
+        super().roll_back(mark)
+        while self.moves and self._moved[self.moves[-1].vm.generation] >= mark:
+            del self._moved[self.moves.pop().vm.generation]
 
     def reserve(self, slot: int, size: Resources, copies: int = 1) -> None:
-        """Keeps moves out of that room. Negative copies give it back."""
-        self.fleet.charge(slot, size, copies, 0)
-        self._log.append(_Reservation(slot, size, copies))
+        """Keeps moves out of that room."""
+        self.hold(resources_of({name: copies * amount for name, amount in amounts_of(size)}), slot)
 
     def close(self, slot: int) -> None:
         """No VM moves to the machine, however many leave it."""
-        self.reserve(slot, self._capacity(slot))
+        self.hold(self._capacity(slot), slot)
 
     def reopen(self, slot: int) -> None:
-        self.reserve(slot, self._capacity(slot), -1)
+        """Undoes the machine's last closing."""
+        table = self.zone.table
+        self.lift([next(r for r in table.rows_on(slot, HELD).tolist() if table.effects_of(r))])
 
     def close_troubled(self) -> None:
         """VMs on a machine that is due for maintenance, or fails starts, would only move again."""
@@ -86,14 +71,15 @@ class Sketch:
         """A draining machine is left to its drain."""
         if self.fleet.states[slot] not in ("enabled", "cordoned"):
             return []
-        return [
-            vm
-            for vm in self.zone.residents.get(slot, {}).values()
-            if vm.vm.may_move
-            and vm.cause != "moving"
-            and not (vm.vm.needs and vm.vm.needs.machine_id)
-            and id(vm) not in self._moved
-        ]
+        if slot not in self._movable:
+            self._movable[slot] = [
+                vm
+                for vm in self.zone.residents.on(slot)
+                if vm.vm.may_move
+                and vm.cause != "moving"
+                and not (vm.vm.needs and vm.vm.needs.machine_id)
+            ]
+        return [vm for vm in self._movable[slot] if vm.generation not in self._moved]
 
     def limits(self, vm: VmChange) -> list[Limit]:
         """The limits on where a VM may go, with itself left out of its groups.
@@ -106,11 +92,9 @@ class Sketch:
         limits = []
         if groups := vm.vm.groups:
             strict = replace(vm.vm, groups=tuple(replace(group, hard=True) for group in groups))
-            self.zone.occupy(vm, source, -1)
-            try:
+            with Trial(self.zone.table) as trial:
+                trial.take_out(vm)
                 limits = self._limiter.hard(replace(vm, vm=strict))
-            finally:
-                self.zone.occupy(vm, source, 1)
         return limits + excluding(self.zone, vm.failed_on) if vm.failed_on else limits
 
     def destination(self, vm: VmChange) -> int:
@@ -123,11 +107,10 @@ class Sketch:
 
     def move(self, vm: VmChange, destination: int) -> None:
         move = Move(vm, self.fleet.slot_of[vm.machine_id], destination)
-        self.zone.occupy(vm, move.source, -1)
-        self.zone.occupy(vm, destination, 1)
-        self._log.append(move)
+        self._moved[vm.generation] = self.mark()
+        self.take_out(vm)
+        self.add(vm, destination)
         self.moves.append(move)
-        self._moved.add(id(vm))
 
     def _capacity(self, slot: int) -> Resources:
         amounts = self.fleet.machines.capacity[:, slot].tolist()

@@ -5,20 +5,22 @@ from collections.abc import Hashable
 import numpy as np
 
 from allocator.engine.lru import Lru
-from allocator.engine.rulebook import INVALID, ArrayRule, Rulebook, Scores
+from allocator.engine.rulebook import INVALID, ArrayRule, Rulebook, Scores, summed
 from allocator.model import columns as col
 from allocator.model.columns import Ints
 from allocator.model.fleet import Fleet
 from allocator.rules.traits import trait_values
 from schemas.ledger import VmChange
 
+_MOST_SUMS = 1024
+
 
 class _Cached:
-    __slots__ = ("scores", "seen")
+    __slots__ = ("row", "scores", "seen")
 
-    def __init__(self, slots: int) -> None:
-        self.scores: Scores = np.full(slots, INVALID, np.int32)
-        self.seen = 0
+    def __init__(self, scores: Scores, row: int = 0) -> None:
+        scores.fill(INVALID)
+        self.scores, self.row, self.seen = scores, row, 0
 
 
 class RuleCache:
@@ -26,30 +28,37 @@ class RuleCache:
         self._fleet, self._budget = fleet, budget_bytes
         self.results: Lru[_Cached] = Lru()
         self.sums: Lru[_Cached] = Lru()
+        self.sums_dropped = 0
 
     def reset(self, rulebook: Rulebook) -> None:
         self._book = rulebook
         self._slots = self._fleet.machines.facts.shape[1]
+        limit = min(max(self._budget // 2 // (4 * self._slots + 512), 1), _MOST_SUMS)
+        self.pool = np.empty((limit, self._slots), np.int32)
+        """The sums, in one array for the kernel."""
         for cache in (self.results, self.sums):
-            cache.reset(self._budget // 2 // (4 * self._slots + 512))
+            cache.reset(limit)
 
-    def scores(self, traits: tuple[Hashable, ...], claim: VmChange) -> Scores:
+    def row_of_sum(self, traits: tuple[Hashable, ...], claim: VmChange) -> int:
         """The sum over all array rules, up to date. `traits` are the claim's, of the rulebook's."""
         fleet = self._fleet
-        total = self.sums.get(traits) or self.sums.put(traits, _Cached(self._slots))
+        if (total := self.sums.get(traits)) is None:
+            if len(self.sums) == len(self.pool):
+                self.sums.reset(len(self.pool))
+                self.sums_dropped += 1
+            total = self.sums.put(traits, _Cached(self.pool[len(self.sums)], len(self.sums)))
         if total.seen < (fleet.revision if self._book.reads_usage else fleet.described):
             slots = self._changed(total, self._book.reads_usage)
-            parts = np.array([self.of_rule(rule, claim)[slots] for rule in self._book.array_rules])
-            total.scores[slots] = np.where(
-                (parts == INVALID).any(axis=0), INVALID, parts.sum(axis=0)
-            )
-            total.seen = fleet.revision
-        return total.scores
+            parts = [self.of_rule(rule, claim).take(slots) for rule in self._book.array_rules]
+            total.scores[slots], total.seen = summed(parts), fleet.revision
+        return total.row
 
     def of_rule(self, rule: ArrayRule, claim: VmChange) -> Scores:
         fleet, values = self._fleet, trait_values(rule.traits, claim, self._fleet)
         key = (rule, values)
-        result = self.results.get(key) or self.results.put(key, _Cached(self._slots))
+        result = self.results.get(key) or self.results.put(
+            key, _Cached(np.empty(self._slots, np.int32))
+        )
         if result.seen < (fleet.revision if rule.rule.reads_usage else fleet.described):
             slots = self._changed(result, rule.rule.reads_usage)
             present = fleet.machines.facts[col.PRESENT, slots] > 0

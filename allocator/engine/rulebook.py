@@ -1,5 +1,6 @@
 """A policy made ready to run: plans for the compiled rules, and objects for the others."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from allocator.model.columns import Ints
 from allocator.model.fleet import Fleet
-from allocator.packing.lifetimes import BRIEF
+from allocator.packing.forecasts import BRIEF
 from allocator.policy import Policy, Step
 from allocator.rules import ends_together, registry
 from allocator.rules.base import MissingRule, Preference, Rule, RuleError, Validator
@@ -120,3 +121,18 @@ class Rulebook:
         """The bits of a VM's forecast that the cached preferences read."""
         self.traits = tuple(sorted({name for rule in self.array_rules for name in rule.traits}))
         self.reads_usage = any(rule.rule.reads_usage for rule in self.array_rules)
+        readers = Counter(name for rule in self.array_rules for name in rule.traits)
+        self.read_once = {name for name, count in readers.items() if count == 1}
+        """The traits that only one rule reads."""
+        imaging = [rule for rule in self.array_rules if rule.name == "cached_image"]
+        is_alone = imaging and "image" in self.read_once
+        self.without_image = (imaging[0].buckets - 1) * imaging[0].stride if is_alone else None
+        """What a machine loses for lacking the VM's image, if `cached_image` alone reads that."""
+
+    def total(self, fleet: Fleet, slots: Ints, claim: VmChange) -> Scores:
+        return summed([rule.scores(fleet, slots, claim) for rule in self.array_rules])
+
+
+def summed(parts: Sequence[Scores]) -> Scores:
+    table = np.array(parts)
+    return np.where((table == INVALID).any(axis=0), INVALID, table.sum(axis=0, dtype=np.int32))

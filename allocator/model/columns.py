@@ -45,8 +45,11 @@ AMONG_BRIEF = 18  # above 0 if a VM that was forecast to be brief opened it
 SETTLED = 19  # a level that rises with the number of its VMs that are expected to last
 CHANCES, GENERATIONS = 20, 21  # the sums over its VMs from which that level comes
 HINTED, LAST_END = 22, 23  # how many of its VMs have a lifetime hint, and their latest end
-MACHINE_FACTS = 24
-# All that cached preferences read. Machines that agree in these and in amounts score alike.
+FIRST_ROW = 24  # of its rows in the allocation table
+LISTED_VMS = 25  # unlike VM_COUNT, it leaves out trials and proposals
+DIGEST = 26  # of its amounts and its SCORED_FACTS
+MACHINE_FACTS = 27
+# All that cached preferences read.
 SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED)
 
 # Further rows for clusters.

@@ -1,6 +1,5 @@
 """A zone's machines as NumPy columns, with their clusters' totals and the journal."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from allocator.model import columns as col
 from allocator.model import journal
 from allocator.model.columns import NOWHERE, PAGE, Clusters, Ints, Machines, summand
+from allocator.model.tags import RESERVED_FOR, Tags
 from allocator.model.topology import Topology, paths_of
 from schemas.model import Machine, MachineState, Resources
 from schemas.units import MAX_AMOUNT, amounts_of
@@ -47,16 +47,16 @@ class Fleet:
         self.slot_of: dict[str, int] = {}
         self.records: dict[int, Machine] = {}
         self.states: dict[int, MachineState] = {}
-        self.reservations: Counter[str] = Counter()
-        """How many machines are reserved for each tenant that has any."""
+        self.tags = Tags()
+        self.reservations = self.tags.sets[RESERVED_FOR]
+        """The machines that are reserved for each tenant that has any."""
         self.avoided: set[str] = set()
         """Machines on which starts keep failing."""
         self.in_maintenance: set[str] = set()
         """Machines with a maintenance window that is near or open."""
         self.slot_count = 0
         self.cluster_names: list[str] = []
-        self.revision = 0
-        """Grows with every change."""
+        self._revision = np.zeros(1, np.int64)
         self.described = 0
         """The revision at the last change to anything but usage."""
         self.layout = 0
@@ -66,6 +66,11 @@ class Fleet:
         self._spare_slots: list[list[int]] = []
         self._unsummed: set[int] = set()
         self._demands: dict[Resources, Ints] = {}
+
+    @property
+    def revision(self) -> int:
+        """Grows with every change."""
+        return self._revision.item()
 
     @property
     def clusters(self) -> Clusters:
@@ -97,20 +102,13 @@ class Fleet:
                 demand[self.resources.index(name)] = amount
         return demand
 
-    def charge(self, slot: int, size: Resources, copies: int, vms: int) -> None:
-        """Takes room for that many copies of the size, or gives it back if they are negative."""
-        self.revision += 1
-        free, _, facts = self.machines
-        cluster_free, _, _, cluster_facts = self._clusters
-        demand = self.demand(size)
-        journal.charge(
-            free, facts, cluster_free, cluster_facts, slot, demand, copies, vms, self.revision
-        )
-
     def touch(self, slot: int) -> None:
         """Tells the caches that a fact which compiled rules read has changed."""
-        self.revision += 1
-        journal.touch(self.machines.facts, self._clusters.facts, slot, self.revision)
+        journal.touch(*self.machines, self._clusters.facts, self._revision, slot)
+
+    def written_by_rows(self) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
+        """The arrays that the allocation table keeps up. They last as long as `layout`."""
+        return *self.machines, self._clusters.free, self._clusters.facts, self._revision
 
     def learn_resources(self, names: Iterable[str]) -> None:
         for name in names:
@@ -127,9 +125,8 @@ class Fleet:
             for path in paths_of(machine):
                 self.machines.facts[col.SCOPE_ROWS[path[0]], slot] = self.topology.enter(path, slot)
         else:
-            self._end_reservation(slot)
-        if machine.reserved_for:
-            self.reservations[machine.reserved_for] += 1
+            self.tags.remove(self.records[slot], slot)
+        self.tags.add(machine, slot)
         self.records[slot], self.states[slot] = machine, state
         free, capacity, facts = self.machines
         for row, name in enumerate(self.resources):
@@ -144,9 +141,9 @@ class Fleet:
     def remove(self, machine_id: str) -> None:
         """The slot stays in its cluster's journal, so that caches learn that it is empty."""
         slot = self.slot_of.pop(machine_id)
-        self._end_reservation(slot)
+        self.tags.remove(self.records[slot], slot)
         for path in paths_of(self.records.pop(slot)):
-            self.topology.leave(path, slot)
+            self.topology.leave(path, slot, self.machines.facts.item(col.SCOPE_ROWS[path[0]], slot))
         del self.states[slot]
         free, capacity, facts = self.machines
         free[:, slot] = capacity[:, slot] = 0
@@ -169,12 +166,6 @@ class Fleet:
             serial = (serial + (self._seed & limit)) * multiplier & limit
             serial ^= serial >> 14
         return serial & limit
-
-    def _end_reservation(self, slot: int) -> None:
-        if tenant := self.records[slot].reserved_for:
-            self.reservations[tenant] -= 1
-            if not self.reservations[tenant]:
-                del self.reservations[tenant]
 
     def _redescribe(self, slot: int) -> None:
         self.touch(slot)

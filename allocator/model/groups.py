@@ -7,6 +7,8 @@ import numpy as np
 
 from allocator.model import columns as col
 from allocator.model.fleet import Fleet
+from allocator.table.interning import Shape
+from allocator.table.layout import KEEPS_APART, KEEPS_EVEN
 from schemas.model import Group
 
 K = TypeVar("K", bound=Hashable)
@@ -44,11 +46,17 @@ class Groups:
     @property
     def anchors(self) -> col.Ints:
         """How many `together` groups live in each domain."""
-        if (domains := len(self._fleet.topology.slots)) > len(self._anchors):
+        if (domains := self._fleet.topology.domain_count) > len(self._anchors):
             self._anchors = np.pad(self._anchors, (0, domains * 5 // 4 - len(self._anchors)))
         return self._anchors
 
-    def count(self, tenant: str, group: Group, slot: int, sign: int) -> None:
+    def regroup(self, shape: Shape, slot: int, effects: int, sign: int) -> None:
+        """The table calls it for each row with groups that comes or goes."""
+        for group in shape.vm.groups:
+            if effects & (KEEPS_APART if group.rule in ("apart", "domains") else KEEPS_EVEN):
+                self._count(shape.tenant, group, slot, sign)
+
+    def _count(self, tenant: str, group: Group, slot: int, sign: int) -> None:
         members = self.members.get((tenant, group.name))
         if members is None:
             members = self.members[tenant, group.name] = Members(group)
@@ -60,7 +68,7 @@ class Groups:
         if members.group.rule == "together" and was_there != (domain in members.by_domain):
             self.anchors[domain] += -1 if was_there else 1
             if group.scope in ("machine", "rack"):
-                for neighbour in self._fleet.topology.slots[domain]:
+                for neighbour in self._fleet.topology.slots_in(domain):
                     self.mark_anchors(neighbour)
         if not members.by_domain and not members.by_fault_domain:
             del self.members[tenant, group.name]

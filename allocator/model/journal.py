@@ -1,28 +1,42 @@
-"""Changes to a machine's usage, and the journal that tells caches about them.
+"""The journal that tells caches which machines have changed.
 
 A cluster's journal is a list of its machines, the most recently changed first. A cache catches up
 by walking it until it meets a revision that it has seen. So a machine that changed many times
 costs one step, and the journal never overflows.
 """
 
-from allocator.model.columns import (
-    CLUSTER,
-    NEWER,
-    NEWEST,
-    NOWHERE,
-    OLDER,
-    REVISION,
-    VM_COUNT,
-    Ints,
-    summand,
-)
-from schemas.compiled import kernel
+from allocator.model import columns as col
+from allocator.model.columns import CLUSTER, NEWER, NEWEST, NOWHERE, OLDER, REVISION, Ints
+from schemas.compiled import formula, kernel
+
+_ODD = 0x5851F42D4C957F2D
+
+
+@formula
+def _mixed(total: int, value: int) -> int:
+    total = (total ^ value) * _ODD
+    return total ^ (total >> 32 & 0xFFFFFFFF)
+
+
+@formula
+def digest(free: Ints, capacity: Ints, facts: Ints, slot: int) -> int:
+    """A 64-bit hash of all that cached preferences read. Machines that share it score alike."""
+    total = 1
+    for row in range(len(free)):
+        total = _mixed(_mixed(total, free[row, slot]), capacity[row, slot])
+    for row in col.SCORED_FACTS:
+        total = _mixed(total, facts[row, slot])
+    return total
 
 
 @kernel
-def touch(facts: Ints, cluster_facts: Ints, slot: int, revision: int) -> None:
+def touch(
+    free: Ints, capacity: Ints, facts: Ints, cluster_facts: Ints, revision: Ints, slot: int
+) -> None:
     cluster = facts[CLUSTER, slot]
-    facts[REVISION, slot] = cluster_facts[REVISION, cluster] = revision
+    revision[0] += 1
+    facts[REVISION, slot] = cluster_facts[REVISION, cluster] = revision[0]
+    facts[col.DIGEST, slot] = digest(free, capacity, facts, slot)
     newest = cluster_facts[NEWEST, cluster]
     if newest == slot:
         return
@@ -35,24 +49,3 @@ def touch(facts: Ints, cluster_facts: Ints, slot: int, revision: int) -> None:
         facts[NEWER, newest] = slot
     facts[OLDER, slot], facts[NEWER, slot] = newest, NOWHERE
     cluster_facts[NEWEST, cluster] = slot
-
-
-@kernel
-def charge(
-    free: Ints,
-    facts: Ints,
-    cluster_free: Ints,
-    cluster_facts: Ints,
-    slot: int,
-    demand: Ints,
-    copies: int,
-    vms: int,
-    revision: int,
-) -> None:
-    cluster = facts[CLUSTER, slot]
-    for resource in range(len(demand)):
-        before = free[resource, slot]
-        free[resource, slot] = before - copies * demand[resource]
-        cluster_free[resource, cluster] += summand(free[resource, slot]) - summand(before)
-    facts[VM_COUNT, slot] += vms
-    touch(facts, cluster_facts, slot, revision)

@@ -1,11 +1,13 @@
 """What each tenant uses, and may use."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from allocator.model.groups import add_count
+import numpy as np
+
+from allocator.model.columns import Ints
 from allocator.refusal import Refusal
-from schemas.ledger import VmChange
+from allocator.table.table import Table
 from schemas.model import Quota, Resources
 from schemas.units import STANDARD, amounts_of, describe, number_text
 
@@ -20,34 +22,32 @@ def limits_of(quota: Quota) -> dict[str, int]:
 
 
 class Quotas:
-    def __init__(self) -> None:
+    def __init__(self, table: Table) -> None:
+        self._table = table
         self.records: dict[str, Quota] = {}
-        self.counting = False
-        """Usage is counted from the first quota on, so a zone without any pays nothing."""
         self._limits: dict[str, dict[str, int]] = {}
-        self._usage: dict[str, dict[str, int]] = {}
 
-    def put(self, quota: Quota, running: Iterable[VmChange]) -> None:
+    def put(self, quota: Quota) -> None:
         self.records[quota.tenant], self._limits[quota.tenant] = quota, limits_of(quota)
-        if not self.counting:
-            self.counting = True
-            for vm in running:
-                assert vm.vm.size is not None
-                self.count(vm.tenant, vm.vm.size, 1)
 
     def remove(self, tenant: str) -> None:
         del self.records[tenant], self._limits[tenant]
 
     def used(self, tenant: str, resource: str) -> int:
-        return self._usage.get(tenant, {}).get(resource, 0)
+        return self._usage_of(tenant).get(resource, 0)
 
-    def count(self, tenant: str, size: Resources, sign: int) -> None:
-        usage = self._usage.setdefault(tenant, {})
-        add_count(usage, "vms", sign)
-        for name, amount in amounts_of(size):
-            add_count(usage, name, sign * amount)
-        if not usage:
-            del self._usage[tenant]
+    def limits_for(self, tenants: Sequence[str]) -> tuple[Ints, Ints]:
+        """The limits that these tenants have, laid out as usage is, and which is whose."""
+        owners = [tenant if tenant in self._limits else EVERY_TENANT for tenant in tenants]
+        numbers = {owner: number for number, owner in enumerate(set(owners))}
+        names, none = [*self._table.fleet.resources, "vms"], np.iinfo(np.int64).max
+        limits = [[self._limits.get(o, {}).get(name, none) for name in names] for o in numbers]
+        return np.array(limits, np.int64), np.array([numbers[owner] for owner in owners])
+
+    def _usage_of(self, tenant: str) -> dict[str, int]:
+        number, names = self._table.tenants.get(tenant), [*self._table.fleet.resources, "vms"]
+        amounts = [] if number is None else self._table.state().usage[number].tolist()
+        return dict(zip(names, amounts, strict=False))
 
     def check(self, tenant: str, added: Sequence[Resources], instead_of: Resources | None) -> None:
         """Refuses growth past a limit. A tenant that is over one may still shrink."""
@@ -60,7 +60,7 @@ class Quotas:
                 growth[name] = growth.get(name, 0) + copies * amount
         for name, amount in amounts_of(instead_of) if instead_of else ():
             growth[name] = growth.get(name, 0) - amount
-        usage = self._usage.get(tenant, {})
+        usage = self._usage_of(tenant)
         for name, limit in limits.items():
             asked, left = growth.get(name, 0), max(limit - usage.get(name, 0), 0)
             if asked > left:

@@ -1,25 +1,25 @@
 """Copies of VMs on machines that are no longer their own, and the room that they hold."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from allocator.model.fleet import Fleet
-from allocator.model.groups import Groups, add_count
+from allocator.model.columns import NOWHERE
+from allocator.model.groups import add_count
+from allocator.table.layout import KEEPS_APART, LEAVING, ROOM
+from allocator.table.table import Table
 from schemas.keys import key_of
-from schemas.ledger import Remnant, VmChange
-from schemas.units import amounts_of
+from schemas.ledger import Remnant
 
 # A source that counted in `together` or `spread` would open domains to new members, not close them.
-_RULES_AT_BOTH_ENDS = ("apart", "domains")
+_EFFECTS = {"source": ROOM | KEEPS_APART, "stopping": ROOM, "away": 0}
 
 Identity = tuple[str, int]
 """A machine and a generation."""
 
 
 class Remnants:
-    def __init__(self, fleet: Fleet, groups: Groups) -> None:
-        self._fleet, self._groups = fleet, groups
+    def __init__(self, table: Table) -> None:
+        self._table, self._fleet = table, table.fleet
+        self._rows: dict[Identity, int] = {}
         self.by_machine: dict[str, dict[int, Remnant]] = {}
         """Each machine's, by generation."""
         self.by_vm: dict[str, list[Remnant]] = {}
@@ -50,9 +50,9 @@ class Remnants:
         copy, generation = remnant.copy, remnant.generation
         if generation in self.by_machine.get(copy.machine_id, ()):
             self.clear(copy.machine_id, generation)
-        if remnant.kind == "stopping" and copy.vm.size:
-            # While its machine was away, the zone may have lost a resource that the copy uses.
-            self._fleet.learn_resources(name for name, _ in amounts_of(copy.vm.size))
+        effects = _EFFECTS[remnant.kind]
+        slot = self._fleet.slot_of[copy.machine_id] if effects else NOWHERE
+        self._rows[copy.machine_id, generation] = self._table.add(copy, slot, LEAVING, effects)
         key = key_of(copy.tenant, copy.vm.vm_id)
         self.by_machine.setdefault(copy.machine_id, {})[generation] = remnant
         self.by_vm.setdefault(key, []).append(remnant)
@@ -73,33 +73,16 @@ class Remnants:
         if remnant.kind == "source":
             del self.sources[key]
         self.stopping.pop((machine_id, generation), None)
+        self._table.drop(self._rows.pop((machine_id, generation)))
         self._count(remnant, -1)
 
-    @contextmanager
-    def as_if_stopped(self, noticed_since: float) -> Iterator[None]:
-        """Frees the room of the copies whose notice ended after that time, or has yet to."""
-        copies = [r.copy for r in self.stopping.values() if r.stop_at > noticed_since]
-        for copy in copies:
-            self._charge(copy, -1)
-        try:
-            yield
-        finally:
-            for copy in copies:
-                self._charge(copy, 1)
+    def rows_being_freed(self, noticed_since: float) -> list[int]:
+        """Of the copies whose notice ended after that time, or has yet to."""
+        return [self._rows[at] for at, r in self.stopping.items() if r.stop_at > noticed_since]
 
     def _count(self, remnant: Remnant, sign: int) -> None:
-        copy = remnant.copy
-        if remnant.kind != "away":
-            self._charge(copy, sign)
         if remnant.kind == "source":
-            add_count(self.moves_at, copy.machine_id, sign)
+            add_count(self.moves_at, remnant.copy.machine_id, sign)
             add_count(self.moves_at, remnant.destination, sign)
-            for group in copy.vm.groups:
-                add_count(self.moves_of, (copy.tenant, group.name), sign)
-                if group.rule in _RULES_AT_BOTH_ENDS:
-                    slot = self._fleet.slot_of[copy.machine_id]
-                    self._groups.count(copy.tenant, group, slot, sign)
-
-    def _charge(self, copy: VmChange, sign: int) -> None:
-        assert copy.vm.size is not None
-        self._fleet.charge(self._fleet.slot_of[copy.machine_id], copy.vm.size, sign, 0)
+            for group in remnant.copy.vm.groups:
+                add_count(self.moves_of, (remnant.copy.tenant, group.name), sign)

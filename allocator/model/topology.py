@@ -21,29 +21,42 @@ class Topology:
     def __init__(self) -> None:
         self._ids: dict[Path, int] = {}
         self._unused_ids: list[int] = []
-        self.slots: list[set[int]] = []
-        """The machines in each domain."""
+        self._slots: list[set[int] | int] = []
+        """The machines in each domain. A machine's own domain has just its slot, to save memory."""
         self.domains: dict[str, set[int]] = {}
-        """The domains of each scope."""
+        """The domains of each scope above the machine."""
+
+    @property
+    def domain_count(self) -> int:
+        """Above every domain's number."""
+        return len(self._slots)
 
     def enter(self, path: Path, slot: int) -> int:
-        domain = self._ids.get(path)
-        if domain is None:
-            if not self._unused_ids:
-                self._unused_ids.append(len(self.slots))
-                self.slots.append(set())
-            domain = self._ids[path] = self._unused_ids.pop()
+        if path[0] == "machine":
+            return self._new_domain(slot)
+        if (domain := self._ids.get(path)) is None:
+            domain = self._ids[path] = self._new_domain(set())
             self.domains.setdefault(path[0], set()).add(domain)
-        self.slots[domain].add(slot)
+        self.slots_in(domain).add(slot)
         return domain
 
-    def leave(self, path: Path, slot: int) -> None:
-        domain = self._ids[path]
-        self.slots[domain].remove(slot)
-        if not self.slots[domain]:
-            del self._ids[path]
-            self.domains[path[0]].remove(domain)
+    def leave(self, path: Path, slot: int, domain: int) -> None:
+        slots = self.slots_in(domain)
+        slots.remove(slot)
+        if not slots:
             self._unused_ids.append(domain)
+            if self._ids.pop(path, None) is not None:
+                self.domains[path[0]].remove(domain)
+
+    def slots_in(self, domain: int) -> set[int]:
+        slots = self._slots[domain]
+        return {slots} if isinstance(slots, int) else slots
 
     def slots_at(self, path: Path) -> set[int]:
-        return self.slots[self._ids[path]] if path in self._ids else set()
+        """For any scope but the machine."""
+        return self.slots_in(self._ids[path]) if path in self._ids else set()
+
+    def _new_domain(self, slots: set[int] | int) -> int:
+        domain = self._unused_ids.pop() if self._unused_ids else len(self._slots)
+        self._slots[domain : domain + 1] = [slots]
+        return domain

@@ -2,10 +2,12 @@
 
 import math
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from allocator.model.fleet import Fleet
+from allocator.model.columns import NOWHERE
+from allocator.table.layout import QUOTA, ROOM, WAITING
+from allocator.table.table import Table
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Hold, Stranded, VmChange
@@ -20,8 +22,10 @@ class Waiter:
     until: float | None = None
     """If set, it waits for hosts to stop VMs, and does so at least until then."""
     stranded: Stranded | None = None
-    lifted: bool = True
-    """While true, its holds do not count against the fleet."""
+    rows: Sequence[int] = ()
+    """One for each of its VMs."""
+    hold_rows: Sequence[int] = ()
+    lifted: bool = False
 
     @property
     def key(self) -> str:
@@ -46,8 +50,8 @@ def _by_deadline(waiter: Waiter) -> tuple[float, int]:
 
 
 class Waitlist:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, table: Table) -> None:
+        self._table, self._fleet = table, table.fleet
         self.by_request: dict[str, Waiter] = {}
         self.by_vm: dict[str, Waiter] = {}
         self.stranded: dict[str, Waiter] = {}
@@ -67,6 +71,12 @@ class Waitlist:
         self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
         insort(self.in_order, waiter, key=lambda w: (-w.request.priority, w.sequence))
         insort(self.by_deadline, waiter, key=_by_deadline)
+        request, effects = waiter.request, QUOTA if waiter.stranded else 0
+        claims = (
+            VmChange("placed", request.tenant, vm, "", "", "", request.priority, 0, waiter.since)
+            for vm in request.vms
+        )
+        waiter.rows = [self._table.add(claim, NOWHERE, WAITING, effects) for claim in claims]
         self.set_holds(waiter, waiter.holds)
 
     def extend(self, waiter: Waiter, until: float | None) -> None:
@@ -77,6 +87,8 @@ class Waitlist:
 
     def strand(self, waiter: Waiter, stranded: Stranded) -> None:
         self.by_deadline.remove(waiter)
+        self._table.drop(waiter.rows[0])
+        waiter.rows = [self._table.add(stranded.vm, NOWHERE, WAITING, QUOTA)]
         waiter.stranded, self.stranded[waiter.key] = stranded, waiter
         insort(self.by_deadline, waiter, key=_by_deadline)
 
@@ -85,6 +97,8 @@ class Waitlist:
 
     def remove(self, waiter: Waiter) -> None:
         self.set_holds(waiter, ())
+        for row in waiter.rows:
+            self._table.drop(row)
         del self.by_request[waiter.key]
         self.stranded.pop(waiter.key, None)
         for key in self._vm_keys(waiter):
@@ -93,7 +107,8 @@ class Waitlist:
         self.by_deadline.remove(waiter)
 
     def set_holds(self, waiter: Waiter, holds: tuple[Hold, ...]) -> None:
-        self.lift(waiter)
+        for row in waiter.hold_rows:
+            self._table.drop(row)
         for slot in self.slots_of(waiter) & self.holders.keys():
             self.holders[slot].discard(waiter)
             if not self.holders[slot]:
@@ -102,7 +117,10 @@ class Waitlist:
         waiter.holds = holds
         for slot in self.slots_of(waiter):
             self.holders.setdefault(slot, set()).add(waiter)
-        self.restore(waiter)
+        waiter.hold_rows = [
+            self._table.hold(h.size, self._fleet.slot_of[h.machine_id]) for h in holds
+        ]
+        waiter.lifted = False
 
     def slots_of(self, waiter: Waiter) -> set[int]:
         return {self._fleet.slot_of[hold.machine_id] for hold in waiter.holds}
@@ -117,8 +135,8 @@ class Waitlist:
 
     def _charge(self, waiter: Waiter, sign: int) -> None:
         waiter.lifted = sign < 0
-        for hold in waiter.holds:
-            self._fleet.charge(self._fleet.slot_of[hold.machine_id], hold.size, sign, 0)
+        for row in waiter.hold_rows:
+            self._table.set_effects(row, ROOM if sign > 0 else 0)
 
     def _vm_keys(self, waiter: Waiter) -> Iterator[str]:
         return (key_of(waiter.request.tenant, vm.vm_id) for vm in waiter.request.vms)

@@ -1,14 +1,11 @@
 """All that is known of a zone. It changes only through `apply`, so the ledger can rebuild it."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
-from msgspec.structs import replace
-
-from allocator.model.columns import CPU, SERIAL
+from allocator.model.columns import CPU, NOWHERE, SERIAL
 from allocator.model.fleet import Fleet
-from allocator.model.groups import Groups, add_count
+from allocator.model.groups import Groups
 from allocator.model.quotas import Quotas
 from allocator.model.remnants import Identity, Remnants
 from allocator.model.statuses import Statuses
@@ -16,6 +13,9 @@ from allocator.model.topology import paths_of
 from allocator.model.waitlist import Waiter, Waitlist
 from allocator.packing.learning import Packing
 from allocator.policy import parse_policy, preset_text
+from allocator.table.layout import CPU_ALLOCATED, CPU_IN_USE
+from allocator.table.table import Table
+from allocator.table.views import Residents, RunningVms
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
 from schemas.keys import key_of
@@ -36,9 +36,10 @@ def size_of(vm: VmChange) -> Resources:
 
 @dataclass
 class Unsaved:
-    """What has changed since a store last looked. VMs and machines map to their cluster then."""
+    """What has changed since a store last looked. Machines map to their cluster then."""
 
-    vms: dict[str, str | None] = field(default_factory=dict)
+    vms: dict[str, tuple[str | None, VmChange]] = field(default_factory=dict)
+    """Each one's cluster then, and its last change."""
     machines: dict[str, str | None] = field(default_factory=dict)
     types: set[str] = field(default_factory=set)
     quotas: set[str] = field(default_factory=set)
@@ -52,101 +53,94 @@ class Zone:
     def __init__(self, name: str = "") -> None:
         self.name = name
         self.fleet = Fleet()
-        self.vms: dict[str, VmChange] = {}
-        """The last change of each running VM, by tenant/VM."""
-        self.residents: dict[int, dict[str, VmChange]] = {}
-        """The same for each slot that has any."""
-        self.priorities: dict[int, int] = {}
         self.groups = Groups(self.fleet)
-        self.quotas = Quotas()
-        self.waitlist = Waitlist(self.fleet)
-        self.remnants = Remnants(self.fleet, self.groups)
+        self.table = Table(self.fleet, self.groups.regroup)
+        self.vms, self.residents = RunningVms(self.table), Residents(self.table)
+        self.quotas = Quotas(self.table)
+        self.waitlist = Waitlist(self.table)
+        self.remnants = Remnants(self.table)
         self.statuses = Statuses(self.fleet)
         self.settings = Settings()
-        self.packing = Packing(self.fleet)
+        self.packing = Packing(self.table)
         self.types: dict[str, VmType] = {}
         self.policy_text = ""
         """Empty until one is given; the default preset applies until then."""
         self.policy = parse_policy(preset_text())
         self.policy_version = 0
         self.machines_added = 0
-        self.cpu_allocated = self.cpu_of_machines_in_use = 0
         self.now = 0.0
         self.sequence = 0
         self.format = FORMAT
         self.unsaved: Unsaved | None = None
 
     @property
+    def cpu_allocated(self) -> int:
+        return int(self.table.totals.item(CPU_ALLOCATED))
+
+    @property
+    def cpu_of_machines_in_use(self) -> int:
+        return int(self.table.totals.item(CPU_IN_USE))
+
+    @property
     def packing_density(self) -> float | None:
         in_use = self.cpu_of_machines_in_use
         return self.cpu_allocated / in_use if in_use else None
 
-    def residents_of(self, machine_id: str) -> Collection[VmChange]:
-        return self.residents.get(self.fleet.slot_of[machine_id], {}).values()
+    def residents_of(self, machine_id: str) -> list[VmChange]:
+        return self.residents.on(self.fleet.slot_of[machine_id])
 
     def begin(self, now: float, version: int = FORMAT) -> None:
         """Takes the time and the format of the events that come next."""
         if self.format == 1 < version:
             self.settings = with_safe_defaults(self.settings)
         self.now, self.format = now, version
+        self.table.forget_unused()
 
     def apply(self, event: Event) -> None:
-        if type(event) is Verdict:
-            if event.outcome in _WITH_EFFECTS or self.waitlist.by_request:
-                self._apply_verdict(event)
-        elif type(event) is VmChange:
-            self.apply_change(event)
-            return
-        else:
+        if type(event) is VmChange:
+            self._apply_changes([event])
+        elif type(event) is not Verdict:
             self._apply_note(event, self.unsaved or Unsaved())
+        elif event.outcome in _WITH_EFFECTS or self.waitlist.by_request:
+            self._apply_verdict(event)
         self.sequence += 1
 
-    def apply_change(self, change: VmChange, key: str = "", occupied: bool = False) -> None:
-        """With `occupied`, the caller has already made the call to `occupy` that it implies."""
-        key, cluster = key or key_of(change.tenant, change.vm.vm_id), None
-        if key in self.vms:
-            cluster = self._unsettle(key, occupied).cluster
-        if change.machine_id:
-            self.settle(key, change, occupied)
+    def apply_all(self, events: Iterable[Event]) -> None:
+        """The same as one by one, but each run of changes goes through the kernel at once."""
+        run: list[VmChange] = []
+        waiting, passed = self.waitlist.by_request, 0
+        for event in events:
+            if type(event) is VmChange:
+                run.append(event)
+            elif type(event) is Verdict and event.outcome not in _WITH_EFFECTS and not waiting:
+                passed += 1
+            else:
+                self._apply_changes(run)
+                self.sequence += len(run) + passed
+                run, passed = [], 0
+                self.apply(event)
+        self._apply_changes(run)
+        self.sequence += len(run) + passed
+
+    def note_unsaved(self, changes: Sequence[VmChange], slots_before: Sequence[int]) -> None:
         if self.unsaved:
-            self.unsaved.vms.setdefault(key, cluster)
-        self.sequence += 1
-
-    def settle(self, key: str, vm: VmChange, occupied: bool = False) -> None:
-        fleet = self.fleet
-        slot = fleet.slot_of[vm.machine_id]
-        vm.machine_id = fleet.records[slot].machine_id  # one string for all its VMs
-        if (residents := self.residents.get(slot)) is None:
-            residents = self.residents[slot] = {}
-            self.cpu_of_machines_in_use += self._cpu(slot)
-        self.vms[key] = residents[key] = vm
-        self._count(vm, slot, 1, occupied)
-
-    def occupy(self, vm: VmChange, slot: int, sign: int) -> None:
-        """All of a VM's coming or going that rules can see. Trials and overlays undo their own."""
-        size, groups = vm.vm.size, vm.vm.groups
-        assert size is not None
-        self.packing.occupy(vm, slot, sign)
-        self.fleet.charge(slot, size, sign, sign)
-        if groups:
-            for group in groups:
-                self.groups.count(vm.tenant, group, slot, sign)
-        if self.quotas.counting:
-            self.quotas.count(vm.tenant, size, sign)
-
-    def add_waiter(self, waiter: Waiter) -> None:
-        self.waitlist.add(waiter)
-        self._count_stranded(waiter, 1)
+            unsaved, records = self.unsaved.vms, self.fleet.records
+            for change, slot in zip(changes, slots_before, strict=True):
+                if earlier := unsaved.get(key := key_of(change.tenant, change.vm.vm_id)):
+                    if earlier[0] is None and not change.machine_id:
+                        del unsaved[key]  # the store never had it
+                    else:
+                        unsaved[key] = earlier[0], change
+                else:
+                    unsaved[key] = None if slot == NOWHERE else records[slot].cluster, change
 
     def put_machine(self, machine: Machine, state: MachineState, serial: int) -> None:
         slot = self.fleet.slot_of.get(machine.machine_id)
         if slot is not None and paths_of(self.fleet.records[slot]) != paths_of(machine):
             self.fleet.remove(machine.machine_id)
-        elif slot in self.residents:
-            self.cpu_of_machines_in_use -= self._cpu(slot)
+        before = 0 if slot is None else self._cpu_in_use(slot)
         slot = self.fleet.put(machine, state, serial)
-        if slot in self.residents:
-            self.cpu_of_machines_in_use += self._cpu(slot)
+        self.table.totals[CPU_IN_USE] += self._cpu_in_use(slot) - before
         if self.groups.members:
             self.groups.mark_anchors(slot)
 
@@ -155,29 +149,12 @@ class Zone:
         self.policy_text, self.policy_version = text, version
         self.fleet.shuffle(self.policy.seed)
 
-    def _count_stranded(self, waiter: Waiter, sign: int) -> None:
-        if waiter.stranded and self.quotas.counting:
-            self.quotas.count(waiter.request.tenant, size_of(waiter.stranded.vm), sign)
+    def _cpu_in_use(self, slot: int) -> int:
+        return self.fleet.machines.capacity.item(CPU, slot) if slot in self.residents else 0
 
-    def _cpu(self, slot: int) -> int:
-        return self.fleet.machines.capacity.item(CPU, slot)
-
-    def _unsettle(self, key: str, occupied: bool) -> Machine:
-        vm = self.vms.pop(key)
-        slot = self.fleet.slot_of[vm.machine_id]
-        self._count(vm, slot, -1, occupied)
-        residents = self.residents[slot]
-        del residents[key]
-        if not residents:
-            del self.residents[slot]
-            self.cpu_of_machines_in_use -= self._cpu(slot)
-        return self.fleet.records[slot]
-
-    def _count(self, vm: VmChange, slot: int, sign: int, occupied: bool) -> None:
-        if not occupied:
-            self.occupy(vm, slot, sign)
-        self.cpu_allocated += sign * size_of(vm).cpu_millis
-        add_count(self.priorities, vm.priority, sign)
+    def _apply_changes(self, changes: Sequence[VmChange]) -> None:
+        if changes:
+            self.note_unsaved(changes, self.table.follow(changes))
 
     def _apply_note(self, event: Event, unsaved: Unsaved) -> None:
         if type(event) is Remnant:
@@ -196,9 +173,7 @@ class Zone:
             unsaved.waiters.add(waiter.key)
         elif type(event) is Stranded:
             waiter = self.waitlist.by_request[key_of(event.vm.tenant, event.request_id)]
-            self._count_stranded(waiter, -1)
             self.waitlist.strand(waiter, event)
-            self._count_stranded(waiter, 1)
             unsaved.waiters.add(waiter.key)
         elif type(event) is Setting:
             self.settings = with_setting(self.settings, event.name, event.value)
@@ -217,10 +192,9 @@ class Zone:
             if verdict.outcome == "waiting":
                 assert isinstance(source, Request)
                 if key not in self.waitlist.by_request:
-                    self.add_waiter(Waiter(source, self.now, self.sequence))
+                    self.waitlist.add(Waiter(source, self.now, self.sequence))
             elif waiter := self.waitlist.by_request.get(key):
                 self.waitlist.remove(waiter)
-                self._count_stranded(waiter, -1)
             else:
                 return
             if self.unsaved:
@@ -230,7 +204,7 @@ class Zone:
         fleet, machine_id = self.fleet, change.subject
         slot = fleet.slot_of.get(machine_id)
         if change.op == "started" and change.vm:
-            self._note_start(key_of(change.vm.tenant, change.vm.vm_id))
+            self._note_start(change.vm.tenant, change.vm.vm_id)
         is_added = change.machine is not None and slot is None
         if not (is_added or change.op in ("put", "remove", *STATE_AFTER)):
             return
@@ -248,13 +222,10 @@ class Zone:
             serial = fleet.machines.facts.item(SERIAL, slot)
             self.put_machine(change.machine or fleet.records[slot], state, serial)
 
-    def _note_start(self, key: str) -> None:
-        if (vm := self.vms[key]).unstarted:
-            vm = replace(vm, unstarted=False)
-            slot = self.fleet.slot_of[vm.machine_id]
-            self.vms[key] = self.residents[slot][key] = vm
-            if self.unsaved:
-                self.unsaved.vms.setdefault(key, self.fleet.records[slot].cluster)
+    def _note_start(self, tenant: str, vm_id: str) -> None:
+        if self.table.note_start(row := self.table.find(tenant, vm_id)):
+            vm = self.table.vm(row)
+            self.note_unsaved([vm], [self.fleet.slot_of[vm.machine_id]])
 
     def _apply_config(self, change: ConfigChange) -> None:
         unsaved = self.unsaved or Unsaved()
@@ -266,7 +237,7 @@ class Zone:
             self.types[change.vm_type.name] = change.vm_type
             unsaved.types.add(change.vm_type.name)
         elif change.op == "put_quota" and change.quota:
-            self.quotas.put(change.quota, chain(self.vms.values(), self.waitlist.stranded_vms()))
+            self.quotas.put(change.quota)
             unsaved.quotas.add(change.quota.tenant)
         elif change.op == "remove_type":
             del self.types[change.name]

@@ -1,14 +1,13 @@
 """Moves VMs off draining machines, within the limits, and reports what is left."""
 
 from allocator.model.columns import NOWHERE
-from allocator.model.trial import Trial
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.operations.stuck import Stuck
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
-from schemas.keys import key_of
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 from schemas.model import Group
 
@@ -76,7 +75,7 @@ class Drains:
         return tried
 
     def _is_current(self, vm: VmChange) -> bool:
-        return self._zone.vms.get(key_of(vm.tenant, vm.vm.vm_id)) is vm
+        return self._zone.vms.is_current(vm)
 
     def _failed_on(self, vm: VmChange) -> tuple[str, ...]:
         """Since this drain began."""
@@ -114,7 +113,7 @@ class Drains:
     def _alone(self, vm: VmChange) -> int:
         """A machine that is busy with other moves is given only if no other will do."""
         zone, placer, failed_on = self._zone, self._creating.placer, self._failed_on(vm)
-        with Trial(zone) as trial:
+        with Trial(zone.table) as trial:
             trial.take_out(vm)
             if busy := moves.busy_machines(zone):
                 slot = placer.choose(vm, moves.excluding(zone, [*failed_on, *busy]))
@@ -135,13 +134,13 @@ class Drains:
             residents = (each for name in self.machines for each in zone.residents_of(name))
             self._closure = GroupClosure(residents, _holds_together)
         members = self._closure.around([vm], self._can_go)
-        with Trial(zone) as trial:
+        with Trial(zone.table) as trial:
             for member in members:
                 trial.take_out(member)
             slots = placer.search(members, trial) if len(members) > 1 else None
         if slots is None:
             return []
-        with Trial(zone) as trial:
+        with Trial(zone.table) as trial:
             trial.take_out(vm)
             stays_with_the_rest = placer.admits(vm, slots[members.index(vm)])
         return [] if stays_with_the_rest else list(zip(members, slots, strict=True))

@@ -14,7 +14,7 @@ from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests import stranding
 from allocator.requests.creating import Creating, evictions
-from schemas.keys import key_of
+from allocator.table.layout import GROUPS, LISTED, PLACED
 from schemas.ledger import VmChange
 
 
@@ -52,9 +52,7 @@ class Failover:
         return status.state == "fenced" and not status.failover_held
 
     def _is_down(self, vm: VmChange) -> bool:
-        now = self._zone.vms.get(key_of(vm.tenant, vm.vm.vm_id))
-        is_current = now is not None and now.generation == vm.generation
-        return is_current and self._is_off(vm.machine_id)
+        return self._is_off(vm.machine_id) and self._zone.vms.is_current(vm)
 
     def _enqueue(self) -> None:
         zone = self._zone
@@ -92,8 +90,10 @@ class Failover:
     def _fates(self, vms: list[VmChange], homeless: list[VmChange]) -> Iterator[VmChange]:
         """Each member of a group is out of the way of the others until its own turn has come."""
         refusals: dict[Hashable, Refusal] = {}
+        table = self._zone.table
         for vm in vms:
-            self._count_in_groups(vm, -1)
+            if vm.vm.groups:  # its change replaces its row
+                table.set_effects(table.find(vm.tenant, vm.vm.vm_id), PLACED & ~GROUPS | LISTED)
         for vm in vms:
             try:
                 slot, victims = self._new_home(vm, refusals)
@@ -103,12 +103,7 @@ class Failover:
                 cause = self._recorder.refusal_for(error).reason
                 changes = [stranding.homeless(vm, f"{vm.machine_id!r} was fenced; {cause}")]
                 homeless += changes
-            self._count_in_groups(vm, 1)
             yield from changes
-
-    def _count_in_groups(self, vm: VmChange, sign: int) -> None:
-        for group in vm.vm.groups:
-            self._zone.groups.count(vm.tenant, group, self._zone.fleet.slot_of[vm.machine_id], sign)
 
     def _new_home(
         self, vm: VmChange, refusals: dict[Hashable, Refusal]

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from allocator.model.columns import NOWHERE
-from allocator.model.trial import Trial
 from allocator.model.zone import Zone
 from allocator.placing.funnel import refusal_on
 from allocator.placing.limits import Limit, domains_of
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
+from allocator.table.trial import Trial
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -92,7 +92,7 @@ def move(recorder: Recorder, creating: Creating, change: InventoryChange) -> Non
         raise not_migratable(vm)
     if change.machine_id == vm.machine_id:
         raise Refusal("invalid", f"the VM is already on {vm.machine_id!r}")
-    with Trial(zone) as trial:
+    with Trial(zone.table) as trial:
         trial.take_out(vm)
         if change.machine_id:
             slot = zone.fleet.slot_of[change.machine_id]

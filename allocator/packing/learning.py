@@ -3,18 +3,23 @@
 All of it is a function of the running VMs and of the `Tuned` steps in the ledger.
 """
 
+from collections import Counter
 from collections.abc import Collection
 
+import numpy as np
+
 from allocator.model import columns as col
-from allocator.model.columns import Floats
-from allocator.model.fleet import Fleet
-from allocator.model.groups import add_count
-from allocator.packing import scarcity
-from allocator.packing.lifetimes import AMONG_BRIEF, BRIEF, CENSUS, COHORTS, TENANTS, Forecaster
-from allocator.packing.lifetimes_columns import LifetimeColumns
+from allocator.model.columns import EVERY, Floats
+from allocator.packing import counting, scarcity
+from allocator.packing.forecasts import CENSUS, COHORTS, TENANTS, Forecaster, class_of
 from allocator.packing.lifetimes_table import GENERATION_SECONDS
+from allocator.table import layout as at
+from allocator.table.table import Table
+from schemas.compiled import direct
 from schemas.ledger import Tuned, VmChange
 from schemas.model import Resources, VmType
+
+_forecast, _count_bursts = direct(counting.forecast), direct(counting.count_bursts)
 
 # How many VMs, machines and types the zone had when its scarcity was last measured.
 _MEASURED = "measured"
@@ -22,39 +27,41 @@ _GROWTH = 1.5
 
 
 class Packing:
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
+    def __init__(self, table: Table) -> None:
+        self._table, self.fleet = table, table.fleet
         self.tuning: dict[str, tuple[int, ...]] = {}
         """The last value of each parameter. Stored with the zone, and restored through `tune`."""
         self.version = 0
         """Grows when `parameters` change, which ends every cached evaluation."""
         self._forecaster = Forecaster()
-        self.forecast = self._forecaster.forecast
-        self._columns = LifetimeColumns(fleet, self._forecaster.ageing())
-        self._sizes: dict[Resources | None, int] = {}
-        self._parameters = scarcity.parameters_of(self.tuning, fleet.resources)
+        self.forecasts = self._forecaster.forecasts
+        table.state().ageing[:] = self._forecaster.ageing()
+        self._parameters = scarcity.parameters_of(self.tuning, self.fleet.resources)
 
     def parameters(self) -> Floats:
         if self._parameters.shape[1] != len(self.fleet.resources) + 1:
             self._parameters = scarcity.parameters_of(self.tuning, self.fleet.resources)
         return self._parameters
 
-    def arrive(self, change: VmChange) -> None:
-        """Notes in a change that is about to commit whether a brief VM opened its machine."""
-        facts, slot = self.fleet.machines.facts, self.fleet.slot_of[change.machine_id]
-        if facts.item(col.VM_COUNT, slot):
-            among_brief = facts.item(col.AMONG_BRIEF, slot)
-        else:
-            among_brief = change.forecast & BRIEF
-        if among_brief or change.forecast & AMONG_BRIEF:  # else its VMs go on sharing one integer
-            change.forecast = change.forecast & ~AMONG_BRIEF | (AMONG_BRIEF if among_brief else 0)
+    def count_bursts(self, now: float) -> None:
+        """Forecasts read how many VMs each tenant has started in this generation."""
+        table, generation = self._table, int(now // GENERATION_SECONDS)
+        while table.totals.item(at.BURST_GENERATION) != generation:
+            size = 1 << (4 * table.totals.item(at.BURSTS) + 63).bit_length()
+            table.replace_bursts(np.zeros((size, 2), np.int64))
+            _count_bursts(table.state(), generation)
 
-    def occupy(self, vm: VmChange, slot: int, sign: int) -> None:
-        """A VM comes or goes, perhaps only on trial. The journal is touched right after."""
-        born = int(vm.created // GENERATION_SECONDS)
-        self._forecaster.count(vm, born, sign)
-        self._columns.count(vm, born, slot, sign)
-        add_count(self._sizes, vm.vm.size, sign)
+    def forecast(self, claim: VmChange, ahead: int) -> int:
+        vm, tenant = claim.vm, self._table.tenants[claim.tenant]
+        self.count_bursts(claim.created)
+        hint = at.NO_HINT if vm.lifetime_seconds is None else float(vm.lifetime_seconds)
+        return _forecast(
+            self._table.state(), self.forecasts, tenant, class_of(vm.size), hint, ahead
+        )
+
+    def arrive(self, change: VmChange) -> None:
+        slot = self.fleet.slot_of[change.machine_id]
+        change.forecast = counting.on_arrival(self.fleet.machines.facts, slot, change.forecast)
 
     def steps_due(
         self, before: float, now: float, vms: int, types: Collection[VmType]
@@ -63,10 +70,9 @@ class Packing:
         counts = (vms, len(self.fleet.records), len(types))
         generation = int(now // GENERATION_SECONDS)
         is_new = vms and generation != before // GENERATION_SECONDS
-        steps = self._forecaster.take_census(generation) if is_new else []
+        steps = self._census(generation) if is_new else []
         if self.fleet.records and (is_new or self._has_grown(counts)):
-            wanted = {vm_type.size: 0 for vm_type in types}
-            wanted.update((size, count) for size, count in self._sizes.items() if size)
+            wanted = {vm_type.size: 0 for vm_type in types} | self._sizes()
             steps += scarcity.scarcity_steps(self.fleet, self.tuning)
             steps += scarcity.guarding_steps(self.fleet, self.tuning, wanted)
             steps.append(Tuned(_MEASURED, counts))
@@ -76,10 +82,34 @@ class Packing:
         self.tuning[step.name] = step.values
         if step.name in (CENSUS, COHORTS, TENANTS):
             self._forecaster.read(self.tuning)
-            self._columns.age(self._forecaster.ageing(), self.tuning.get(CENSUS, (0,))[0])
+            self._age()
         elif step.name != _MEASURED:
             self._parameters = scarcity.parameters_of(self.tuning, self.fleet.resources)
             self.version += 1
+
+    def _census(self, generation: int) -> list[Tuned]:
+        state, running = self._table.state(), self._table.running_rows()
+        born = (state.rows["created"][running] // GENERATION_SECONDS).astype(np.int64)
+        tenants = state.cohorts[state.rows["tenant"][running]]
+        return self._forecaster.take_census(
+            generation, born, state.rows["forecast"][running], tenants
+        )
+
+    def _sizes(self) -> dict[Resources, int]:
+        sizes, residents = Counter[Resources](), self._table.state().shapes["residents"]
+        for shape in np.flatnonzero(residents).tolist():
+            sizes[self._table.shapes[shape].vm.size or Resources()] += residents.item(shape)
+        return sizes
+
+    def _age(self) -> None:
+        """Caches stay, and hear only of the machines whose level has moved."""
+        state, generation = self._table.state(), self.tuning.get(CENSUS, (0,))[0]
+        state.ageing[:], state.totals[at.CENSUS_GENERATION] = self._forecaster.ageing(), generation
+        levels = counting.settled_level(state.facts, EVERY, state.ageing, generation)
+        moved = np.flatnonzero(levels != state.facts[col.SETTLED])
+        state.facts[col.SETTLED] = levels
+        for slot in moved.tolist():
+            self.fleet.touch(slot)
 
     def _has_grown(self, counts: tuple[int, int, int]) -> bool:
         vms, machines, types = self.tuning.get(_MEASURED, (0, 0, 0))

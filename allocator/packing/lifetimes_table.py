@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from allocator.model.columns import Floats, Ints
+from allocator.model.columns import Each, Floats, Ints
 
 GENERATION_SECONDS = 1800
 """A census is taken this often. The VMs created between two are a generation."""
@@ -37,19 +37,23 @@ class LifeTable:
         rows = np.array(values, np.int64).reshape(-1, _ROW)
         self.cohorts: dict[int, Ints] = {int(row[0]): row[1:].reshape(3, BANDS) for row in rows}
 
-    def survival(self, cohort: int, wider: Floats) -> Floats:
-        """By band of age, the chance to last one more generation."""
-        counts = self.cohorts.get(cohort)
-        return wider if counts is None else _blend(counts, wider)
+    def survival(self, cohorts: Ints, wider: Floats) -> Floats:
+        """For each cohort and band of age, the chance to last one more generation."""
+        counts = self._counts_of(cohorts)
+        is_known = np.expand_dims(counts.any(axis=(-1, -2)), -1)
+        return np.where(is_known, _blend(counts, wider), wider)
 
-    def ends_sooner(self, cohort: int, wider: Floats) -> bool:
-        """Whether more of the cohort have ended than chance could explain."""
-        counts = self.cohorts.get(cohort)
-        if counts is None:
-            return False
-        expected = (counts[AT_RISK] * (1 - wider)).sum() / _UNIT
-        ended = (counts[AT_RISK] - counts[SURVIVED]).sum() / _UNIT
-        return bool(ended > expected + _DEVIATIONS * expected**0.5)
+    def ends_sooner(self, cohorts: Ints, wider: Floats) -> Each:
+        """Whether more of each cohort have ended than chance could explain."""
+        counts = self._counts_of(cohorts)
+        expected = (counts[..., AT_RISK, :] * (1 - wider)).sum(axis=-1) / _UNIT
+        ended = (counts[..., AT_RISK, :] - counts[..., SURVIVED, :]).sum(axis=-1) / _UNIT
+        return ended > expected + _DEVIATIONS * expected**0.5
+
+    def _counts_of(self, cohorts: Ints) -> Ints:
+        none = np.zeros((3, BANDS), np.int64)
+        counts = [self.cohorts.get(cohort, none) for cohort in cohorts.ravel().tolist()]
+        return np.array(counts, np.int64).reshape(*cohorts.shape, 3, BANDS)
 
     def overall_survival(self) -> Floats:
         return _blend(sum(self.cohorts.values(), np.zeros((3, BANDS), np.int64)), _FIRST_GUESS)
@@ -77,9 +81,10 @@ class LifeTable:
 
 
 def _blend(counts: Ints, wider: Floats) -> Floats:
-    blended: Floats = (counts[SURVIVED] + _CREDIBLE * wider) / (counts[AT_RISK] + _CREDIBLE)
+    at_risk, survived = counts[..., AT_RISK, :], counts[..., SURVIVED, :]
+    blended: Floats = (survived + _CREDIBLE * wider) / (at_risk + _CREDIBLE)
     return blended
 
 
-def chance_to_last(survival: Floats, age: int = 0) -> float:
-    return float(survival[BAND_OF[age : age + HORIZON]].prod())
+def chance_to_last(survival: Floats, age: int = 0) -> Each:
+    return survival[..., BAND_OF[age : age + HORIZON]].prod(axis=-1)

@@ -55,7 +55,7 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
     for vm in request.vms:
         key = key_of(tenant, vm.vm_id)
         waiter = zone.waitlist.by_vm.get(key)
-        if key in zone.vms or (waiter and waiter.request is not request):
+        if zone.table.find(tenant, vm.vm_id) or (waiter and waiter.request is not request):
             raise Refusal("vm_exists", f"the tenant already has a VM {vm.vm_id!r}")
         if key in zone.remnants.by_vm and (remnant := zone.remnants.may_still_run(key)):
             where = remnant.copy.machine_id

@@ -9,7 +9,6 @@ from allocator.engine.full_scan import FullScanEngine
 from allocator.guard import refusal_for
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, Ints
-from allocator.model.trial import Trial
 from allocator.model.zone import size_of
 from allocator.placing.claims import claims_of
 from allocator.placing.funnel import add_until_stuck, all_slots, sieves
@@ -17,6 +16,7 @@ from allocator.placing.placer import Placer, largest_first
 from allocator.reconcile import Allocator
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
+from allocator.table.trial import Trial
 from schemas.inputs import Request
 from schemas.ledger import VmChange
 
@@ -103,7 +103,7 @@ def _explain(
         return explanation
     refusal = allocator.creating.refusals.of(claims)
     explanation = Explanation("rejected", refusal.code, refusal.reason)
-    with Trial(allocator.zone) as trial:
+    with Trial(allocator.zone.table) as trial:
         stuck = add_until_stuck(placer, claims, trial) or claims[first]
         _Inquiry(placer, stuck).fill(explanation, col.NOWHERE, machine_id)
     return explanation

@@ -9,12 +9,12 @@ import numpy as np
 from allocator.engine.lru import Lru
 from allocator.engine.rulebook import INVALID, ArrayRule
 from allocator.model.columns import NOWHERE, PRESENT, Ints, Mask
-from allocator.model.trial import Trial
 from allocator.model.zone import size_of
 from allocator.placing.limits import Limit, is_free_to_roam
 from allocator.placing.placer import Placer, largest_first
 from allocator.refusal import Refusal
 from allocator.rules import enough_resources as room
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 
@@ -100,7 +100,7 @@ class Refusals:
             engine = placer.engine
             key = (engine.fleet.revision, engine.rulebook, claim.vm.size, engine.traits_of(claim))
             return Refusal(*(self._recent.get(key) or self._recent.put(key, self._of_one(claim))))
-        with Trial(placer.zone) as trial:
+        with Trial(placer.zone.table) as trial:
             stuck = add_until_stuck(placer, claims, trial)
             assert stuck is not None
             code, reason = self._of_one(stuck)

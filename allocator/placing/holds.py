@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocator.model.columns import EVERY, RANK, Ints
-from allocator.model.trial import Trial
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone, size_of
 from allocator.placing.placer import Placer, largest_first
 from allocator.rules.enough_resources import enough_resources
+from allocator.table.trial import Trial
 from schemas.ledger import Hold, VmChange
 from schemas.validation import MAX_VMS
 
@@ -48,7 +48,7 @@ def choose_holds(placer: Placer, claims: Sequence[VmChange]) -> tuple[Hold, ...]
     fleet, chosen = placer.zone.fleet, []
     claims = [claims[index] for index in largest_first(claims)]
     unheld = unheld_capacity(placer.zone)
-    with Trial(placer.zone) as trial:
+    with Trial(placer.zone.table) as trial:
         for claim in claims:
             demand = fleet.demand(size_of(claim))
             able = placer.engine.suitable(claim) & enough_resources(unheld, EVERY, demand)

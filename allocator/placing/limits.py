@@ -7,7 +7,18 @@ import numpy as np
 
 from allocator.model.columns import IN_MACHINE, SCOPE_ROWS, Ints, Mask
 from allocator.model.fleet import Fleet
+from allocator.model.topology import Topology
 from schemas.ledger import VmChange
+
+Domains = Collection[int] | Mask
+"""Some domains: listed, or for a large group as a mask over all."""
+
+
+def _mark(marks: Mask, domains: Domains) -> None:
+    if isinstance(domains, np.ndarray):
+        marks[: len(domains)] |= domains
+    else:
+        marks[list(domains)] = True
 
 
 class Limit(NamedTuple):
@@ -15,25 +26,35 @@ class Limit(NamedTuple):
     subject: str
     """The group, or the machine of a pin."""
     scope: str
-    domains: Collection[int]
+    domains: Domains
     inside: bool
     """Whether the VM must be in one of the domains, or in none of them."""
 
+    def listed(self) -> Collection[int]:
+        domains = self.domains
+        return np.flatnonzero(domains).tolist() if isinstance(domains, np.ndarray) else domains
+
     def admits(self, fleet: Fleet, slot: int) -> bool:
-        domain = int(fleet.machines.facts[SCOPE_ROWS[self.scope], slot])
-        return (domain in self.domains) == self.inside
+        domain, domains = fleet.machines.facts.item(SCOPE_ROWS[self.scope], slot), self.domains
+        is_in = domains.item(domain) if isinstance(domains, np.ndarray) else domain in domains
+        return bool(is_in == self.inside)
 
     def mask(self, fleet: Fleet, slots: Ints | slice) -> Mask:
-        listed = np.zeros(len(fleet.topology.slots) + 1, bool)
-        listed[list(self.domains)] = True
+        listed = np.zeros(fleet.topology.domain_count + 1, bool)
+        _mark(listed, self.domains)
         return np.equal(listed[fleet.machines.facts[SCOPE_ROWS[self.scope], slots]], self.inside)
+
+    def ban(self, topology: Topology, banned: Mask) -> None:
+        """Marks the domains that it rules out. Not for one that is narrow."""
+        others = topology.domains.get(self.scope, set())
+        _mark(banned, others.difference(self.listed()) if self.inside else self.domains)
 
     def is_narrow(self) -> bool:
         """It leaves so few machines that choosing among clusters first would be pointless."""
         return self.inside and self.scope in ("machine", "rack")
 
     def objection(self) -> str:
-        group, scope, count = f"group {self.subject!r}", self.scope, len(self.domains)
+        group, scope, count = f"group {self.subject!r}", self.scope, len(self.listed())
         return {
             "pinned": f"asked for machine {self.subject!r}, which the zone does not have",
             "start_failed": "it has failed to start on each machine that suits it",

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from allocator.engine.base import Engine
 from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
-from allocator.model.trial import Trial
 from allocator.model.zone import size_of
 from allocator.placing.limiter import Limiter
 from allocator.placing.limits import Limit, Limits, is_free_to_roam
 from allocator.placing.rack_spread import spread_over_racks
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 # How far the search for a request of several VMs goes after its first dead end.
@@ -38,9 +38,11 @@ class Placer:
     def place(self, claims: Sequence[VmChange]) -> list[int] | None:
         """A slot for each claim, in their order."""
         if len(claims) > 1:
-            with Trial(self.zone) as trial:
+            with Trial(self.zone.table) as trial:
                 slots = self.search(claims, trial)
-                return slots and spread_over_racks(self.engine, claims, slots, trial)
+                # The trial holds just the claims, in the order in which they were placed.
+                rows = dict(zip(largest_first(claims), trial.rows(), strict=False))
+                return slots and spread_over_racks(self.engine, claims, slots, rows, trial)
         claim = claims[0]
         slot = self.engine.best(claim) if is_free_to_roam(claim) else self.choose(claim)
         return None if slot == NOWHERE else [slot]
@@ -60,7 +62,7 @@ class Placer:
         if len(claims) != len(machine_ids):
             return None
         slots = [slot_of.get(machine_id, NOWHERE) for machine_id in machine_ids]
-        with Trial(self.zone) as trial:
+        with Trial(self.zone.table) as trial:
             for index in largest_first(claims):
                 if not self.admits(claims[index], slots[index]):
                     return None

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from allocator.model.columns import EVERY, NOWHERE, RANK, Ints
-from allocator.model.trial import Trial
 from allocator.model.zone import size_of
 from allocator.placing.eviction_bounds import IMPOSSIBLE, EvictionBounds, cost_of
 from allocator.placing.limits import Limits
 from allocator.placing.placer import Placer
 from allocator.rules.enough_resources import enough_resources
 from allocator.rules.few_evictions import Candidate, fewest_evictions
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 # Once some machine will do, at most this many are looked at in all for a cheaper one.
@@ -24,7 +24,7 @@ class Preemption:
         self._bounds = EvictionBounds(placer.zone)
 
     def is_possible(self, priority: int) -> bool:
-        return any(lowest < self._ceiling(priority) for lowest in self._zone.priorities)
+        return self._zone.table.lowest_priority() < self._ceiling(priority)
 
     def _ceiling(self, priority: int) -> int:
         """Only VMs below this may be evicted for one of that priority."""
@@ -34,16 +34,19 @@ class Preemption:
         """The claims' slots and the victims, if evictions let every claim be placed."""
         if not self.is_possible(claims[0].priority):
             return None
-        with Trial(self._zone) as trial:
+        with Trial(self._zone.table) as trial:
             slots = self._placer.search(claims, trial, self._evict_for)
             if slots is None:
                 return None
             # Room that was made for a later VM may have made an earlier eviction needless.
-            for victim in sorted(trial.victims.values(), key=lambda vm: -vm.priority):
+            rows = self._zone.table.state().rows
+            victims = {r: self._zone.table.vm(r) for r in trial.rows() if rows["kind"][r] == 1}
+            for row, victim in sorted(victims.items(), key=lambda pair: -pair[1].priority):
                 home, demand = self._fleet.slot_of[victim.machine_id], self._demand(victim)
                 if self._can_stay(home, demand, claims, slots):
-                    trial.spare(victim)
-            return slots, list(trial.victims.values())
+                    trial.put_back(row, 1)
+                    del victims[row]
+            return slots, list(victims.values())
 
     def _can_stay(self, home: int, demand: Ints, claims: Sequence[VmChange], at: list[int]) -> bool:
         """Only resources that a newcomer uses matter: holds may have others below zero."""
@@ -74,7 +77,7 @@ class Preemption:
                 if cost < best_cost:
                     best_cost, best_slot, best_victims = cost, slot, victims
         for victim in best_victims:
-            trial.evict(self._zone.vms[victim.key])
+            trial.take_out(self._zone.vms[victim.key], 1)
         return best_slot
 
     def _cheapest_first(self, bounds: Ints) -> Iterator[tuple[int, int]]:
@@ -102,6 +105,7 @@ class Preemption:
         candidates = [
             Candidate(vm.priority, amount, -vm.created, key)
             for (key, vm), amount in zip(residents.items(), amounts, strict=True)
-            if vm.priority < self._ceiling(claim.priority) and key not in trial.victims
+            if vm.priority < self._ceiling(claim.priority)
+            and self._zone.table.effects_of(self._zone.table.find(vm.tenant, vm.vm.vm_id)) & 1
         ]
         return fewest_evictions(candidates, shortfall[short].tolist())

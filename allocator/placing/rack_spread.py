@@ -12,16 +12,16 @@ import numpy as np
 
 from allocator.engine.base import Engine
 from allocator.model.columns import IN_RACK, NOWHERE, VM_COUNT
-from allocator.model.trial import Trial
 from allocator.placing.limits import Limit, is_free_to_roam
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 
 def spread_over_racks(
-    engine: Engine, claims: Sequence[VmChange], slots: list[int], trial: Trial
+    engine: Engine, claims: Sequence[VmChange], slots: list[int], rows: dict[int, int], trial: Trial
 ) -> list[int]:
-    """The claims stand in the trial at `slots`. Those with a group or a pin stay there."""
-    plan = _Plan(engine, claims, slots, trial)
+    """The claims stand in the trial at `slots`, as `rows`. Those with a group or a pin stay."""
+    plan = _Plan(engine, claims, slots, rows, trial)
     by_machine: dict[int, list[int]] = {}
     for index, claim in enumerate(claims):
         if is_free_to_roam(claim):
@@ -36,9 +36,15 @@ def spread_over_racks(
 
 class _Plan:
     def __init__(
-        self, engine: Engine, claims: Sequence[VmChange], slots: list[int], trial: Trial
+        self,
+        engine: Engine,
+        claims: Sequence[VmChange],
+        slots: list[int],
+        rows: dict[int, int],
+        trial: Trial,
     ) -> None:
         self._engine, self._claims, self._slots, self._trial = engine, claims, slots, trial
+        self._rows = rows
         self.facts = engine.fleet.machines.facts
         self._in_rack = Counter(self.facts[IN_RACK, slots].tolist())
         self._in_vain: set[object] = set()
@@ -52,7 +58,7 @@ class _Plan:
         if not others or attempt in self._in_vain:
             return
         for slot in self._candidates(first, others):
-            if self._will_do(first, slot, home, to_a_twin) and self._move(indexes, home, slot):
+            if self._will_do(first, slot, home, to_a_twin) and self._move(indexes, slot):
                 self._in_rack[rack] -= len(indexes)
                 self._in_rack[self.facts.item(IN_RACK, slot)] += len(indexes)
                 return
@@ -77,13 +83,16 @@ class _Plan:
         there, here = sum(engine.scores(rule, claim, both) for rule in engine.rulebook.array_rules)  # type: ignore[misc]
         return bool(there <= here)
 
-    def _move(self, indexes: list[int], home: int, slot: int) -> bool:
+    def _move(self, indexes: list[int], slot: int) -> bool:
         trial, mark = self._trial, self._trial.mark()
+        rows = {}
         for index in indexes:
             if not self._engine.admits(self._claims[index], slot):
                 trial.roll_back(mark)
                 return False
-            trial.move(self._claims[index], home, slot)
+            trial.lift([self._rows[index]])
+            rows[index] = trial.add(self._claims[index], slot)
+        self._rows |= rows
         for index in indexes:
             self._slots[index] = slot
         return True

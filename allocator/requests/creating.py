@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from allocator.placing.claims import claims_of
-from allocator.placing.conflict_fallback import ConflictFallback
 from allocator.placing.funnel import Refusals
 from allocator.placing.holds import choose_holds, holds_on
 from allocator.placing.placer import Placer
 from allocator.placing.preemption import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.table.trial import Trial
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Hold, VmChange
@@ -30,7 +30,6 @@ class Creating:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
         self.preemption = Preemption(placer)
         self.refusals = Refusals(placer)
-        self.fallback = ConflictFallback(placer)
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
         try:
@@ -42,8 +41,6 @@ class Creating:
             return
         slots = self.placer.verify(claims, machine_ids) if machine_ids else None
         contested = bool(machine_ids) and slots is None
-        if contested:
-            slots = self.fallback.place(claims)
         if slots := slots or self.placer.place(claims):
             self.commit(request, claims, slots, contested)
             return
@@ -90,7 +87,10 @@ class Creating:
     def _plan_after_stops(self, claims: list[VmChange]) -> Plan | None:
         """A host that is overdue may never answer, so its room is not counted on."""
         zone = self._zone
-        with zone.remnants.as_if_stopped(zone.now - zone.settings.stop_timeout_seconds):
+        with Trial(zone.table) as trial:
+            trial.lift(
+                zone.remnants.rows_being_freed(zone.now - zone.settings.stop_timeout_seconds)
+            )
             slots = self.placer.place(claims)
             return (slots, []) if slots else self.preemption.plan(claims)
 

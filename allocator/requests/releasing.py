@@ -1,7 +1,6 @@
 """Deletes and cancels."""
 
 from collections.abc import Iterable
-from itertools import chain
 
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
@@ -19,10 +18,9 @@ def delete(recorder: Recorder, request: Request) -> None:
     zone, changes = recorder.zone, []
     waiters: dict[Waiter, None] = {}
     for vm in request.vms:
-        key = key_of(request.tenant, vm.vm_id)
-        if running := zone.vms.get(key):
+        if running := zone.vms.named(request.tenant, vm.vm_id):
             changes.append(changed(running, "released"))
-        elif waiter := zone.waitlist.by_vm.get(key):
+        elif waiter := zone.waitlist.by_vm.get(key_of(request.tenant, vm.vm_id)):
             waiters[waiter] = None
         else:
             raise Refusal("unknown_vm", f"the tenant has no VM {vm.vm_id!r} in this zone")
@@ -39,8 +37,10 @@ def cancel(recorder: Recorder, request: Request) -> None:
         waiters.append(waiter)
     elif decision is None or decision.code == "vm_exists":
         # Its answer may be forgotten, and a retry may have met its own VMs. They still bear its id.
-        known = chain(zone.vms.values(), zone.waitlist.stranded_vms())
-        vms = [vm for vm in known if vm.request_id == target and vm.tenant == tenant]
+        vms = [
+            v for v in zone.waitlist.stranded_vms() if (v.tenant, v.request_id) == (tenant, target)
+        ]
+        vms += zone.table.created_by(tenant, target)
         vms = [vm for vm in vms if not _was_adopted(recorder, vm)]
     elif decision.outcome == "placed":
         named = (_vm_named(zone, key_of(tenant, vm.vm_id)) for vm in decision.vms)

@@ -4,7 +4,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from allocator.model.columns import NOWHERE
-from allocator.model.trial import Trial
 from allocator.model.zone import Zone, size_of
 from allocator.operations import moves
 from allocator.placing.claims import resolve_type
@@ -14,6 +13,7 @@ from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
 from allocator.rules.enough_resources import enough_resources
+from allocator.table.trial import Trial
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -33,7 +33,7 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
     after.vm = _resized(zone, before.vm, asked)
     zone.quotas.check(request.tenant, [size_of(after)], instead_of=size_of(before))
     home = zone.fleet.slot_of[before.machine_id]
-    with Trial(zone) as trial, creating.lower_holds_lifted(before.priority):
+    with Trial(zone.table) as trial, creating.lower_holds_lifted(before.priority):
         trial.take_out(before)
         if refusal := _refusal_in_place(creating.placer, before, after, home):
             if not request.allow_move:

@@ -10,4 +10,4 @@ class CachedImage(Preference):
     traits = ("image",)
 
     def score(self, machines: MachineView, vm: Traits) -> Mask | float:
-        return machines.each(lambda machine: vm.image in machine.images) if vm.image else 1.0
+        return machines.has_image(vm.image) if vm.image else 1.0

@@ -2,7 +2,7 @@
 
 from allocator.model.columns import Each, Ints
 from allocator.model.fleet import Fleet
-from schemas.compiled import formula
+from schemas.compiled import formula, kernel
 from schemas.model import Resources
 from schemas.units import amounts_of, describe, number_text
 
@@ -14,6 +14,15 @@ def enough_resources(free: Ints, m: Each, demand: Ints) -> Each:
         if demand[resource]:
             enough = enough & (free[resource, m] >= demand[resource])
     return enough
+
+
+@kernel
+def _has_room_on(free: Ints, slot: int, demand: Ints) -> bool:
+    return bool(enough_resources(free, slot, demand))
+
+
+def has_room_on(fleet: Fleet, slot: int, demand: Ints) -> bool:
+    return _has_room_on(fleet.machines.free, slot, demand)
 
 
 def objection(fleet: Fleet, slots: Ints, size: Resources) -> str:

@@ -1,5 +1,3 @@
-import numpy as np
-
 from allocator.model.columns import Mask
 from allocator.rules.base import Validator
 from allocator.rules.traits import Traits
@@ -12,11 +10,9 @@ class Labels(Validator):
     traits = ("requires", "forbids")
 
     def allows(self, machines: MachineView, vm: Traits) -> Mask:
-        allowed = np.ones(len(machines), bool)
+        allowed = ~machines.has_any_label(vm.forbids)
         for label in vm.requires:
             allowed &= machines.has_label(label)
-        for label in vm.forbids:
-            allowed &= ~machines.has_label(label)
         return allowed
 
     def objection(self, machines: MachineView, vm: Traits) -> str:

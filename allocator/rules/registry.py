@@ -10,7 +10,6 @@ from allocator.rules.hardware_generation import HardwareGeneration
 from allocator.rules.healthy import Healthy
 from allocator.rules.labels import Labels
 from allocator.rules.no_maintenance import NoMaintenance
-from allocator.rules.own_share import OwnShare
 from allocator.rules.reserved import Reserved
 from allocator.rules.traits import READERS
 
@@ -25,7 +24,6 @@ PREFERENCES: dict[str, type[Preference]] = {
     "healthy": Healthy,
     "no_maintenance": NoMaintenance,
     "cached_image": CachedImage,
-    "own_share": OwnShare,
 }
 
 

@@ -10,7 +10,7 @@ class Reserved(Validator):
     traits = ("reservation",)
 
     def allows(self, machines: MachineView, vm: Traits) -> Mask:
-        return machines.each(lambda machine: machine.reserved_for in ("", vm.reservation))
+        return machines.open_to(vm.reservation)
 
     def objection(self, machines: MachineView, vm: Traits) -> str:
         return "every machine that is left is reserved for another tenant"

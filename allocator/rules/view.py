@@ -1,12 +1,13 @@
 """What a rule sees of machines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocator.model import columns as col
+from allocator.model import tags
 from allocator.model.columns import Floats, Ints, Mask
 from allocator.model.fleet import Fleet
 from schemas.model import Machine
@@ -28,7 +29,17 @@ class MachineView:
         return np.array([read(records[slot]) for slot in self._slots.tolist()])
 
     def has_label(self, label: str) -> Mask:
-        return self.each(lambda machine: label in machine.labels)
+        return self._tagged(tags.LABEL, [label])
+
+    def has_any_label(self, labels: Iterable[str]) -> Mask:
+        return self._tagged(tags.LABEL, labels)
+
+    def has_image(self, image: str) -> Mask:
+        return self._tagged(tags.IMAGE, [image])
+
+    def open_to(self, tenant: str) -> Mask:
+        """Whether it is reserved for that tenant, or for none."""
+        return self._tagged(tags.RESERVED_FOR, [tenant]) | ~self._tagged(tags.FLAG, [tags.RESERVED])
 
     def capacity(self, resource: str) -> Floats:
         """In cores, GiB or units, after reserves and overcommit."""
@@ -58,12 +69,21 @@ class MachineView:
 
     def maintenance_due(self) -> Mask:
         """By its inventory record, or because one of its windows is near or open."""
-        flagged: Mask = self.each(lambda machine: machine.maintenance_due).astype(bool)
+        flagged = self._tagged(tags.FLAG, [tags.MAINTENANCE_DUE])
         return flagged | self._among(self._fleet.in_maintenance)
 
     def _among(self, machine_ids: set[str]) -> Mask:
         slot_of = self._fleet.slot_of
         return np.isin(self._slots, [slot_of[name] for name in machine_ids if name in slot_of])
+
+    def _tagged(self, kind: int, values: Iterable[str]) -> Mask:
+        known = self._fleet.tags.sets[kind]
+        if not (present := [value for value in values if value in known]):
+            return np.zeros(len(self), bool)
+        tagged = np.zeros(self._fleet.slot_count, bool)
+        for value in present:
+            tagged[self._fleet.tags.slots(kind, value)] = True
+        return tagged[self._slots]
 
     def _fact(self, row: int) -> Ints:
         facts: Ints = self._fleet.machines.facts[row, self._slots]

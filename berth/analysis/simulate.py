@@ -20,7 +20,7 @@ from berth.analysis.regional import check_regional_requests, verdict_of
 from berth.analysis.setup_steps import SetupError, setup_of
 from berth.analysis.trace import Step, Trace
 from berth.files import csv_writer
-from schemas.inputs import Request
+from schemas.inputs import Input, Request
 from schemas.keys import key_of
 from schemas.ledger import Event, Verdict
 from schemas.model import Quota
@@ -47,6 +47,7 @@ class Simulation:
         self.allocators: dict[str, Allocator] = {}
         self.now = -math.inf
         self._busy: dict[str, Allocator] = {}
+        self._unhandled: dict[str, list[Input]] = {}
         self._zone_of_regional_vm: dict[str, str] = {}
         self._density_area = self._density_span = 0.0
         edits = [change.record for change in trace.changes if isinstance(change.record, Request)]
@@ -57,8 +58,9 @@ class Simulation:
             zone = Zone(name)
             zone.now = trace.first_start
             allocator = self.allocators[name] = Allocator(zone, self._answers.get, engine(zone))
-            for change in setup_of(trace, name, policy, quotas, settings):
-                allocator.handle(change)
+            setup = setup_of(trace, name, policy, quotas, settings)
+            while changes := list(islice(setup, _STEPS_IN_A_BATCH)):
+                allocator.handle_all(changes)
                 for decision in _sound(allocator.take_batch()).decisions.values():
                     if decision.outcome == "rejected":
                         raise SetupError(f"zone {name}: {decision.reason}")
@@ -77,13 +79,17 @@ class Simulation:
                 in_batch = 0
             in_batch += 1
             if step.zone:
-                allocator = self._busy.get(step.zone) or self._wake(step.zone)
-                allocator.handle(step.record)
+                self._unhandled.setdefault(step.zone, []).append(step.record)
             else:
                 yield from self._in_region(step)
         yield from self._commit()
         if steps is None:
             yield from self.finish()
+
+    def catch_up(self) -> None:
+        """Steps are handled a batch at a time. Call this to look at the zones between two."""
+        for zone in list(self._unhandled):
+            self._wake(zone)
 
     def finish(self) -> Iterator[Committed]:
         yield from self._expire(math.inf)
@@ -96,11 +102,16 @@ class Simulation:
         return allocator
 
     def _wake(self, zone: str) -> Allocator:
-        allocator = self._busy[zone] = self.allocators[zone]
-        allocator.advance(self.now)
+        """The zone's allocator, once it has handled the steps so far."""
+        allocator = self.allocators[zone]
+        if zone not in self._busy:
+            self._busy[zone] = allocator
+            allocator.advance(self.now)
+        allocator.handle_all(self._unhandled.pop(zone, ()))
         return allocator
 
     def _commit(self) -> Iterator[Committed]:
+        self.catch_up()
         for zone, allocator in self._busy.items():
             batch = _sound(allocator.take_batch())
             for key in self._cancelled.intersection(batch.decisions) if self._cancelled else ():

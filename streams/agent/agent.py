@@ -8,11 +8,13 @@ no harm, and an agent can always start again from the ledger's positions.
 import logging
 import time
 import uuid
-from collections import deque
+from bisect import bisect_right
+from collections import Counter
 from contextlib import closing
 from functools import lru_cache
 from itertools import groupby
 from operator import methodcaller
+from typing import Any
 
 from aiokafka.partitioner import murmur2
 from confluent_kafka import Consumer, TopicPartition
@@ -20,8 +22,10 @@ from confluent_kafka import Consumer, TopicPartition
 from allocator.policy import PolicyError, check_policy
 from allocator.proposer import Proposer
 from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.inputs import Request
-from schemas.proposals import Proposal, Proposals
+from schemas.intake import MAX_INPUT_BYTES
+from schemas.proposals import Proposals
 from streams.agent.gathering import Gatherer
 from streams.kafka.encoding import intake_of
 from streams.kafka.reading import Message, records_among
@@ -36,6 +40,7 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.05
 # Proposals that the ledger has not dealt with after this long are taken for lost.
 _REWIND_SECONDS = 10
+_NOTHING_TO_CHOOSE = Request("route", "", "")
 
 
 @lru_cache(maxsize=16384)
@@ -62,7 +67,7 @@ class Agent(Worker):
                     session.step()
             finally:
                 self.proposer = None
-        replica.save({})
+        replica.save()
 
     def _check(self, policy: str) -> None:
         """An agent that cannot choose still passes requests on."""
@@ -78,7 +83,7 @@ class _Cursor:
 
     def __init__(self, offset: int) -> None:
         self.last_read = offset
-        self.uncommitted: deque[int] = deque()
+        self.uncommitted: list[int] = []
         self.progressed = time.monotonic()
 
 
@@ -99,7 +104,7 @@ class _Session:
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
         self._latencies = Latencies(agent.seconds)
-        self.proposer = Proposer(replica.zone, self._partition_count)
+        self.proposer = Proposer(replica.zone)
         replica.apply_events = self.proposer.apply  # type: ignore[method-assign]
         consumer.subscribe(
             [self._requests],
@@ -128,54 +133,55 @@ class _Session:
                 cursor = self._cursors.get(position.partition)
                 if cursor and position.source == "requests":
                     self._latencies.passed(position.partition, position.offset)
-                    cursor.progressed, before = time.monotonic(), len(cursor.uncommitted)
-                    while cursor.uncommitted and cursor.uncommitted[0] <= position.offset:
-                        cursor.uncommitted.popleft()
-                    committed = before - len(cursor.uncommitted)
+                    cursor.progressed = time.monotonic()
+                    committed = bisect_right(cursor.uncommitted, position.offset)
+                    del cursor.uncommitted[:committed]
                     self.proposer.passed(position.partition, position.offset, committed)
 
     def _propose(self, messages: list[Message]) -> None:
         runs = groupby(messages, methodcaller("partition"))
-        chosen = [(partition, self._choose(partition, list(run))) for partition, run in runs]
         # Sent in the order of choosing, since a create may count on another tenant's delete.
-        values = [value for run in chosen for value in self._hand_over(*run)]
+        values = [value for partition, run in runs for value in self._run(partition, list(run))]
         for value in values:  # all at once, so that they share a round trip and a transaction
             self._producer.produce(self._proposals, value, partition=0)
         self._latencies.sample(messages)
         self._counts["proposals"] += len(messages)
 
-    def _choose(self, partition: int, messages: list[Message]) -> list[Proposal]:
-        intake, propose, count = self._intake, self.proposer.propose, self._partition_count
-        values = [message.value() or b"" for message in messages]
-        decoded, proposals = bulk_codec(Request).decode_usual(values), []
-        for message, value, request in zip(messages, values, decoded, strict=True):
-            offset = message.offset()
-            content = intake.read(value) if request is None else intake.checked(request, value)
-            if type(content) is Request:
-                proposals.append(Proposal(offset, content, propose(content, partition, offset)))
-                if partition != partition_of(content.tenant, count):
-                    self._counts["unexpected_partition"] += 1
-            else:
-                proposals.append(Proposal(offset, content))
-        return proposals
-
-    def _hand_over(self, partition: int, run: list[Proposal]) -> list[bytes]:
-        """Moves the partition's cursor past the run, and returns the records to send."""
+    def _run(self, partition: int, messages: list[Message]) -> list[bytes]:
+        """Chooses, moves the partition's cursor past the run, and returns the records to send."""
         cursor, version = self._cursors[partition], self._replica.zone.policy_version
+        offsets = [message.offset() for message in messages]
+        contents = [message.value() or b"" for message in messages]
+        requests = self._read(contents)
+        choices = self.proposer.propose(requests, partition, offsets)
+        for tenant, count in Counter([request.tenant for request in requests]).items():
+            if tenant and partition != partition_of(tenant, self._partition_count):
+                self._counts["unexpected_partition"] += count
 
         def part(first: int, end: int) -> Proposals:
-            previous = run[first - 1].offset if first else cursor.last_read
-            return Proposals(self._name, partition, previous, version, tuple(run[first:end]))
+            previous = offsets[first - 1] if first else cursor.last_read
+            columns: list[Any] = [tuple(c[first:end]) for c in (offsets, contents, choices)]
+            return Proposals(self._name, partition, previous, version, *columns)
 
-        values = list(bulk_codec(Proposals).encode_split(run, part))
+        values = list(bulk_codec(Proposals).encode_split(offsets, part))
         if not cursor.uncommitted:
             cursor.progressed = time.monotonic()
         # The partition's last owner may have got further than this agent knew.
         done = self._replica.position("requests", partition)
-        cursor.uncommitted.extend([proposal.offset for proposal in run if proposal.offset > done])
-        cursor.last_read = run[-1].offset
+        cursor.uncommitted += offsets[bisect_right(offsets, done) :]
+        cursor.last_read = offsets[-1]
         self.proposer.passed(partition, done, 0)
         return values
+
+    def _read(self, contents: list[bytes]) -> list[Request]:
+        """Usual records are passed on as they are. Any other is replaced by what it was read as."""
+        requests: list[Any] = bulk_codec(Request).decode_usual(contents)
+        for index, value in enumerate(contents):
+            if requests[index] is None or len(value) > MAX_INPUT_BYTES:
+                content = self._intake.read(value)
+                contents[index] = codec(type(content)).encode(content)
+                requests[index] = content if type(content) is Request else _NOTHING_TO_CHOOSE
+        return requests
 
     def _is_stuck(self) -> bool:
         late = time.monotonic() - _REWIND_SECONDS

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from allocator.model.zone import Zone
@@ -23,9 +23,11 @@ from streams.ledger.snapshots import SnapshotBroken, read_snapshot, starting_poi
 
 log = logging.getLogger(__name__)
 
-# Without answers to keep, saving is only for a quick restart. Requests wait while it lasts.
+# The zone is saved only for a quick restart, and requests wait meanwhile. So it is saved seldom
+# enough that brief VMs are never written, and often enough that one save is short.
 _SAVE_EVERY_SECONDS = 10
-_SAVE_EVERY_VMS = 1000
+_SAVE_EVERY_VMS = 8192
+_SAVE_EVERY_EVENTS = 200_000
 
 
 class Replica:
@@ -66,11 +68,11 @@ class Replica:
         return self._follow(self._commits.poll(timeout))
 
     def catch_up(self) -> Iterator[Commit]:
-        return self._follow(self._commits.to_end())
+        yield from self._follow(self._commits.to_end())
+        self.save()
 
-    def apply_events(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.zone.apply(event)
+    def apply_events(self, events: Sequence[Event]) -> None:
+        self.zone.apply_all(events)
 
     def stop_following(self) -> None:
         """For the leader, whose zone is ahead of the ledger."""
@@ -80,8 +82,23 @@ class Replica:
         self.ledger_offset = offset
         self.positions.update({(p.source, p.partition): p.offset for p in positions})
 
-    def save(self, answers: Mapping[str, bytes]) -> None:
+    def save_answers(self, answers: Mapping[str, bytes], now: float) -> None:
+        """The encoded decisions of the last commit, which were made at that time."""
+        if answers:
+            kept_for = self.zone.policy.request_id_seconds
+            self.store.save_answers(answers, self.ledger_offset, now, kept_for)
+
+    def is_save_due(self) -> bool:
+        zone, events = self.zone, self.zone.sequence - self.saved.sequence
+        assert zone.unsaved is not None
+        is_old = events > 0 and time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
+        return is_old or events > _SAVE_EVERY_EVENTS or len(zone.unsaved.vms) > _SAVE_EVERY_VMS
+
+    def save(self) -> None:
+        """Only while the zone is just what has been committed."""
         zone = self.zone
+        if self.saved.ledger_offset == self.ledger_offset:
+            return
         self.saved = Checkpoint(
             self.ledger_offset,
             zone.sequence,
@@ -93,7 +110,7 @@ class Replica:
             zone.settings,
             zone.format,
         )
-        self.store.save(zone, self.saved, answers)
+        self.store.save(zone, self.saved)
         self._saved_at = time.monotonic()
 
     def close(self) -> None:
@@ -103,7 +120,8 @@ class Replica:
     def _load(self, origin: str) -> None:
         self.zone, self.saved = self.store.load(origin)
         first, end = self._ledger.bounds()
-        if not first <= self.saved.ledger_offset + 1 <= end:
+        is_ahead = self.store.answered_up_to() >= max(end, 1)
+        if is_ahead or not first <= self.saved.ledger_offset + 1 <= end:
             raise StoreDamaged(
                 f"it stands at offset {self.saved.ledger_offset}, "
                 f"but the ledger runs from {first} to {end - 1}"
@@ -136,12 +154,8 @@ class Replica:
             if self._keeps_answers:
                 decisions = list(decisions_in(commit.records, self.name))
                 keys = [key_of(decision.tenant, decision.request_id) for decision in decisions]
-                self.save(dict(zip(keys, bulk_codec(Decision).encode_all(decisions), strict=True)))
-            elif self._is_save_due():
-                self.save({})
+                encoded = bulk_codec(Decision).encode_all(decisions)
+                self.save_answers(dict(zip(keys, encoded, strict=True)), self.zone.now)
+            if self.is_save_due():
+                self.save()
             yield commit
-
-    def _is_save_due(self) -> bool:
-        assert self.zone.unsaved is not None
-        overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
-        return overdue or len(self.zone.unsaved.vms) > _SAVE_EVERY_VMS

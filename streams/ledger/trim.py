@@ -24,7 +24,6 @@ def take_snapshot(connection: Connection, zone: str) -> Manifest:
         replica.load()
         for _ in replica.catch_up():
             pass
-        replica.save({})
         writing = write_snapshot(connection, zone, replica.saved, replica.store.entries())
         try:
             while True:

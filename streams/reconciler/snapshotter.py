@@ -36,7 +36,11 @@ class Snapshotter:
         """Call it between commits."""
         replica = self._replica
         if self._writing is None:
-            if replica.saved.sequence < self._due:
+            # Answers are saved ahead of the zone, and a snapshot must have both at one point.
+            if (
+                replica.saved.sequence < self._due
+                or replica.saved.ledger_offset < replica.ledger_offset
+            ):
                 return
             entries = replica.store.entries()
             frozen = chain([next(entries)], entries)

@@ -15,7 +15,8 @@ from streams.agent.agent import Agent
 from streams.client.backlog import backlog_of
 from streams.kafka.connection import Connection
 from streams.kafka.errors import BrokerDown
-from streams.reconciler.reconciler import Leader, Reconciler
+from streams.reconciler.leader import Leader
+from streams.reconciler.reconciler import Reconciler
 from streams.runtime.service import Service
 from streams.runtime.timings import Histogram
 from streams.runtime.worker import Worker
@@ -81,7 +82,6 @@ class Metrics(Collector):
             meaning = "From a request's timestamp until the agent sees it committed."
             yield make.histogram("request_latency_seconds", meaning, worker.seconds)
             if proposer := worker.proposer:
-                yield make.gauge("sharing_out", "1 if it avoids conflicts.", proposer.sharing_out)
                 yield from make.caches(proposer.engine.cache_counts())
         elif isinstance(worker, Reconciler):
             meaning = "From opening a transaction until RocksDB has it."

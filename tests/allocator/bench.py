@@ -45,7 +45,7 @@ class Bench:
         for record in records:
             record.request_id = record.request_id or next(self._ids)
             check(record)
-            self.allocator.handle(record, proposed)
+        self.allocator.handle_all(records, [proposed] * len(records))
         self.commit()
         return self.decisions.get(key_of(getattr(record, "tenant", ""), record.request_id))
 

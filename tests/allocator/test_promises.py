@@ -7,9 +7,6 @@ from collections import Counter
 
 import pytest
 
-from allocator.model.zone import Zone
-from allocator.proposer import Proposer
-from schemas.inputs import Request
 from tests.allocator.bench import Bench
 from tests.allocator.playing import Stored, play
 from tests.allocator.random_inputs import RandomInputs
@@ -61,29 +58,3 @@ def test_a_zone_restored_from_its_entries_decides_as_the_original(seed):
             restored.decisions |= decisions
         original.events.clear()
         restored.events.clear()
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_an_agents_view_is_true_once_the_ledger_has_passed_its_guesses(seed):
-    rng = random.Random(seed)
-    inputs, bench, proposer = RandomInputs(rng, machines=12), Bench(), Proposer(Zone(), 2)
-    proposer.own([0])
-    queue = []
-    for offset in range(500):
-        record = inputs.put() if offset < 15 else inputs.next()
-        is_own = isinstance(record, Request) and rng.random() < 0.8
-        queue.append((offset, record, proposer.propose(record, 0, offset) if is_own else ()))
-        for done, waiting, guess in queue[
-            : len(queue) if offset == 499 else rng.choice([0, 0, 0, 4])
-        ]:
-            bench.send(copy.deepcopy(waiting), proposed=guess)
-            proposer.apply(copy.deepcopy(bench.batch.events))
-            proposer.passed(0, done)
-            inputs.see(bench.batch.events)
-            queue.pop(0)
-    view, truth = proposer.zone, bench.zone
-    assert len(truth.vms) > 5
-    assert (view.fleet.machines.free == truth.fleet.machines.free).all()
-    assert {k: m.by_domain for k, m in view.groups.members.items()} == {
-        k: m.by_domain for k, m in truth.groups.members.items()
-    }

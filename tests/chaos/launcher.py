@@ -13,12 +13,15 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from allocator import reconcile
 from allocator.placing.placer import Placer
 from berth.cli import main
 from streams.kafka.connection import Connection
+from streams.ledger import replica
+from streams.ledger.replica import Replica
 from streams.reconciler import snapshotter
 from streams.reconciler.committer import Committer
-from streams.reconciler.reconciler import Leader
+from streams.reconciler.leader import Leader
 
 # The steps of a commit that a method of the committer ends. Saving to RocksDB follows them.
 _METHODS = {
@@ -35,19 +38,20 @@ class Traps:
         self._folder, self._leader = folder, None
 
     def lay(self):
-        commit = Leader.commit
+        start_commit, save_answers = Leader._start_commit, Replica.save_answers
 
-        def marked(leader, *arguments):
+        def started(leader, batch, arrivals, has_news):
             """A transaction that holds only a summary springs no trap."""
-            self._leader = leader
-            try:
-                commit(leader, *arguments)
+            self._leader = leader if has_news else None
+            start_commit(leader, batch, arrivals, has_news)
+
+        def saved(replica, *arguments):
+            save_answers(replica, *arguments)
+            if self._leader and self._leader._replica is replica:
                 self._publish("leader", self._folder / f"{os.getpid()}.draft")
                 self._spring("save")
-            finally:
-                self._leader = None
 
-        Leader.commit = marked
+        Leader._start_commit, Replica.save_answers = started, saved
         for step, name in _METHODS.items():
             setattr(Committer, name, self._followed_by_trap(getattr(Committer, name), step))
 
@@ -91,6 +95,7 @@ def switch_off_conflict_check():
         return slots if len(slots) == len(claims) and None not in slots else None
 
     Placer.verify = believe
+    reconcile.LEAST = sys.maxsize  # the kernel has a check of its own
 
 
 SWITCHES = {"fencing": switch_off_fencing, "conflict-check": switch_off_conflict_check}
@@ -99,6 +104,7 @@ if __name__ == "__main__":
     folder, without = sys.argv.pop(1), sys.argv.pop(1)
     Traps(Path(folder)).lay()
     snapshotter.LEAST_EVENTS_BETWEEN = 2000  # so that faults meet snapshots, and rebuilds use them
+    replica._SAVE_EVERY_EVENTS = 1000
     if without:
         SWITCHES[without]()
     main()

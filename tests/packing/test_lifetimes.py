@@ -6,8 +6,8 @@ import pytest
 from allocator.engine.cached import CachedEngine
 from allocator.engine.full_scan import FullScanEngine
 from allocator.model import columns as col
-from allocator.packing.learning import Packing
-from allocator.packing.lifetimes import BRIEF, CHANCE_SHIFT
+from allocator.model.zone import Zone
+from allocator.packing.forecasts import BRIEF, CHANCE_SHIFT
 from allocator.placing.claims import claims_of
 from allocator.policy import preset_text
 from berth.analysis.generate import Recipe, generate
@@ -152,19 +152,15 @@ def test_what_is_learnt_is_rebuilt_from_the_running_vms_and_the_last_steps():
     for _ in simulation.play(step for step in trace.steps() if step.time < 19 * HOUR):
         pass
     zone = simulation.allocators["z1"].zone
-    facts, rows = zone.fleet.machines.facts, slice(col.AMONG_BRIEF, col.LAST_END + 1)
-    due = (zone.now, 19 * HOUR, len(zone.vms), ())
-    columns, steps = facts[rows].copy(), zone.packing.steps_due(*due)
-    facts[rows] = facts[col.VM_COUNT] = 0
-    rebuilt = Packing(zone.fleet)
-    for running in reversed(zone.vms.values()):
-        slot = zone.fleet.slot_of[running.machine_id]
-        rebuilt.occupy(running, slot, 1)
-        facts[col.VM_COUNT, slot] += 1
+    rows, due = slice(col.AMONG_BRIEF, col.LAST_END + 1), (zone.now, 19 * HOUR, len(zone.vms), ())
+    rebuilt = Zone()
+    for machine in trace.machines["z1"]:
+        rebuilt.put_machine(machine, "enabled", len(rebuilt.fleet.records))
+    rebuilt.table.follow(list(zone.vms.values())[::-1])
     for name, values in sorted(zone.packing.tuning.items()):
-        rebuilt.tune(Tuned(name, values))
-    assert (facts[rows] == columns).all()
-    assert rebuilt.steps_due(*due) == steps != []
+        rebuilt.packing.tune(Tuned(name, values))
+    assert (rebuilt.fleet.machines.facts[rows] == zone.fleet.machines.facts[rows]).all()
+    assert rebuilt.packing.steps_due(*due) == zone.packing.steps_due(*due) != []
 
 
 def test_where_lifetimes_are_pure_chance_no_vm_is_called_brief():

@@ -9,7 +9,6 @@ from schemas.inputs import Invalid, InventoryChange, Request, Unreadable
 from schemas.intake import Intake
 from schemas.keys import key_of, split_key
 from schemas.model import Resources, Vm
-from schemas.proposals import Proposal
 from schemas.units import to_integer
 
 read = Intake(Request).read
@@ -74,8 +73,8 @@ def test_records_that_name_nobody_are_unreadable(data):
 @given(st.booleans(), st.integers(0, 90), st.binary(max_size=6), st.integers(0, 3))
 def test_any_damage_gives_something_that_an_agent_can_send_on(as_json, at, junk, dropped):
     whole = create() if as_json else codec(Request).encode(read(create()))
-    proposal = Proposal(0, read(whole[:at] + junk + whole[at + dropped :]))
-    assert codec(Proposal).decode(codec(Proposal).encode(proposal)) == proposal
+    content = read(whole[:at] + junk + whole[at + dropped :])
+    assert codec(type(content)).decode(codec(type(content)).encode(content)) == content
 
 
 def test_a_change_without_an_id_is_named_by_its_position():

@@ -11,7 +11,7 @@ from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.ledger import LedgerRecord
 from schemas.outputs import DeadLetter, Decision
-from schemas.proposals import Proposal, Proposals
+from schemas.proposals import Proposals
 from streams.audit.run import audit_zone
 from streams.kafka.reading import read_all
 from tests.streams.live import LiveZone, eventually
@@ -119,7 +119,9 @@ def test_only_the_next_proposal_in_sequence_is_taken_and_each_is_checked(idle):
 
     def propose(previous, offset, name, cores=4):
         request = Request("create", name, "t", (Vm(name, size(cores)),))
-        run = Proposals("zombie", 0, previous, 0, (Proposal(offset, request, ("A",)),))
+        run = Proposals(
+            "zombie", 0, previous, 0, (offset,), (codec(Request).encode(request),), (("A",),)
+        )
         idle.produce("proposals", codec(Proposals).encode(run))
 
     propose(-1, 0, "first")

@@ -79,11 +79,14 @@ def test_a_folder_from_another_ledger_is_rebuilt(stopped, tmp_path):
     assert_remembers_everything(stopped)
 
 
-def test_a_folder_ahead_of_the_ledger_is_rebuilt(stopped):
+@pytest.mark.parametrize("ahead", ["its zone", "only its answers"])
+def test_a_folder_ahead_of_the_ledger_is_rebuilt(stopped, ahead):
     store = ZoneStore(stopped.state_folder("reconciler"), "z1")
     zone, checkpoint = store.load(origin_of(stopped.connection, "z1"))
     checkpoint.ledger_offset += 1000
-    store.save(zone, checkpoint, {"t/never-committed": b"junk"})
+    store.save_answers({"t/never-committed": b"junk"}, checkpoint.ledger_offset, zone.now, 1e6)
+    if ahead == "its zone":
+        store.save(zone, checkpoint)
     store.close()
     assert_remembers_everything(stopped)
     assert stopped.client.delete("x", request_id="never-committed").outcome == "released"

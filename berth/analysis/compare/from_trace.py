@@ -23,6 +23,8 @@ def play_trace(trace: Trace, name: str, policy: str, quotas: Sequence[Quota] = (
     def until_the_last_start() -> Iterator[Step]:
         now = trace.first_start
         for step in steps:
+            if step.time > now:
+                simulation.catch_up()
             if step.time > trace.last_start:
                 meter.stop_clock()
                 # Later steps can still decide the fate of a request that waits.
@@ -32,6 +34,7 @@ def play_trace(trace: Trace, name: str, policy: str, quotas: Sequence[Quota] = (
             if step.time > now:
                 meter.pass_time(now := step.time)
             yield step
+        simulation.catch_up()
         meter.stop_clock()
 
     for _, _, events in chain(simulation.play(until_the_last_start()), simulation.finish()):

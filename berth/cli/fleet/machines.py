@@ -108,7 +108,7 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
     state = zone_now(connection, zone)
     fleet, listed, rows = state.fleet, [], []
     for machine_id, slot in sorted(fleet.slot_of.items()):
-        machine, vms = fleet.records[slot], len(state.residents.get(slot, ()))
+        machine, vms = fleet.records[slot], state.residents.count(slot)
         free, usable = (
             dict(zip(fleet.resources, table[:, slot].clip(0).tolist(), strict=True))
             for table in (fleet.machines.free, fleet.machines.capacity)

@@ -1,0 +1,93 @@
+"""The events and decisions for requests that the kernel has carried out, made from its columns."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from allocator.recorder import Recorder
+from allocator.requests.plain import PlainRequests
+from allocator.requests.plain_kernel import CONTESTED, ROW
+from allocator.table.layout import CREATE, NO_HINT
+from schemas.digests import digest_of
+from schemas.inputs import Request
+from schemas.ledger import Outcome, Verdict, VmChange
+from schemas.outputs import Assignment, Decision
+
+_COLUMNS = ("cause", "slot", "shape", "forecast", "created", "lifetime")
+
+
+def record_plain(
+    recorder: Recorder,
+    plain: PlainRequests,
+    requests: Sequence[Request],
+    keys: Sequence[str],
+    at: slice,
+) -> None:
+    zone, batch, rows = recorder.zone, recorder.batch, plain.rows[at]
+    names, shapes, records = zone.table.names, zone.table.shapes, zone.fleet.records
+    sequence, version, now, zone_name = zone.sequence, zone.policy_version, zone.now, zone.name
+    events, decisions, first = batch.events, batch.decisions, len(batch.events)
+    columns = [rows[name].tolist() for name in _COLUMNS]
+    columns += [plain.results[at, ROW].tolist(), (plain.results[at, CONTESTED] > 0).tolist()]
+    for request, key, vm, cause, slot, shape, forecast, created, lifetime, row, contested in zip(
+        requests[at], keys[at], plain.vms[at], *columns, strict=True
+    ):
+        tenant, request_id, vm_id = request.tenant, request.request_id, vm.vm_id
+        machine_id = records[slot].machine_id
+        if cause == CREATE:
+            names[row] = f"{chr(len(vm_id))}{vm_id}{request_id}"
+            change = VmChange(
+                "placed",
+                tenant,
+                vm,
+                machine_id,
+                "",
+                request_id,
+                request.priority,
+                sequence + 2,
+                now,
+                forecast,
+            )
+            change.unstarted = vm.size.disk_bytes > 0
+        else:
+            template, priority, _ = shapes[shape]
+            vm = replace(
+                template, vm_id=vm_id, lifetime_seconds=None if lifetime == NO_HINT else lifetime
+            )
+            its_create = names[row][1 + len(vm_id) :]
+            change = VmChange(
+                "released",
+                tenant,
+                vm,
+                "",
+                machine_id,
+                its_create,
+                priority,
+                sequence + 2,
+                created,
+                forecast,
+            )
+        outcome: Outcome = "placed" if cause == CREATE else "released"
+        op, vms = request.op, (Assignment(vm_id, machine_id),)
+        events += (
+            Verdict(tenant, request_id, op, outcome, request, "", "", version, contested),
+            change,
+        )
+        decisions[key] = Decision(
+            tenant,
+            request_id,
+            op,
+            outcome,
+            "",
+            "",
+            vms,
+            (),
+            version,
+            sequence,
+            now,
+            zone_name,
+            digest_of(request),
+        )
+        sequence += 2
+    zone.sequence = sequence
+    recorder.took_effect(events[first + 1 :: 2], columns[1])  # type: ignore[arg-type]

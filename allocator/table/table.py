@@ -1,0 +1,270 @@
+"""The table as Python sees it: VMs go in as rows, and come out as records."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from allocator.model.columns import NOWHERE, Ints
+from allocator.model.fleet import Fleet
+from allocator.packing.forecasts import class_of, first_cohort_of
+from allocator.packing.lifetimes_table import OLDEST
+from allocator.table import applying, index
+from allocator.table import layout as at
+from allocator.table.interning import TERMS, Numbering, Shape, ShapeKey, terms_of
+from allocator.table.layout import NO_HINT, NO_ROW, PACKED, ROW, RUNNING, Records, State
+from schemas.compiled import direct
+from schemas.ledger import VmChange
+from schemas.model import Resources, Vm
+from schemas.units import amounts_of
+
+_add, _drop = direct(applying.add), direct(applying.drop)
+_set_effects = direct(applying.set_effects)
+_follow, _withdraw = direct(applying.follow), direct(applying.withdraw)
+_find, _rows_on = direct(index.find_named), direct(index.rows_on)
+_index_again = direct(index.index_again)
+
+_FIRST_SIZE = 64
+
+
+def _longer(array: Records, length: int) -> Records:
+    """New pages cost no memory until they are written."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+class Table:
+    def __init__(self, fleet: Fleet, regroup: Callable[[Shape, int, int, int], None]) -> None:
+        """`regroup` hears of each change to a member of a group: its slot, effects and sign."""
+        self.fleet, self._regroup = fleet, regroup
+        self.shapes: list[Shape] = []
+        self.shape_numbers = Numbering(self._describe_shape)
+        self.tenants = Numbering(self._describe_tenant)
+        self.numbering = 0
+        """Grows when the numbers of shapes are given out anew."""
+        self.names: list[str] = [""] * _FIRST_SIZE
+        """For each running VM, the length of its id as a character, its id, and its create's."""
+        self.log: list[tuple[int, int | None]] = []
+        """The undo log: a row and its earlier effects, or None if it was added."""
+        self._moves: dict[int, tuple[str, tuple[str, ...]]] = {}
+        self._resources, self._layout = list(fleet.resources), fleet.layout
+        self._spare_rows = self._forget_at = 0
+        self._packed = bytearray(ROW.itemsize)
+        self._one, self._result = np.frombuffer(self._packed, ROW), np.zeros((1, 2), np.int64)
+        self._found = np.zeros(_FIRST_SIZE, np.int64)
+        self.totals = np.zeros(at.TOTALS, np.int64)
+        self.totals[[at.FREE_ROW, at.BURST_GENERATION]] = 1, at.NEVER
+        self._state = State(
+            *fleet.written_by_rows(),
+            rows=np.zeros(_FIRST_SIZE, ROW),
+            buckets=np.zeros(_FIRST_SIZE, np.int32),
+            shapes=np.zeros(_FIRST_SIZE, at.SHAPE),
+            demands=np.zeros((_FIRST_SIZE, len(self._resources)), np.int64),
+            cohorts=np.zeros(_FIRST_SIZE, np.int64),
+            usage=np.zeros((_FIRST_SIZE, len(self._resources) + 1), np.int64),
+            totals=self.totals,
+            regroupings=np.zeros((_FIRST_SIZE, 4), np.int64),
+            ageing=np.zeros(OLDEST + 1),
+            bursts=np.zeros((_FIRST_SIZE, 2), np.int64),
+        )
+
+    def state(self, new_rows: int = 0) -> State:
+        """For a kernel that changes that many rows. Get it after looking up shapes and tenants."""
+        if self._layout != self.fleet.layout:
+            self._take_fleets_layout()
+        if new_rows:
+            self._spare_rows -= new_rows
+            if self._spare_rows < 0 or 2 * new_rows > len(self._state.regroupings):
+                self._make_room(new_rows)
+        return self._state
+
+    def replace_bursts(self, bursts: Ints) -> None:
+        self._state = self._state._replace(bursts=bursts)
+
+    def shape_of(self, vm: Vm, priority: int, tenant: str) -> int:
+        return self.shape_numbers[terms_of(vm), priority, tenant if vm.groups else ""]
+
+    def pack(self, change: VmChange, slot: int) -> bytes:
+        vm, tenant = change.vm, change.tenant
+        lifetime, has_moved = vm.lifetime_seconds, change.previous_machine_id or change.failed_on
+        return PACKED.pack(
+            hash(vm.vm_id),
+            hash(vm.vm_id + "/"),
+            change.generation,
+            change.created,
+            NO_HINT if lifetime is None else lifetime,
+            self.tenants[tenant],
+            self.shape_numbers[terms_of(vm), change.priority, tenant if vm.groups else ""],
+            slot,
+            change.forecast,
+            hash(change.request_id) & at.SHORT_HASH,
+            at.CAUSE_NUMBERS[change.cause],
+            change.unstarted * at.UNSTARTED | (at.HAS_MOVED if has_moved else 0),
+        )
+
+    def add(self, vm: VmChange, slot: int, kind: int, effects: int) -> int:
+        """Any kind of row but RUNNING, which only `follow` makes."""
+        if effects and kind != at.ON_TRIAL and vm.vm.size:
+            # Its machine may be gone, and with it the zone's only one of some resource.
+            self.fleet.learn_resources(name for name, _ in amounts_of(vm.vm.size))
+        self._packed[:] = self.pack(vm, slot)
+        row = _add(self.state(1), self._one, 0, kind, effects)
+        self.tell_groups()
+        return row
+
+    def hold(self, size: Resources, slot: int) -> int:
+        return self.add(
+            VmChange("placed", "", Vm("", size), "", "", "", 0, 0, 0), slot, at.HELD, at.ROOM
+        )
+
+    def set_effects(self, row: int, effects: int) -> None:
+        _set_effects(self.state(), row, effects)
+        self.tell_groups()
+
+    def effects_of(self, row: int) -> int:
+        return int(self._state.rows["effects"].item(row))
+
+    def drop(self, row: int) -> None:
+        _drop(self.state(), row)
+        self.tell_groups()
+
+    def follow(self, changes: Sequence[VmChange]) -> list[int]:
+        """Applies changes of the ledger. Returns the slot that each VM had, or NOWHERE."""
+        assert not self.log, "nothing may be recorded during a trial"
+        slot_of, pack, names = self.fleet.slot_of, self.pack, self.names
+        packed = [pack(c, slot_of[c.machine_id] if c.machine_id else NOWHERE) for c in changes]
+        if len(changes) == 1:
+            self._packed[:], given, results = packed[0], self._one, self._result
+        else:
+            given = np.frombuffer(bytearray().join(packed), ROW)
+            results = np.empty((len(changes), 2), np.int64)
+        _follow(self.state(len(changes)), given, results)
+        self.tell_groups()
+        rows, slots = results.T.tolist()
+        for row, change in zip(rows, changes, strict=True):
+            if change.machine_id:
+                names[row] = f"{chr(len(change.vm.vm_id))}{change.vm.vm_id}{change.request_id}"
+                if change.previous_machine_id or change.failed_on:
+                    self._moves[row] = change.previous_machine_id, change.failed_on
+        return slots
+
+    def withdraw(self, assumed: Ints) -> None:
+        _withdraw(self.state(len(assumed)), assumed)
+        self.tell_groups()
+
+    def tell_groups(self) -> None:
+        """Call it after each kernel that applies rows."""
+        if count := self.totals.item(at.REGROUPINGS):
+            self.totals[at.REGROUPINGS] = 0
+            for shape, slot, effects, sign in self._state.regroupings[:count].tolist():
+                self._regroup(self.shapes[shape], slot, effects, sign)
+
+    def find(self, tenant: str, vm_id: str, kind: int = RUNNING) -> int:
+        if (number := self.tenants.get(tenant)) is None:
+            return NO_ROW
+        at.NAME.pack_into(self._packed, 0, hash(vm_id), hash(vm_id + "/"), number)
+        return _find(self.state(), self._one, kind)
+
+    def rows_on(self, slot: int, kind: int = RUNNING) -> Ints:
+        while (count := _rows_on(self.state(), slot, kind, self._found)) > len(self._found):
+            self._found = np.zeros(count, np.int64)
+        return self._found[:count].copy()
+
+    def running_rows(self) -> Ints:
+        return np.flatnonzero(self._state.rows["kind"] == RUNNING)
+
+    def created_by(self, tenant: str, request_id: str) -> list[VmChange]:
+        rows = self._state.rows
+        likely = np.flatnonzero(rows["request"] == hash(request_id) & at.SHORT_HASH)
+        vms = map(self.vm, likely[rows["kind"][likely] == RUNNING].tolist())
+        return [vm for vm in vms if (vm.tenant, vm.request_id) == (tenant, request_id)]
+
+    def vm(self, row: int) -> VmChange:
+        """A running VM's last change."""
+        _, _, generation, created, lifetime, tenant, shape, slot, forecast, _, cause, flags = (
+            PACKED.unpack_from(self._state.rows, row * ROW.itemsize)
+        )
+        name, (template, priority, _) = self.names[row], self.shapes[shape]
+        cut, hint = 1 + ord(name[0]), None if lifetime == NO_HINT else lifetime
+        previous, failed_on = self._moves[row] if flags & at.HAS_MOVED else ("", ())
+        return VmChange(
+            at.CAUSES[cause],
+            self.tenants.keys_by_number[tenant],
+            replace(template, vm_id=name[1:cut], lifetime_seconds=hint),
+            self.fleet.records[slot].machine_id,
+            previous,
+            name[cut:],
+            priority,
+            generation,
+            created,
+            forecast,
+            failed_on,
+            unstarted=bool(flags & at.UNSTARTED),
+        )
+
+    def note_start(self, row: int) -> bool:
+        """Returns whether it had not started before."""
+        flags = self._state.rows["flags"]
+        before = flags.item(row)
+        flags[row] = before & ~at.UNSTARTED
+        return bool(before & at.UNSTARTED)
+
+    def lowest_priority(self) -> float:
+        shapes = self.state().shapes
+        return float(shapes["priority"][shapes["residents"] > 0].min(initial=2**31 - 1))
+
+    def forget_unused(self) -> None:
+        """Frees the numbers of shapes and tenants that no row has. Call it between batches."""
+        if len(self.shape_numbers) + len(self.tenants) > self._forget_at:
+            rows = self._state.rows
+            in_use = rows["kind"] > 0
+            self.shape_numbers.keep_only(rows["shape"][in_use])
+            self.tenants.keep_only(rows["tenant"][in_use])
+            self._forget_at = (
+                2 * (len(self.shape_numbers) + len(self.tenants)) + len(rows) // 16 + 1024
+            )
+            self.numbering += 1
+
+    def _describe_shape(self, number: int, key: ShapeKey) -> None:
+        state, vm = self.state(), Vm("", **dict(zip(TERMS, key[0], strict=True)))
+        if number == len(state.shapes):
+            longer = (_longer(array, 2 * number) for array in (state.shapes, state.demands))
+            state = self._state = state._replace(shapes=next(longer), demands=next(longer))
+        self.shapes[number : number + 1] = [Shape(vm, *key[1:])]
+        state.shapes[number] = key[1], class_of(vm.size or Resources()), 0, bool(vm.groups)
+        state.demands[number] = self.fleet.demand(vm.size or Resources())
+
+    def _describe_tenant(self, number: int, tenant: str) -> None:
+        state = self._state
+        if number == len(state.cohorts):
+            longer = (_longer(array, 2 * number) for array in (state.cohorts, state.usage))
+            state = self._state = state._replace(cohorts=next(longer), usage=next(longer))
+        state.cohorts[number] = first_cohort_of(tenant)
+
+    def _take_fleets_layout(self) -> None:
+        fleet, self._layout = self.fleet, self.fleet.layout
+        state = State._make([*(shared := fleet.written_by_rows()), *self._state[len(shared) :]])
+        if self._resources != fleet.resources:
+            usage = np.zeros((len(state.usage), len(fleet.resources) + 1), np.int64)
+            usage[:, [*map(fleet.resources.index, self._resources), -1]] = state.usage
+            demands = np.zeros((len(state.demands), len(fleet.resources)), np.int64)
+            for number, shape in enumerate(self.shapes):
+                demands[number] = fleet.demand(shape.vm.size or Resources())
+            state, self._resources = (
+                state._replace(usage=usage, demands=demands),
+                [*fleet.resources],
+            )
+        self._state = state
+
+    def _make_room(self, new_rows: int) -> None:
+        state, end = self._state, len(self._state.rows)
+        if 2 * new_rows > len(state.regroupings):
+            state = state._replace(regroupings=np.zeros((2 * new_rows, 4), np.int64))
+        if (needed := self.totals.item(at.ROWS) + new_rows + 2) > end:
+            rows = _longer(state.rows, needed * 5 // 4)
+            buckets = np.zeros(1 << (len(rows) - 1).bit_length(), np.int32)
+            state = state._replace(rows=rows, buckets=buckets)
+            self.names += [""] * (len(rows) - end)
+            _index_again(state, end)
+        self._state, self._spare_rows = state, len(state.rows) - needed
