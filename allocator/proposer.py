@@ -12,7 +12,7 @@ from allocator.guard import refusal_for
 from allocator.model.columns import Ints
 from allocator.model.topology import paths_of
 from allocator.model.zone import Zone
-from allocator.placing.claims import claims_of
+from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.placer import Placer
 from allocator.requests.plain import PlainRequests
 from allocator.requests.plain_kernel import ROW
@@ -116,7 +116,7 @@ class Proposer:
         try:
             check(request)
             claims = claims_of(zone, request)
-            slots = self._placer.place(claims)
+            slots = None if over_quota(zone, claims) else self._placer.place(claims)
         except InvalidInput:
             return ()
         except Exception as error:

@@ -14,17 +14,19 @@ from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.guard import FAULT
 from allocator.model.zone import Zone
+from allocator.operations.clock_jump import pull_times_back
 from allocator.operations.fleet_controller import FleetController
 from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
 from allocator.refusal import Refusal
-from allocator.requests import releasing, stranding
+from allocator.requests import releasing
 from allocator.requests.creating import Creating
 from allocator.requests.plain import LEAST, PlainRequests
 from allocator.requests.plain_events import record_plain
-from allocator.requests.queueing import Queueing
 from allocator.requests.resizing import resize
 from allocator.requests.surveying import survey
+from allocator.waiting import stranding
+from allocator.waiting.queueing import Queueing
 from schemas import digests
 from schemas.digests import digest_of
 from schemas.inputs import OPERATOR, ConfigChange, Input, Invalid, InventoryChange, Request
@@ -61,8 +63,8 @@ class Allocator:
 
     @property
     def next_deadline(self) -> float | None:
-        waiters = self.zone.waitlist.by_deadline
-        return waiters[0].wakes_at if waiters and waiters[0].wakes_at < math.inf else None
+        time = self._queueing.next_time if self.zone.waitlist.in_order else math.inf
+        return time if time < math.inf else None
 
     def advance(self, now: float) -> None:
         """Sets the clock. All events of a batch share one time, so call it between batches.
@@ -74,11 +76,15 @@ class Allocator:
         zone.begin(now if now < before - MAX_SKEW_SECONDS else max(now, before))
         if is_upgrade:
             stranding.adopt_waiters_of_format_1(self._recorder)
+            self._queueing.start_over()
+        if zone.now < before:
+            pull_times_back(self._recorder)
+            self._controller.health.review_all()
         for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
             self._recorder.note(step)
         self._controller.health.tick()
         if zone.waitlist.in_order:
-            self._serve_waiters()
+            self._queueing.serve()
 
     def hosts_answer(self) -> None:
         """For a caller that knows of a host's report which the zone has not seen."""
@@ -127,7 +133,7 @@ class Allocator:
     def take_batch(self) -> Batch:
         self._controller.work()
         if self.zone.waitlist.in_order:
-            self._serve_waiters()
+            self._queueing.serve()
         self._controller.end_batch()
         return self._recorder.take_batch()
 
@@ -200,8 +206,4 @@ class Allocator:
                 self._controller.work()
             elif record.op == "delete":
                 return
-            self._serve_waiters()
-
-    def _serve_waiters(self) -> None:
-        everyone, self._controller.zone_was_changed = self._controller.zone_was_changed, False
-        self._queueing.serve(everyone)
+            self._queueing.serve()

@@ -1,9 +1,10 @@
 """The one way in which a decision takes effect: its events are applied, and kept for the ledger."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from allocator.guard import FAULT, refusal_for
 from allocator.model.columns import NOWHERE
@@ -36,7 +37,28 @@ def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
         0,
         vm.created,
         vm.forecast,
+        ganged=vm.ganged,
     )
+
+
+def _without(holds: Iterable[Hold], others: Iterable[Hold]) -> list[Hold]:
+    return [Hold(*pair) for pair in Counter(map(astuple, holds)) - Counter(map(astuple, others))]
+
+
+class Listener:
+    """Is told of each change that may let in a VM which could not be placed before."""
+
+    def on_freed(self, slot: int) -> None:
+        """The machine has more room."""
+
+    def on_changed(self, vm: VmChange) -> None:
+        """The VM, or a copy of it, has come or gone."""
+
+    def on_described(self, slot: int) -> None:
+        """The machine has been added or changed. NOWHERE stands for the zone's config."""
+
+    def on_waiter(self, waiter: Waiter) -> None:
+        """It has begun or ceased to wait, or what is held for it has changed."""
 
 
 class Batch:
@@ -59,10 +81,7 @@ class Recorder:
     def __init__(self, zone: Zone, recall: Recall) -> None:
         self.zone, self._recall = zone, recall
         self.batch = Batch(zone.sequence)
-        self.freed: set[int] = set()
-        """Machines that have more room since waiting requests were last looked at."""
-        self.regrouped: set[str] = set()
-        """Tenants whose groups have changed since then."""
+        self.listeners: list[Listener] = []
 
     def take_batch(self) -> Batch:
         batch, self.batch = self.batch, Batch(self.zone.sequence)
@@ -125,10 +144,12 @@ class Recorder:
         zone, batch = self.zone, self.batch
         key, sequence = key_of(verdict.tenant, verdict.request_id), zone.sequence
         verdict.policy_version = zone.policy_version
-        if waiter := zone.waitlist.by_request.get(key):
-            self.freed |= zone.waitlist.slots_of(waiter)
+        waiter = zone.waitlist.by_request.get(key)
+        held = zone.waitlist.slots_of(waiter) if waiter else ()
         zone.apply(verdict)
         batch.events.append(verdict)
+        if waiter and verdict.outcome != "waiting":
+            self._tell_of_waiter(waiter, held)
         for change in changes:
             self._change(change, verdict.op)
         digest = digest_of(verdict.input) if verdict.input else 0
@@ -147,8 +168,8 @@ class Recorder:
         self.batch.events.append(change)
         if aftermath:
             self.note(*aftermath)
-        if zone.waitlist.in_order:
-            self._tell_waiters(change)
+        if zone.waitlist.in_order or zone.statuses:
+            self._tell_of_vm(change, change.previous_machine_id)
 
     def took_effect(self, changes: Sequence[VmChange], slots: Sequence[int]) -> None:
         """For creates and deletes on those slots, which the kernel has applied."""
@@ -157,14 +178,24 @@ class Recorder:
                 NOWHERE if c.machine_id else slot for c, slot in zip(changes, slots, strict=True)
             ]
             self.zone.note_unsaved(changes, before)
-        for change in changes if self.zone.waitlist.in_order else ():
-            self._tell_waiters(change)
+        for change in changes if self.zone.waitlist.in_order or self.zone.statuses else ():
+            self._tell_of_vm(change, change.previous_machine_id)
 
-    def _tell_waiters(self, change: VmChange) -> None:
-        if change.previous_machine_id:
-            self.freed.add(self.zone.fleet.slot_of[change.previous_machine_id])
-        if change.vm.groups:
-            self.regrouped.add(change.tenant)
+    def tell_described(self, slot: int) -> None:
+        for listener in self.listeners:
+            listener.on_described(slot)
+
+    def _tell_of_vm(self, vm: VmChange, left: str) -> None:
+        for listener in self.listeners:
+            listener.on_changed(vm)
+            if left:
+                listener.on_freed(self.zone.fleet.slot_of[left])
+
+    def _tell_of_waiter(self, waiter: Waiter, no_longer_held: Iterable[int] = ()) -> None:
+        for listener in self.listeners:
+            listener.on_waiter(waiter)
+            for slot in no_longer_held:
+                listener.on_freed(slot)
 
     def _keeps_copies(self) -> bool:
         """Whether a delete may leave anything behind."""
@@ -173,9 +204,16 @@ class Recorder:
 
     def hold(self, waiter: Waiter, holds: tuple[Hold, ...], until: float | None = None) -> None:
         if holds != waiter.holds or until is not None:
-            self.freed |= self.zone.waitlist.slots_of(waiter)
+            lost = {self.zone.fleet.slot_of[h.machine_id] for h in _without(waiter.holds, holds)}
             request, until = waiter.request, waiter.until if until is None else until
             self.note(Held(request.tenant, request.request_id, holds, until))
+            self._tell_of_waiter(waiter, lost)
+
+    def enqueue(self, request: Request) -> None:
+        """Call it once the request's `waiting` verdict, and any `Stranded` event, is recorded."""
+        self._tell_of_waiter(
+            self.zone.waitlist.by_request[key_of(request.tenant, request.request_id)]
+        )
 
     def report(self, machine_id: str, **fields: Any) -> None:
         """Changes these fields of a machine's status, if they differ."""
@@ -189,10 +227,8 @@ class Recorder:
     def note(self, *events: Note) -> None:
         zone = self.zone
         for event in events:
-            if type(event) is Cleared and zone.waitlist.in_order:
+            if type(event) is Cleared:
                 copy = zone.remnants.by_machine[event.machine_id][event.generation].copy
-                self.freed.add(zone.fleet.slot_of[event.machine_id])
-                if copy.vm.groups or key_of(copy.tenant, copy.vm.vm_id) in zone.waitlist.by_vm:
-                    self.regrouped.add(copy.tenant)
+                self._tell_of_vm(copy, event.machine_id)
             zone.apply(event)
             self.batch.events.append(event)

@@ -22,6 +22,8 @@ def warm_up() -> None:
         (Vm("preempting", core), 1),
     ):
         allocator.handle(Request("create", vm.vm_id, vms=(vm,), priority=priority))
+    for name in ("waiting", "behind"):
+        allocator.handle(Request("create", name, vms=(Vm(name, core),), wait_seconds=1.0))
     plain = [Request("delete", f"plain-{n}", vms=(Vm("timed"),)) for n in range(LEAST)]
     allocator.handle_all(plain)
     allocator.zone.table.withdraw(np.zeros((1, 2), np.int64) - (0, 1))

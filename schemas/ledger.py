@@ -77,6 +77,8 @@ class VmChange(Record):
     unstarted: bool = False
     """It has a local disk, which is still empty: no host has said `started` since it was created.
     That report ends it, with no new generation."""
+    ganged: bool = False
+    """It was created with other VMs in one request, so lone VMs are preempted before it."""
 
 
 class Remnant(Record):
@@ -133,12 +135,15 @@ class Held(Record):
 
 
 class Stranded(Record):
-    """Makes a waiting request stand for a VM that has lost its machine. It stays in its quota."""
+    """Makes a waiting request stand for a VM that has lost its machine.
+
+    One that is `stranded` stays in its quota. One that is `preempted` must fit its quota again.
+    """
 
     request_id: str
     """The request."""
     vm: VmChange
-    """Its change with the cause `stranded`. It is not placed on the machines of `failed_on`."""
+    """The change that took its machine. It is not placed on the machines of `failed_on`."""
     deadline: float | None = None
     """When it is given up. Null for never."""
     retry_at: float | None = None

@@ -102,6 +102,8 @@ class Vm(Record):
     type's, or else lets only a VM with no local disk move."""
     stopped: bool = False
     """It keeps its room, but hosts leave it switched off."""
+    requeue: bool = False
+    """If it is preempted, it waits to be placed again."""
 
     @property
     def has_disk(self) -> bool:

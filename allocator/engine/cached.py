@@ -84,7 +84,7 @@ class CachedEngine(Engine):
                     slots = set().union(*map(topology.slots_in, limit.listed()))
                     only = slots if only is None else only & slots
                 else:
-                    limit.ban(topology, banned)
+                    limit.ban(self.fleet, banned)
             if only is not None:
                 among = np.fromiter(only, np.int64, len(only))
                 how &= ~(IN_THE_ZONE | BY_CLUSTER)

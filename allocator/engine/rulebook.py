@@ -45,8 +45,8 @@ class ArrayRule:
         try:
             scores = self._scores(*self._arguments(fleet, slots, claim))
             return np.broadcast_to(scores, slots.shape).astype(np.int32)
-        except MemoryError:
-            raise
+        except (MemoryError, ImportError, OSError):
+            raise  # these tell of the process, and not of the rule
         except (Exception, SystemExit) as error:
             raise RuleError(self.name, error) from error
 

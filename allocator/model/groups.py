@@ -1,9 +1,11 @@
 """Where the members of each group are."""
 
+from collections import deque
 from collections.abc import Hashable
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocator.model import columns as col
 from allocator.model.fleet import Fleet
@@ -12,6 +14,7 @@ from allocator.table.layout import KEEPS_APART, KEEPS_EVEN
 from schemas.model import Group
 
 K = TypeVar("K", bound=Hashable)
+_DENSE_TALLIES = 32
 
 
 def add_count(counts: dict[K, int], key: K, amount: int) -> None:
@@ -27,13 +30,27 @@ def terms_of(group: Group) -> tuple[object, ...]:
     return group.rule, group.scope, group.hard, group.max_skew
 
 
+class Tally(dict[int, int]):
+    """A count for each domain that has any. A large one is kept as an array too, while in use."""
+
+    __slots__ = ("dense",)
+
+    def __init__(self) -> None:
+        self.dense: NDArray[np.int32] | None = None
+
+    def add(self, domain: int, sign: int) -> None:
+        add_count(self, domain, sign)
+        if self.dense is not None and domain < len(self.dense):
+            self.dense[domain] += sign
+
+
 class Members:
-    __slots__ = ("by_domain", "by_fault_domain", "group")
+    __slots__ = ("by_domain", "by_fault_domain", "by_priority", "group")
 
     def __init__(self, group: Group) -> None:
-        self.group = group
-        self.by_domain: dict[int, int] = {}
-        self.by_fault_domain: dict[tuple[int, str], int] = {}
+        self.group, self.by_domain = group, Tally()
+        self.by_fault_domain: dict[str, Tally] = {}
+        self.by_priority: dict[int, int] = {}
 
 
 class Groups:
@@ -42,6 +59,7 @@ class Groups:
         self.members: dict[tuple[str, str], Members] = {}
         """By tenant and name. A group exists while it has members."""
         self._anchors = np.zeros(0, np.int64)
+        self._dense: deque[Tally] = deque()
 
     @property
     def anchors(self) -> col.Ints:
@@ -54,17 +72,32 @@ class Groups:
         """The table calls it for each row with groups that comes or goes."""
         for group in shape.vm.groups:
             if effects & (KEEPS_APART if group.rule in ("apart", "domains") else KEEPS_EVEN):
-                self._count(shape.tenant, group, slot, sign)
+                self._count(shape, group, slot, sign)
 
-    def _count(self, tenant: str, group: Group, slot: int, sign: int) -> None:
+    def counts(self, tally: Tally) -> NDArray[np.int32]:
+        """By domain, for all that the zone has."""
+        if tally.dense is None:
+            self._dense.append(tally)
+            if len(self._dense) > _DENSE_TALLIES:
+                self._dense.popleft().dense = None
+        if tally.dense is None or len(tally.dense) != self._fleet.topology.domain_count:
+            tally.dense = np.zeros(self._fleet.topology.domain_count, np.int32)
+            tally.dense[list(tally)] = list(tally.values())
+        return tally.dense
+
+    def _count(self, shape: Shape, group: Group, slot: int, sign: int) -> None:
+        tenant = shape.tenant
         members = self.members.get((tenant, group.name))
         if members is None:
             members = self.members[tenant, group.name] = Members(group)
         domain = int(self._fleet.machines.facts[col.SCOPE_ROWS[group.scope], slot])
         was_there = domain in members.by_domain
-        add_count(members.by_domain, domain, sign)
+        members.by_domain.add(domain, sign)
+        add_count(members.by_priority, shape.priority, sign)
         if group.rule == "domains":
-            add_count(members.by_fault_domain, (domain, group.fault_domain), sign)
+            members.by_fault_domain.setdefault(group.fault_domain, Tally()).add(domain, sign)
+            if not members.by_fault_domain[group.fault_domain]:
+                del members.by_fault_domain[group.fault_domain]
         if members.group.rule == "together" and was_there != (domain in members.by_domain):
             self.anchors[domain] += -1 if was_there else 1
             if group.scope in ("machine", "rack"):

@@ -49,11 +49,13 @@ class Quotas:
         amounts = [] if number is None else self._table.state().usage[number].tolist()
         return dict(zip(names, amounts, strict=False))
 
-    def check(self, tenant: str, added: Sequence[Resources], instead_of: Resources | None) -> None:
+    def refusal(
+        self, tenant: str, added: Sequence[Resources], instead_of: Resources | None
+    ) -> Refusal | None:
         """Refuses growth past a limit. A tenant that is over one may still shrink."""
         limits = self._limits.get(tenant, self._limits.get(EVERY_TENANT))
         if not limits:
-            return
+            return None
         growth = {"vms": len(added) - (instead_of is not None)}
         for size, copies in Counter(added).items() if len(added) > 1 else [(added[0], 1)]:
             for name, amount in amounts_of(size):
@@ -64,7 +66,8 @@ class Quotas:
         for name, limit in limits.items():
             asked, left = growth.get(name, 0), max(limit - usage.get(name, 0), 0)
             if asked > left:
-                raise Refusal("quota", _objection(name, asked, left, limit))
+                return Refusal("quota", _objection(name, asked, left, limit))
+        return None
 
 
 def _objection(name: str, asked: int, left: int, limit: int) -> str:

@@ -1,12 +1,13 @@
 """The requests that wait for room, and the room that is held for them."""
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from allocator.model.columns import NOWHERE
-from allocator.table.layout import QUOTA, ROOM, WAITING
+from allocator.table.layout import QUOTA, WAITING
 from allocator.table.table import Table
 from schemas.inputs import Request
 from schemas.keys import key_of
@@ -25,11 +26,19 @@ class Waiter:
     rows: Sequence[int] = ()
     """One for each of its VMs."""
     hold_rows: Sequence[int] = ()
-    lifted: bool = False
 
     @property
     def key(self) -> str:
         return key_of(self.request.tenant, self.request.request_id)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """In the queue: by priority, and then by age."""
+        return -self.request.priority, self.sequence
+
+    @property
+    def keeps_quota(self) -> bool:
+        return self.stranded is not None and self.stranded.vm.cause == "stranded"
 
     @property
     def deadline(self) -> float:
@@ -43,6 +52,9 @@ class Waiter:
         """When time alone is a reason to look at it again."""
         retry_at = self.stranded.retry_at if self.stranded else None
         return self.deadline if retry_at is None else min(retry_at, self.deadline)
+
+
+_by_place = attrgetter("place")
 
 
 def _by_deadline(waiter: Waiter) -> tuple[float, int]:
@@ -61,17 +73,15 @@ class Waitlist:
         self.by_deadline: list[Waiter] = []
         self.holders: dict[int, set[Waiter]] = {}
         """Who holds room on each machine."""
-        self.unheld: set[str] = set()
-        """Machines on which holds have ended or changed. The reader empties it."""
 
     def add(self, waiter: Waiter) -> None:
         self.by_request[waiter.key] = waiter
         if waiter.stranded:
             self.stranded[waiter.key] = waiter
         self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
-        insort(self.in_order, waiter, key=lambda w: (-w.request.priority, w.sequence))
+        insort(self.in_order, waiter, key=_by_place)
         insort(self.by_deadline, waiter, key=_by_deadline)
-        request, effects = waiter.request, QUOTA if waiter.stranded else 0
+        request, effects = waiter.request, QUOTA * waiter.keeps_quota
         claims = (
             VmChange("placed", request.tenant, vm, "", "", "", request.priority, 0, waiter.since)
             for vm in request.vms
@@ -81,15 +91,15 @@ class Waitlist:
 
     def extend(self, waiter: Waiter, until: float | None) -> None:
         if until != waiter.until:
-            self.by_deadline.remove(waiter)
+            self._unschedule(waiter)
             waiter.until = until
             insort(self.by_deadline, waiter, key=_by_deadline)
 
     def strand(self, waiter: Waiter, stranded: Stranded) -> None:
-        self.by_deadline.remove(waiter)
+        self._unschedule(waiter)
         self._table.drop(waiter.rows[0])
-        waiter.rows = [self._table.add(stranded.vm, NOWHERE, WAITING, QUOTA)]
         waiter.stranded, self.stranded[waiter.key] = stranded, waiter
+        waiter.rows = [self._table.add(stranded.vm, NOWHERE, WAITING, QUOTA * waiter.keeps_quota)]
         insort(self.by_deadline, waiter, key=_by_deadline)
 
     def stranded_vms(self) -> Iterator[VmChange]:
@@ -103,8 +113,8 @@ class Waitlist:
         self.stranded.pop(waiter.key, None)
         for key in self._vm_keys(waiter):
             del self.by_vm[key]
-        self.in_order.remove(waiter)
-        self.by_deadline.remove(waiter)
+        del self.in_order[bisect_left(self.in_order, waiter.place, key=_by_place)]
+        self._unschedule(waiter)
 
     def set_holds(self, waiter: Waiter, holds: tuple[Hold, ...]) -> None:
         for row in waiter.hold_rows:
@@ -113,30 +123,27 @@ class Waitlist:
             self.holders[slot].discard(waiter)
             if not self.holders[slot]:
                 del self.holders[slot]
-        self.unheld.update(hold.machine_id for hold in waiter.holds)
         waiter.holds = holds
         for slot in self.slots_of(waiter):
             self.holders.setdefault(slot, set()).add(waiter)
-        waiter.hold_rows = [
-            self._table.hold(h.size, self._fleet.slot_of[h.machine_id]) for h in holds
-        ]
-        waiter.lifted = False
+        # Room that waits for victims, or for a VM with no deadline, is lent to nobody.
+        lent_until = -math.inf if waiter.stranded or waiter.until is not None else waiter.deadline
+        terms = waiter.request.priority, waiter.sequence, lent_until
+        slots = (self._fleet.slot_of[hold.machine_id] for hold in holds)
+        waiter.hold_rows = [self._table.hold(hold.size, next(slots), *terms) for hold in holds]
+
+    def restart_waits(self, now: float) -> None:
+        """A wait that began while the clock was ahead would outlast its deadline by as much."""
+        for waiter in self.in_order:
+            waiter.since = min(waiter.since, now)
+            self.set_holds(waiter, waiter.holds)
+        self.by_deadline.sort(key=_by_deadline)
 
     def slots_of(self, waiter: Waiter) -> set[int]:
         return {self._fleet.slot_of[hold.machine_id] for hold in waiter.holds}
 
-    def lift(self, waiter: Waiter) -> None:
-        if not waiter.lifted:
-            self._charge(waiter, -1)
-
-    def restore(self, waiter: Waiter) -> None:
-        if waiter.lifted:
-            self._charge(waiter, 1)
-
-    def _charge(self, waiter: Waiter, sign: int) -> None:
-        waiter.lifted = sign < 0
-        for row in waiter.hold_rows:
-            self._table.set_effects(row, ROOM if sign > 0 else 0)
+    def _unschedule(self, waiter: Waiter) -> None:
+        del self.by_deadline[bisect_left(self.by_deadline, _by_deadline(waiter), key=_by_deadline)]
 
     def _vm_keys(self, waiter: Waiter) -> Iterator[str]:
         return (key_of(waiter.request.tenant, vm.vm_id) for vm in waiter.request.vms)

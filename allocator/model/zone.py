@@ -93,6 +93,9 @@ class Zone:
         """Takes the time and the format of the events that come next."""
         if self.format == 1 < version:
             self.settings = with_safe_defaults(self.settings)
+        if now < self.now and self.waitlist.in_order:
+            self.waitlist.restart_waits(now)
+            (self.unsaved or Unsaved()).waiters.update(self.waitlist.by_request)
         self.now, self.format = now, version
         self.table.forget_unused()
 
@@ -168,8 +171,8 @@ class Zone:
             unsaved.statuses.add(event.machine_id)
         elif type(event) is Held:
             waiter = self.waitlist.by_request[key_of(event.tenant, event.request_id)]
-            self.waitlist.set_holds(waiter, event.holds)
             self.waitlist.extend(waiter, event.until)
+            self.waitlist.set_holds(waiter, event.holds)
             unsaved.waiters.add(waiter.key)
         elif type(event) is Stranded:
             waiter = self.waitlist.by_request[key_of(event.vm.tenant, event.request_id)]

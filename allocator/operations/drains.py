@@ -4,6 +4,7 @@ from allocator.model.columns import NOWHERE
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.operations.stuck import Stuck
+from allocator.placing.holds import lift_holds
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -28,6 +29,7 @@ class Drains:
         """Those that wait for a move to end."""
         self.has_move_ended = False
         self.stuck = Stuck(creating.placer.engine)
+        recorder.listeners.append(self.stuck)
         self._closure: GroupClosure | None = None
 
     @property
@@ -94,7 +96,8 @@ class Drains:
     def _move(self, vm: VmChange) -> None:
         zone = self._zone
         try:
-            with self._creating.lower_holds_lifted(vm.priority):
+            with Trial(zone.table) as trial:
+                lift_holds(zone, trial, vm.priority, [] if vm.vm.groups else [vm])
                 plan = self._with_its_group(vm) or [(vm, self._alone(vm))]
         except Exception as error:
             refusal = self._recorder.refusal_for(error)

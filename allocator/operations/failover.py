@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
+from allocator.placing.holds import FIRST, lift_holds
 from allocator.placing.limits import is_free_to_roam
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
-from allocator.requests import stranding
 from allocator.requests.creating import Creating, evictions
 from allocator.table.layout import GROUPS, LISTED, PLACED
+from allocator.table.trial import Trial
+from allocator.waiting import stranding
 from schemas.ledger import VmChange
 
 
@@ -72,6 +74,8 @@ class Failover:
         for vm in sorted((zone.vms[key] for key in zone.remnants.sources), key=by_priority):
             if self._is_off(vm.machine_id):
                 changes.append(moves.returned(zone, vm))
+            elif vm.vm.has_disk and vm.vm.failure_action == "stay":
+                pass  # only the destination can say whether the disk has come whole
             elif self._is_off(vm.previous_machine_id) and not self._is_held(vm.machine_id):
                 changes.append(replace(moves.arrived(vm), cause="restarted"))
         if changes:
@@ -102,7 +106,7 @@ class Failover:
             except Exception as error:
                 cause = self._recorder.refusal_for(error).reason
                 changes = [stranding.homeless(vm, f"{vm.machine_id!r} was fenced; {cause}")]
-                homeless += changes
+            homeless += [change for change in changes if not change.machine_id]
             yield from changes
 
     def _new_home(
@@ -117,7 +121,9 @@ class Failover:
             raise refusals[kind].with_traceback(None)
         if slots := creating.placer.place([vm]):
             return slots[0], []
-        with creating.lower_holds_lifted(vm.priority) as any_lifted:
+        with Trial(self._zone.table) as trial:
+            # It has been running, so it goes ahead of all that wait at its own priority.
+            any_lifted = lift_holds(self._zone, trial, vm.priority, [vm], FIRST)
             if any_lifted and (slots := creating.placer.place([vm])):
                 return slots[0], []
             # Victims that get notice are evicted once it waits.

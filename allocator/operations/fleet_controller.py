@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from allocator.model.columns import NOWHERE
 from allocator.model.leaving import cleared, ordered_to_stop
 from allocator.model.waitlist import Waiter
 from allocator.operations import checks, moves
@@ -15,7 +16,8 @@ from allocator.operations.host_reports import HostReports
 from allocator.operations.mass_fence import MassFence
 from allocator.placing.claims import claim_again
 from allocator.recorder import Recorder, changed
-from allocator.requests.creating import Creating
+from allocator.requests.creating import Creating, Plan
+from allocator.waiting import stranding
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
 from schemas.keys import key_of
@@ -35,8 +37,6 @@ class FleetController:
         self._events_seen = 0
         self.to_evacuate: set[str] = set()
         """Machines that have been drained or fenced since `work` last ran."""
-        self.zone_was_changed = False
-        """Whether room may have come, on machines that are not known. The reader resets it."""
 
     @property
     def has_work(self) -> bool:
@@ -50,7 +50,9 @@ class FleetController:
             self.health.review_all()
             if not zone.settings.confirm_release:
                 self._give_up_on_answers()
-        self._room_may_have_come()
+            if change.name == "failover_wait_seconds":
+                stranding.renew_deadlines(self._recorder)
+        self._describe_anew(NOWHERE)
 
     def operate(self, change: InventoryChange) -> None:
         recorder = self._recorder
@@ -103,7 +105,7 @@ class FleetController:
         if is_new:
             if change.state != "enabled":
                 self._enter_state(change.subject, "enabled")
-            self._room_may_have_come()
+            self._describe_anew(self._zone.fleet.slot_of[change.subject])
 
     def _change_machine(self, change: InventoryChange) -> None:
         recorder, zone, machine_id = self._recorder, self._zone, change.subject
@@ -126,7 +128,7 @@ class FleetController:
                 change, "applied", self._restarts_on(machine_id) if is_back_on else ()
             )
             self._enter_state(machine_id, before)
-        self._room_may_have_come()
+        self._describe_anew(zone.fleet.slot_of.get(machine_id, slot))
 
     def _restarts_on(self, machine_id: str) -> list[VmChange]:
         """Fencing stopped the VMs that the machine has kept, so its host must start them."""
@@ -175,7 +177,9 @@ class FleetController:
             waiter = own.get(remnant.generation)
             if waiter and (claims := self._claims_at_home(waiter, machine_id)):
                 recorder.note(cleared(remnant))
-                self._creating.commit(waiter.request, claims, [zone.fleet.slot_of[machine_id]])
+                self._creating.carry_out(
+                    waiter.request, claims, Plan([zone.fleet.slot_of[machine_id]])
+                )
             else:
                 recorder.note(*ordered_to_stop(zone, remnant))
 
@@ -183,7 +187,12 @@ class FleetController:
         """The waiter for a VM of which this is the only copy."""
         key = key_of(remnant.copy.tenant, remnant.copy.vm.vm_id)
         waiter = self._zone.waitlist.by_vm.get(key)
-        is_own = waiter and waiter.stranded and waiter.stranded.vm.generation == remnant.generation
+        is_own = (
+            waiter
+            and waiter.keeps_quota
+            and waiter.stranded
+            and waiter.stranded.vm.generation == remnant.generation
+        )
         return waiter if is_own and len(self._zone.remnants.by_vm[key]) == 1 else None
 
     def _claims_at_home(self, waiter: Waiter, machine_id: str) -> list[VmChange]:
@@ -199,8 +208,8 @@ class FleetController:
         self._failover.machines.update(machine_ids)
         self.to_evacuate.update(machine_ids)
 
-    def _room_may_have_come(self) -> None:
-        self.zone_was_changed = bool(self._zone.waitlist.in_order)
+    def _describe_anew(self, slot: int) -> None:
+        self._recorder.tell_described(slot)
         self._drains.look_again()
 
     def _read_events(self) -> None:
@@ -208,25 +217,16 @@ class FleetController:
         if self._zone.statuses:
             self._follow(events[self._events_seen :])
         self._events_seen = len(events)
-        if unheld := self._zone.waitlist.unheld:
-            slot_of = self._zone.fleet.slot_of
-            self._drains.stuck.freed.update(slot_of[name] for name in unheld if name in slot_of)
-            unheld.clear()
 
     def _follow(self, events: Iterable[Event]) -> None:
         """Learns from the batch what needs another look, so that requests pay nothing for it."""
-        drains, fleet = self._drains, self._zone.fleet
+        drains = self._drains
         for event in events:
             if type(event) is VmChange:
                 if event.cause in ("returned", "adopted"):
                     self._failover.machines.add(event.machine_id)
                 if drains.machines:
                     drains.due |= drains.machines & {event.machine_id, event.previous_machine_id}
-                    if event.previous_machine_id in fleet.slot_of:
-                        drains.stuck.freed.add(fleet.slot_of[event.previous_machine_id])
-                    if event.vm.groups:
-                        drains.stuck.regrouped.add(event.tenant)
             elif drains.machines and type(event) is Cleared:
                 drains.due |= drains.machines & {event.machine_id}
                 drains.has_move_ended = True
-                drains.stuck.freed.add(fleet.slot_of[event.machine_id])

@@ -4,11 +4,12 @@ from allocator.model.columns import NOWHERE
 from allocator.model.leaving import cleared
 from allocator.operations import moves
 from allocator.operations.health import Health
+from allocator.placing.holds import lift_holds
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
-from allocator.requests import stranding
 from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
+from allocator.waiting import stranding
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -86,7 +87,8 @@ class HostReports:
         return change
 
     def _other_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> str:
-        with Trial(self._zone.table) as trial, self._creating.lower_holds_lifted(vm.priority):
+        with Trial(self._zone.table) as trial:
+            lift_holds(self._zone, trial, vm.priority, [vm])
             trial.take_out(vm)
             slot = self._creating.placer.choose(vm, moves.excluding(self._zone, failed_on))
         if slot == NOWHERE:

@@ -25,14 +25,21 @@ def not_migratable(vm: VmChange) -> Refusal:
     return Refusal("not_migratable", "the VM is not migratable")
 
 
+def not_running(zone: Zone, tenant: str, vm_id: str) -> Refusal:
+    waiter = zone.waitlist.by_vm.get(key_of(tenant, vm_id))
+    if waiter and waiter.stranded:
+        return Refusal("unknown_vm", f"{vm_id!r} has no machine, and waits to be placed again")
+    return Refusal("unknown_vm", f"the tenant {tenant!r} has no VM {vm_id!r} in this zone")
+
+
 def named_vm(zone: Zone, change: InventoryChange) -> VmChange:
     """The running VM that the change is about, if it is still at that generation."""
     ref = change.vm
     assert ref is not None
     vm = zone.vms.get(key_of(ref.tenant, ref.vm_id))
     if vm is None:
-        code = "stale" if ref.generation else "unknown_vm"
-        raise Refusal(code, f"the tenant {ref.tenant!r} has no VM {ref.vm_id!r} in this zone")
+        refusal = not_running(zone, ref.tenant, ref.vm_id)
+        raise Refusal("stale", refusal.reason) if ref.generation else refusal
     if ref.generation not in (0, vm.generation):
         raise Refusal("stale", f"the VM is at generation {vm.generation}, not {ref.generation}")
     return vm

@@ -41,7 +41,7 @@ def resolve_type(zone: Zone, vm: Vm) -> Vm:
 
 
 def claim_again(zone: Zone, stranded: VmChange) -> VmChange:
-    """It keeps its age and the id of its create. It is in its quota already."""
+    """It keeps its age and the id of its create."""
     if len(stranded.failed_on) >= zone.settings.start_attempts:
         raise Refusal("start_failed", f"it failed to start on {len(stranded.failed_on)} machines")
     claim = replace(stranded, cause="placed", previous_machine_id="", generation=0, reason="")
@@ -50,6 +50,7 @@ def claim_again(zone: Zone, stranded: VmChange) -> VmChange:
 
 
 def claims_of(zone: Zone, request: Request) -> list[VmChange]:
+    """Quota is left to `over_quota`, since an eviction may be the way to keep it."""
     tenant, has_groups = request.tenant, False
     claims: list[VmChange] = []
     for vm in request.vms:
@@ -67,15 +68,23 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
         )
         claim.forecast = zone.packing.forecast(claim, len(claims))
-        claim.unstarted = sized.has_disk
+        claim.unstarted, claim.ganged = sized.has_disk, len(request.vms) > 1
         claims.append(claim)
         if vm.groups:
             has_groups = True
     if has_groups:
         check_groups_agree(zone, claims)
-    if zone.quotas.records:
-        zone.quotas.check(tenant, [size_of(claim) for claim in claims], None)
     return claims
+
+
+def over_quota(zone: Zone, claims: Sequence[VmChange]) -> Refusal | None:
+    first = claims[0]
+    if not zone.quotas.records:
+        return None
+    waiter = zone.waitlist.by_vm.get(key_of(first.tenant, first.vm.vm_id))
+    if waiter and waiter.keeps_quota:
+        return None
+    return zone.quotas.refusal(first.tenant, [size_of(claim) for claim in claims], None)
 
 
 def check_groups_agree(zone: Zone, claims: Sequence[VmChange]) -> None:

@@ -10,10 +10,11 @@ from allocator.guard import refusal_for
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, Ints
 from allocator.model.zone import size_of
-from allocator.placing.claims import claims_of
+from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.funnel import add_until_stuck, all_slots, sieves
 from allocator.placing.placer import Placer, largest_first
 from allocator.reconcile import Allocator
+from allocator.requests.creating import Plan
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.table.trial import Trial
@@ -70,10 +71,13 @@ def explain(
     try:
         claims = claims_of(zone, request)
         known = [zone.fleet.slot_of[chosen[vm.vm_id]] for vm in request.vms] if chosen else None
-        if slots := known or creating.placer.place(claims):
-            return _explain(allocator, claims, (slots, []), machine_id)
-        with creating.lower_holds_lifted(request.priority):
-            explanation = _explain(allocator, claims, creating.plan(claims), machine_id)
+        excess = over_quota(zone, claims)
+        if slots := known or (not excess and creating.placer.place(claims)):
+            return _explain(allocator, claims, Plan(slots), machine_id)
+        with Trial(zone.table) as trial:
+            if not (plan := creating.with_more_room(claims, trial, bool(excess))) and excess:
+                raise excess
+            explanation = _explain(allocator, claims, plan, machine_id)
     except Exception as error:
         refusal = refusal_for(error)
         return Explanation("rejected", refusal.code, refusal.reason)
@@ -85,13 +89,13 @@ def explain(
 def _explain(
     allocator: Allocator,
     claims: list[VmChange],
-    plan: tuple[list[int], list[VmChange]] | None,
+    plan: Plan | None,
     machine_id: str,
 ) -> Explanation:
     placer, records = allocator.creating.placer, allocator.zone.fleet.records
     first = largest_first(claims)[0]
     if plan:
-        slots, victims = plan
+        slots, victims, _ = plan
         explanation = Explanation(
             "placed",
             machines={

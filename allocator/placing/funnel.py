@@ -113,7 +113,7 @@ class Refusals:
         holders, remnants = zone.waitlist.holders, zone.remnants
         unconfirmed = [r.copy for r in (*remnants.sources.values(), *remnants.stopping.values())]
         held = {
-            "waiting requests": [s for s, ws in holders.items() if not all(w.lifted for w in ws)],
+            "waiting requests": list(holders),
             "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
         }
         purposes = [purpose for purpose, at in held.items() if at and np.isin(at, slots).any()]

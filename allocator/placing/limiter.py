@@ -6,20 +6,23 @@ import numpy as np
 
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
-from allocator.model.columns import EVERY, NOWHERE, SCOPE_ROWS
-from allocator.model.groups import Members
+from allocator.model.columns import EVERY, NOWHERE, SCOPE_ROWS, Ints, Mask
+from allocator.model.groups import Members, Tally
 from allocator.model.zone import size_of
-from allocator.placing.limits import Limit, Limits, domains_of
+from allocator.placing.limits import Domains, Limit, Limits, domains_of
 from allocator.rules.enough_resources import enough_resources
 from allocator.rules.room_to_grow import roomiest_domain
 from schemas.ledger import VmChange
 from schemas.model import Group
 
+# A group in more domains than this is told as a mask, which costs the same however large it is.
+_LISTED = 64
+
 
 class Limiter:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._fleet, self._groups = engine, engine.fleet, engine.zone.groups
-        self._eligible: Lru[list[int]] = Lru(64)
+        self._eligible: Lru[Ints] = Lru(64)
 
     def hard(self, claim: VmChange) -> list[Limit]:
         vm, limits = claim.vm, []
@@ -32,6 +35,13 @@ class Limiter:
             if group.hard and (members := self._groups.members.get((claim.tenant, group.name))):
                 limits.append(self._limit(claim, group, members))
         return limits
+
+    def allowed(self, claim: VmChange, limits: Limits) -> Mask:
+        """For each slot: whether the VM could go there if it had room."""
+        allowed = self._engine.suitable(claim)
+        for limit in limits:
+            allowed &= limit.mask(self._fleet, EVERY)
+        return allowed
 
     def from_best(self, claim: VmChange, avoid: Collection[int] = ()) -> Iterator[Limits]:
         """The hard limits with every soft one, then with fewer, the last group's giving way first.
@@ -46,15 +56,36 @@ class Limiter:
         yield hard
 
     def _limit(self, claim: VmChange, group: Group, members: Members) -> Limit:
-        domains: Collection[int] = set(members.by_domain)
+        tally, floor = members.by_domain, 1
         if group.rule == "domains":
-            domains = {d for d, name in members.by_fault_domain if name != group.fault_domain}
-        elif group.rule == "spread":
+            strangers = self._with_strangers(members, group)
+            return Limit(group.rule, group.name, group.scope, strangers, inside=False)
+        if group.rule == "spread":
             eligible = self.eligible_domains(claim, group.scope)
-            everywhere = 0 < len(eligible) <= len(members.by_domain)
-            least = min(members.by_domain.get(d, 0) for d in eligible) if everywhere else 0
-            domains = {d for d, n in members.by_domain.items() if n + 1 - least > group.max_skew}
+            floor = group.max_skew + (
+                self._least(tally, eligible) if 0 < len(eligible) <= len(tally) else 0
+            )
+        domains = self._with_at_least(tally, floor)
         return Limit(group.rule, group.name, group.scope, domains, group.rule == "together")
+
+    def _with_at_least(self, tally: Tally, floor: int) -> Domains:
+        if len(tally) > _LISTED:
+            return self._groups.counts(tally) >= floor
+        return {domain for domain, count in tally.items() if count >= floor}
+
+    def _least(self, tally: Tally, among: Ints) -> int:
+        if len(tally) > _LISTED:
+            return int(self._groups.counts(tally).take(among).min())
+        return min(tally.get(domain, 0) for domain in among.tolist())
+
+    def _with_strangers(self, members: Members, group: Group) -> Domains:
+        """The domains that hold a member of another fault domain."""
+        tally, own = members.by_domain, members.by_fault_domain.get(group.fault_domain)
+        if own is None:
+            return self._with_at_least(tally, 1)
+        if len(tally) > _LISTED:
+            return self._groups.counts(tally) > self._groups.counts(own)
+        return {domain for domain, count in tally.items() if count > own.get(domain, 0)}
 
     def _soft_limits(
         self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int]
@@ -64,31 +95,39 @@ class Limiter:
             if group.rule == "together":
                 yield from self._start(claim, group, hard, avoid)
             return
-        if group.rule == "domains":
+        tally = members.by_domain
+        if group.rule == "domains" and (own := members.by_fault_domain.get(group.fault_domain)):
             # Each domain that one fault domain takes is lost to the others.
-            own = {d for d, name in members.by_fault_domain if name == group.fault_domain}
-            if own := own - set(self._limit(claim, group, members).domains):
-                yield Limit(group.rule, group.name, group.scope, own, inside=True)
+            if len(tally) > _LISTED:
+                counts = self._groups.counts(own)
+                alone: Domains = (counts > 0) & (counts == self._groups.counts(tally))
+            else:
+                alone = {domain for domain, count in own.items() if count == tally[domain]}
+            yield Limit(group.rule, group.name, group.scope, alone, inside=True)
         if not group.hard:
             yield self._limit(claim, group, members)
             if group.rule in ("apart", "spread"):
-                least = min(members.by_domain.values())
-                crowded = {d for d, count in members.by_domain.items() if count > least}
+                counts = (
+                    self._groups.counts(tally)
+                    if len(tally) > _LISTED
+                    else np.array([*tally.values()])
+                )
+                crowded = self._with_at_least(
+                    tally, counts.min(where=counts > 0, initial=2**31 - 2) + 1
+                )
                 yield Limit(group.rule, group.name, group.scope, crowded, inside=False)
 
     def _start(
         self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int]
     ) -> Iterator[Limit]:
-        allowed = self._engine.suitable(claim)
-        for limit in hard:
-            allowed &= limit.mask(self._fleet, EVERY)
+        allowed = self.allowed(claim, hard)
         demand = self._fleet.demand(size_of(claim))
         anchors = self._groups.anchors
         domain = roomiest_domain(self._fleet, group.scope, demand, allowed, anchors, avoid)
         if domain != NOWHERE:
             yield Limit(group.rule, group.name, group.scope, {domain}, inside=True)
 
-    def eligible_domains(self, claim: VmChange, scope: str) -> list[int]:
+    def eligible_domains(self, claim: VmChange, scope: str) -> Ints:
         """Those with a machine that could take the VM if it were empty."""
         fleet, book, size = self._fleet, self._engine.rulebook, size_of(claim)
         revision = fleet.revision if book.reads_usage else fleet.described
@@ -97,5 +136,5 @@ class Limiter:
             able = self._engine.suitable(claim)
             able &= enough_resources(fleet.machines.capacity, EVERY, fleet.demand(size))
             domains = np.bincount(fleet.machines.facts[SCOPE_ROWS[scope]][able])
-            eligible = self._eligible.put(key, np.flatnonzero(domains).tolist())
+            eligible = self._eligible.put(key, np.flatnonzero(domains))
         return eligible

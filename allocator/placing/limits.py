@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.columns import IN_MACHINE, SCOPE_ROWS, Ints, Mask
+from allocator.model.columns import EVERY, IN_MACHINE, PRESENT, SCOPE_ROWS, Ints, Mask
 from allocator.model.fleet import Fleet
-from allocator.model.topology import Topology
 from schemas.ledger import VmChange
 
 Domains = Collection[int] | Mask
@@ -44,14 +43,21 @@ class Limit(NamedTuple):
         _mark(listed, self.domains)
         return np.equal(listed[fleet.machines.facts[SCOPE_ROWS[self.scope], slots]], self.inside)
 
-    def ban(self, topology: Topology, banned: Mask) -> None:
+    def ban(self, fleet: Fleet, banned: Mask) -> None:
         """Marks the domains that it rules out. Not for one that is narrow."""
-        others = topology.domains.get(self.scope, set())
-        _mark(banned, others.difference(self.listed()) if self.inside else self.domains)
+        if not self.inside:
+            _mark(banned, self.domains)
+        elif self.scope in ("machine", "rack"):
+            facts = fleet.machines.facts
+            outside = ~self.mask(fleet, EVERY) & (facts[PRESENT] > 0)
+            banned[facts[SCOPE_ROWS[self.scope], outside]] = True
+        else:
+            _mark(banned, fleet.topology.domains.get(self.scope, set()).difference(self.listed()))
 
     def is_narrow(self) -> bool:
         """It leaves so few machines that choosing among clusters first would be pointless."""
-        return self.inside and self.scope in ("machine", "rack")
+        is_listed = not isinstance(self.domains, np.ndarray)
+        return self.inside and is_listed and self.scope in ("machine", "rack")
 
     def objection(self) -> str:
         group, scope, count = f"group {self.subject!r}", self.scope, len(self.listed())

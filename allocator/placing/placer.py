@@ -1,6 +1,6 @@
 """Finds machines for all the VMs of a request, or for none. It changes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from allocator.engine.base import Engine
 from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
@@ -15,9 +15,6 @@ from schemas.ledger import VmChange
 MAX_EXTRA_CHOICES = 256
 MAX_STARTS = 8
 
-LastResort = Callable[[VmChange, Limits, Trial], int]
-"""Gives a slot, or NOWHERE, for a VM that fits nowhere as things stand."""
-
 
 def largest_first(claims: Sequence[VmChange]) -> list[int]:
     """Indexes in the order of placing: pinned VMs, then by GPUs, cores, memory and disk."""
@@ -28,6 +25,14 @@ def largest_first(claims: Sequence[VmChange]) -> list[int]:
         return pinned, size.gpu_millis, size.cpu_millis, size.memory_bytes, size.disk_bytes
 
     return sorted(range(len(claims)), key=order, reverse=True)
+
+
+def are_alike(claims: Sequence[VmChange]) -> bool:
+    first = claims[0].vm
+    return all(
+        (c.vm.size, c.vm.needs, c.vm.groups) == (first.size, first.needs, first.groups)
+        for c in claims
+    )
 
 
 class Placer:
@@ -76,30 +81,22 @@ class Placer:
             limit.admits(self.zone.fleet, slot) for limit in self.limiter.hard(claim)
         )
 
-    def search(
-        self, claims: Sequence[VmChange], trial: Trial, last_resort: LastResort | None = None
-    ) -> list[int] | None:
+    def search(self, claims: Sequence[VmChange], trial: Trial) -> list[int] | None:
         """On success the claims are left in the trial."""
         order = largest_first(claims)
         ordered = [claims[index] for index in order]
-        slots = _Search(self, ordered, trial, last_resort).run()
+        slots = _Search(self, ordered, trial).run()
         return slots and [slot for _, slot in sorted(zip(order, slots, strict=True))]
 
 
 class _Search:
     """Depth first, within a bound; begun again elsewhere if a new `together` group got stuck."""
 
-    def __init__(
-        self, placer: Placer, claims: list[VmChange], trial: Trial, last_resort: LastResort | None
-    ) -> None:
+    def __init__(self, placer: Placer, claims: list[VmChange], trial: Trial) -> None:
         self._placer, self._claims, self._trial = placer, claims, trial
-        self._last_resort = last_resort
         self._facts = placer.zone.fleet.machines.facts
-        first = claims[0].vm
         # Such VMs get in each other's way equally wherever they go, so the first try is exact.
-        self._alike = all(
-            not c.vm.groups and (c.vm.size, c.vm.needs) == (first.size, first.needs) for c in claims
-        )
+        self._alike = not claims[0].vm.groups and are_alike(claims)
         self._bad_starts: list[int] = []
 
     def run(self) -> list[int] | None:
@@ -146,17 +143,8 @@ class _Search:
         placer = self._placer
         also = [Limit("apart", "", "machine", tried, inside=False)] if tried else []
         if with_soft:
-            slot = placer.choose(claim, also, self._bad_starts)
-        else:
-            slot = placer.engine.best(claim, placer.limiter.hard(claim) + also)
-        if slot == NOWHERE and self._last_resort:
-            also += [
-                Limit("together", group.name, group.scope, self._bad_starts, inside=False)
-                for group in claim.vm.groups
-                if with_soft and self._starts(claim, group.name, group.rule)
-            ]
-            slot = self._last_resort(claim, placer.limiter.hard(claim) + also, self._trial)
-        return slot
+            return placer.choose(claim, also, self._bad_starts)
+        return placer.engine.best(claim, placer.limiter.hard(claim) + also)
 
     def _starts(self, claim: VmChange, name: str, rule: str) -> bool:
         return rule == "together" and (claim.tenant, name) not in self._placer.zone.groups.members

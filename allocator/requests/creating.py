@@ -1,24 +1,30 @@
 """Creates: placed as proposed, or chosen again, or by preemption; else left waiting or rejected."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from allocator.placing.claims import claims_of
+from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.funnel import Refusals
-from allocator.placing.holds import choose_holds, holds_on
+from allocator.placing.holds import holds_on, lift_holds
 from allocator.placing.placer import Placer
-from allocator.placing.preemption import Preemption
+from allocator.preempting.planner import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.table.trial import Trial
+from allocator.waiting import stranding
 from schemas.inputs import Request
 from schemas.keys import key_of
-from schemas.ledger import Hold, VmChange
+from schemas.ledger import VmChange
 
 MAX_WAITING = 10_000
 
-Plan = tuple[list[int], list[VmChange]]
-"""A slot for each claim, and the VMs to evict."""
+
+class Plan(NamedTuple):
+    slots: list[int]
+    """One for each claim."""
+    victims: Sequence[VmChange] = ()
+    waits: bool = False
+    """Whether hosts must first stop VMs."""
 
 
 def evictions(victims: Sequence[VmChange]) -> list[VmChange]:
@@ -32,113 +38,89 @@ class Creating:
         self.refusals = Refusals(placer)
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
+        zone, slots = self._zone, None
         try:
-            claims = claims_of(self._zone, request)
+            claims = claims_of(zone, request)
         except Refusal as obstacle:
             if obstacle.code != "vm_stopping" or not request.wait_seconds:
                 raise
-            self._wait(request, obstacle, ())
+            self._wait(request, obstacle)
             return
-        slots = self.placer.verify(claims, machine_ids) if machine_ids else None
-        contested = bool(machine_ids) and slots is None
-        if slots := slots or self.placer.place(claims):
-            self.commit(request, claims, slots, contested)
+        excess = over_quota(zone, claims)
+        if machine_ids and not excess:
+            slots = self.placer.verify(claims, machine_ids)
+        contested = bool(machine_ids) and not (slots or excess)
+        if not excess and (slots := slots or self.placer.place(claims)):
+            self.carry_out(request, claims, Plan(slots), contested)
             return
-        with self.lower_holds_lifted(request.priority) as any_lifted:
-            if any_lifted and (slots := self.placer.place(claims)):
-                self.commit(request, claims, slots, contested)
-            elif not self.by_force(request, claims, contested):
-                refusal = self.refusals.of(claims)
-                if request.wait_seconds:
-                    self._wait(request, refusal, choose_holds(self.placer, claims), contested)
-                else:
-                    outcome = (refusal.code, refusal.reason, contested)
-                    self._recorder.record_verdict(request, "rejected", (), *outcome)
-
-    def commit(
-        self,
-        request: Request,
-        claims: list[VmChange],
-        slots: list[int],
-        contested: bool = False,
-        victims: Sequence[VmChange] = (),
-    ) -> None:
-        records = self._zone.fleet.records
-        for index, claim in enumerate(claims):
-            claim.machine_id = records[slots[index]].machine_id
-        changes = evictions(victims) + claims if victims else claims
-        self._recorder.record_verdict(request, "placed", changes, "", "", contested)
-
-    def by_force(self, request: Request, claims: list[VmChange], contested: bool = False) -> bool:
-        """Places the claims by preempting, or has them wait for their victims to stop."""
-        if self._zone.settings.confirm_release:
-            return self._after_notice(request, claims, contested)
-        if plan := self.preemption.plan(claims):
-            self.commit(request, claims, plan[0], contested, victims=plan[1])
-        return plan is not None
-
-    def plan(self, claims: list[VmChange]) -> Plan | None:
-        """What a create would come to, once any victims have stopped."""
-        if slots := self.placer.place(claims):
-            return slots, []
-        may_preempt = self.preemption.is_possible(claims[0].priority)
-        return self._plan_after_stops(claims) if may_preempt else None
-
-    def _plan_after_stops(self, claims: list[VmChange]) -> Plan | None:
-        """A host that is overdue may never answer, so its room is not counted on."""
-        zone = self._zone
         with Trial(zone.table) as trial:
-            trial.lift(
-                zone.remnants.rows_being_freed(zone.now - zone.settings.stop_timeout_seconds)
-            )
-            slots = self.placer.place(claims)
-            return (slots, []) if slots else self.preemption.plan(claims)
-
-    def _after_notice(self, request: Request, claims: list[VmChange], contested: bool) -> bool:
-        zone, settings = self._zone, self._zone.settings
-        waiter = zone.waitlist.by_request.get(key_of(request.tenant, request.request_id))
-        waits_for_hosts = waiter is not None and waiter.until is not None
-        if not (waits_for_hosts or self.preemption.is_possible(request.priority)):
-            return False
-        if (plan := self._plan_after_stops(claims)) is None:
-            return False
-        holds, victims = holds_on(zone, claims, plan[0]), plan[1]
-        if waiter and waits_for_hosts and not victims:
-            self._recorder.hold(waiter, holds)
+            plan = self.with_more_room(claims, trial, bool(excess))
+            outcome = plan or excess or self.refusals.of(claims)
+        if isinstance(outcome, Plan):
+            self.carry_out(request, claims, outcome, contested)
+        elif request.wait_seconds and not excess:
+            self._wait(request, outcome, contested)
         else:
-            cause = Refusal("preempting", "it waits for hosts to stop other VMs")
-            until = zone.now + settings.notice_seconds + settings.stop_timeout_seconds
-            self._wait(request, cause, holds, contested, victims, until)
-        return True
+            self._recorder.record_verdict(
+                request, "rejected", (), outcome.code, outcome.reason, contested
+            )
+
+    def with_more_room(
+        self, claims: list[VmChange], trial: Trial, is_over_quota: bool
+    ) -> Plan | None:
+        """For claims that fit nowhere as things stand. It leaves the holds that give way lifted."""
+        any_lifted = lift_holds(self._zone, trial, claims[0].priority, claims)
+        slots = self.placer.place(claims) if any_lifted and not is_over_quota else None
+        return Plan(slots) if slots else self.by_force(claims, is_over_quota)
+
+    def by_force(
+        self, claims: list[VmChange], is_over_quota: bool, has_evicted: bool = False
+    ) -> Plan | None:
+        zone, waits = self._zone, bool(self._zone.settings.confirm_release)
+        if not (has_evicted or self.preemption.is_possible(claims[0].priority)):
+            return None
+        with Trial(zone.table) as trial:
+            if waits:
+                # A host that is overdue may never answer, so its room is not counted on.
+                trial.lift(
+                    zone.remnants.rows_being_freed(zone.now - zone.settings.stop_timeout_seconds)
+                )
+                if trial.mark() and not is_over_quota and (slots := self.placer.place(claims)):
+                    return Plan(slots, waits=True)
+            found = self.preemption.plan(claims, is_over_quota)
+            return found and Plan(*found, waits and bool(found[1] or trial.mark()))
+
+    def carry_out(
+        self, request: Request, claims: list[VmChange], plan: Plan, contested: bool = False
+    ) -> None:
+        zone, recorder, evicted = self._zone, self._recorder, evictions(plan.victims)
+        if plan.waits:
+            holds, until = holds_on(zone, claims, plan.slots), None
+            waiter = zone.waitlist.by_request.get(key := key_of(request.tenant, request.request_id))
+            if evicted or waiter is None or waiter.until is None:
+                until = zone.now + zone.settings.notice_seconds + zone.settings.stop_timeout_seconds
+                cause = Refusal("preempting", "it waits for hosts to stop other VMs")
+                self._wait(request, cause, contested, evicted)
+            recorder.hold(zone.waitlist.by_request[key], holds, until)
+        else:
+            for claim, slot in zip(claims, plan.slots, strict=True):
+                claim.machine_id = zone.fleet.records[slot].machine_id
+            recorder.record_verdict(request, "placed", evicted + claims, "", "", contested)
+        for victim in evicted:
+            stranding.wait(recorder, victim)
 
     def _wait(
         self,
         request: Request,
         cause: Refusal,
-        holds: tuple[Hold, ...],
         contested: bool = False,
-        victims: Sequence[VmChange] = (),
-        until: float | None = None,
+        evicted: Sequence[VmChange] = (),
     ) -> None:
-        waitlist, key = self._zone.waitlist, key_of(request.tenant, request.request_id)
-        if (
-            key not in waitlist.by_request
-            and len(waitlist.in_order) - len(waitlist.stranded) >= MAX_WAITING
-        ):
-            raise Refusal("too_many_waiting", f"{MAX_WAITING} requests wait; {cause.reason}")
-        outcome = (cause.code, cause.reason, contested)
-        self._recorder.record_verdict(request, "waiting", evictions(victims), *outcome)
-        self._recorder.hold(waitlist.by_request[key], holds, until)
-
-    @contextmanager
-    def lower_holds_lifted(self, priority: int) -> Iterator[bool]:
-        """Room that is held for a lower priority is not in a request's way. The holds stay."""
         waitlist = self._zone.waitlist
-        lower = [w for w in waitlist.in_order if w.holds and w.request.priority < priority]
-        for waiter in lower:
-            waitlist.lift(waiter)
-        try:
-            yield bool(lower)
-        finally:
-            for waiter in lower:
-                waitlist.restore(waiter)
+        is_new = key_of(request.tenant, request.request_id) not in waitlist.by_request
+        if is_new and len(waitlist.in_order) - len(waitlist.stranded) >= MAX_WAITING:
+            raise Refusal("too_many_waiting", f"{MAX_WAITING} requests wait; {cause.reason}")
+        self._recorder.record_verdict(
+            request, "waiting", evicted, cause.code, cause.reason, contested
+        )
+        self._recorder.enqueue(request)

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from allocator.recorder import Recorder
 from allocator.requests.plain import PlainRequests
 from allocator.requests.plain_kernel import CONTESTED, ROW
-from allocator.table.layout import CREATE, NO_HINT
+from allocator.table.layout import CREATE, GANGED, NO_HINT, UNSTARTED
 from schemas.digests import digest_of
 from schemas.inputs import Request
 from schemas.ledger import Outcome, Verdict, VmChange
 from schemas.outputs import Assignment, Decision
 
-_COLUMNS = ("cause", "slot", "shape", "forecast", "created", "lifetime")
+_COLUMNS = ("cause", "slot", "shape", "forecast", "created", "lifetime", "flags")
 
 
 def record_plain(
@@ -26,68 +26,33 @@ def record_plain(
     zone, batch, rows = recorder.zone, recorder.batch, plain.rows[at]
     names, shapes, records = zone.table.names, zone.table.shapes, zone.fleet.records
     sequence, version, now, zone_name = zone.sequence, zone.policy_version, zone.now, zone.name
-    events, decisions, first = batch.events, batch.decisions, len(batch.events)
+    events, decisions, changes = batch.events, batch.decisions, []
     columns = [rows[name].tolist() for name in _COLUMNS]
-    columns += [plain.results[at, ROW].tolist(), (plain.results[at, CONTESTED] > 0).tolist()]
-    for request, key, vm, cause, slot, shape, forecast, created, lifetime, row, contested in zip(
-        requests[at], keys[at], plain.vms[at], *columns, strict=True
-    ):
+    results = plain.results[at, ROW].tolist(), (plain.results[at, CONTESTED] > 0).tolist()
+    each = zip(requests[at], keys[at], plain.vms[at], *results, *columns, strict=True)
+
+    # fmt: off
+    for request, key, vm, row, contested, cause, slot, shape, forecast, born, hint, flags in each:
         tenant, request_id, vm_id = request.tenant, request.request_id, vm.vm_id
         machine_id = records[slot].machine_id
         if cause == CREATE:
             names[row] = f"{chr(len(vm_id))}{vm_id}{request_id}"
-            change = VmChange(
-                "placed",
-                tenant,
-                vm,
-                machine_id,
-                "",
-                request_id,
-                request.priority,
-                sequence + 2,
-                now,
-                forecast,
-            )
-            change.unstarted = vm.size.disk_bytes > 0
+            change = VmChange("placed", tenant, vm, machine_id, "", request_id, request.priority,
+                              sequence + 2, now, forecast, (), "", flags & UNSTARTED > 0)
         else:
             template, priority, _ = shapes[shape]
-            vm = replace(
-                template, vm_id=vm_id, lifetime_seconds=None if lifetime == NO_HINT else lifetime
-            )
-            its_create = names[row][1 + len(vm_id) :]
-            change = VmChange(
-                "released",
-                tenant,
-                vm,
-                "",
-                machine_id,
-                its_create,
-                priority,
-                sequence + 2,
-                created,
-                forecast,
-            )
+            vm = replace(template, vm_id=vm_id, lifetime_seconds=None if hint == NO_HINT else hint)
+            change = VmChange("released", tenant, vm, "", machine_id, names[row][1 + len(vm_id) :],
+                              priority, sequence + 2, born, forecast)
+            change.ganged = flags & GANGED > 0
         outcome: Outcome = "placed" if cause == CREATE else "released"
         op, vms = request.op, (Assignment(vm_id, machine_id),)
-        events += (
-            Verdict(tenant, request_id, op, outcome, request, "", "", version, contested),
-            change,
-        )
-        decisions[key] = Decision(
-            tenant,
-            request_id,
-            op,
-            outcome,
-            "",
-            "",
-            vms,
-            (),
-            version,
-            sequence,
-            now,
-            zone_name,
-            digest_of(request),
-        )
+        verdict = Verdict(tenant, request_id, op, outcome, request, "", "", version, contested)
+        decisions[key] = Decision(tenant, request_id, op, outcome, "", "", vms, (), version,
+                                  sequence, now, zone_name, digest_of(request))
+        events += (verdict, change)
+        changes.append(change)
         sequence += 2
+    # fmt: on
     zone.sequence = sequence
-    recorder.took_effect(events[first + 1 :: 2], columns[1])  # type: ignore[arg-type]
+    recorder.took_effect(changes, columns[1])

@@ -6,7 +6,7 @@ from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
-from allocator.requests import stranding
+from allocator.waiting import stranding
 from schemas.inputs import FAILOVER_ID, OPERATOR, Request
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange

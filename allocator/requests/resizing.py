@@ -8,6 +8,7 @@ from allocator.model.zone import Zone, size_of
 from allocator.operations import moves
 from allocator.placing.claims import resolve_type
 from allocator.placing.funnel import refusal_on
+from allocator.placing.holds import lift_holds
 from allocator.placing.placer import Placer
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
@@ -26,15 +27,17 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
     zone, asked = recorder.zone, request.vms[0]
     before = zone.vms.get(key_of(request.tenant, asked.vm_id))
     if before is None:
-        raise Refusal("unknown_vm", f"the tenant has no VM {asked.vm_id!r} in this zone")
+        raise moves.not_running(zone, request.tenant, asked.vm_id)
     if before.cause == "moving" or zone.fleet.state_of(before.machine_id) == "fenced":
         moves.check_free_to_move(zone, before)
     after = changed(before, "resized", before.machine_id)
     after.vm = _resized(zone, before.vm, asked)
-    zone.quotas.check(request.tenant, [size_of(after)], instead_of=size_of(before))
+    if refusal := zone.quotas.refusal(request.tenant, [size_of(after)], size_of(before)):
+        raise refusal
     home = zone.fleet.slot_of[before.machine_id]
-    with Trial(zone.table) as trial, creating.lower_holds_lifted(before.priority):
+    with Trial(zone.table) as trial:
         trial.take_out(before)
+        lift_holds(zone, trial, before.priority)
         if refusal := _refusal_in_place(creating.placer, before, after, home):
             if not request.allow_move:
                 raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")

@@ -58,7 +58,9 @@ def _presence(zone: Zone, tenant: str, group: Group, waiting: list[Group]) -> Pr
     if placed := zone.groups.members.get((tenant, group.name)):
         by_name = placed.by_fault_domain.items()
         presence.members += sum(placed.by_domain.values())
-        presence.strangers += sum(n for (_, name), n in by_name if name != group.fault_domain)
+        presence.strangers += sum(
+            sum(n.values()) for name, n in by_name if name != group.fault_domain
+        )
         presence.differs |= terms_of(placed.group) != terms_of(group)
     return presence
 
@@ -70,7 +72,7 @@ def _loads(
     claim = VmChange(
         "placed", tenant, vm if vm.size else resolve_type(zone, vm), "", "", "", 0, 0, 0
     )
-    suitable = limiter.eligible_domains(claim, group.scope)
+    suitable = limiter.eligible_domains(claim, group.scope).tolist()
     placed = zone.groups.members.get((tenant, group.name))
     loads = Counter(
         count

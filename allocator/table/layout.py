@@ -18,7 +18,9 @@ RUNNING = 1
 PROPOSED = 2  # an agent's choice that the ledger has yet to deal with
 WAITING = 3  # a VM of a request that waits; it has no machine
 LEAVING = 4  # a copy left behind
-HELD = 5  # room kept for a waiter, or kept clear on trial
+HELD = (
+    5  # for a waiter, whose sequence is its `generation`; VMs that end before `created` may use it
+)
 ON_TRIAL = 6
 
 # A row's effects: the things in which it counts now.
@@ -32,7 +34,7 @@ GROUPS = KEEPS_APART | KEEPS_EVEN
 PLACED = ROOM | RESIDENT | QUOTA | GROUPS
 
 # A row's flags.
-UNSTARTED, HAS_MOVED = 1, 2
+UNSTARTED, HAS_MOVED, GANGED = 1, 2, 4
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 CAUSE_NUMBERS = {cause: number for number, cause in enumerate(CAUSES)}

@@ -1,5 +1,6 @@
 """The table as Python sees it: VMs go in as rows, and come out as records."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -100,7 +101,9 @@ class Table:
             change.forecast,
             hash(change.request_id) & at.SHORT_HASH,
             at.CAUSE_NUMBERS[change.cause],
-            change.unstarted * at.UNSTARTED | (at.HAS_MOVED if has_moved else 0),
+            change.unstarted * at.UNSTARTED
+            | change.ganged * at.GANGED
+            | (at.HAS_MOVED if has_moved else 0),
         )
 
     def add(self, vm: VmChange, slot: int, kind: int, effects: int) -> int:
@@ -113,10 +116,16 @@ class Table:
         self.tell_groups()
         return row
 
-    def hold(self, size: Resources, slot: int) -> int:
-        return self.add(
-            VmChange("placed", "", Vm("", size), "", "", "", 0, 0, 0), slot, at.HELD, at.ROOM
-        )
+    def hold(
+        self,
+        size: Resources,
+        slot: int,
+        priority: int = 0,
+        sequence: int = 0,
+        lent_until: float = -math.inf,
+    ) -> int:
+        held = VmChange("placed", "", Vm("", size), "", "", "", priority, sequence, lent_until)
+        return self.add(held, slot, at.HELD, at.ROOM)
 
     def set_effects(self, row: int, effects: int) -> None:
         _set_effects(self.state(), row, effects)
@@ -201,6 +210,7 @@ class Table:
             forecast,
             failed_on,
             unstarted=bool(flags & at.UNSTARTED),
+            ganged=bool(flags & at.GANGED),
         )
 
     def note_start(self, row: int) -> bool:

@@ -26,7 +26,7 @@ def flaws_of(zone: Zone) -> Iterator[Finding]:
         is_broken = {
             "apart": count > domains,
             "together": domains > 1,
-            "domains": len(members.by_fault_domain) > domains,
+            "domains": sum(map(len, members.by_fault_domain.values())) > domains,
         }.get(group.rule)
         if is_broken and group.hard:
             plural = "s" if domains > 1 else ""

@@ -25,14 +25,16 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
             reason, machine_id = event.reason, event.machine_id or event.previous_machine_id
             if event.cause == "preempted":
                 reason = f"for request {verdict.request_id}" if verdict.tenant else "for a failover"
-            if machine_id or event.cause != "released":  # one that is stranded leaves no machine
+            # A stranded VM that ends leaves no machine, and one that restarts in place takes none.
+            stays = event.cause == "restarted" and event.machine_id == event.previous_machine_id
+            if not stays and (machine_id or event.cause != "released"):
                 yield verdict, (event.vm.vm_id, _outcome(event, verdict), machine_id, reason)
 
 
 def _outcome(change: VmChange, verdict: Verdict) -> str:
     if change.cause == "placed" and change.request_id != verdict.request_id:
         return "moved"  # it was stranded
-    if change.cause == "restarted" and change.machine_id != change.previous_machine_id:
+    if change.cause == "restarted":
         return "moved"
     return change.cause
 

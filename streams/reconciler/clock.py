@@ -6,7 +6,6 @@ from typing import Any
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
 
-from allocator.model.zone import Zone
 from schemas.ledger import MAX_SKEW_SECONDS
 from streams.kafka.connection import REACH_SECONDS, Connection
 from streams.kafka.errors import BrokerDown, Unfit
@@ -59,10 +58,3 @@ class CheckedClock:
         if kind != TIMESTAMP_LOG_APPEND_TIME:
             raise Unfit(f"{self._topic} needs message.timestamp.type=LogAppendTime")
         return float(milliseconds) / 1000
-
-
-def restart_waits_from_the_future(zone: Zone) -> None:
-    """A wait that began while the zone's clock was ahead would outlast its deadline by as much."""
-    for waiter in zone.waitlist.in_order:
-        waiter.since = min(waiter.since, zone.now)
-    zone.waitlist.by_deadline.sort(key=lambda waiter: (waiter.wakes_at, waiter.sequence))

@@ -23,7 +23,6 @@ from schemas.releases import FORMAT
 from state.store import ZoneStore
 from streams.client.backlog import Positions
 from streams.ledger.replica import Replica
-from streams.reconciler.clock import restart_waits_from_the_future
 from streams.reconciler.committer import Committer
 from streams.reconciler.fitness import Fitness
 from streams.reconciler.inputs import Arrivals, Inputs
@@ -75,7 +74,6 @@ class Leader:
         self._recalled = _Recalled(replica.store)
         self._committing = ThreadPoolExecutor(1, "commit")
         self._in_flight: _InFlight | None = None
-        self._decided_at = float("inf")
         self.summary: ZoneSummary | None = None
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
 
@@ -177,11 +175,9 @@ class Leader:
     def _advance(self) -> None:
         zone = self._replica.zone
         self.allocator.advance(self._fitness.now(zone.policy_text))
-        if zone.now < self._decided_at:  # its first batch, or a jump has been undone
-            restart_waits_from_the_future(zone)
-            if self._hosts_answered:
-                self.allocator.hosts_answer()
-        self._decided_at = zone.now
+        if self._hosts_answered:
+            self.allocator.hosts_answer()
+            self._hosts_answered = False
 
     def _is_summary_due(self, arrivals: Arrivals) -> bool:
         if not self._is_summary_stale:

@@ -114,7 +114,7 @@ def described(zone):
             name: [fleet.records[slot], fleet.states[slot], fleet.machines.free[:, slot].tolist()]
             for name, slot in fleet.slot_of.items()
         },
-        "vms": zone.vms,
+        "vms": dict(zone.vms),
         "remnants": {name: zone.remnants.on(name) for name in zone.remnants.by_machine},
         "statuses": dict(zone.statuses),
         "waiters": [[w.request, w.since, w.holds, w.until] for w in zone.waitlist.in_order],

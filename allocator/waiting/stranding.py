@@ -1,5 +1,6 @@
 """A VM that has lost its machine waits as a create of Berth's own, until it is placed or ended."""
 
+import math
 import re
 
 from msgspec.structs import replace
@@ -18,18 +19,28 @@ def homeless(vm: VmChange, reason: str) -> VmChange:
 
 
 def wait(recorder: Recorder, vm: VmChange) -> None:
-    if vm.cause != "stranded":
+    """For any change that has been recorded. Only a VM that is to be placed again then waits."""
+    if vm.cause != "stranded" and not (vm.cause == "preempted" and vm.vm.requeue):
         return
     zone, request_id = recorder.zone, f"{FAILOVER_ID}{vm.generation}"
     while recorder.knows(key_of(vm.tenant, request_id)):  # a tenant may use any id
         request_id += "+"
     request = Request("create", request_id, vm.tenant, (vm.vm,), vm.priority, actor="berth")
-    recorder.record_verdict(request, "waiting", (), "failover", vm.reason)
+    recorder.record_verdict(request, "waiting", (), "failover", vm.reason or "it was preempted")
     patience = zone.settings.failover_wait_seconds
     deadline = None if patience is None else zone.now + patience
     retry_at = zone.now + zone.settings.avoid_seconds if vm.failed_on else None
     recorder.note(Stranded(request_id, vm, deadline, retry_at))
-    recorder.regrouped.add(vm.tenant)  # so that it is tried at once, and gets its holds
+    recorder.enqueue(request)
+
+
+def renew_deadlines(recorder: Recorder) -> None:
+    """After `failover_wait_seconds` has changed. It never brings a deadline nearer."""
+    patience = recorder.zone.settings.failover_wait_seconds
+    for waiter in sorted(recorder.zone.waitlist.stranded.values(), key=lambda w: w.place):
+        deadline = None if patience is None else waiter.since + patience
+        if waiter.stranded and waiter.deadline < (math.inf if deadline is None else deadline):
+            recorder.note(replace(waiter.stranded, deadline=deadline))
 
 
 def forget_failures(recorder: Recorder, stranded: Stranded) -> None:

@@ -1,0 +1,1 @@
+"""Makes room for a request that fits nowhere, by choosing evictable VMs to end."""

@@ -1,0 +1,185 @@
+"""For every machine at once: the least that making room for a VM there could cost.
+
+Each machine is summed up by the few lowest priorities of its evictable VMs: how much evicting all
+up to each would free, the largest of them, and the youngest. The last level takes in all higher
+priorities too, so a bound may be too low but never too high.
+"""
+
+import numpy as np
+
+from allocator.model import columns as col
+from allocator.model.columns import NOWHERE, Floats, Ints, Mask
+from allocator.model.zone import Zone
+from allocator.preempting.victims import Cost
+from allocator.table import layout as at
+from allocator.table.layout import NO_ROW, Records, State
+from schemas.compiled import direct, formula, kernel
+
+LEVELS = 3
+_NO_LEVEL, _NO_VICTIM = 1 << 40, Cost().highest
+_FREED, _FREED_BY_LONE, _LARGEST = range(3)
+# The columns of the list of the best machines. It is in the order of the first five.
+_HIGHEST, _GANGED, _FOR_EACH_COPY, _AGE, _RANK, _VICTIMS, _SLOT, _OWN_HIGHEST = range(8)
+_MOST_COPIES = 1 << 20
+
+
+@formula
+def _is_evictable(state: State, entry: Records, below: int) -> bool:
+    is_there = entry.kind == at.RUNNING and entry.effects & at.ROOM
+    return bool(is_there and state.shapes[entry.shape].priority < below)
+
+
+@kernel
+def _sum_up(state: State, sums: tuple[Ints, Ints, Floats], seen: int, below: int) -> None:
+    priorities, amounts, youngest = sums
+    for slot in range(priorities.shape[1]):
+        if state.facts[col.REVISION, slot] <= seen:
+            continue
+        last = _NO_VICTIM
+        for level in range(LEVELS):
+            least, row = (
+                _NO_LEVEL,
+                state.facts[col.FIRST_ROW, slot] if last != _NO_LEVEL else NO_ROW,
+            )
+            while row != NO_ROW:
+                entry = state.rows[row]
+                if _is_evictable(state, entry, below) and state.shapes[entry.shape].priority > last:
+                    least = min(least, state.shapes[entry.shape].priority)
+                row = entry.after
+            priorities[level, slot] = last = least
+            youngest[level, slot] = -np.inf
+            for resource in range(amounts.shape[2]):
+                for field in range(3):
+                    amounts[level, field, resource, slot] = 0
+        row = state.facts[col.FIRST_ROW, slot] if priorities[0, slot] != _NO_LEVEL else NO_ROW
+        while row != NO_ROW:
+            entry = state.rows[row]
+            for level in range(LEVELS if _is_evictable(state, entry, below) else 0):
+                if (
+                    level == LEVELS - 1
+                    or state.shapes[entry.shape].priority <= priorities[level, slot]
+                ):
+                    youngest[level, slot] = max(youngest[level, slot], entry.created)
+                    for resource in range(amounts.shape[2]):
+                        amount, own = (
+                            state.demands[entry.shape, resource],
+                            amounts[level, :, resource, slot],
+                        )
+                        own[_FREED] += amount
+                        own[_FREED_BY_LONE] += 0 if entry.flags & at.GANGED else amount
+                        own[_LARGEST] = max(own[_LARGEST], amount)
+            row = entry.after
+
+
+@formula
+def _offer(best: Floats) -> None:
+    """The last row is the newcomer."""
+    place = len(best) - 1
+    while place:
+        column = 0
+        while column < _RANK and best[place, column] == best[place - 1, column]:
+            column += 1
+        if best[place, column] >= best[place - 1, column]:
+            return
+        for column in range(best.shape[1]):
+            best[place, column], best[place - 1, column] = (
+                best[place - 1, column],
+                best[place, column],
+            )
+        place -= 1
+
+
+@kernel
+def _bound(
+    state: State,
+    sums: tuple[Ints, Ints, Floats],
+    allowed: Mask,
+    demand: Ints,
+    terms: tuple[int, int, int],
+    best: Floats,
+    copies: Ints,
+) -> None:
+    (priorities, amounts, youngest), (below, paid_for, wanted), free = sums, terms, state.free
+    for slot in range(len(allowed)):
+        if not allowed[slot]:
+            continue
+        # The level to reckon with: the first that is enough, or any above it that is paid for.
+        first = level = NOWHERE
+        for each in range(-1, LEVELS):
+            if each >= 0 and priorities[each, slot] >= below:
+                break
+            most = _MOST_COPIES
+            for r in range(len(demand)):
+                if demand[r]:
+                    room = free[r, slot] + (amounts[each, _FREED, r, slot] if each >= 0 else 0)
+                    most = min(most, int(room / demand[r] + 1e-9) if room >= demand[r] else 0)
+            if most and not copies[slot]:
+                first = level = each
+            elif most and level >= 0 and priorities[each, slot] <= paid_for:
+                level = each
+            copies[slot] = most
+        if not copies[slot]:
+            continue
+        victims, ganged, served = 0, False, wanted
+        for r in range(len(demand) if level >= 0 else 0):
+            short = demand[r] - free[r, slot]
+            if demand[r] and short > 0:
+                victims = max(
+                    victims, int(np.ceil(short / amounts[level, _LARGEST, r, slot] - 1e-9)), 1
+                )
+                ganged |= short > amounts[level, _FREED_BY_LONE, r, slot]
+        for r in range(len(demand) if level >= 0 and wanted > 1 else 0):
+            if demand[r]:
+                freed = min(
+                    victims * amounts[level, _LARGEST, r, slot], amounts[level, _FREED, r, slot]
+                )
+                served = min(served, max((free[r, slot] + freed) // demand[r], 1))
+        new = best[-1]
+        new[_OWN_HIGHEST] = priorities[first, slot] if victims else _NO_VICTIM
+        new[_HIGHEST], new[_GANGED] = max(new[_OWN_HIGHEST], paid_for), ganged
+        new[_FOR_EACH_COPY], new[_VICTIMS] = victims / served, victims
+        new[_AGE] = -youngest[level, slot] if victims else 0.0
+        new[_RANK], new[_SLOT] = state.facts[col.RANK, slot], slot
+        _offer(best)
+
+
+_catch_up, _find_bounds = direct(_sum_up), direct(_bound)
+
+
+class EvictionBounds:
+    def __init__(self, zone: Zone) -> None:
+        self._zone = zone
+        self._made_for, self._seen = (-1, 0), -1
+
+    def cheapest(
+        self, allowed: Mask, demand: Ints, below: int, paid: Cost, wanted: int, count: int
+    ) -> tuple[list[tuple[int, Cost]], Ints]:
+        """The most promising machines with their bounds, and the most copies that each could take.
+
+        `paid` is what other victims cost, and `wanted` how many such VMs are still to be placed.
+        """
+        zone, fleet, state = self._zone, self._zone.fleet, self._zone.table.state()
+        if self._made_for != (made_for := (fleet.layout, zone.settings.evictable_below)):
+            amounts = np.zeros((LEVELS, 3, *state.free.shape), np.int64)
+            self._sums = (
+                np.zeros((LEVELS, len(allowed)), np.int64),
+                amounts,
+                np.zeros((LEVELS, len(allowed))),
+            )
+            self._made_for, self._seen = made_for, -1
+        _catch_up(state, self._sums, self._seen, zone.settings.evictable_below)
+        self._seen = fleet.revision
+        best, copies = np.full((count + 1, 8), np.inf), np.zeros(len(allowed), np.int64)
+        _find_bounds(
+            state, self._sums, allowed, demand, (below, paid.highest, wanted), best, copies
+        )
+        found = [row for row in best[:-1].tolist() if row[_SLOT] != np.inf]
+        return [
+            (
+                int(b[_SLOT]),
+                Cost(
+                    int(b[_OWN_HIGHEST]), int(b[_GANGED]), int(b[_VICTIMS]), b[_AGE] * b[_VICTIMS]
+                ),
+            )
+            for b in found
+        ], copies

@@ -1,0 +1,138 @@
+"""The reasons to evict other than room: a group rule, and the tenant's own quota."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from allocator.model.columns import EVERY, SCOPE_ROWS, Ints, Mask
+from allocator.model.zone import Zone, size_of
+from allocator.placing.placer import Placer
+from allocator.preempting.victims import Victim, covers, victims_among
+from allocator.table.layout import ROOM, RUNNING
+from allocator.table.trial import Trial
+from schemas.ledger import VmChange
+from schemas.model import Group
+
+# The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
+_OWN_MACHINES = 16
+_QUOTA_COVERS = 8
+
+
+def evictable_groups(zone: Zone, claims: Sequence[VmChange], below: int) -> set[str]:
+    """The claims' hard groups that have a member below that priority."""
+    names = {group.name for claim in claims for group in claim.vm.groups if group.hard}
+    found = ((name, zone.groups.members.get((claims[0].tenant, name))) for name in names)
+    return {name for name, members in found if members and min(members.by_priority) < below}
+
+
+class Obstacles:
+    def __init__(
+        self, placer: Placer, claims: Sequence[VmChange], below: int, is_over_quota: bool
+    ) -> None:
+        self._limiter, self._claims = placer.limiter, claims
+        zone = self._zone = placer.zone
+        self._table, self._fleet, tenant = zone.table, zone.fleet, claims[0].tenant
+        names, own = evictable_groups(zone, claims, below), list[Victim]()
+        if names or is_over_quota:
+            self._tenant, rows = self._table.tenants[tenant], self._table.state().rows
+            its_rows = np.flatnonzero((rows["tenant"] == self._tenant) & (rows["kind"] == RUNNING))
+            own = victims_among(self._table, its_rows, below)
+        self._peers: dict[str, list[tuple[Victim, Group]]] = {name: [] for name in names}
+        for victim in own if names else ():
+            for group in self._table.shapes[victim.shape].vm.groups:
+                self._peers.get(group.name, []).append((victim, group))
+        self._peer_rows = {victim.row for peers in self._peers.values() for victim, _ in peers}
+        self._own = own if is_over_quota else []
+        self._limits = zone.quotas.limits_for([tenant])[0][0] if is_over_quota else None
+        self.has_peers, self.has_quota_victims = bool(self._peer_rows), bool(self._own)
+
+    def is_peer(self, victim: Victim) -> bool:
+        return victim.row in self._peer_rows
+
+    def machines_for(self, claim: VmChange, suitable: Mask) -> Iterator[Mask]:
+        """The sets of machines in each of which the most promising are worth comparing."""
+        yield (as_things_stand := suitable & self._within_limits(claim))
+        reachable = as_things_stand
+        if self.has_peers:
+            with Trial(self._table) as trial:
+                trial.lift(self._peer_rows)
+                reachable = suitable & self._within_limits(claim)
+            # A `spread` rule may allow less once all its peers are gone than once some are.
+            reachable = suitable if any(g.rule == "spread" for g in claim.vm.groups) else reachable
+            yield reachable & ~as_things_stand
+        peers = [
+            victim for its_own in self._peers.values() for victim, _ in its_own[:_OWN_MACHINES]
+        ]
+        if homes := [victim.slot for victim in (*peers, *self._own[:_OWN_MACHINES])]:
+            yield reachable & np.isin(np.arange(len(suitable)), homes)
+
+    def peers_in_the_way(self, claim: VmChange, slot: int) -> list[list[Victim]]:
+        """Sets of members without which its hard rules allow the machine."""
+        if not self.has_peers:
+            return [[]]
+        forced: dict[Victim, None] = {}
+        crowd: dict[Victim, None] = {}
+        for group in (group for group in claim.vm.groups if group.hard):
+            domains = self._fleet.machines.facts[SCOPE_ROWS[group.scope]]
+            for victim, its_group in self._peers.get(group.name, ()):
+                is_near = domains[victim.slot] == domains[slot]
+                is_stranger = its_group.fault_domain != group.fault_domain
+                clashes = {
+                    "apart": is_near,
+                    "together": not is_near,
+                    "domains": is_near and is_stranger,
+                }
+                if self._table.effects_of(victim.row) & ROOM and clashes.get(group.rule, is_near):
+                    (crowd if group.rule == "spread" else forced)[victim] = None
+        orders = [sorted(crowd), sorted(crowd, key=lambda victim: (victim.slot != slot, victim))]
+        found = [
+            self._enough_of(claim, slot, list(forced), order) for order in orders[: 1 + bool(crowd)]
+        ]
+        return [list(each) for each in dict.fromkeys(found) if each is not None]
+
+    def may_keep_quota(self) -> bool:
+        if self._limits is None:
+            return True
+        demands = self._table.state().demands
+        asked = sum(self._fleet.demand(size_of(claim)) for claim in self._claims)
+        freed = demands[[victim.shape for victim in self._own]].sum(axis=0)
+        growth = np.append(asked - freed, len(self._claims) - len(self._own))
+        return self.has_quota_victims and not self.quota_excess(growth).any()
+
+    def quota_excess(self, growth: Ints | int = 0) -> Ints:
+        """With the claims on trial: by resource, and last in VMs. Only what they use counts."""
+        if self._limits is None:
+            return np.zeros(1, np.int64)
+        is_used = np.append(
+            np.any([self._fleet.demand(size_of(c)) for c in self._claims], axis=0), True
+        )
+        usage = self._table.state().usage[self._tenant] + growth
+        excess: Ints = np.maximum(usage - self._limits, 0) * is_used
+        return excess
+
+    def for_quota(self) -> Iterator[list[Victim]]:
+        """Further sets of victims, with any of which the tenant keeps its quota."""
+        excess, demands = self.quota_excess(), self._table.state().demands
+        if not len(over := np.flatnonzero(excess)):
+            return iter([[]])
+        left = [victim for victim in self._own if self._table.effects_of(victim.row) & ROOM]
+        amounts = {s: np.append(demands[s], 1)[over].tolist() for s in {v.shape for v in left}}
+        return islice(covers(left, amounts, excess[over].tolist()), _QUOTA_COVERS)
+
+    def _within_limits(self, claim: VmChange) -> Mask | bool:
+        masks = [limit.mask(self._fleet, EVERY) for limit in self._limiter.hard(claim)]
+        return np.all(masks, axis=0) if masks else True
+
+    def _enough_of(
+        self, claim: VmChange, slot: int, forced: list[Victim], crowd: list[Victim]
+    ) -> tuple[Victim, ...] | None:
+        gone, spare = list(forced), [victim for victim in reversed(crowd) if victim not in forced]
+        with Trial(self._table) as trial:
+            trial.lift(victim.row for victim in gone)
+            while not all(limit.admits(self._fleet, slot) for limit in self._limiter.hard(claim)):
+                if not spare:
+                    return None
+                gone.append(spare.pop())
+                trial.lift([gone[-1].row])
+        return tuple(gone)

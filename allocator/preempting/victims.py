@@ -1,0 +1,112 @@
+"""What evicting some VMs costs, and which sets of them make up for a shortfall."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from allocator.model.columns import Ints
+from allocator.table.layout import GANGED, ROOM
+from allocator.table.table import Table
+
+# The most partial sets that one search for covers looks at.
+_MOST_STEPS = 400
+
+
+class Victim(NamedTuple):
+    """In order of who goes first."""
+
+    priority: int
+    ganged: bool
+    age: float
+    """The negative of when it was created."""
+    generation: int
+    row: int
+    slot: int
+    tenant: int
+    shape: int
+
+
+class Cost(NamedTuple):
+    """Less is better: the highest priority, then members of gangs, the number, and their age."""
+
+    highest: int = -(1 << 40)
+    ganged: int = 0
+    victims: int = 0
+    age: float = 0.0
+
+    def plus(self, other: "Cost") -> "Cost":
+        sums = self.ganged + other.ganged, self.victims + other.victims, self.age + other.age
+        return Cost(max(self.highest, other.highest), *sums)
+
+
+def cost_of(victims: Sequence[Victim]) -> Cost:
+    if not victims:
+        return Cost()
+    priorities, ganged, ages, *_ = zip(*victims, strict=True)
+    return Cost(max(priorities), sum(ganged), len(victims), sum(ages))
+
+
+def victims_among(table: Table, rows: Ints, below: int) -> list[Victim]:
+    """Those that are evictable, and not yet evicted on trial, in order."""
+    state = table.state()
+    found = state.rows[rows]
+    priorities = state.shapes["priority"][found["shape"]]
+    columns = [priorities, found["flags"] & GANGED > 0, -found["created"], found["generation"]]
+    columns += [rows, found["slot"], found["tenant"], found["shape"]]
+    counts = (priorities < below) & (found["effects"] & ROOM > 0)
+    return sorted(map(Victim, *(column[counts].tolist() for column in columns)))
+
+
+def covers(
+    victims: Sequence[Victim], amounts: dict[int, list[int]], shortfall: list[int]
+) -> Iterator[list[Victim]]:
+    """Sets that make up the shortfall with no victim for nothing, about the cheapest first.
+
+    `amounts` has for each shape what it frees of the things that are short.
+    """
+    seen: set[frozenset[Victim]] = set()
+    for highest in sorted({victim.priority for victim in victims}):
+        allowed = [v for v in victims if v.priority <= highest and any(amounts[v.shape])]
+        lone = [victim for victim in allowed if not victim.ganged]
+        for pool in (lone, allowed) if len(lone) < len(allowed) else (allowed,):
+            for cover in sorted(_minimal_covers(pool, amounts, shortfall), key=cost_of):
+                if frozenset(cover) not in seen:
+                    seen.add(frozenset(cover))
+                    yield cover
+
+
+def _minimal_covers(
+    pool: list[Victim], amounts: dict[int, list[int]], shortfall: list[int]
+) -> Iterator[list[Victim]]:
+    """Of VMs that differ only in age, it takes the youngest. The largest are tried first."""
+
+    def kind_of(victim: Victim) -> tuple[float, bool, int, int, int]:
+        share = sum(min(a / s, 1) for a, s in zip(amounts[victim.shape], shortfall, strict=True))
+        return -share, victim.ganged, victim.priority, victim.tenant, victim.shape
+
+    def left_after(short: list[int], chosen: Sequence[Victim], sign: int = 1) -> list[int]:
+        freed = zip(short, *(amounts[victim.shape] for victim in chosen), strict=True)
+        return [lacking - sign * sum(each) for lacking, *each in freed]
+
+    kinds = [list(alike) for _, alike in groupby(sorted(pool, key=kind_of), kind_of)]
+    # The least that all kinds from each on could leave short, for a shortfall of nothing.
+    rest = [[0] * len(shortfall)]
+    for alike in reversed(kinds):
+        rest.insert(0, left_after(rest[0], alike))
+    stack: list[tuple[int, list[Victim], list[int]]] = [(0, [], shortfall)]
+    for _ in range(_MOST_STEPS + len(kinds)):
+        if not stack:
+            return
+        index, chosen, short = stack.pop()
+        if max(short) <= 0:
+            for victim in chosen:
+                if max(without := left_after(short, [victim], -1)) <= 0:
+                    chosen, short = [other for other in chosen if other is not victim], without
+            yield chosen
+        elif all(lacking + more <= 0 for lacking, more in zip(short, rest[index], strict=True)):
+            stack.append((index + 1, chosen, short))
+            for victim in kinds[index]:
+                if not any(a > 0 < s for a, s in zip(amounts[victim.shape], short, strict=True)):
+                    break
+                chosen, short = [*chosen, victim], left_after(short, [victim])
+                stack.append((index + 1, chosen, short))
