@@ -2,12 +2,12 @@
 
 import logging
 
+from allocator.refusal import FAULT as FAULT
 from allocator.refusal import Refusal
 from allocator.rules.base import MissingRule, RuleError
 
 log = logging.getLogger(__name__)
 
-FAULT = "internal_error"
 _MAX_REASON = 2000
 
 

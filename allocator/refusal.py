@@ -1,3 +1,6 @@
+FAULT = "internal_error"
+
+
 class Refusal(Exception):
     """Ends the handling of an input with a rejection. Nothing has been changed."""
 

@@ -5,14 +5,14 @@ import numpy as np
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from allocator.requests.plain import LEAST
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import use_bulk
 from schemas.inputs import SPOT_PRIORITY, InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
 
 
 def warm_up() -> None:
     """It raises if this process cannot decide the plainest requests."""
-    bulk_codec(Request).decode(bulk_codec(Request).encode(Request("cancel", "any")))
+    use_bulk()
     allocator, core = Allocator(Zone()), Resources(1000, 1)
     allocator.handle(InventoryChange("put", "m", machine=Machine("m", Resources(3000, 3))))
     allocator.handle(Request("create", "checked", vms=(Vm("checked", core),)), ["m"])

@@ -1,4 +1,4 @@
-"""Berth's two codecs beside two general libraries, on a create of one VM. In CPU time."""
+"""Berth's codec beside two general libraries, on a create of one VM. In CPU time."""
 
 import io
 import json
@@ -10,8 +10,7 @@ import avro.schema
 import fastavro
 
 from benchmarks.report import figure
-from schemas.bulk.codec import bulk_codec
-from schemas.codec import HEADER_BYTES, codec
+from schemas.codec import HEADER_BYTES, codec, use_bulk
 from schemas.export import AVSC
 from schemas.inputs import Request
 from schemas.model import Resources, Vm
@@ -41,15 +40,18 @@ def main() -> None:
         )
         avro.io.DatumWriter(plain).write(record, avro.io.BinaryEncoder(io.BytesIO()))
 
-    bulk, values = bulk_codec(Request), [data] * 1000
+    rare = micros(lambda: ours.encode(ours.decode(data)), 2000)
+    use_bulk()
+    values = [data] * 1000
     times = (
-        micros(lambda: bulk.encode_all(bulk.decode_usual(values)), 200) / len(values),
-        micros(lambda: ours.encode(ours.decode(data)), 100_000),
-        micros(with_fastavro, 30_000),
+        micros(lambda: ours.encode_all(ours.decode_all(values)), 200) / len(values),
+        micros(lambda: ours.encode(ours.decode(data)), 30_000),
+        rare,
+        micros(with_fastavro, 10_000),
         micros(with_avro, 2000),
     )
     figure(
-        "a decode and an encode: bulk, plain, fastavro, avro",
+        "a decode and an encode: in bulk, singly, rare, fastavro, avro",
         ", ".join(f"{t:.1f} µs" for t in times),
     )
 

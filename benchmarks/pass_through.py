@@ -15,7 +15,7 @@ from allocator.model.zone import Zone
 from allocator.outputs import decision_of
 from allocator.proposer import MOST_WINDOW
 from allocator.recorder import Batch
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Verdict, VmChange
@@ -40,10 +40,10 @@ def first_stage(connection: Connection, zone: str) -> None:
         for partition, group in groupby(messages, lambda message: message.partition()):
             run = list(group)
             offsets, values = tuple([m.offset() for m in run]), tuple([m.value() for m in run])
-            choices = (("m12345",),) * len(bulk_codec(Request).decode_usual(values))
+            choices = (("m12345",),) * len(codec(Request).decode_usual(values))
             runs.append(Proposals("a", partition, previous[partition], 0, offsets, values, choices))
             previous[partition] = offsets[-1]
-        for value in bulk_codec(Proposals).encode_all(runs):
+        for value in codec(Proposals).encode_all(runs):
             producer.produce(proposals, value)
         producer.poll(0)
 

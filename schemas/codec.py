@@ -1,68 +1,77 @@
-"""Avro's single-object encoding: two marker bytes, the schema's fingerprint, then the record."""
+"""Avro's single-object encoding: two marker bytes, the schema's fingerprint, then the record.
 
-import json
-import struct
+Records go through fastavro until a process has handled so many that loading Numba pays, and
+through the compiled loops of `schemas.bulk` from then on. Both give the same. Only the compiled
+reader refuses bytes: it gets all that fastavro cannot vouch for, and names the cause.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any, Generic, TypeVar
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import avro.schema
-
-from schemas.binary import DecodeError
-from schemas.compiler import Compiled, Reader
+from schemas.binary import HEADER_BYTES as HEADER_BYTES
+from schemas.binary import MARKER, DecodeError
 from schemas.export import Derivation
-from schemas.model import Record
+from schemas.model import Record, Window
 from schemas.releases import MIGRATIONS, OPEN_ENDED, released
+from schemas.versions import Version
 from schemas.wire import NO_REGISTRY, schema_id_in
 
-R = TypeVar("R", bound=Record)
-Item = TypeVar("Item")
+if TYPE_CHECKING:
+    from schemas.bulk.transcoder import Transcoder
 
-MARKER = b"\xc3\x01"
-HEADER_BYTES = 10
+R = TypeVar("R", bound=Record)
+
 # Half of a broker's default limit.
 MAX_RECORD_BYTES = 512 * 1024
+_USUAL_BYTES = 100
+# What fastavro may still get. For this much it takes about as long as Numba takes to load.
+_bytes_left = 1 << 20
 
 
-def header_of(schema: dict[str, Any]) -> bytes:
-    fingerprint: bytes = avro.schema.parse(json.dumps(schema)).fingerprint()
-    return MARKER + fingerprint
+def use_bulk() -> None:
+    """For a service: it loads the compiled loops now, so that no record waits for them."""
+    global _bytes_left
+    _bytes_left = 0
+    codec(Window).decode(codec(Window).encode(Window(0.0, 0.0)))
+
+
+def _is_rare(length: int) -> bool:
+    global _bytes_left
+    if _bytes_left > 0:
+        _bytes_left -= length
+    return _bytes_left > 0
+
+
+@cache
+def _bulk(version: Version) -> "Transcoder":
+    from schemas.bulk.transcoder import Transcoder
+
+    return Transcoder(version)
 
 
 class Codec(Generic[R]):
     """Writes a record type's current schema, and reads that and all released ones."""
 
     def __init__(self, record: type[R]) -> None:
-        self._name = record.__name__
-        self._derived = Derivation(record)
-        self.schema = self._derived.schema
-        compiled = self._compiled = Compiled(self.schema, self._derived.types)
-        self.header = header_of(self.schema)
-        self._write = compiled.write
-        self._readers: dict[bytes, Reader] = {self.header: compiled.read}
-        self._knows_released = False
+        derived = Derivation(record)
+        self._name, self._types, self.schema = record.__name__, derived.types, derived.schema
+        self._current = Version(self.schema, self._types)
+        self.header = self._current.header
 
     def encode(self, record: R) -> bytes:
-        out = bytearray(self.header)
-        self._write(out, record)
-        return bytes(out)
+        return self.encode_all((record,))[0]
 
-    def decode(self, data: bytes) -> R:
-        """Raises DecodeError, whatever is wrong with the bytes."""
-        read = self._readers.get(data[:HEADER_BYTES]) or self._released_reader(data)
-        record: R
-        try:
-            record, end = read(data, HEADER_BYTES)
-        except (IndexError, KeyError, struct.error):
-            raise DecodeError(f"the {self._name} is cut short, or has an unknown symbol") from None
-        except UnicodeDecodeError:
-            raise DecodeError(f"the {self._name} holds text that is not UTF-8") from None
-        if end != len(data):
-            raise DecodeError(f"the {self._name} takes {end} bytes, but the record has {len(data)}")
-        return record
+    def encode_all(self, records: Sequence[R]) -> list[bytes]:
+        if not records or _is_rare(_USUAL_BYTES * len(records)):
+            values = list(map(self._current.write, records))
+            _is_rare(sum(map(len, values)) - _USUAL_BYTES * len(records))
+            return values
+        # What the loops do not take, fastavro converts or refuses.
+        return _bulk(self._current).write(records) or list(map(self._current.write, records))
 
     def encode_split(
-        self, items: Sequence[Item], build: Callable[[int, int], R], start: int = 0
+        self, items: Sequence[Any], build: Callable[[int, int], R], start: int = 0
     ) -> Iterator[bytes]:
         """Encodes `build(first, end)` over runs of the items, halving any run that is too large."""
         encoded = self.encode(build(start, start + len(items)))
@@ -73,34 +82,53 @@ class Codec(Generic[R]):
             yield from self.encode_split(items[:half], build, start)
             yield from self.encode_split(items[half:], build, start + half)
 
+    def decode(self, data: bytes) -> R:
+        """Raises DecodeError, whatever is wrong with the bytes."""
+        version = self._current if data.startswith(self.header) else self._version_of(data)
+        record: R | None = version.read(data) if _is_rare(len(data)) else None
+        return record or _bulk(version).read_one(data)
+
+    def decode_all(self, values: Sequence[bytes]) -> list[R]:
+        pairs = zip(self.decode_usual(values), values, strict=True)
+        return [record or self.decode(value) for record, value in pairs]
+
+    def decode_usual(self, values: Sequence[bytes]) -> list[R | None]:
+        """None for a value that is left to `decode`, as one of another schema is. Never raises."""
+        if not values or (_bytes_left > 0 and _is_rare(sum(map(len, values)))):
+            return [self._current.read(v) if v.startswith(self.header) else None for v in values]
+        return _bulk(self._current).read(values)
+
     def reads(self, header: bytes) -> bool:
         """Whether it is the header of the current schema or of a released one."""
-        if header not in self._readers and not self._knows_released:
-            for version, schemas in released().items():
-                if (schema := schemas.get(self._name)) and self._name != "Proposals":
-                    read = Compiled(schema, self._derived.types, MIGRATIONS[version]).read
-                    self._readers.setdefault(header_of(schema), read)
-            self._knows_released = True
-        return header in self._readers
+        return header == self.header or header in self._released
 
-    def _released_reader(self, data: bytes) -> Reader:
+    @cached_property
+    def _released(self) -> dict[bytes, Version]:
+        versions = (
+            Version(schemas[self._name], self._types, MIGRATIONS[release])
+            for release, schemas in released().items()
+            if self._name in schemas
+        )
+        return {version.header: version for version in versions}
+
+    @cached_property
+    def _later(self) -> Version:
+        return Version(self.schema, self._types, open_ended=True)
+
+    def _version_of(self, data: bytes) -> Version:
+        if version := self._released.get(data[:HEADER_BYTES]):
+            return version
         if schema_id_in(data):
             raise DecodeError(NO_REGISTRY)
         if not data.startswith(MARKER):
             raise DecodeError("it does not start with Avro's single-object marker, C3 01")
-        if self.reads(data[:HEADER_BYTES]):
-            return self._readers[data[:HEADER_BYTES]]
         if self._name in OPEN_ENDED:
-            return self._read_known_fields
+            return self._later
         fingerprint = data[len(MARKER) : HEADER_BYTES].hex()
         raise DecodeError(
             f"no known schema of {self._name} has the fingerprint {fingerprint}; "
             "a later release may have written it"
         )
-
-    def _read_known_fields(self, data: bytes, at: int) -> tuple[Any, int]:
-        record, end = self._compiled.read(data, at)
-        return record, max(end, len(data))
 
 
 _codec = cache(Codec)

@@ -36,8 +36,7 @@ class Derivation:
         enum_name = record.__name__ + field.name.title().replace("_", "")
         described = {"name": field.name, "type": self._type(field.type, enum_name)}
         if not field.required:
-            default = field.default
-            described["default"] = "" if default == b"" else msgspec.to_builtins(default)
+            described["default"] = json.loads(msgspec.json.encode(field.default))
         if self._documented:
             described["doc"] = _field_docs(record)[field.name]
         return described

@@ -13,8 +13,7 @@ from typing import Any
 import fastavro
 from fastavro.schema import to_parsing_canonical_form
 
-from schemas.binary import DecodeError, write_long
-from schemas.codec import header_of
+from schemas.binary import DecodeError, header_of, written
 from schemas.export import Derivation
 from schemas.model import Record
 
@@ -29,12 +28,12 @@ class ForeignSchema:
         """Each reference comes before its first use. Raises DecodeError for an unusable schema."""
         if len(text) + sum(map(len, references)) > MAX_SCHEMA_CHARACTERS:
             raise DecodeError(f"it is longer than {MAX_SCHEMA_CHARACTERS} characters")
-        self._branch = bytearray()
+        self._branch = b""
         try:
             schema = json.loads(text)
             if references:  # as the last branch of a union, it may use the names before it
                 schema = [*map(json.loads, references), schema]
-                write_long(self._branch, len(references))
+                self._branch = written("long", len(references))
             # The canonical form has no logical types, which would turn text and numbers to objects.
             schema = json.loads(to_parsing_canonical_form(schema))
             _Shape().takes_bytes(schema, 0)
@@ -46,25 +45,24 @@ class ForeignSchema:
 
     def translate(self, body: bytes, record: type[Record]) -> bytes:
         """The same record in the schema that Berth writes, by Avro's rules of resolution."""
-        source, out, ours = io.BytesIO(self._branch + body), io.BytesIO(), _parsed(record)
+        source, ours = io.BytesIO(self._branch + body), _parsed(record)
         try:
             fields: Any = fastavro.schemaless_reader(
                 source, self._parsed, ours, return_record_name=True
             )
             # A union at the top comes back with its branch's name.
-            fastavro.schemaless_writer(out, ours, fields[1] if type(fields) is tuple else fields)
+            translated = written(ours, fields[1] if type(fields) is tuple else fields)
         except Exception as error:
             cause = str(error)[:200] or type(error).__name__
             raise DecodeError(f"it cannot be read as Berth's {record.__name__}: {cause}") from None
         if source.read(1):
             raise DecodeError(f"more bytes follow the {record.__name__}")
-        return out.getvalue()
+        return translated
 
 
 @cache
 def _parsed(record: type[Record]) -> Any:
-    as_json = json.dumps(Derivation(record).schema)  # its defaults hold tuples
-    return fastavro.parse_schema(json.loads(as_json))
+    return fastavro.parse_schema(Derivation(record).schema)
 
 
 class _Shape:

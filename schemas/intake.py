@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from schemas.binary import DecodeError
-from schemas.codec import MARKER, Codec, codec
+from schemas.binary import MARKER, DecodeError
+from schemas.codec import Codec, codec
 from schemas.inputs import OPERATOR, ConfigChange, Invalid, InventoryChange, Request, Unreadable
 from schemas.validation import InvalidInput, check, check_name
 from schemas.wire import MAGIC
@@ -22,7 +22,7 @@ _AVRO_STARTS = (MARKER, MAGIC)
 
 class Intake(Generic[R]):
     def __init__(self, record: type[R], decode: Callable[[bytes], R] | None = None) -> None:
-        """`decode` reads Avro in place of the plain codec, where there is a schema registry."""
+        """`decode` reads Avro in place of the codec, where there is a schema registry."""
         self._record: type[R] = record
         self._codec: Codec[R] = codec(record)
         self._decode: Callable[[bytes], R] = decode or self._codec.decode

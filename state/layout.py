@@ -6,6 +6,7 @@ Keys sort so that each thing comes after what it refers to. Machines and VMs are
 import struct
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 
 from schemas.codec import codec
 from schemas.outputs import Decision
@@ -28,6 +29,7 @@ ANSWERED_UP_TO = b"z"  # the ledger offset that the answers reach, while it is p
 Entry = tuple[bytes, bytes]
 # Big-endian, so that stamps of times since 1970 sort as bytes.
 STAMP = struct.Struct(">d")
+_ENTRIES_AT_A_TIME = 1024
 
 
 class NewerFormat(Exception):
@@ -52,9 +54,10 @@ def decision_in(value: bytes) -> Decision:
 def items_in(
     entries: Iterable[Entry], with_answers: bool = False
 ) -> Iterator[StateItem | Decision]:
-    decode = codec(StateEntry).decode
-    for key, value in entries:
-        if key < ANSWERS:
-            yield decode(value).item
-        elif with_answers and key < EXPIRIES:
-            yield decision_in(value)
+    remaining = iter(entries)
+    while run := list(islice(remaining, _ENTRIES_AT_A_TIME)):
+        states = codec(StateEntry).decode_all([value for key, value in run if key < ANSWERS])
+        yield from (state.item for state in states)
+        if with_answers:
+            answers = [value[STAMP.size :] for key, value in run if ANSWERS <= key < EXPIRIES]
+            yield from codec(Decision).decode_all(answers)

@@ -12,7 +12,7 @@ import msgspec
 import rocksdict
 
 from allocator.model.zone import Unsaved, Zone
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint, StateEntry
 from state import image, layout
@@ -97,7 +97,7 @@ class ZoneStore:
                 keys.append(key)
                 entries.append(StateEntry(item))
         # After the deletes, since a machine's key may be among both.
-        for key, value in zip(keys, bulk_codec(StateEntry).encode_all(entries), strict=True):
+        for key, value in zip(keys, codec(StateEntry).encode_all(entries), strict=True):
             put(key, value)
         put(layout.CHECKPOINT, layout.value_of(checkpoint))
         batch.delete(layout.ANSWERED_UP_TO)

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from allocator.guard import FAULT
-from allocator.refusal import Refusal
+from allocator.refusal import FAULT, Refusal
 from allocator.routing import zone_choice
 from allocator.routing.census import Census
 from allocator.routing.messenger import Journey, Messenger, RouteRefused, Steps, route_id

@@ -8,7 +8,6 @@ from itertools import islice
 from allocator.routing import Journey, Sends, route
 from berth.analysis.regional import verdict_of
 from berth.analysis.trace import Step
-from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.inputs import Input, Request
 from schemas.keys import key_of
@@ -44,7 +43,7 @@ class LoadDriver:
         self, connection: Connection, zones: Iterable[str], watch: Callable[[], None]
     ) -> None:
         self._connection, self._watch = connection, watch
-        self._exchange = Exchange(connection, bulk_codec(Decision).decode_usual, _LINGER_MS)
+        self._exchange = Exchange(connection, _LINGER_MS)
         self.on_answer: Callable[[Decision], object] = lambda _: None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""
@@ -67,7 +66,7 @@ class LoadDriver:
         at_a_time = min(_STEPS_AT_A_TIME, max(unanswered // 4, 1))
         while run := list(islice(steps, at_a_time)):
             requests = [step.record for step in run if type(step.record) is Request]
-            values = iter(bulk_codec(Request).encode_all(requests))
+            values = iter(codec(Request).encode_all(requests))
             for step in run:
                 value = next(values) if type(step.record) is Request else None
                 if step.zone:

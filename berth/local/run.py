@@ -17,9 +17,8 @@ from berth.files import csv_writer
 from berth.local.load_driver import LoadDriver
 from berth.local.processes import Processes
 from berth.progress import progress
-from schemas.bulk.codec import bulk_codec
 from schemas.keys import key_of
-from schemas.ledger import Event, LedgerRecord, Verdict
+from schemas.ledger import Event, Verdict
 from schemas.model import Quota
 from schemas.outputs import Decision
 from schemas.settings import Setting
@@ -115,5 +114,5 @@ def _write_decisions(
 
 def _commits(connection: Connection, zone: str) -> Iterator[list[Event]]:
     with TopicReader(connection, zone, "ledger") as reader:
-        for commit in CommitReader(reader, Checkpoint(), bulk_codec(LedgerRecord)).to_end():
+        for commit in CommitReader(reader, Checkpoint()).to_end():
             yield [event for record in commit.records for event in record.events]

@@ -1,1 +1,1 @@
-"""The codec for processes that handle records by the thousand. Importing it loads Numba."""
+"""The codec's compiled loops, which take many records at a call. Importing them loads Numba."""

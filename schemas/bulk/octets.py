@@ -8,24 +8,36 @@ from schemas.compiled import kernel
 Octets = NDArray[np.uint8]
 Table = NDArray[np.int64]
 
-FAILED = -1
+# In place of a place: why there is none.
+FAILED, PADDED, TOO_LONG, BAD_LENGTH, BAD_CHOICE, TRAILING = range(-1, -7, -1)
+CAUSES = {
+    FAILED: "is cut short",
+    PADDED: "has a number that is padded with zeros",
+    TOO_LONG: "has a number that is longer than 64 bits",
+    BAD_LENGTH: "has a negative length",
+    BAD_CHOICE: "has an unknown symbol, branch or truth value",
+    TRAILING: "is followed by more bytes",
+}
+_LOW_BITS = 2**63 - 1
 # MessagePack's first bytes.
 FIXMAP, FIXARRAY, FIXSTR, NIL, FALSE, TRUE = 0x80, 0x90, 0xA0, 0xC0, 0xC2, 0xC3
-BIN8, BIN32, FLOAT64, UINT8, INT8, INT64 = 0xC4, 0xC6, 0xCB, 0xCC, 0xD0, 0xD3
+BIN8, BIN32, FLOAT64, UINT8, UINT32, INT8, INT64 = 0xC4, 0xC6, 0xCB, 0xCC, 0xCE, 0xD0, 0xD3
 STR8, STR32, ARRAY16, ARRAY32, MAP16, NEGATIVE = 0xD9, 0xDB, 0xDC, 0xDD, 0xDE, 0xE0
 
 
-@kernel(inline=True, checked=True)
+@kernel(inline=True)
 def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
-    """Like all that write, it returns the place after what it wrote."""
+    """Like all that write, it returns the place after what it wrote. It checks bounds once."""
+    if min(to, start, end - start, len(data) - end, len(out) - to - (end - start)) < 0:
+        raise IndexError
     for n in range(end - start):
         out[np.uint64(to + n)] = data[np.uint64(start + n)]
     return to + end - start
 
 
-@kernel(inline=True, checked=True)
+@kernel(inline=True)
 def stands_at(data: Octets, at: int, constants: Octets, start: int, end: int) -> bool:
-    if at + end - start > len(data):
+    if at < 0 or at + end - start > len(data):
         return False
     n = 0
     while n < end - start and data[np.uint64(at + n)] == constants[np.uint64(start + n)]:
@@ -86,14 +98,28 @@ def read_size(data: Octets, at: int, kind: int) -> tuple[int, int]:
 
 @kernel(inline=True, checked=True)
 def read_zigzag(data: Octets, at: int, end: int) -> tuple[int, int]:
-    """Only numbers of up to nine bytes, which is all but the very largest."""
+    if at < end and data[at] < 128:
+        byte = int(np.int64(data[at]))
+        return byte >> 1 ^ -(byte & 1), at + 1
     value = 0
-    for n in range(min(end - at, 9)):
+    for n in range(min(end - at, 10)):
         byte = int(np.int64(data[at + n]))
+        if n == 9 and byte > 1:
+            return 0, TOO_LONG
         value |= (byte & 127) << 7 * n
         if byte < 128:
-            return value >> 1 ^ -(value & 1), at + n + 1 if byte or not n else FAILED
+            return (value >> 1 & _LOW_BITS) ^ -(value & 1), at + n + 1 if byte else PADDED
     return 0, FAILED
+
+
+@kernel(inline=True, checked=True)
+def read_block(data: Octets, at: int, end: int) -> tuple[int, int]:
+    """How many items follow. A negative count is followed by their size, which is of no use."""
+    count, at = read_zigzag(data, at, end)
+    if count < 0 <= at:
+        size, at = read_zigzag(data, at, end)
+        count, at = -count, at if size >= 0 else BAD_LENGTH
+    return count, at if at < 0 or 0 <= count <= end - at else FAILED
 
 
 @kernel(inline=True, checked=True)

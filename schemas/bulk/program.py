@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from schemas.compiler import default_bytes
-from schemas.model import Record, Shared
+from schemas.binary import written
+from schemas.versions import Version
 
 # A step is a row: its kind, a count, the row that it refers to, and the bounds of a constant.
 KIND, COUNT, TARGET, START, END = range(5)
@@ -22,9 +22,7 @@ UNION = 12  # COUNT rows of JUMP follow, one for each branch
 JUMP = 13
 ARRAY = 14  # an item's steps follow. TARGET follows its NEXT.
 NEXT = 15  # ends an item of the ARRAY at TARGET
-SHARE = 16  # opens a `Shared` record
-SHARED = 17  # ends that of the SHARE at TARGET
-STOP = 18
+STOP = 16  # COUNT is 1 if more bytes may follow
 
 PRIMITIVES = {
     "null": NULL,
@@ -36,29 +34,33 @@ PRIMITIVES = {
 }
 
 
-def default_tails(fields: list[Any]) -> dict[int, bytes]:
+def default_tails(version: Version, name: str) -> dict[int, bytes]:
     """By the number of fields before them, the Avro of a record's last fields at their defaults."""
-    tails, tail = {}, b""
-    for count in reversed(range(1, len(fields))):
-        if (default := default_bytes(fields[count])) is None:
+    fields, tails, tail = version.fields[name], {}, b""
+    # A released schema's defaults need not be today's.
+    for count in reversed(range(1, len(fields) if version.is_current else 0)):
+        default, schema = fields[count].get("default", ...), fields[count]["type"]
+        if default in (None, []) or (default == "" and schema in ("string", "bytes")):
+            tail = b"\0" + tail
+        elif isinstance(default, int | float | str) and not isinstance(schema, list):
+            tail = written(schema, default) + tail
+        else:
             break
-        tail = tails[count] = default + tail
+        tails[count] = tail
     return tails
 
 
 class Program:
     """Reading and writing need different steps for a record, and the same for all else."""
 
-    def __init__(
-        self, schema: dict[str, Any], types: dict[str, type[Record]], reading: bool
-    ) -> None:
-        self._types, self._reading = types, reading
+    def __init__(self, version: Version, reading: bool) -> None:
+        self._version, self._reading = version, reading
         self._rows: list[list[int]] = []
-        self._constants = bytearray()
-        self.records: dict[str, Any] = {}
-        """The schema of each record, by name."""
-        self._value(schema)
-        self._add(STOP)
+        self._constants, self._place = bytearray(), ""
+        self.places: list[str] = []
+        """For each step, the words that name its field in an error."""
+        self._value(version.name)
+        self._add(STOP, version.open_ended)
         self.steps = np.array(self._rows, np.int64)
         self.constants = np.frombuffer(bytes(self._constants), np.uint8)
 
@@ -66,6 +68,7 @@ class Program:
         start = len(self._constants)
         self._constants += constant
         self._rows.append([kind, count, target, start, len(self._constants)])
+        self.places.append(self._place)
         return len(self._rows) - 1
 
     def _lead_here(self, *rows: int) -> None:
@@ -78,7 +81,7 @@ class Program:
         elif isinstance(schema, str) and schema in PRIMITIVES:
             self._add(PRIMITIVES[schema])
         elif isinstance(schema, str):
-            self._value(self.records[schema])
+            (self._record_to_read if self._reading else self._record_to_write)(schema)
         elif schema["type"] == "enum":
             self._add(ENUM, len(schema["symbols"]))
             for symbol in schema["symbols"]:
@@ -89,8 +92,7 @@ class Program:
             self._add(NEXT, target=array)
             self._lead_here(array)
         else:
-            self.records[schema["name"]] = schema
-            (self._record_to_read if self._reading else self._record_to_write)(schema)
+            self._value(schema["name"])
 
     def _union(self, branches: list[Any]) -> None:
         self._add(UNION, len(branches))
@@ -101,21 +103,20 @@ class Program:
             exits.append(self._add(JUMP))
         self._lead_here(*exits)
 
-    def _record_to_write(self, schema: dict[str, Any]) -> None:
-        self._add(RECORD, len(schema["fields"]))
-        for field in schema["fields"]:
+    def _record_to_write(self, name: str) -> None:
+        self._add(RECORD, len(self._version.fields[name]))
+        for field in self._version.fields[name]:
             self._add(FIELD, constant=msgspec.msgpack.encode(field["name"]))
             self._value(field["type"])
 
-    def _record_to_read(self, schema: dict[str, Any]) -> None:
-        fields, is_shared = schema["fields"], issubclass(self._types[schema["name"]], Shared)
-        tails = {} if is_shared else default_tails(fields)
-        opening = self._add(SHARE if is_shared else TALLY, len(fields)) if is_shared or tails else 0
+    def _record_to_read(self, name: str) -> None:
+        fields, tails = self._version.fields[name], default_tails(self._version, name)
+        outer, opening = self._place, self._add(TALLY, len(fields)) if tails else 0
         for count, field in enumerate(fields):
+            self._place = f", at {name}.{field['name']}"
             if count in tails:
                 self._add(DEFAULTS, count, opening, tails[count])
             self._value(field["type"])
-        if is_shared:
-            self._add(SHARED, target=opening)
-        elif tails:
+        self._place = outer
+        if tails:
             self._lead_here(opening)

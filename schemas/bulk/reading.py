@@ -4,7 +4,6 @@
 |---|---|
 | Union, array | Its branch or its length, and then its content |
 | Record that may end in defaults | How many fields come before those, and then these fields |
-| `Shared` record | Its Avro, as bytes |
 """
 
 from schemas.bulk import octets as o
@@ -14,8 +13,8 @@ from schemas.bulk.program import COUNT, END, KIND, START, TARGET
 from schemas.compiled import kernel
 
 # What is noted for a step while its value is read.
-_AT, _TO, _TOKENS, _LEFT = range(4)
-NOTES = 4
+_TO, _ITEMS, _LEFT = range(3)
+NOTES = 3
 
 
 @kernel(inline=True, checked=True)
@@ -29,8 +28,8 @@ def _record(
     out: Octets,
     to: int,
 ) -> tuple[int, int]:
-    """The place after the record's tokens or FAILED, and how many they are."""
-    row = tokens = 0
+    """The place after the record's tokens and how many they are, or else a cause and its step."""
+    row = here = tokens = 0
     while 0 <= at <= end:
         kind, here = steps[row, KIND], row
         row += 1
@@ -44,22 +43,21 @@ def _record(
         elif kind == p.TALLY:
             notes[here, _TO] = to
             to, tokens = o.write_integer(out, to, steps[here, COUNT]), tokens + 1
-        elif kind == p.SHARE:
-            notes[here, _AT], notes[here, _TO], notes[here, _TOKENS] = at, to, tokens
-        elif kind == p.SHARED:
-            opening = steps[here, TARGET]
-            start, tokens = notes[opening, _AT], notes[opening, _TOKENS] + 1
-            to = o.write_tagged(out, notes[opening, _TO], o.BIN32, at - start, 4)
-            to = o.copy(out, to, data, start, at)
+        elif kind == p.ARRAY:
+            notes[here, _TO], notes[here, _ITEMS], notes[here, _LEFT] = to, 0, 1
+            to, tokens, row = to + 5, tokens + 1, steps[here, TARGET] - 1
         elif kind == p.NEXT:
             array = steps[here, TARGET]
             notes[array, _LEFT] -= 1
+            if not notes[array, _LEFT]:
+                notes[array, _LEFT], at = o.read_block(data, at, end)
+                notes[array, _ITEMS] += notes[array, _LEFT]
             if notes[array, _LEFT]:
                 row = array + 1
             else:
-                at = at + 1 if at < end and data[at] == 0 else FAILED  # only one block
+                o.write_tagged(out, notes[array, _TO], o.UINT32, notes[array, _ITEMS], 4)
         elif kind == p.STOP:
-            return to if at == end else FAILED, tokens
+            return (to, tokens) if at == end or steps[here, COUNT] else (o.TRAILING, here)
         elif kind == p.DOUBLE:
             if at + 8 > end:
                 break
@@ -67,36 +65,36 @@ def _record(
             to, at, tokens = o.copy_double(out, to + 1, data, at), at + 8, tokens + 1
         elif kind == p.BOOLEAN:
             if at == end or data[at] > 1:
-                break
+                return FAILED if at == end else o.BAD_CHOICE, here
             out[to] = o.FALSE + data[at]
             to, at, tokens = to + 1, at + 1, tokens + 1
         elif kind != p.NULL:
             number, at = o.read_zigzag(data, at, end)
             tokens += 1
-            if at == FAILED or (number < 0 and kind != p.LONG):
+            if at < 0:
                 break
             if kind in (p.STRING, p.BYTES):
-                if number > end - at:
-                    break
+                if not 0 <= number <= end - at:
+                    return o.BAD_LENGTH if number < 0 else FAILED, here
                 to = o.write_tagged(out, to, o.STR32 if kind == p.STRING else o.BIN32, number, 4)
                 to, at = o.copy(out, to, data, at, at + number), at + number
                 continue
             to = o.write_integer(out, to, number)
-            if kind == p.ARRAY:
-                notes[here, _LEFT] = number
-                row = row if number else steps[here, TARGET]
-            elif kind != p.LONG:
-                if number >= steps[here, COUNT]:
-                    break
+            if kind != p.LONG:
+                if not 0 <= number < steps[here, COUNT]:
+                    return o.BAD_CHOICE, here
                 row = steps[row + number, TARGET] if kind == p.UNION else row + steps[here, COUNT]
-    return FAILED, 0
+    return min(at, FAILED), here
 
 
 @kernel(checked=True)
 def tokens_of(
     steps: Table, constants: Octets, notes: Table, header: Octets, values: Octets, out: Octets
 ) -> int:
-    """`values` is a MessagePack array of bytes. Each gives 1 and its tokens, or else only 0."""
+    """`values` is a MessagePack array of bytes. Each gives 1 and its tokens, or else only 0.
+
+    The last row of `notes` is left with the cause and the step of the last value that is refused.
+    """
     count, at = o.read_size(values, 0, o.FIXARRAY)
     to, tokens = 5, count
     for _ in range(count):
@@ -107,7 +105,10 @@ def tokens_of(
         if o.stands_at(values, start, header, 0, len(header)):
             start += len(header)
             after, added = _record(steps, constants, notes, values, start, at, out, to + 1)
-        out[to] = after != FAILED
-        to, tokens = (to + 1, tokens) if after == FAILED else (after, tokens + added)
+        out[to] = after >= 0
+        if after >= 0:
+            to, tokens = after, tokens + added
+        else:
+            to, notes[-1, 0], notes[-1, 1] = to + 1, after, added
     o.write_tagged(out, 0, o.ARRAY32, tokens, 4)
     return to

@@ -1,5 +1,7 @@
 """From records as msgspec writes them in MessagePack, with the name of each field, to Avro."""
 
+import numpy as np
+
 from schemas.bulk import octets as o
 from schemas.bulk import program as p
 from schemas.bulk.octets import FAILED, Octets, Table
@@ -9,7 +11,7 @@ from schemas.compiled import kernel
 
 @kernel(inline=True, checked=True)
 def _is_branch(steps: Table, constants: Octets, row: int, data: Octets, at: int) -> bool:
-    """A record is known by its number of fields and its first. A wrong guess fails later."""
+    """A record is known by its number of fields and its first. A wrong guess is taken back."""
     if steps[row, KIND] != p.RECORD:
         return bool((steps[row, KIND] == p.NULL) == (data[at] == o.NIL))
     count, at = o.read_size(data, at, o.FIXMAP)
@@ -23,19 +25,22 @@ def _record(
     steps: Table, constants: Octets, left: Table, data: Octets, at: int, out: Octets, to: int
 ) -> tuple[int, int]:
     """The place after the record or FAILED, and the place after its Avro."""
-    row = 0
-    while at != FAILED:
+    row, guess = 0, (0, 0, FAILED, 0)
+    while True:
         kind, here = steps[row, KIND], row
         row += 1
+        if at == FAILED:  # try the next branches of the last union that has any
+            kind, (here, row, at, to), guess = p.UNION, guess, (0, 0, FAILED, 0)
+            if at == FAILED:
+                return FAILED, to
         if kind == p.FIELD:
             start, end = steps[here, START], steps[here, END]
             at = at + end - start if o.stands_at(data, at, constants, start, end) else FAILED
         elif kind in (p.STRING, p.BYTES):
             length, at = o.read_size(data, at, o.FIXSTR if kind == p.STRING else o.BIN8)
-            to, at = (
-                o.copy(out, o.write_zigzag(out, to, length), data, at, at + length),
-                at + length,
-            )
+            if at != FAILED:
+                to = o.copy(out, o.write_zigzag(out, to, length), data, at, at + length)
+                at += length
         elif kind == p.LONG:
             number, at = o.read_integer(data, at)
             to = o.write_zigzag(out, to, number)
@@ -48,6 +53,8 @@ def _record(
             last = here + steps[here, COUNT]
             while row <= last and not _is_branch(steps, constants, steps[row, TARGET], data, at):
                 row += 1
+            if row < last and steps[steps[row, TARGET], KIND] == p.RECORD:
+                guess = here, row + 1, at, to
             to, at = o.write_zigzag(out, to, row - here - 1), at if row <= last else FAILED
         elif kind == p.ENUM:
             last = here + steps[here, COUNT]
@@ -75,9 +82,16 @@ def _record(
             to, at = to + 1, at + 1
         elif kind == p.DOUBLE and data[at] == o.FLOAT64:
             to, at = o.copy_double(out, to, data, at + 1), at + 9
+        elif kind == p.DOUBLE:  # a whole number
+            number, at = o.read_integer(data, at)
+            bits = np.float64(number).view(np.int64)
+            for n in range(8):
+                out[to + n] = bits >> 8 * n & 255
+            to += 8
+        elif kind == p.STOP:
+            return at, to
         else:
-            return at if kind == p.STOP else FAILED, to
-    return FAILED, to
+            at = FAILED
 
 
 @kernel(checked=True)

@@ -21,7 +21,6 @@ from confluent_kafka import Consumer, TopicPartition
 
 from allocator.policy import PolicyError, check_policy
 from allocator.proposer import Proposer
-from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.intake import MAX_INPUT_BYTES
@@ -163,7 +162,7 @@ class _Session:
             columns: list[Any] = [tuple(c[first:end]) for c in (offsets, contents, choices)]
             return Proposals(self._name, partition, previous, version, *columns)
 
-        values = list(bulk_codec(Proposals).encode_split(offsets, part))
+        values = list(codec(Proposals).encode_split(offsets, part))
         if not cursor.uncommitted:
             cursor.progressed = time.monotonic()
         # The partition's last owner may have got further than this agent knew.
@@ -175,7 +174,7 @@ class _Session:
 
     def _read(self, contents: list[bytes]) -> list[Request]:
         """Usual records are passed on as they are. Any other is replaced by what it was read as."""
-        requests: list[Any] = bulk_codec(Request).decode_usual(contents)
+        requests: list[Any] = codec(Request).decode_usual(contents)
         for index, value in enumerate(contents):
             if requests[index] is None or len(value) > MAX_INPUT_BYTES:
                 content = self._intake.read(value)

@@ -3,7 +3,6 @@
 from array import array
 from bisect import bisect_right
 
-from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
@@ -65,7 +64,7 @@ class Expected:
                 requests[entry.sequence - first] = given
             else:
                 inputs[entry.sequence - first] = of_input(codec(type(given)).encode(given))
-        values = bulk_codec(Request).encode_all(list(requests.values()))
+        values = codec(Request).encode_all(list(requests.values()))
         for event, value in zip(requests, values, strict=True):
             inputs[event] = of_input(value)
         self.commit_ends.append(commit.end)

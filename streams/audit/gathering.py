@@ -16,7 +16,7 @@ from itertools import islice
 from subprocess import PIPE, Popen
 from typing import Any, NamedTuple
 
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
@@ -159,7 +159,7 @@ class Gathered:
 
 def _with_usual_records(messages: Iterable[Message], kind: Any) -> Iterator[tuple[Message, Any]]:
     """The record is None for each value that must be decoded on its own."""
-    remaining, decode_usual = iter(messages), bulk_codec(kind).decode_usual
+    remaining, decode_usual = iter(messages), codec(kind).decode_usual
     while batch := list(islice(remaining, _MESSAGES_AT_A_TIME)):
         values = [message.value() or b"" for message in batch]
         yield from zip(batch, decode_usual(values), strict=True)

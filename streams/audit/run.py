@@ -9,7 +9,7 @@ from itertools import takewhile
 import msgspec
 
 from schemas.binary import DecodeError
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.keys import key_of
 from schemas.ledger import Fault, LedgerRecord
 from schemas.snapshots import Manifest
@@ -187,7 +187,7 @@ class _Run:
         for message in self._reader.to_end(RECORDS_AT_A_TIME):
             self._progress(min(message.offset(), end) - first, end - first)
             try:
-                record = bulk_codec(LedgerRecord).decode(message.value() or b"")
+                record = codec(LedgerRecord).decode(message.value() or b"")
             except DecodeError as error:
                 fail("unreadable", "ledger", message, str(error))
             stored_at = message.timestamp()[1] / 1000

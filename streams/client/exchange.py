@@ -1,7 +1,6 @@
 """Sends inputs and picks out their answers. One thread may send while another receives."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -21,7 +20,6 @@ from streams.kafka.topics import partitions_of
 
 Ticket = tuple[str, str]
 """A zone, and the key of an answer there."""
-DecodeUsual = Callable[[list[bytes]], Sequence[Decision | None]]
 
 
 def ticket_of(zone: str, record: Input) -> Ticket:
@@ -36,16 +34,9 @@ def encoded(record: Input) -> bytes:
     return value
 
 
-def _none_usual(values: list[bytes]) -> list[None]:
-    return [None] * len(values)
-
-
 class Exchange:
-    def __init__(
-        self, connection: Connection, decode_usual: DecodeUsual = _none_usual, linger_ms: int = 10
-    ) -> None:
-        """A sender of very many inputs gives the bulk codec's reader, lingers long, and flushes."""
-        self._decode_usual = decode_usual
+    def __init__(self, connection: Connection, linger_ms: int = 10) -> None:
+        """Inputs leave at a flush, or else once they have lingered that long."""
         self._connection = connection
         self._producer = connection.producer(
             on_delivery=self._failed,
@@ -85,7 +76,7 @@ class Exchange:
         self._topics[zone] = {kind: connection.topic(zone, name) for kind, name in names.items()}
 
     def send(self, zone: str, record: Input, value: bytes) -> None:
-        """`value` is the record from the plain codec."""
+        """`value` is the record from the codec."""
         self.awaited.add(ticket_of(zone, record))
         self._publishers[zone](self._topics[zone][type(record)], value, _key(record))
 
@@ -114,7 +105,7 @@ class Exchange:
                     awaited.discard(ticket)
                 tickets.append(ticket)
                 values.append(message.value() or b"")
-        found = zip(tickets, values, self._decode_usual(values), strict=True)
+        found = zip(tickets, values, codec(Decision).decode_usual(values), strict=True)
         return [(ticket, decision or self._decode(value)) for ticket, value, decision in found]
 
     def close(self, timeout: float = 5) -> int:

@@ -1,7 +1,7 @@
 """The one place that decides how a public topic's values are read and written.
 
 With a schema registry, Berth writes the Confluent wire format and reads both encodings. Without
-one, each function here returns the plain codec's own, so that nothing is added for each record.
+one, each function here returns the codec's own, so that nothing is added for each record.
 """
 
 from collections.abc import Callable, Iterable
@@ -64,7 +64,7 @@ def decoder(connection: Connection, record: type[R]) -> Callable[[bytes], R]:
 
 
 def unframer(connection: Connection, record: type[R]) -> Callable[[bytes | None], bytes | None]:
-    """Gives a topic's value as the plain codec would write it, for a store that has no registry."""
+    """Gives a topic's value as the codec would write it, for a store that has no registry."""
     decode, encode = decoder(connection, record), codec(record).encode
     return lambda value: encode(decode(value)) if value and schema_id_in(value) else value
 
@@ -83,7 +83,7 @@ def encoder(connection: Connection, zone: str, name: str) -> Callable[[Any], byt
 
 
 def publisher(connection: Connection, zone: str, names: Iterable[str], produce: Produce) -> Produce:
-    """A `produce` that takes values from the plain codec, and reframes those of these topics."""
+    """A `produce` that takes values from the codec, and reframes those of these topics."""
     prefixes = register(connection, zone, names)
     if not prefixes:
         return produce

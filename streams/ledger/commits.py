@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from schemas.binary import DecodeError
-from schemas.codec import Codec, codec
+from schemas.codec import codec
 from schemas.ledger import LedgerRecord
 from schemas.snapshots import Checkpoint
 from streams.kafka.errors import StreamError
@@ -25,10 +25,7 @@ class Commit(NamedTuple):
 
 
 class CommitReader:
-    def __init__(
-        self, reader: TopicReader, after: Checkpoint, with_codec: Codec[LedgerRecord] | None = None
-    ) -> None:
-        self._decode = (with_codec or codec(LedgerRecord)).decode
+    def __init__(self, reader: TopicReader, after: Checkpoint) -> None:
         self._reader = reader.start_at({0: after.ledger_offset + 1})
         self._sequence = after.sequence
         self._records: list[LedgerRecord] = []
@@ -43,7 +40,7 @@ class CommitReader:
         for message in messages:
             where = f"{self._reader.topic}, offset {message.offset()}"
             try:
-                record = self._decode(message.value() or b"")
+                record = codec(LedgerRecord).decode(message.value() or b"")
             except DecodeError as error:
                 raise LedgerBroken(f"{where}: {error}") from None
             if record.sequence != self._sequence:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from allocator.model.zone import Zone
 from allocator.outputs import decisions_in
-from schemas.bulk.codec import bulk_codec
+from schemas.codec import codec
 from schemas.keys import key_of
-from schemas.ledger import MAX_SKEW_SECONDS, Event, LedgerRecord, Position, Source
+from schemas.ledger import MAX_SKEW_SECONDS, Event, Position, Source
 from schemas.outputs import Decision
 from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint
@@ -129,7 +129,7 @@ class Replica:
         self.positions: dict[tuple[Source, int], int] = {}
         self.committed(self.saved.ledger_offset, self.saved.positions)
         self._saved_at = time.monotonic()
-        self._commits = CommitReader(self._ledger, self.saved, bulk_codec(LedgerRecord))
+        self._commits = CommitReader(self._ledger, self.saved)
 
     def _rebuild(self, origin: str) -> None:
         points = starting_points(self._connection, self.name)
@@ -154,7 +154,7 @@ class Replica:
             if self._keeps_answers:
                 decisions = list(decisions_in(commit.records, self.name))
                 keys = [key_of(decision.tenant, decision.request_id) for decision in decisions]
-                encoded = bulk_codec(Decision).encode_all(decisions)
+                encoded = codec(Decision).encode_all(decisions)
                 self.save_answers(dict(zip(keys, encoded, strict=True)), self.zone.now)
             if self.is_save_due():
                 self.save()

@@ -9,7 +9,6 @@ from confluent_kafka import KafkaError, KafkaException
 
 from allocator.outputs import order_of, placement_of
 from allocator.recorder import Batch
-from schemas.bulk.codec import bulk_codec
 from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
@@ -54,7 +53,7 @@ class Committer:
         self, batch: Batch, now: float, letters: Sequence[DeadLetter]
     ) -> dict[str, bytes]:
         """Returns the encoded decisions."""
-        produce, topics, encode = self._publish, self._topics, bulk_codec(Decision).encode_all
+        produce, topics, encode = self._publish, self._topics, codec(Decision).encode_all
         answers = dict(zip(batch.decisions, encode([*batch.decisions.values()]), strict=True))
         topic = topics["decisions"]
         for key, answer in answers.items():
@@ -82,7 +81,7 @@ class Committer:
     def _write_placements(self, changes: list[tuple[int, VmChange]], now: float) -> None:
         produce, topic, time_text = self._publish, self._topics["placements"], repr(now)
         running = [placement_of(c, at, now, self._zone) for at, c in changes if c.machine_id]
-        values = iter(bulk_codec(Placement).encode_all(running))
+        values = iter(codec(Placement).encode_all(running))
         for sequence, change in changes:
             key = key_of(change.tenant, change.vm.vm_id)
             if change.machine_id:
@@ -112,7 +111,7 @@ class Committer:
 
         for first in range(0, max(len(events), 1), _EVENTS_IN_A_RECORD):
             run = events[first : first + _EVENTS_IN_A_RECORD]
-            for value in bulk_codec(LedgerRecord).encode_split(run, record, first):
+            for value in codec(LedgerRecord).encode_split(run, record, first):
                 self._producer.produce(
                     self._topics["ledger"], value, partition=0, on_delivery=self._stored
                 )

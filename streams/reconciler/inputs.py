@@ -10,14 +10,12 @@ from typing import Any
 from confluent_kafka import TopicPartition
 
 from schemas.binary import DecodeError
-from schemas.bulk.codec import bulk_codec
-from schemas.codec import codec, header_of
+from schemas.codec import codec
 from schemas.inputs import ConfigChange, Input, Invalid, InventoryChange, Request, Unreadable
 from schemas.intake import FIRST_BYTES, Intake
 from schemas.ledger import Position, Source
 from schemas.outputs import DeadLetter
 from schemas.proposals import Proposals
-from schemas.releases import released
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import intake_of
 from streams.kafka.errors import FatalError
@@ -114,16 +112,14 @@ class Inputs:
     def _add_proposals(self, arrivals: Arrivals, message: Message) -> None:
         value = message.value() or b""
         try:
-            run = bulk_codec(Proposals).decode(value)
+            run = codec(Proposals).decode(value)
             offsets = run.offsets
             is_in_order = all(map(lt, (run.previous_offset, *offsets), offsets))
             if not (is_in_order and len(offsets) == len(run.contents) == len(run.choices)):
                 raise DecodeError("the Proposals is out of order, or its columns differ in length")
         except DecodeError as error:
-            # Agents send again what was proposed before an upgrade.
-            if not value.startswith(header_of(released()["1"]["Proposals"])):
-                origin = message.topic(), message.partition(), message.offset()
-                arrivals.letters.append(DeadLetter(*origin, str(error), value[:FIRST_BYTES]))
+            origin = message.topic(), message.partition(), message.offset()
+            arrivals.letters.append(DeadLetter(*origin, str(error), value[:FIRST_BYTES]))
             return
         place: tuple[Source, int] = ("requests", run.partition)
         position = arrivals.moved.get(place, self.positions.get(place, -1))
@@ -140,7 +136,7 @@ class Inputs:
         values, check = run.contents[first:], self._check
         contents = [
             self._passed_on(value) if request is None else check(request, value)
-            for request, value in zip(bulk_codec(Request).decode_usual(values), values, strict=True)
+            for request, value in zip(codec(Request).decode_usual(values), values, strict=True)
         ]
         is_current = run.policy_version == self._replica.zone.policy_version
         is_current &= not self._policy_may_change

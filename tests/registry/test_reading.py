@@ -7,7 +7,7 @@ import pytest
 
 from berth import Vm, size
 from berth.client.connecting import connection_from, environment_for
-from schemas.binary import write_long
+from schemas.binary import written
 from schemas.codec import codec
 from schemas.export import avsc_text
 from schemas.inputs import Request, Unreadable
@@ -95,13 +95,13 @@ def test_a_schema_that_cannot_serve_makes_a_dead_letter(registry, read, schema, 
 
 def test_other_faults_of_a_record_are_named(registry, read):
     schema = their_request()
-    value, huge = framed(registry.add("s", schema), schema, creating("a")), bytearray(b"\0")
-    write_long(huge, 1 << 60)
+    value = framed(registry.add("s", schema), schema, creating("a"))
+    huge = b"\0" + written("long", 1 << 60)
     proto = registry.add("p", 'syntax = "proto3";', schemaType="PROTOBUF")
     assert "PROTOBUF, not Avro" in read(prefix_of(proto) + b"x").cause
     assert "no schema with the id 77" in read(prefix_of(77) + b"x").cause
     assert "more bytes follow" in read(value + b"x").cause
-    assert "cannot be read" in read(value[:5] + bytes(huge)).cause
+    assert "cannot be read" in read(value[:5] + huge).cause
     assert "the limit is" in read(framed(1, schema, creating("a") | {"trace": "x" * 200_000})).cause
     registry.fail(500)  # no registry has such ids, so none is asked
     for junk in (b"\0", b"\0\0\0\0\0", b"\0\xff\xff\xff\xffx"):

@@ -1,22 +1,30 @@
-"""The bulk codec must give what the plain one gives, or stand aside."""
+"""The compiled loops and fastavro must agree, and the compiled reader must name what is wrong."""
 
+import io
+import json
 import random
+import subprocess
+import sys
 
-import msgspec
+import avro.io
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from schemas.binary import DecodeError
-from schemas.bulk.codec import BulkCodec, bulk_codec
-from schemas.codec import HEADER_BYTES, Codec, codec
+from schemas.binary import HEADER_BYTES, DecodeError, written
+from schemas.bulk.transcoder import Transcoder
+from schemas.codec import codec
+from schemas.export import Derivation
 from schemas.inputs import Request
-from schemas.ledger import LedgerRecord, Tuned, Verdict, VmChange
+from schemas.ledger import Fault, Held, LedgerRecord, Tuned, Verdict, VmChange
 from schemas.model import Amount, Group, Needs, Resources, Vm
 from schemas.outputs import Decision, Placement
 from schemas.proposals import Proposals
+from schemas.releases import released
 from schemas.snapshots import StateEntry
-from tests.schemas.test_codec import CREATE, seeded, values
+from schemas.versions import Version
+from tests.schemas.test_codec import CREATE, plain, published, seeded, values
 
 FULL_VM = Vm(
     "é" * 200,
@@ -27,7 +35,7 @@ FULL_VM = Vm(
     migratable=False,
 )
 FULL = Request("create", "r", "t", (FULL_VM, Vm("v", type="small")), -7, 2.5, zones=("a", "b"))
-NUMBERS = [sign * 2**bits + n for bits in range(61) for sign in (1, -1) for n in (-1, 0)]
+NUMBERS = [sign * 2**bits + n for bits in range(63) for sign in (1, -1) for n in (-1, 0)]
 LEDGER = LedgerRecord(
     5,
     1.7e9,
@@ -35,67 +43,169 @@ LEDGER = LedgerRecord(
         Verdict("t", "r", "create", "placed", FULL),
         VmChange("placed", "t", FULL_VM, "m", "", "r", 0, 70_000, 1.7e9, 9),
         Verdict("t", "r2", "create", "rejected", CREATE, "quota", "x" * 70_000),
-        Tuned("numbers", tuple(NUMBERS)),
+        Tuned("numbers", (*NUMBERS, 2**63 - 1, -(2**63))),
+        Held("t", "r", ()),
+        Fault("t", "r", "create", "it starts as a Held does"),
     ),
 )
 
 
+def both_ways(kind):
+    derived = Derivation(kind)
+    version = Version(derived.schema, derived.types)
+    return version, Transcoder(version)
+
+
+@pytest.fixture(params=[1 << 40, 0], ids=["fastavro", "compiled"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr("schemas.codec._bytes_left", request.param)
+
+
 @pytest.mark.parametrize("kind", [Proposals, LedgerRecord, Decision, Placement, StateEntry])
-def test_it_agrees_with_the_plain_codec(kind):
+def test_the_loops_agree_with_fastavro(kind):
+    version, bulk = both_ways(kind)
+
     @settings(seeded, max_examples=10)
     @given(st.lists(values(kind), max_size=3))
     def agree(records):
-        encoded = [codec(kind).encode(record) for record in records]
-        assert bulk_codec(kind).encode_all(records) == encoded
-        assert [bulk_codec(kind).decode(value) for value in encoded] == records
+        encoded = list(map(version.write, records))
+        assert bulk.write(records) == encoded
+        assert bulk.read(encoded) == list(map(version.read, encoded)) == records
 
     agree()
 
 
-def test_usual_records_need_no_help_from_the_plain_codec(monkeypatch):
-    encoded = codec(LedgerRecord).encode(LEDGER)
-    monkeypatch.delattr(Codec, "encode")
-    assert bulk_codec(LedgerRecord).encode_all([LEDGER] * 20) == [encoded] * 20
-    assert bulk_codec(LedgerRecord).decode_usual([encoded] * 20) == [LEDGER] * 20
+def test_the_loops_take_every_kind_of_value():
+    version, bulk = both_ways(LedgerRecord)
+    records = [LEDGER, replace(LEDGER, time=-3)] * 10
+    encoded = list(map(version.write, records))
+    assert bulk.write(records) == encoded
+    assert bulk.read(encoded) == records
 
 
-def test_damaged_bytes_are_never_read_otherwise_than_by_the_plain_codec():
-    rng, bulk, read = random.Random(1), bulk_codec(Request), 0
-    sound = codec(Request).encode(CREATE)
-    for _ in range(4000):
-        data = bytearray(codec(Request).encode(rng.choice([CREATE, FULL])))
-        at = rng.randrange(HEADER_BYTES - 1, len(data))
+def test_damaged_bytes_are_read_alike_or_refused():
+    rng, (version, bulk), read = random.Random(1), both_ways(Request), 0
+    sound, full = version.write(CREATE), version.write(FULL)
+    for _ in range(3000):
+        data = bytearray(rng.choice([sound, full]))
+        at = rng.randrange(HEADER_BYTES, len(data))
         noise = rng.choices([0, 1, 2, 3, 4, 127, 128, 254, 255], k=rng.choice([0, 1, 1, 2, 10]))
         data[at : at + rng.choice([0, 1, 1, len(data)])] = noise
-        before, record, after = bulk.decode_usual([sound, bytes(data), sound])
+        before, record, after = bulk.read([sound, bytes(data), sound])
         assert before == after and before in (CREATE, None)
-        if record is not None:
-            read += 1
-            assert repr(record) == repr(codec(Request).decode(bytes(data)))
-    assert 200 < read < 3000
-    assert bulk.decode_usual([sound]) == [CREATE]
+        if (vouched := version.read(bytes(data))) or not record:
+            assert repr(record) == repr(vouched)
+        else:  # an array in blocks
+            body = avro.io.BinaryDecoder(io.BytesIO(data[HEADER_BYTES:]))
+            assert avro.io.DatumReader(published("requests")).read(body) == plain(record)
+        read += record is not None
+    assert 200 < read < 2500
 
 
-def test_a_bad_value_is_left_out_and_its_neighbours_are_read():
+def test_a_bad_value_is_left_out_and_its_neighbours_are_read(either_way):
     sound = codec(Request).encode(CREATE)
     bad = [b"", b"{}", sound + b"\0", *(sound[:end] for end in range(len(sound)))]
-    assert bulk_codec(Request).decode_usual([sound, *bad, sound]) == [
-        CREATE,
-        *[None] * len(bad),
-        CREATE,
-    ]
-    with pytest.raises(DecodeError, match="cut short"):
-        bulk_codec(Request).decode(sound[:-3])
+    assert codec(Request).decode_usual([sound, *bad, sound]) == [CREATE, *[None] * len(bad), CREATE]
+    for data in bad:
+        with pytest.raises(DecodeError):
+            codec(Request).decode_all([sound, data])
 
 
-def test_unusual_values_are_left_to_the_plain_codec():
-    whole_seconds = msgspec.structs.replace(CREATE, wait_seconds=3)
-    assert bulk_codec(Request).encode(whole_seconds) == codec(Request).encode(whole_seconds)
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"\x01", "unknown symbol, branch or truth value, at Request.op"),
+        (b"\x00\x01", "negative length, at Request.request_id"),
+        (b"\x00\x82\x00r\x02t", "padded with zeros, at Request.request_id"),
+        (b"\x00\x02r\x02t\x00" + b"\xff" * 9 + b"\x02", "longer than 64 bits, at Request.priority"),
+        (b"\x00\x02r\x02t" + written("long", 2**62), "cut short, at Request.vms"),
+        (b"\x00\x02r\x02t" + written("long", -(2**63)), "cut short, at Request.vms"),
+        (b"\x00\x02r\x02t\x01\x01", "negative length, at Request.vms"),
+        (b"\x00\x02r\x02t\x02\x02v\x01", "branch or truth value, at Vm.size"),
+        (b"\x00\x02r\x02t\x00\x00\x00\x02", "truth value, at Request.allow_move"),
+        (b"\x00\x02r\x02t" + bytes(99), "followed by more bytes"),
+    ],
+    ids=range(10),
+)
+def test_malformed_bytes_are_refused_with_the_cause(either_way, body, cause):
+    with pytest.raises(DecodeError, match=cause):
+        codec(Request).decode(codec(Request).header + body + bytes(9))
+
+
+def test_text_that_is_not_utf_8_is_refused(either_way):
+    with pytest.raises(DecodeError, match="not UTF-8"):
+        codec(Request).decode(
+            codec(Request).encode(CREATE).replace(b"\x02r\x02t", b"\x02\xff\x02t")
+        )
+
+
+@pytest.mark.parametrize("blocks", [b"\x02\x02a\x02\x02b", b"\x01\x04\x02a\x02\x02b"])
+def test_arrays_in_blocks_are_read(either_way, blocks):
+    whole = codec(Request).encode(Request("route", "r", "t", zones=("a", "b")))
+    split = whole.replace(b"\x04\x02a\x02b", blocks)
+    assert split != whole
+    assert codec(Request).decode(split).zones == ("a", "b")
+
+
+def test_a_number_that_does_not_fit_is_refused(either_way):
     for priority in (2**63, -(2**63) - 1):
         with pytest.raises(OverflowError):
-            bulk_codec(Request).encode(msgspec.structs.replace(CREATE, priority=priority))
+            codec(Request).encode(replace(CREATE, priority=priority))
 
 
-def test_equal_sizes_are_one_object():
-    first, second = BulkCodec(Request).decode_usual([codec(Request).encode(CREATE)] * 2)
+def test_equal_sizes_are_one_object(either_way):
+    first, second = codec(Request).decode_all([codec(Request).encode(CREATE)] * 2)
     assert first.vms[0].size is second.vms[0].size
+
+
+def in_format_1(name, fields):
+    schema = released()["1"][name]
+    return Version(schema, {}).header + written(schema, fields)
+
+
+def test_a_request_of_format_1_is_migrated_and_as_strictly_checked(either_way):
+    vms = [{"vm_id": "a"}, {"vm_id": "b", "on_failure": "lose", "migratable": False}]
+    value = in_format_1("Request", {"op": "create", "request_id": "r", "vms": vms})
+    assert codec(Request).decode(value).vms == (
+        Vm("a"),
+        Vm("b", on_failure="lose", migratable=False),
+    )
+    with pytest.raises(DecodeError, match="more bytes"):
+        codec(Request).decode(value + b"\0")
+
+
+def test_proposals_of_format_1_are_an_empty_run(either_way):
+    content = ("berth.Unreadable", {"cause": "", "first_bytes": b""})
+    head = {"agent": "a", "partition": 1, "previous_offset": 2, "policy_version": 3}
+    value = in_format_1("Proposals", head | {"proposals": [{"offset": 3, "content": content}]})
+    assert codec(Proposals).decode(value) == Proposals(**head)
+
+
+def test_an_output_of_a_later_release_is_read_as_far_as_it_is_known(either_way):
+    decision = Decision("t", "r", "create", "placed")
+    value = b"\xc3\x01" + b"anything" + codec(Decision).encode(decision)[HEADER_BYTES:] + b"\x02n"
+    assert codec(Decision).decode(value) == decision
+
+
+def test_fields_that_an_older_schema_lacks_take_their_defaults():
+    derived = Derivation(Request)
+    older = json.loads(json.dumps(derived.schema))
+    older["fields"] = [f for f in older["fields"] if f["name"] not in ("priority", "actor")]
+    version = Version(older, derived.types, migrations={})
+    value = version.write(replace(CREATE, priority=5, reason="kept"))
+    assert (
+        version.read(value) == Transcoder(version).read_one(value) == replace(CREATE, reason="kept")
+    )
+
+
+def test_numba_is_loaded_only_for_many_records():
+    program = """
+import sys, berth, berth.cli.vms.vm
+from schemas.codec import codec
+from schemas.outputs import Decision
+value = codec(Decision).encode(Decision("t", "r", "create", "placed"))
+for count in (100, 100_000):
+    codec(Decision).decode_all([value] * count)
+    print("numba" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"True"]

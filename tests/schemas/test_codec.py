@@ -1,5 +1,4 @@
 import io
-import json
 import typing
 
 import avro.io
@@ -10,11 +9,9 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schemas.binary import DecodeError
 from schemas.catalog import TOPIC_RECORDS
 from schemas.codec import HEADER_BYTES, MAX_RECORD_BYTES, codec
-from schemas.compiler import Compiled
-from schemas.export import AVSC, Derivation, avsc_text
+from schemas.export import AVSC, avsc_text
 from schemas.inputs import Request
 from schemas.ledger import Cleared, LedgerRecord, Verdict
 from schemas.model import Record, Resources, Vm
@@ -108,46 +105,6 @@ def test_a_subscriber_of_a_release_reads_the_fields_that_it_knows(path):
         assert avro.io.DatumReader(old).read(body).items() <= plain(new).items()
 
     reads()
-
-
-def test_fields_that_an_older_schema_lacks_take_their_defaults():
-    derived = Derivation(Request)
-    older = json.loads(json.dumps(derived.schema))
-    older["fields"] = [f for f in older["fields"] if f["name"] not in ("priority", "actor")]
-    compiled, data = Compiled(older, derived.types), bytearray()
-    compiled.write(data, msgspec.structs.replace(CREATE, priority=5, reason="kept"))
-    assert compiled.read(bytes(data), 0)[0] == msgspec.structs.replace(CREATE, reason="kept")
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        b"\x01",  # a negative enum index
-        b"\x00\x01",  # a negative length
-        b"\x00\x82\x00r",  # an overlong number
-        b"\x00\x02\xff",  # not UTF-8
-        b"\x00\x02r\x02t\xfe\xff\xff\xff\xff\xff\xff\xff\x7f",  # a huge array
-        b"\x00\x02r\x02t\x02\x02v\x01",  # a negative union index
-    ],
-)
-def test_malformed_values_are_refused(body):
-    with pytest.raises(DecodeError):
-        codec(Request).decode(codec(Request).header + body + bytes(9))
-
-
-def test_short_and_trailing_bytes_are_refused():
-    whole = codec(Request).encode(CREATE)
-    assert codec(Request).decode(whole) == CREATE
-    for data in [whole + b"\0", *(whole[:end] for end in range(len(whole)))]:
-        with pytest.raises(DecodeError):
-            codec(Request).decode(data)
-
-
-def test_array_blocks_with_byte_sizes_are_read():
-    whole = codec(Request).encode(Request("route", "r", "t", zones=("a",)))
-    sized = whole[:HEADER_BYTES] + whole[HEADER_BYTES:].replace(b"\x02\x02a", b"\x01\x04\x02a")
-    assert sized != whole
-    assert codec(Request).decode(sized).zones == ("a",)
 
 
 def test_long_runs_are_split_by_bytes():

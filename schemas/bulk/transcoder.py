@@ -1,0 +1,81 @@
+"""Runs the two loops, which turn Avro into MessagePack and back. msgspec does the rest, in C."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from schemas.binary import HEADER_BYTES, DecodeError
+from schemas.bulk.building import Builder
+from schemas.bulk.octets import CAUSES, FAILED
+from schemas.bulk.program import Program
+from schemas.bulk.reading import NOTES, tokens_of
+from schemas.bulk.writing import avro_of
+from schemas.compiled import direct
+from schemas.versions import Version
+
+# No byte gives more than this many.
+_GROWTH, _SLACK = 16, 1024
+_pack_into, _unpack = msgspec.msgpack.Encoder().encode_into, msgspec.msgpack.Decoder().decode
+_read, _write = direct(tokens_of), direct(avro_of)
+_BAD_TEXT = (UnicodeDecodeError, msgspec.DecodeError)  # by the version of msgspec
+
+
+class Transcoder:
+    def __init__(self, version: Version) -> None:
+        self._version, self._builder = version, Builder(version)
+        self._reading, self._writing = Program(version, True), Program(version, False)
+        self._header = np.frombuffer(version.header, np.uint8)
+        self._notes = np.zeros((len(self._reading.steps) + len(self._writing.steps), NOTES), int)
+        # Both are used again and again, since fresh pages would cost more than the work.
+        self._packed, self._out = bytearray(), np.empty(0, np.uint8)
+        self._lock = threading.RLock()
+
+    def write(self, records: Sequence[Any]) -> list[bytes]:
+        """Empty if any value is not of its field's very type."""
+        with self._lock:
+            try:
+                return self._run(_write, self._writing, records)
+            except (IndexError, OverflowError, TypeError, ValueError):
+                return []
+
+    def read(self, values: Sequence[bytes]) -> list[Any]:
+        """None for each value that is refused, and for all if one has text that is not UTF-8."""
+        with self._lock, suppress(*_BAD_TEXT):
+            return self._records(values)
+        return [None] * len(values)
+
+    def read_one(self, data: bytes) -> Any:
+        """Whatever its header says."""
+        version = self._version
+        with self._lock:
+            try:
+                (record,) = self._records((version.header + data[HEADER_BYTES:],))
+            except _BAD_TEXT:
+                raise DecodeError(f"the {version.name} holds text that is not UTF-8") from None
+            if record is None:
+                cause, row = self._notes[-1, :2]
+                raise DecodeError(f"the {version.name} {CAUSES[cause]}{self._reading.places[row]}")
+        return record
+
+    def _records(self, values: Sequence[bytes]) -> list[Any]:
+        tokens = self._run(_read, self._reading, values)
+        try:
+            return self._builder.build(tokens, len(values))
+        except BaseException:  # such as Ctrl-C
+            self._builder = Builder(self._version)
+            raise
+
+    def _run(self, loop: Callable[..., int], program: Program, items: Sequence[Any]) -> list[Any]:
+        _pack_into(items, self._packed)
+        if len(self._out) < (room := _GROWTH * len(self._packed) + _SLACK):
+            self._out = np.empty(room, np.uint8)
+        tables = program.steps, program.constants, self._notes, self._header
+        length = loop(*tables, np.frombuffer(self._packed, np.uint8), self._out)
+        if length == FAILED:
+            raise ValueError("the values do not fit the schema")
+        results: list[Any] = _unpack(self._out.data[:length])
+        return results
