@@ -138,6 +138,8 @@ class Leader:
     def close(self) -> None:
         self._snapshotter.close()
         self._committing.shutdown()
+        if self._in_flight and (error := self._in_flight.committed.exception()):
+            log.warning("zone %s: its last commit failed: %s", self._replica.name, error)
         self._committer.abandon()
         self._inputs.close()
 
@@ -164,13 +166,13 @@ class Leader:
 
     def _await_commit(self) -> None:
         if last := self._in_flight:
+            self._in_flight = None
             last.committed.result()
             # 5. Only now RocksDB, which so may lag the ledger but never leads it.
             if last.counts:
                 self._replica.committed(self._committer.ledger_offset, last.positions)
                 self._replica.save_answers(last.answers, last.now)
                 self._counts.update(last.counts)
-            self._in_flight = None
 
     def _advance(self) -> None:
         zone = self._replica.zone

@@ -1,3 +1,4 @@
+import signal
 from collections import Counter
 
 import pytest
@@ -53,11 +54,13 @@ def test_a_short_run_of_faults_loses_nothing(tmp_path):
 
 @pytest.mark.kafka
 def test_a_paused_leader_that_wakes_commits_nothing(kafka, prefix, tmp_path):
-    outcome = run_chaos(kafka, prefix, tmp_path, ["freeze-after ledger"], names=ONE_AGENT)
+    with zone_under_load(kafka.bootstrap, prefix, tmp_path, names=ONE_AGENT) as (crew, _, outcome):
+        name = crew.trap("ledger", signal.SIGSTOP)
+        crew.next_to_commit()
+        crew.wake(name)
+        crew.until(lambda: "fenced" in crew.log(name), "the old leader to find itself fenced")
     assert_clean(outcome)
-    logs = "".join(log.read_text() for log in tmp_path.glob("reconciler-*.log"))
-    assert "fenced" in logs
-    assert "Traceback" not in logs
+    assert "Traceback" not in crew.log(name)
 
 
 @pytest.mark.kafka
