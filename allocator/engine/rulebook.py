@@ -54,6 +54,8 @@ class ArrayRule:
         assert isinstance(self.rule, Validator)
         try:
             return str(self.rule.objection(*self._arguments(fleet, slots, claim)))[:_MAX_OBJECTION]
+        except (MemoryError, ImportError, OSError):
+            raise
         except (Exception, SystemExit) as error:
             raise RuleError(self.name, error) from error
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from allocator.placing.limits import Limit, is_free_to_roam
 from allocator.placing.placer import Placer, largest_first
 from allocator.refusal import Refusal
 from allocator.rules import enough_resources as room
+from allocator.table.layout import HELD
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
@@ -110,10 +112,13 @@ class Refusals:
 
     def _note_on_held_room(self, slots: Ints) -> str:
         zone = self._placer.zone
-        holders, remnants = zone.waitlist.holders, zone.remnants
+        table, remnants = zone.table, zone.remnants
+        holders = np.fromiter(zone.waitlist.holders, np.int64)
+        among = holders[np.isin(holders, slots)].tolist()
+        in_force = (s for s in among if any(map(table.effects_of, table.rows_on(s, HELD))))
         unconfirmed = [r.copy for r in (*remnants.sources.values(), *remnants.stopping.values())]
         held = {
-            "waiting requests": list(holders),
+            "waiting requests": list(islice(in_force, 1)),
             "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
         }
         purposes = [purpose for purpose, at in held.items() if at and np.isin(at, slots).any()]

@@ -1,7 +1,7 @@
 """Held room: whose way it is in, and where to hold it so that small VMs cannot starve a waiter."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from allocator.table.layout import NO_ROW, Records, State
 from allocator.table.trial import Trial
 from schemas.compiled import direct, formula, kernel
 from schemas.ledger import Hold, VmChange
+from schemas.model import Vm
 
 # All holds of a request are one event, which must fit in a record.
 _MAX_NAME_BYTES = 100_000
@@ -132,6 +133,10 @@ def least_demand(zone: Zone, claims: Sequence[VmChange]) -> Ints:
     return demands[0] if len(demands) == 1 else np.min(demands, axis=0)
 
 
+def longest_lifetime(vms: Iterable[Vm]) -> float:
+    return max(math.inf if vm.lifetime_seconds is None else vm.lifetime_seconds for vm in vms)
+
+
 def lift_holds(
     zone: Zone, trial: Trial, priority: int, claims: Sequence[VmChange] = (), sequence: int = LAST
 ) -> bool:
@@ -145,9 +150,8 @@ def lift_holds(
     # Copies that are stopping may add room too, so then every hold counts.
     if claims and not zone.remnants.stopping:
         demand = least_demand(zone, claims)
-    hints = [claim.vm.lifetime_seconds for claim in claims]
-    if claims and None not in hints and not claims[0].machine_id:
-        end = max(claims[0].created, zone.now) + max(hints)  # type: ignore[type-var, operator]
+    if claims and not claims[0].machine_id:
+        end = zone.now + longest_lifetime(claim.vm for claim in claims)
     terms = priority, sequence, float(end), min(priority, zone.settings.evictable_below)
     slots, rows = np.fromiter(holders, np.int64, len(holders)), np.empty(0, np.int64)
     arguments = zone.table.state(), slots, demand, terms, np.empty_like(demand)

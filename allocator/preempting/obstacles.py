@@ -12,7 +12,7 @@ from allocator.preempting.victims import Victim, covers, victims_among
 from allocator.table.layout import ROOM, RUNNING
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
-from schemas.model import Group
+from schemas.model import OUT_OF_TOUCH, Group
 
 # The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
 _OWN_MACHINES = 16
@@ -37,7 +37,10 @@ class Obstacles:
         if names or is_over_quota:
             self._tenant, rows = self._table.tenants[tenant], self._table.state().rows
             its_rows = np.flatnonzero((rows["tenant"] == self._tenant) & (rows["kind"] == RUNNING))
+            # One on a machine that is out of touch cannot be stopped, or is about to fail over.
+            states = self._fleet.states
             own = victims_among(self._table, its_rows, below)
+            own = [victim for victim in own if states[victim.slot] not in OUT_OF_TOUCH]
         self._peers: dict[str, list[tuple[Victim, Group]]] = {name: [] for name in names}
         for victim in own if names else ():
             for group in self._table.shapes[victim.shape].vm.groups:

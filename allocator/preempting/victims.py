@@ -1,7 +1,6 @@
 """What evicting some VMs costs, and which sets of them make up for a shortfall."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from allocator.model.columns import Ints
@@ -80,15 +79,18 @@ def _minimal_covers(
 ) -> Iterator[list[Victim]]:
     """Of VMs that differ only in age, it takes the youngest. The largest are tried first."""
 
-    def kind_of(victim: Victim) -> tuple[float, bool, int, int, int]:
-        share = sum(min(a / s, 1) for a, s in zip(amounts[victim.shape], shortfall, strict=True))
-        return -share, victim.ganged, victim.priority, victim.tenant, victim.shape
+    def share_of(victim: Victim) -> float:
+        return sum(min(a / s, 1) for a, s in zip(amounts[victim.shape], shortfall, strict=True))
 
     def left_after(short: list[int], chosen: Sequence[Victim], sign: int = 1) -> list[int]:
         freed = zip(short, *(amounts[victim.shape] for victim in chosen), strict=True)
         return [lacking - sign * sum(each) for lacking, *each in freed]
 
-    kinds = [list(alike) for _, alike in groupby(sorted(pool, key=kind_of), kind_of)]
+    # The numbers of tenants and shapes differ between processes, so they must decide no order.
+    by_kind: dict[tuple[bool, int, int], list[Victim]] = {}
+    for victim in pool:
+        by_kind.setdefault((victim.ganged, victim.tenant, victim.shape), []).append(victim)
+    kinds = sorted(by_kind.values(), key=lambda alike: (-share_of(alike[0]), alike[0].ganged))
     # The least that all kinds from each on could leave short, for a shortfall of nothing.
     rest = [[0] * len(shortfall)]
     for alike in reversed(kinds):

@@ -10,10 +10,10 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import numpy as np
 
-from allocator.model.columns import Ints, Mask
+from allocator.model.columns import Floats, Ints, Mask
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
-from allocator.placing.holds import is_within, room_for
+from allocator.placing.holds import is_within, longest_lifetime, room_for
 from allocator.table.layout import Records, State
 from schemas.compiled import direct, kernel
 
@@ -21,6 +21,15 @@ from schemas.compiled import direct, kernel
 _BITS = 8192
 _KIND, _PRIORITY, _SEQUENCE = range(3)
 _GONE = -1
+_BY_KIND = [
+    "_demands",
+    "_allowed",
+    "_lifetimes",
+    "_failed_in",
+    "_sizes",
+    "_is_woken",
+    "_is_hopeless",
+]
 
 
 @kernel
@@ -28,14 +37,17 @@ def _next_hopeful(
     state: State,
     queue: Ints,
     start: int,
-    known: tuple[Ints, Records, Ints, Mask],
+    known: tuple[Ints, Records, Floats, Ints, Mask],
     turn: int,
     freed: Ints,
     rooms: Ints,
-    evictable_below: int,
+    terms: tuple[int, float],
 ) -> int:
-    """`rooms` bounds each freed machine's from above. It only shrinks along the queue."""
-    demands, allowed, failed_in, is_woken = known
+    """`rooms` bounds each freed machine's from above, without and with all that may be lent.
+
+    Both only shrink along the queue. The last of `rooms` is scratch.
+    """
+    (demands, allowed, lifetimes, failed_in, is_woken), (evictable_below, now) = known, terms
     for place in range(start, len(queue)):
         kind, priority, sequence = queue[place]
         if kind == _GONE or failed_in[kind] == turn:
@@ -44,10 +56,15 @@ def _next_hopeful(
             return place
         for index, slot in enumerate(freed):
             may_use = allowed[kind, slot % _BITS >> 3] >> slot % 8 & 1
-            if may_use and is_within(demands[kind], rooms[index]):
-                ceiling = min(priority, evictable_below)
-                room_for(state, slot, priority, sequence, np.inf, ceiling, rooms[index])
-                if is_within(demands[kind], rooms[index]):
+            end = now + lifetimes[kind]
+            bound = 2 * index + (end < np.inf)
+            if may_use and is_within(demands[kind], rooms[bound]):
+                ceiling, fits = min(priority, evictable_below), True
+                for room, until in ((bound, now if end < np.inf else end), (len(rooms) - 1, end)):
+                    if fits:
+                        room_for(state, slot, priority, sequence, until, ceiling, rooms[room])
+                        fits = is_within(demands[kind], rooms[room])
+                if fits:
                     return place
     return len(queue)
 
@@ -74,6 +91,7 @@ class Blocked:
         self._minding: dict[Hashable, set[int]] = {}
         self._demands = np.zeros((8, self.resources), np.int64)
         self._allowed = np.zeros((8, _BITS // 8), np.uint8)
+        self._lifetimes = np.zeros(8)
         self._failed_in, self._sizes = np.zeros(8, np.int64), np.zeros(8, np.int64)
         self._is_woken, self._is_hopeless = np.zeros(8, bool), np.zeros(8, bool)
         self._turn, self.has_woken = 0, False
@@ -81,19 +99,24 @@ class Blocked:
     def __contains__(self, waiter: Waiter) -> bool:
         return waiter in self._kind_of
 
-    def put(self, waiter: Waiter, key: Hashable, minds: Collection[Hashable]) -> None:
-        """Gives it the kind with that key. A new kind is awake, and later wakes at `minds`."""
+    def put(self, waiter: Waiter, key: Hashable, minds: Collection[Hashable]) -> bool:
+        """Gives it the kind with that key, and returns whether it has just joined others there.
+
+        A new kind is awake, and later wakes at `minds`.
+        """
         place = bisect_left(self._waiters, waiter.place, key=lambda other: other.place)
         if waiter in self._kind_of:
             if self._numbers.get(key) == self._kind_of[waiter]:
-                return
+                return False
             self._leave_kind(waiter)
         else:
             self._insert(place, waiter)
         if (kind := self._numbers.get(key)) is None:
             kind = self._new_kind(key, minds)
+            self._lifetimes[kind] = longest_lifetime(waiter.request.vms)
         self._kind_of[waiter] = self._queue[place, _KIND] = kind
         self._sizes[kind] += 1
+        return bool(self._sizes[kind] > 1)
 
     def remove(self, waiter: Waiter) -> None:
         self._leave_kind(waiter)
@@ -127,9 +150,6 @@ class Blocked:
             if kinds := self._minding.get(subject):
                 self._is_woken[list(kinds)] = self.has_woken = True
 
-    def wake_all(self) -> None:
-        self._is_woken[:] = self.has_woken = True
-
     def allow(self, slot: int) -> None:
         """The machine has changed, so any kind may be able to use it now."""
         self._allowed[:, slot % _BITS >> 3] |= 1 << slot % 8
@@ -139,12 +159,12 @@ class Blocked:
         """One turn through the queue. Each must be placed, ended, blocked or passed over."""
         self._turn, self.has_woken, start = self._turn + 1, False, 0
         slots = np.fromiter(freed, np.int64, len(freed))
-        rooms = np.full((len(slots), self.resources), np.iinfo(np.int64).max)
+        rooms = np.full((2 * len(slots) + 1, self.resources), np.iinfo(np.int64).max)
         while True:
-            known = self._demands, self._allowed, self._failed_in, self._is_woken
+            known = self._demands, self._allowed, self._lifetimes, self._failed_in, self._is_woken
             queue, state = self._queue[: len(self._waiters)], self._zone.table.state()
-            ceiling = self._zone.settings.evictable_below
-            place = _find_hopeful(state, queue, start, known, self._turn, slots, rooms, ceiling)
+            terms = self._zone.settings.evictable_below, float(self._zone.now)
+            place = _find_hopeful(state, queue, start, known, self._turn, slots, rooms, terms)
             if place == len(queue):
                 return
             yield (waiter := self._waiters[place])
@@ -165,14 +185,7 @@ class Blocked:
     def _new_kind(self, key: Hashable, minds: Collection[Hashable]) -> int:
         kind = self._numbers[key] = self._unused.pop() if self._unused else len(self._numbers)
         if kind == len(self._sizes):
-            for name in (
-                "_demands",
-                "_allowed",
-                "_failed_in",
-                "_sizes",
-                "_is_woken",
-                "_is_hopeless",
-            ):
+            for name in _BY_KIND:
                 setattr(self, name, _doubled(getattr(self, name)))
         self._described[kind] = key, minds
         for subject in minds:

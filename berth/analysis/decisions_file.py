@@ -33,7 +33,7 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
 
 def _outcome(change: VmChange, verdict: Verdict) -> str:
     if change.cause == "placed" and change.request_id != verdict.request_id:
-        return "moved"  # it was stranded
+        return "moved"  # it was stranded, or preempted and requeued
     if change.cause == "restarted":
         return "moved"
     return change.cause

@@ -28,7 +28,7 @@ _GROUP_TEXTS = ("group", "constraint", "fault_domain", "hard")
 PROFILE_TEXTS = (
     *("region", "zone", "type", *NEEDS_TEXTS),
     *(column + suffix for suffix in _SUFFIXES for column in _GROUP_TEXTS),
-    *(*HANDLING, "stopped", "actor", "reason"),
+    *(*HANDLING, "stopped", "requeue", "actor", "reason"),
 )
 PROFILE_NUMBERS = (
     *SIZE_COLUMNS.values(),
@@ -75,6 +75,7 @@ class ProfileReader:
             actor=cells.text("actor"),
             reason=cells.text("reason"),
             stopped=cells.flag("stopped"),
+            requeue=cells.flag("requeue"),
             **cells.given(HANDLING),
         )
         check(profile.create("any", "any", (profile.vm(vm_id),)))
@@ -153,6 +154,7 @@ def profile_cells(profile: Profile) -> dict[str, object]:
     cells["on_failure"] = profile.on_failure
     cells["migratable"] = profile.migratable
     cells["stopped"] = profile.stopped or None
+    cells["requeue"] = profile.requeue or None
     if profile.size:
         cells |= size_cells(profile.size)
     if needs := profile.needs:

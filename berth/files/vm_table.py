@@ -30,6 +30,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     on_failure: OnFailure | None = None
     migratable: bool | None = None
     stopped: bool = False
+    requeue: bool = False
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime
@@ -43,6 +44,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
             self.on_failure,
             self.migratable,
             self.stopped,
+            self.requeue,
         )
 
     def create(self, request_id: str, tenant: str, vms: tuple[Vm, ...]) -> Request:

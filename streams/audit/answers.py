@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import Fault, Hold, Stranded, VmChange
+from schemas.model import Vm
 from streams.audit.asked import fault_in
 from streams.audit.cancels import CancelChecks
 from streams.audit.commits import Commit, Entry
@@ -35,6 +36,9 @@ class Waiter:
     def deadline(self) -> float:
         return max(self.patience_ends, self.until or 0)
 
+    def lends_until(self, end: float) -> bool:
+        return self.stranded is None and self.until is None and end < self.patience_ends
+
 
 class AnswerChecks:
     def __init__(self, start: Start, report: Report) -> None:
@@ -54,7 +58,7 @@ class AnswerChecks:
         """Stranded VMs, by the request that a `Stranded` event has yet to name."""
         self._unwaited: list[Stranded] = []
         """Those whose request has ended in this commit."""
-        self._earliest_deadline = self._overdue_since = math.inf
+        self._earliest_deadline = self._overdue_since = self._now = math.inf
         for stored in start.waiters:
             waiter = self._wait(stored.request, stored.since, stored.sequence)
             waiter.holds, waiter.until = stored.holds, stored.until
@@ -62,6 +66,7 @@ class AnswerChecks:
                 self._link(waiter, stored.stranded)
 
     def start_commit(self, commit: Commit) -> None:
+        self._now = commit.time
         self._ids.note_time(commit.time, commit.end)
         self._ids.forget_up_to(commit.time - self._zone.request_id_seconds)
 
@@ -82,6 +87,9 @@ class AnswerChecks:
                     stranded = self._end_wait(entry, key)
             else:
                 self._check_wait(entry, key)
+        for _, change in entry.changes:
+            if change.cause == "preempted" and change.vm.requeue:
+                self._unrequested[change.tenant, f"failover@{change.generation}"] = change
         if fault := fault_in(entry, self._zone, stranded):
             self._fail("as_asked", entry, fault)
         if self._cancels.is_indexed:
@@ -221,9 +229,11 @@ class AnswerChecks:
         if fault := self.losses.in_loss(entry, vm):
             self._report("rejection", sequence, about(vm, fault))
 
-    def _holds_against(self, priority: int) -> Iterator[Hold]:
+    def _holds_against(self, priority: int, vms: Sequence[Vm]) -> Iterator[Hold]:
+        hints = [math.inf if vm.lifetime_seconds is None else vm.lifetime_seconds for vm in vms]
+        end = self._now + max(hints) if hints and self._zone.format > 1 else math.inf
         for waiter in self.waiting.values():
-            if waiter.priority >= priority:
+            if waiter.holds and waiter.priority >= priority and not waiter.lends_until(end):
                 yield from waiter.holds
 
     def _fail(self, check: str, entry: Entry, fault: str) -> None:

@@ -123,7 +123,9 @@ def _in_create(request: Request, created_by: str, placed: list[VmChange], zone: 
         if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
             return f"places VM {asked.vm_id!r} with fewer needs than were asked"
         vm = change.vm
-        if (vm.on_failure, vm.migratable, vm.stopped) != _terms_of(zone, asked):
+        if vm.requeue != asked.requeue or (vm.on_failure, vm.migratable, vm.stopped) != _terms_of(
+            zone, asked
+        ):
             return (
                 f"places VM {asked.vm_id!r} on other terms for failures and moves than were asked"
             )

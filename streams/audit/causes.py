@@ -5,13 +5,18 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from schemas.ledger import VmChange
-from schemas.model import OUT_OF_TOUCH
+from schemas.model import OUT_OF_TOUCH, Vm
 from streams.audit.commits import Entry
 from streams.audit.fences import FenceChecks
 from streams.audit.findings import Finding
 from streams.audit.moves import limit_passed, must_move_together
 from streams.audit.stranding import fault_in_sequel, identity_of
-from streams.audit.terms import is_migratable, on_failure, stays_after_failed_start
+from streams.audit.terms import (
+    is_migratable,
+    on_failure,
+    stays_after_failed_start,
+    stays_with_its_disk,
+)
 from streams.audit.zone import Zone
 
 _ENDINGS = frozenset(("released", "preempted", "lost", "stranded"))
@@ -27,6 +32,11 @@ _FATES_IN_FORMAT_1 = _FATES | {
     "restart": ("restarted", "lost"),
     "wait": ("restarted", "stranded", "lost"),  # lost if too many wait already
 }
+
+
+def _are_peers(one: Vm, other: Vm) -> bool:
+    names = {group.name for group in one.groups if group.hard}
+    return any(group.name in names for group in other.groups)
 
 
 class CauseChecks:
@@ -92,6 +102,8 @@ class CauseChecks:
     def _in_preemption(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if self._zone.hosts[before.machine_id].state == "unreachable":
             return self._may_still_run(before)
+        if self._zone.format > 1 and not self._may_help(entry, before):
+            return "preemption", "is preempted, but is in the way of no VM that is placed"
         own, limit = f"has priority {before.priority}", self._zone.settings.evictable_below
         if self._zone.format > 1 and before.priority >= limit:
             return "preemption", f"{own}, and is preempted though evictable_below is {limit}"
@@ -100,6 +112,19 @@ class CauseChecks:
             return "preemption", f"{own}, and is preempted for no VM of a higher one"
         return None
 
+    def _may_help(self, entry: Entry, victim: VmChange) -> bool:
+        """For its room, or else for a hard group rule or the quota of its own tenant."""
+        verdict = entry.verdict
+        if verdict.outcome != "placed":  # a request that waits has yet to say where it goes
+            return True
+        if any(change.machine_id == victim.machine_id for _, change in entry.changes):
+            return True
+        quotas, vms = self._zone.quotas, getattr(verdict.input, "vms", ())
+        has_quota = verdict.tenant in quotas or "*" in quotas
+        return victim.tenant == verdict.tenant and (
+            has_quota or any(_are_peers(victim.vm, vm) for vm in vms)
+        )
+
     def _priority_served(self, entry: Entry, victim: VmChange) -> int | None:
         if entry.verdict.op == "create":
             return getattr(entry.verdict.input, "priority", None)
@@ -107,8 +132,10 @@ class CauseChecks:
             return None
         later = entry.changes[bisect_left(entry.changes, victim.generation, key=itemgetter(0)) :]
         heir = next((change for _, change in later if change.cause != "preempted"), victim)
-        takes_its_room = (heir.cause, heir.machine_id) == ("restarted", victim.previous_machine_id)
-        return heir.priority if takes_its_room else None
+        is_in_its_way = heir.machine_id == victim.previous_machine_id or (
+            heir.tenant == victim.tenant and _are_peers(victim.vm, heir.vm)
+        )
+        return heir.priority if heir.cause == "restarted" and is_in_its_way else None
 
     def _in_resize(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if change.machine_id != before.machine_id:
@@ -175,6 +202,8 @@ class CauseChecks:
         if in_place and source:
             if self._zone.hosts[before.machine_id].state == "fenced":
                 return "enabled", f"is restarted on {before.machine_id!r}, which is fenced"
+            if stays_with_its_disk(before.vm, self._zone.format):
+                return "failover", "is restarted from a disk that may have come only in part"
             return self._unless_failed_over(source)
         fault = self._unless_failed_over(before) or (source and self._unless_failed_over(source))
         version = self._zone.format

@@ -1,21 +1,20 @@
 """A VM is without a machine only while none can take it, and goes back to its own if it can."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from schemas.ledger import Hold, VmChange
+from schemas.ledger import VmChange
 from streams.audit.commits import Entry
 from streams.audit.hosts import amounts
-from streams.audit.room import Room, copies_on, held_amounts
+from streams.audit.rejections import within_quota
+from streams.audit.room import HoldsAgainst, Room, copies_on, held_amounts
 from streams.audit.zone import Zone
 
 
 class LossChecks:
     """Each method returns what is wrong, or nothing. Call it once the zone has the entry."""
 
-    def __init__(
-        self, zone: Zone, room: Room, holds_against: Callable[[int], Iterable[Hold]]
-    ) -> None:
+    def __init__(self, zone: Zone, room: Room, holds_against: HoldsAgainst) -> None:
         self._zone, self._room, self._holds_against = zone, room, holds_against
         self._surveyed = self._last_eviction = -1
         self._evictable: defaultdict[str, list[VmChange]] = defaultdict(list)
@@ -25,7 +24,7 @@ class LossChecks:
     def in_loss(self, entry: Entry, lost: VmChange) -> str:
         zone = self._zone
         if entry.verdict.op == "start_failed":
-            return self._in_room(lost, {*lost.failed_on, lost.previous_machine_id})
+            return self._in_room(lost, {*lost.failed_on, lost.previous_machine_id}, lost.priority)
         if lost.vm.on_failure == "lose" or not self._can_tell(lost):
             return ""
         if zone.format > 1:
@@ -34,12 +33,20 @@ class LossChecks:
                 return ""  # the room may have come after its turn
         # Victims that get notice are evicted only once the VM waits.
         may_evict = zone.format > 1 and not zone.settings.confirm_release
-        return self._in_room(lost, set()) or (self._in_sparing(lost) if may_evict else "")
+        # A failover goes ahead of those that wait at its own priority.
+        rank = lost.priority + (zone.format > 1)
+        return self._in_room(lost, set(), rank) or (
+            self._in_sparing(lost, rank) if may_evict else ""
+        )
 
     def in_waiting(self, stranded: VmChange) -> str:
         if self._zone.may_still_run((stranded.tenant, stranded.vm.vm_id)):
             return ""
-        return self._in_room(stranded, set(stranded.failed_on))
+        if stranded.cause == "preempted" and not within_quota(
+            self._zone, stranded.tenant, [stranded.vm]
+        ):
+            return ""
+        return self._in_room(stranded, set(stranded.failed_on), stranded.priority)
 
     def in_return(self, entry: Entry, stranded: VmChange) -> str:
         home, causes = stranded.previous_machine_id, [c.cause for _, c in entry.changes]
@@ -48,7 +55,7 @@ class LossChecks:
         if (
             self._can_tell(stranded)
             and home not in stranded.failed_on
-            and self._fits(stranded, home)
+            and self._fits(stranded, home, stranded.priority)
         ):
             return f"is placed elsewhere, though its own machine {home!r} can take it"
         return ""
@@ -56,11 +63,11 @@ class LossChecks:
     def _can_tell(self, vm: VmChange) -> bool:
         return not (self._zone.has_own_validators or vm.vm.groups)
 
-    def _in_room(self, vm: VmChange, failed: set[str]) -> str:
+    def _in_room(self, vm: VmChange, failed: set[str], rank: int) -> str:
         size, is_paused = vm.vm.size, len(failed) >= self._zone.settings.start_attempts
         if size is None or is_paused or not self._can_tell(vm):
             return ""
-        holds = self._holds_against(vm.priority)
+        holds = self._holds_against(rank, ())
         machines = self._room.machines_for(vm.tenant, size, vm.vm.needs, 1, holds, but=failed)
         return f"is {vm.cause}, but {machines[0]!r} has room for it" if machines else ""
 
@@ -78,15 +85,17 @@ class LossChecks:
                 if vm.priority < ceiling:
                     self._evictable[vm.machine_id].append(vm)
 
-    def _in_sparing(self, vm: VmChange) -> str:
+    def _in_sparing(self, vm: VmChange, rank: int) -> str:
         kind = vm.tenant, vm.vm.size, vm.vm.needs, vm.priority
         for machine_id, residents in self._evictable.items() if kind not in self._hopeless else ():
-            if self._fits(vm, machine_id, [v for v in residents if v.priority < vm.priority]):
+            if self._fits(vm, machine_id, rank, [v for v in residents if v.priority < vm.priority]):
                 return f"is {vm.cause}, but could have evicted VMs on {machine_id!r}"
         self._hopeless.add(kind)
         return ""
 
-    def _fits(self, vm: VmChange, machine_id: str, victims: Iterable[VmChange] = ()) -> bool:
+    def _fits(
+        self, vm: VmChange, machine_id: str, rank: int, victims: Iterable[VmChange] = ()
+    ) -> bool:
         host, asked = self._zone.hosts.get(machine_id), amounts(vm.vm.size)
         if host is None or host.objection(vm.tenant, vm.vm.needs):
             return False
@@ -95,5 +104,5 @@ class LossChecks:
             taken.subtract(dict(amounts(victim.vm.size)))
         if not copies_on(host, asked, taken):
             return False
-        taken.update(held_amounts(self._holds_against(vm.priority)).get(machine_id, {}))
+        taken.update(held_amounts(self._holds_against(rank, ())).get(machine_id, {}))
         return bool(copies_on(host, asked, taken))

@@ -1,15 +1,15 @@
 """A rejection says why, and what it says is true."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from schemas.inputs import InventoryChange, Request
-from schemas.ledger import Hold, Stranded, Verdict
-from schemas.model import OUT_OF_TOUCH
+from schemas.ledger import Stranded, Verdict
+from schemas.model import OUT_OF_TOUCH, Vm
 from streams.audit.asked import size_and_needs
 from streams.audit.hosts import VmKey, amounts, limits
-from streams.audit.room import Room, copies_on, held_amounts
-from streams.audit.terms import is_migratable
+from streams.audit.room import HoldsAgainst, Room, copies_on, held_amounts
+from streams.audit.terms import is_migratable, keeps_quota
 from streams.audit.zone import Zone
 
 _LACK_OF_ROOM = frozenset(
@@ -23,8 +23,7 @@ _LACK_OF_ROOM = frozenset(
 class RejectionChecks:
     """Each method returns what is wrong, or nothing."""
 
-    def __init__(self, zone: Zone, holds_against: Callable[[int], Iterable[Hold]]) -> None:
-        """`holds_against` gives the holds that a VM of some priority must leave alone."""
+    def __init__(self, zone: Zone, holds_against: HoldsAgainst) -> None:
         self._zone, self._holds_against = zone, holds_against
         self.room = Room(zone)
         self.searched = 0
@@ -53,7 +52,9 @@ class RejectionChecks:
             return "is rejected for an unknown VM, but the zone has all that it names"
         if code == "unknown_type" and all(v.type in zone.types for v in request.vms if v.type):
             return "is rejected for an unknown type, but all that it names are in the catalog"
-        if code == "quota" and (stranded or self._within_quota(request)):
+        if code == "quota" and (
+            keeps_quota(stranded) or within_quota(zone, request.tenant, request.vms)
+        ):
             return "is rejected for its quota, but is within it"
         return self._in_state_of(code, keys)
 
@@ -76,7 +77,7 @@ class RejectionChecks:
         if kinds or size is None or any(g.hard for vm in request.vms for g in vm.groups):
             return ""
         self.searched += 1
-        holds = self._holds_against(request.priority)
+        holds = self._holds_against(request.priority, request.vms)
         return _had_room(
             self.room.machines_for(request.tenant, size, needs, len(request.vms), holds, failed_on)
         )
@@ -90,7 +91,7 @@ class RejectionChecks:
         self.searched += 1
         host, had = self._zone.hosts[running.machine_id], dict(amounts(running.vm.size))
         growth = tuple((n, a - had.get(n, 0)) for n, a in amounts(size) if a > had.get(n, 0))
-        holds = list(self._holds_against(running.priority))
+        holds = list(self._holds_against(running.priority, ()))
         held = held_amounts(holds).get(running.machine_id, Counter())
         if not host.objection(request.tenant, running.vm.needs) and copies_on(host, growth, held):
             return _had_room([running.machine_id])
@@ -98,19 +99,19 @@ class RejectionChecks:
             return ""
         return _had_room(self.room.machines_for(request.tenant, size, running.vm.needs, 1, holds))
 
-    def _within_quota(self, request: Request) -> bool:
-        zone = self._zone
-        quota = zone.quotas.get(request.tenant) or zone.quotas.get("*")
-        added: Counter[str] = Counter()
-        for vm in request.vms:
-            added.update({"vms": 1, **dict(amounts(size_and_needs(zone, vm)[0]))})
-            if running := zone.vms.get((request.tenant, vm.vm_id)):
-                added.subtract({"vms": 1, **dict(amounts(running.vm.size))})
-        usage = dict(zone.usage.get(request.tenant, {}))
-        return quota is None or all(
-            added[name] <= 0 or usage.get(name, 0) + added[name] <= limit
-            for name, limit in limits(quota).items()
-        )
+
+def within_quota(zone: Zone, tenant: str, vms: Iterable[Vm]) -> bool:
+    quota = zone.quotas.get(tenant) or zone.quotas.get("*")
+    added: Counter[str] = Counter()
+    for vm in vms:
+        added.update({"vms": 1, **dict(amounts(size_and_needs(zone, vm)[0]))})
+        if running := zone.vms.get((tenant, vm.vm_id)):
+            added.subtract({"vms": 1, **dict(amounts(running.vm.size))})
+    usage = dict(zone.usage.get(tenant, {}))
+    return quota is None or all(
+        added[name] <= 0 or usage.get(name, 0) + added[name] <= limit
+        for name, limit in limits(quota).items()
+    )
 
 
 def _had_room(machines: list[str]) -> str:

@@ -1,14 +1,16 @@
 """Whether the zone had room, for judging rejections."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from schemas.ledger import Cleared, Hold
-from schemas.model import Needs, Resources
+from schemas.model import Needs, Resources, Vm
 from streams.audit.commits import Entry
 from streams.audit.hosts import Amounts, Host, amounts
 from streams.audit.zone import Zone
 
+HoldsAgainst = Callable[[int, Sequence[Vm]], Iterable[Hold]]
+"""The holds of that priority or above, but for those that these new VMs may borrow."""
 _Question = tuple[str, Resources, Needs | None]
 _LONGEST_JOURNAL = 200_000
 

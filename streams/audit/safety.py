@@ -20,6 +20,7 @@ from streams.audit.releases import ReleaseChecks
 from streams.audit.replies import fault_in_reply
 from streams.audit.settings import SettingChecks
 from streams.audit.stranding import StrandingChecks
+from streams.audit.terms import is_to_wait, keeps_quota
 from streams.audit.zone import Zone
 
 # These say where a VM already is. Nothing was chosen, so there is no choice to judge.
@@ -101,7 +102,7 @@ class SafetyChecks:
             self._fail(fault[0], sequence, change, fault[1])
         if before is not None:
             self._releases.note_change(entry, sequence, change, before)
-        if change.cause == "stranded":
+        if is_to_wait(change):
             self._stranding.note_stranding(change)
         if host is not None and change.cause not in _FACTS:
             self._arrive(sequence, change, before, host)
@@ -176,7 +177,9 @@ class SafetyChecks:
         if objection:
             fault = f"is on machine {change.machine_id!r}, which {objection[1]}"
             self._fail(objection[0], sequence, change, fault)
-        is_in_quota = zone.stranded and (change.tenant, change.vm.vm_id) in zone.stranded
+        is_in_quota = zone.stranded and keeps_quota(
+            zone.stranded.get((change.tenant, change.vm.vm_id))
+        )
         zone.change_vm(change)
         for name, _ in taken:
             if host.free[name] < 0:

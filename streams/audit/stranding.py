@@ -29,7 +29,7 @@ class StrandingChecks:
         elif known := self._zone.stranded.get(key):
             forgiven = replace(known, vm=replace(known.vm, failed_on=()), retry_at=None)
             is_due = known.retry_at is not None and entry.time >= known.retry_at
-            fault = "" if is_due and note == forgiven else "changes while it is stranded"
+            fault = "" if is_due and note == forgiven else self._in_renewal(entry, note, known)
         elif self._zone.is_upgrading and key not in self._zone.vms:
             fault = self._in_deadline(note, least=0)
         else:
@@ -50,6 +50,16 @@ class StrandingChecks:
         return self._in_deadline(
             note, entry.time + (self._zone.settings.failover_wait_seconds or 0)
         )
+
+    def _in_renewal(self, entry: Entry, note: Stranded, known: Stranded) -> str:
+        is_asked = getattr(entry.verdict.input, "name", "") == "failover_wait_seconds"
+        if (
+            not is_asked
+            or known.deadline is None
+            or replace(note, deadline=known.deadline) != known
+        ):
+            return "changes while it is stranded"
+        return self._in_deadline(note, least=known.deadline)
 
     def _in_deadline(self, note: Stranded, least: float) -> str:
         if note.deadline is None:
@@ -79,4 +89,4 @@ def fault_in_sequel(zone: Zone, entry: Entry, change: VmChange, stranded: Strand
 
 def identity_of(change: VmChange) -> object:
     """What no failure may change."""
-    return change.vm, change.request_id, change.priority, change.created
+    return change.vm, change.request_id, change.priority, change.created, change.ganged

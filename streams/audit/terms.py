@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from schemas.ledger import VmChange
+from schemas.ledger import Stranded, VmChange
 from schemas.model import Vm
 
 
@@ -22,9 +22,22 @@ def is_migratable(vm: Vm, version: int, with_disk: bool = False) -> bool:
     return with_disk or not _is_bound_by_disk(vm, version)
 
 
+def stays_with_its_disk(vm: Vm, version: int) -> bool:
+    return _is_bound_by_disk(vm, version) and on_failure(vm, version) == "stay"
+
+
 def stays_after_failed_start(vm: VmChange, version: int) -> bool:
-    has_data = _is_bound_by_disk(vm.vm, version) and not vm.unstarted
-    return has_data and on_failure(vm.vm, version) == "stay"
+    return stays_with_its_disk(vm.vm, version) and not vm.unstarted
+
+
+def is_to_wait(change: VmChange) -> bool:
+    """Whether it takes the VM's machine, and leaves it waiting for another."""
+    return change.cause == "stranded" or (change.cause == "preempted" and change.vm.requeue)
+
+
+def keeps_quota(note: Stranded | None) -> bool:
+    """A VM that was preempted must fit its quota again."""
+    return note is not None and note.vm.cause == "stranded"
 
 
 def as_read_from_format_1(vm: Vm) -> Vm:

@@ -14,6 +14,7 @@ from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 from streams.audit.commits import Note
 from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
 from streams.audit.remnants import RemnantKey, Remnants, key_of_remnant
+from streams.audit.terms import keeps_quota
 
 _REQUEST_ID_SECONDS = 7 * 86400.0
 
@@ -112,8 +113,10 @@ class Zone:
         self.quotas[quota.tenant] = quota
         if not self._counts_usage:
             self._counts_usage = True
-            for change in (*self.vms.values(), *(note.vm for note in self.stranded.values())):
+            for change in self.vms.values():
                 self._count_usage(change, 1)
+            for note in self.stranded.values():
+                self._count_waiting(note, 1)
 
     def put_machine(self, machine: Machine, state: str) -> None:
         remnants = self.remnants.on(machine.machine_id)
@@ -151,8 +154,7 @@ class Zone:
         elif isinstance(note, Stranded):
             self._unstrand(key := (note.vm.tenant, note.vm.vm.vm_id))
             self.stranded[key] = note
-            if self._counts_usage:
-                self._count_usage(note.vm, 1)
+            self._count_waiting(note, 1)
         elif isinstance(note, Setting):
             self._put_setting(note.name, note.value)
         elif isinstance(note, MachineStatus):
@@ -166,8 +168,12 @@ class Zone:
         return next((name for name, _ in left if self.hosts[name].state != "fenced"), "")
 
     def _unstrand(self, key: VmKey) -> None:
-        if (note := self.stranded.pop(key, None)) and self._counts_usage:
-            self._count_usage(note.vm, -1)
+        if note := self.stranded.pop(key, None):
+            self._count_waiting(note, -1)
+
+    def _count_waiting(self, note: Stranded, step: int) -> None:
+        if self._counts_usage and keeps_quota(note):
+            self._count_usage(note.vm, step)
 
     def _clear(self, key: RemnantKey) -> None:
         if remnant := self.remnants.pop(key):

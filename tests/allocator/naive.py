@@ -5,6 +5,7 @@ from collections import Counter
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, Request
 from schemas.ledger import Cleared, Fault, Held, Remnant, Stranded, Verdict, VmChange
+from schemas.model import OUT_OF_TOUCH
 from schemas.settings import Setting, Settings, with_setting
 from tests.allocator.naive_hosts import NaiveHosts
 from tests.allocator.naive_owners import NaiveOwners, is_migratable, on_failure
@@ -13,6 +14,10 @@ from tests.allocator.naive_room import RULES, NaiveRoom, amounts, usable
 ROOM_CODES = {"enough_resources", "enabled", "reserved", "hardware_generation", "labels", "pinned"}
 ROOM_CODES |= {*RULES, "no_machines", "stop_unconfirmed"}
 FLAGS = ("failover_held", "avoided_until", "maintenance_due")
+
+
+def is_spread(request):
+    return any(group.rule == "spread" for group in request.vms[0].groups)
 
 
 class NaiveZone(NaiveRoom):
@@ -39,15 +44,19 @@ class NaiveZone(NaiveRoom):
         """Call it when the allocator has no work left."""
         for key, request in self.waiting.items():
             if not any(self.hosts.may_run((request.tenant, vm.vm_id)) for vm in request.vms):
-                ahead = self._ahead_of(key)
+                ahead = self._not_lending(self._ahead_of(key), request.vms, self.now)
                 assert not self._would_fit(request, ahead), f"{key} waits, but fits"
-                if not (self.settings.confirm_release or request.vms[0].groups or request.vms[1:]):
+                if not (self.settings.confirm_release or request.vms[1:] or is_spread(request)):
                     spot = self._evictable_for(request.priority)
                     assert not self._would_fit(request, ahead, spot), f"{key} may evict, but waits"
         waits = {(request.tenant, request.vms[0].vm_id) for request in self.waiting.values()}
         assert self.stranded.keys() <= waits, "a stranded VM is forgotten"
         for key, vm in list(self.vms.items()):
+            is_copied = vm.vm.size.disk_bytes and on_failure(vm.vm) == "stay"
             ends = [vm.machine_id, *([vm.previous_machine_id] if vm.cause == "moving" else [])]
+            if is_copied and "fenced" in map(self.states.get, ends[1:]):
+                self.seen["left in flight"] += 1
+                del ends[1]
             if not any(
                 name in self.statuses and self.statuses[name].failover_held for name in ends
             ):
@@ -62,14 +71,27 @@ class NaiveZone(NaiveRoom):
 
     def _evictable_for(self, priority):
         ceiling = min(priority, self.settings.evictable_below)
-        return {key for key, vm in self.vms.items() if vm.priority < ceiling}
+        in_touch = {name for name, state in self.states.items() if state not in OUT_OF_TOUCH}
+        return {k for k, v in self.vms.items() if v.priority < ceiling and v.machine_id in in_touch}
 
     def _would_fit(self, request, ahead, but=()):
         """A stranded VM keeps off the machines on which it has failed, and may have to pause."""
         note = self.stranded.get((request.tenant, request.vms[0].vm_id))
         failed_on = note.vm.failed_on if note and note.request_id == request.request_id else ()
         is_paused = len(failed_on) >= self.settings.start_attempts
-        return not is_paused and self._surely_fits(request, ahead, but, failed_on)
+        if is_paused or self._is_over_quota(request):
+            return False
+        return self._surely_fits(request, ahead, but, failed_on)
+
+    def _is_over_quota(self, request, but=()):
+        quota = self.quotas.get(request.tenant, self.quotas.get("*"))
+        note = self.stranded.get((request.tenant, request.vms[0].vm_id))
+        if quota is None or (note and note.vm.cause == "stranded"):
+            return False
+        asked = sum((amounts(self._sized(v)) for v in request.vms), Counter(vms=len(request.vms)))
+        after = self._usage(request.tenant, but) + asked
+        limits = (("vms", quota.vms), ("cpu", quota.cpu_millis))
+        return any(limit is not None and after[name] > limit for name, limit in limits)
 
     def _judge_left(self, key, vm):
         left = {(one.tenant, one.vm_id): one.code for one in self.statuses[vm.machine_id].left}
@@ -90,7 +112,14 @@ class NaiveZone(NaiveRoom):
         assert verdict.code != "internal_error", verdict.reason
         self.owners.hear(verdict, changes)
         ahead = self._ahead_of(key) if key in self.waiting else self._not_lower(source)
+        if verdict.op == "create" and isinstance(source, Request):
+            strictly, ahead = ahead, self._not_lending(ahead, source.vms, self.now)
+            homes = {c.machine_id for c in changes if c.cause == "placed"}
+            lenders = (hold for key in {*strictly} - {*ahead} for hold in self.holds.get(key, ()))
+            self.seen["room lent"] += any(hold.machine_id in homes for hold in lenders)
         if verdict.outcome == "waiting":
+            if key not in self.waiting and source.wait_seconds:
+                self.lends_until[key] = self.now + source.wait_seconds
             self.waiting[key] = source
         elif verdict.request_id:
             self.answers[key] += 1
@@ -129,6 +158,8 @@ class NaiveZone(NaiveRoom):
         assert type(event) is not Fault, event.cause
         if type(event) is Held:
             self.holds[event.tenant, event.request_id] = event.holds
+            if event.until is not None:
+                self.lends_until.pop((event.tenant, event.request_id), None)
         elif type(event) is Remnant:
             self.remnants[event.copy.machine_id, event.generation] = event
             self.seen[event.kind] += 1
@@ -172,10 +203,12 @@ class NaiveZone(NaiveRoom):
         before, stranded = self.vms.pop(key, None), self.stranded.pop(key, None)
         if stranded:
             is_home = home == stranded.vm.previous_machine_id
-            self.seen[f"stranded, {verdict.op} {'back home' if is_home else change.cause}"] += 1
+            self.seen[
+                f"{stranded.vm.cause}, {verdict.op} {'back home' if is_home else change.cause}"
+            ] += 1
         else:
             assert (before is None) == (change.cause in ("placed", "adopted"))
-        if change.cause == "stranded":
+        if change.cause == "stranded" or (change.cause == "preempted" and change.vm.requeue):
             self.stranded[key] = Stranded("", change)
         self.owners.allow(verdict, change, before, stranded)
         assert before is None or change.generation > before.generation
@@ -197,7 +230,7 @@ class NaiveZone(NaiveRoom):
         heir = next(change for change in changes if change.cause != "preempted")
         assert heir.cause == "restarted" and key in self._evictable_for(heir.priority)
         alone = Request("create", "", heir.tenant, (heir.vm,), heir.priority)
-        is_needless = not heir.vm.groups and self._surely_fits(alone, self._not_lower(heir))
+        is_needless = not heir.vm.groups and self._surely_fits(alone, self._higher(heir))
         assert not is_needless, "preempted, though it would fit"
 
     def _judge_victims(self, request, victims, changes, ahead):
@@ -213,7 +246,15 @@ class NaiveZone(NaiveRoom):
             home = victim.previous_machine_id
             came = [amounts(c.vm.size) for c in changes if c.machine_id == home]
             room = self._free(home, ahead, but=keys - {(victim.tenant, victim.vm.vm_id)})
-            assert not sum(came, Counter()) <= +room, "preempted for nothing"
+            if not sum(came, Counter()) <= +room:
+                continue
+            assert victim.tenant == request.tenant, "preempted for nothing"
+            if self._is_over_quota(request, but=keys - {(victim.tenant, victim.vm.vm_id)}):
+                self.seen["preempted for a quota"] += 1
+            else:
+                joined = {group.name for vm in request.vms for group in vm.groups if group.hard}
+                assert joined & {group.name for group in victim.vm.groups}, "preempted for nothing"
+                self.seen["preempted for a group"] += 1
 
     def _judge_quota(self, tenant, before):
         if quota := self.quotas.get(tenant, self.quotas.get("*")):

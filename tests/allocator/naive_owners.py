@@ -38,12 +38,12 @@ class NaiveOwners:
         if cause == "placed" and not stranded:
             self._made[verdict.tenant, verdict.request_id].add(key)
             self._blank |= {key} if change.vm.size.disk_bytes else set()
-        elif cause in ("released", "preempted", "lost"):
+        elif cause in ("released", "lost") or (cause == "preempted" and not change.vm.requeue):
             for vms in self._made.values():
                 vms.discard(key)
         if cause != "placed" and verdict.op != "start_failed":
             self._blank.discard(key)
-        if cause == "lost" and change.vm.on_failure != "lose":
+        if cause == "lost" and (stranded or change.vm.on_failure != "lose"):
             assert stranded and stranded.deadline <= self._zone.now, "lost, which nobody chose"
         if (
             before is not None

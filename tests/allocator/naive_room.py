@@ -24,7 +24,7 @@ class NaiveRoom:
     def __init__(self):
         self.machines, self.states, self.types = {}, {}, {}
         self.vms, self.remnants, self.waiting, self.holds = {}, {}, {}, {}
-        self.stranded = {}
+        self.stranded, self.lends_until = {}, {}
 
     def sources(self):
         return [remnant.copy for remnant in self.remnants.values() if remnant.kind == "source"]
@@ -34,10 +34,11 @@ class NaiveRoom:
         vms += [r.copy for key, r in self.remnants.items() if r.kind != "away" and key not in but]
         return sum((amounts(vm.vm.size) for vm in vms if vm.machine_id == machine_id), Counter())
 
-    def _members(self):
+    def _members(self, but=()):
         """Each hard group's (domain, fault domain, VM). A moving VM may be in two domains."""
         groups = defaultdict(set)
-        for vms, rules in ((self.vms.values(), RULES), (self.sources(), ("apart", "domains"))):
+        running = [vm for key, vm in self.vms.items() if key not in but]
+        for vms, rules in ((running, RULES), (self.sources(), ("apart", "domains"))):
             for vm in vms:
                 for group in (g for g in vm.vm.groups if g.hard and g.rule in rules):
                     where = self._domain(vm.machine_id, group.scope)
@@ -55,14 +56,27 @@ class NaiveRoom:
                 broken.add(key)
         return broken
 
-    def _usage(self, tenant):
-        vms = [*self.vms.values(), *(note.vm for note in self.stranded.values())]
+    def _usage(self, tenant, but=()):
+        vms = [vm for key, vm in self.vms.items() if key not in but]
+        vms += [note.vm for note in self.stranded.values() if note.vm.cause == "stranded"]
         own = [vm for vm in vms if vm.tenant == tenant]
         return sum((amounts(vm.vm.size) for vm in own), Counter(vms=len(own)))
 
     def _not_lower(self, source):
         priority = getattr(source, "priority", 0)
         return [key for key, request in self.waiting.items() if request.priority >= priority]
+
+    def _higher(self, vm):
+        return [key for key, request in self.waiting.items() if request.priority > vm.priority]
+
+    def _not_lending(self, holders, vms, now):
+        hints = [vm.lifetime_seconds for vm in vms]
+        if None in hints:
+            return holders
+        return [key for key in holders if now + max(hints) >= self.lends_until.get(key, 0)]
+
+    def _sized(self, vm):
+        return vm.size or self.types[vm.type].size
 
     def _ahead_of(self, key):
         queue = sorted(self.waiting, key=lambda other: -self.waiting[other].priority)
@@ -106,16 +120,16 @@ class NaiveRoom:
         copies = 0
         for name in self.machines.keys() - set(failed_on):
             if self._suits(request.tenant, needs, name) and all(
-                self._group_allows(request.tenant, group, name, size, needs)
+                self._group_allows(request.tenant, group, name, size, needs, but)
                 for group in first.groups
             ):
                 free = self._free(name, holders, but)
                 copies += max(0, min(free[r] // amount for r, amount in amounts_of(size)))
         return copies >= len(request.vms)
 
-    def _group_allows(self, tenant, group, machine_id, size, needs):
+    def _group_allows(self, tenant, group, machine_id, size, needs, but):
         here = self._domain(machine_id, group.scope)
-        peers = [member[:2] for member in self._members()[tenant, group.name, group.rule]]
+        peers = [member[:2] for member in self._members(but)[tenant, group.name, group.rule]]
         counts = Counter(where for where, _ in peers)
         if group.rule == "spread":
             needs = needs and replace(needs, machine_id="")  # a pin is no way round the rule

@@ -155,6 +155,7 @@ class RandomInputs:
             fields = (None, "ty") if self.chance(0.03) else fields
             vms.append(Vm(self.id(), *fields, **failure_terms(self.rng)))
             vms[-1].lifetime_seconds = pick([None, None, 10.0, 5000.0])
+            vms[-1].requeue = len(self.vms) % 3 == 0
         if self.chance(0.1):
             tenant, vms[0].vm_id = pick(self.fleet.ended[-8:])
         self.vms += [(tenant, vm.vm_id) for vm in vms]

@@ -101,6 +101,7 @@ class Inputs:
             size = None if vm_type else alike or self._size()
             fields = size, vm_type, self._needs(), joined
             vms.append(Vm(f"v{self._count}-{number}", *fields, **failure_terms(rng)))
+            vms[-1].requeue = self._count % 3 == 0
         return Request(
             "create",
             "",

@@ -4,9 +4,8 @@ from typing import get_args
 
 import pytest
 
-from allocator.model.fleet import Fleet
+from allocator.model import fleet, remnants
 from allocator.model.quotas import Quotas
-from allocator.model.remnants import Remnants
 from allocator.operations import moves
 from allocator.operations.mass_fence import MassFence
 from allocator.placing.funnel import Refusals
@@ -14,6 +13,7 @@ from allocator.placing.limiter import Limiter
 from allocator.placing.placer import Placer
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
+from allocator.table.layout import KEEPS_APART
 from schemas.ledger import Cause, VmChange
 from tests.audit.histories import history
 from tests.audit.script import violation_in
@@ -30,17 +30,17 @@ def test_mixed_histories_are_clean():
 
 GROUP_RULES = {"apart", "together", "domains", "spread", "pinned"}
 NO_ROOM = Refusal("enough_resources", "no room")
+VAST = dict.fromkeys(("cpu", "memory", "disk"), 1 << 44)
 
 
 @pytest.mark.parametrize(
     ("stand_ins", "checks"),
     [
-        ([(Fleet, "charge", None)], {"capacity"}),
-        ([(Quotas, "check", None)], {"quota"}),
+        ([(fleet, "usable_amounts", VAST)], {"capacity"}),
+        ([(Quotas, "refusal", None)], {"quota"}),
         ([(Limiter, "hard", [])], GROUP_RULES),
         ([(Placer, "place", None), (Refusals, "of", NO_ROOM)], {"rejection"}),
         ([(Recorder, "answer_to", None)], {"one_answer"}),
-        ([(Remnants, "_charge", None)], {"capacity"}),
         ([(MassFence, "count", None)], {"failover"}),
         ([(moves, "limit_in_the_way", "")], {"move_limit"}),
     ],
@@ -48,5 +48,14 @@ NO_ROOM = Refusal("enough_resources", "no room")
 def test_an_allocator_with_a_part_switched_off_is_caught(monkeypatch, stand_ins, checks):
     for owner, method, result in stand_ins:
         monkeypatch.setattr(owner, method, lambda *_, result=result, **__: result)
+    assert first_violation().check in checks
+
+
+def test_an_allocator_that_holds_no_room_for_copies_left_behind_is_caught(monkeypatch):
+    monkeypatch.setattr(remnants, "_EFFECTS", {"source": KEEPS_APART, "stopping": 0, "away": 0})
+    assert first_violation().check == "capacity"
+
+
+def first_violation():
     violations = (violation_in(history(seed, commits=40)[0]) for seed in range(40))
-    assert next(filter(None, violations)).check in checks
+    return next(filter(None, violations))

@@ -232,18 +232,18 @@ def test_a_real_zone_is_clean(kafka):
 def test_inherited_flaws_stranded_vms_and_faults_are_reported_and_are_no_violations(
     kafka, monkeypatch
 ):
-    monkeypatch.setattr(releasing, "delete", lambda *_: 1 / 0)
+    monkeypatch.setattr(releasing, "cancel", lambda *_: 1 / 0)
     connection, adoptees = new_zone(kafka.bootstrap), (Adoptee("acme", vm("big", 9)),)
     adopt = InventoryChange("adopt", "adopt", machine=Machine("a", cores(8)), adoptees=adoptees)
     with pipeline(connection) as sender:
         other = replace(adopt, request_id="b", machine=Machine("b", cores(1)))
         other.adoptees, other.state = (Adoptee("acme", vm("down")),), "fenced"
-        sender.send([adopt, other, Request("delete", "r", "acme", (Vm("big"),))]).await_handled()
+        sender.send([adopt, other, Request("cancel", "r", "acme", cancels="x")]).await_handled()
     result = berth(connection, "audit", "--settled")
     assert result.exit_code == 0
     assert "inherited  machine 'a' is at 9 cores; it offers 8 cores" in result.stdout
     assert "stranded   1 VMs" in result.stdout
-    assert "delete 'r' of tenant 'acme': a fault in Berth: ZeroDivisionError" in result.stdout
+    assert "cancel 'r' of tenant 'acme': a fault in Berth: ZeroDivisionError" in result.stdout
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

@@ -63,6 +63,7 @@ _need_options = together(
         show_default="its type's, or only without a local disk",
         help="Whether a drain, a defragmentation or an operator may move it.",
     ),
+    click.option("--requeue", is_flag=True, help="If it is evicted, it waits to be placed again."),
 )
 
 
@@ -129,6 +130,7 @@ def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
         "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
         "on_failure": arguments.pop("on_failure"),
         "migratable": arguments.pop("migrate"),
+        "requeue": arguments.pop("requeue"),
     }
 
 

@@ -62,7 +62,7 @@ def the_vm(client: Client, vm_id: str) -> Placement:
 
 
 def _ends(vm: Placement) -> list[str]:
-    is_under_way = vm.cause in ("moving", "stranded")
+    is_under_way = vm.cause in ("moving", "stranded", "preempted")
     return [vm.previous_machine_id, vm.machine_id or "none"] if is_under_way else [vm.machine_id]
 
 
