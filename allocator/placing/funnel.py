@@ -121,14 +121,22 @@ class Refusals:
             "waiting requests": list(islice(in_force, 1)),
             "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
         }
-        purposes = [purpose for purpose, at in held.items() if at and np.isin(at, slots).any()]
+        is_among = np.zeros(zone.fleet.slot_count, bool)
+        is_among[slots] = True
+        purposes = [purpose for purpose, at in held.items() if is_among[at].any()]
         return f"; room is held for {' and '.join(purposes)}" if purposes else ""
 
     def _of_one(self, claim: VmChange) -> tuple[str, str]:
         slots = all_slots(self._placer)
         if not len(slots):
             return "no_machines", "the zone has no machines"
-        for sieve in sieves(self._placer, claim):
+        placer, passed = self._placer, set[str]()
+        if is_free_to_roam(claim) and (suitable := placer.engine.suitable(claim)).any():
+            slots, passed = (
+                np.flatnonzero(suitable),
+                {r.name for r in placer.engine.rulebook.validators},
+            )
+        for sieve in (sieve for sieve in sieves(placer, claim) if sieve.rule not in passed):
             left = slots[sieve.passes(slots)]
             if not len(left):
                 note = self._note_on_held_room(slots) if sieve.rule == "enough_resources" else ""

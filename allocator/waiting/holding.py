@@ -23,10 +23,13 @@ class Holding:
         self._chosen_until: dict[Waiter, float] = {}
         """For each that has had its turn, when it gets the next."""
         self._due = -math.inf
+        self._last_place: tuple[int, int] | None = None
+        """That of the last of the head, if there are more behind it."""
 
     def reconsider(self, waiter: Waiter) -> None:
         self._chosen_until.pop(waiter, None)
-        self._due = -math.inf
+        if self._last_place is None or waiter.place <= self._last_place:
+            self._due = -math.inf
 
     def reconsider_all(self, even_holders: bool = False) -> None:
         kept = () if even_holders else self._chosen_until.items()
@@ -36,15 +39,17 @@ class Holding:
         now, refused = self._zone.now, 0
         if now < self._due:
             return
-        head = [w for w in blocked.first_with_a_chance(MOST_HOLDERS) if w.until is None]
+        head, self._due = blocked.first_with_a_chance(MOST_HOLDERS), math.inf
+        self._last_place = head[-1].place if len(head) == MOST_HOLDERS else None
         for waiter in head:
-            if self._chosen_until.get(waiter, now) <= now:
+            if (until := self._chosen_until.get(waiter, now)) <= now:
                 rounds, until = self._rounds_of(waiter)
-                if refused < _PATIENCE or waiter.holds:
+                if waiter.until is None and (refused < _PATIENCE or waiter.holds):
                     self._recorder.hold(waiter, self._choose(waiter, rounds))
                     refused = 0 if waiter.holds else refused + 1
                 self._chosen_until[waiter] = until
-        self._due = min((self._chosen_until.get(waiter, now) for waiter in head), default=math.inf)
+            if until < self._due:
+                self._due = until
 
     def _rounds_of(self, waiter: Waiter) -> tuple[int, float]:
         """A VM that never ends may block a held machine, so each quarter of the wait adds one."""
@@ -53,7 +58,10 @@ class Holding:
             return 1, math.inf
         rounds = min(1 + int((self._zone.now - waiter.since) / quarter), _ROUNDS)
         is_large = len(vms) > MAX_VMS // _ROUNDS or any(vm.groups for vm in vms)
-        until = waiter.since + rounds * quarter
+        until, rounds = (
+            waiter.since + rounds * quarter,
+            min(rounds, len(waiter.holds) // len(vms) + 1),
+        )
         return 1 if is_large else rounds, until if until > self._zone.now else math.inf
 
     def _choose(self, waiter: Waiter, rounds: int) -> tuple[Hold, ...]:
