@@ -80,4 +80,7 @@ def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Pla
         time,
         zone,
         vm.stopped,
+        "",
+        change.seat,
+        vm.needs.dedicated_cores if vm.needs else False,
     )

@@ -4,7 +4,7 @@ from typing import Literal
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.model import Record, Resources, Vm
+from schemas.model import Record, Resources, Seat, Vm
 from schemas.settings import Setting
 
 Source = Literal["requests", "inventory", "config", "proposals"]
@@ -79,6 +79,8 @@ class VmChange(Record):
     That report ends it, with no new generation."""
     ganged: bool = False
     """It was created with other VMs in one request, so lone VMs are preempted before it."""
+    seat: Seat | None = None
+    """Its nodes and devices. Null if it takes no device, and no nodes are asked for or there."""
 
 
 class Remnant(Record):
@@ -119,6 +121,8 @@ class Hold(Record):
     """The machine."""
     size: Resources
     """The room."""
+    seat: Seat | None = None
+    """The nodes and devices on which it is held."""
 
 
 class Held(Record):
@@ -150,6 +154,17 @@ class Stranded(Record):
     """When `failed_on` is forgotten. After `start_attempts` failures it is not tried until then."""
 
 
+class Seated(Record):
+    """Gives a running VM a seat, once its machine's nodes or devices are known. No host is told."""
+
+    tenant: str
+    """The owner."""
+    vm_id: str
+    """The VM."""
+    seat: Seat
+    """It may overfill a node or a device, which is then an inherited flaw."""
+
+
 class Fault(Record):
     """Berth failed on an input, and decided nothing. Its id stays free, so it can be sent again."""
 
@@ -172,7 +187,7 @@ class Tuned(Record):
     """Its new value."""
 
 
-Note = Held | Tuned | Remnant | Cleared | MachineStatus | Stranded | Setting | Fault
+Note = Held | Tuned | Remnant | Cleared | MachineStatus | Stranded | Setting | Fault | Seated
 Event = Verdict | VmChange | Note
 
 

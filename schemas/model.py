@@ -58,6 +58,15 @@ class Needs(Shared, frozen=True):  # type: ignore[misc]
     """The boot image. Machines that have it cached are preferred."""
     machine_id: str = ""
     """Pins the VM to this machine. Every other check still applies."""
+    numa_nodes: int = 0
+    """Its cores, memory and huge pages are split evenly over this many NUMA nodes, and its devices
+    are of those nodes. With 0 it gets as few nodes as hold it."""
+    dedicated_cores: bool = False
+    """Its cores are never overcommitted."""
+    tolerates: tuple[str, ...] = ()
+    """Taints that do not keep it off a machine."""
+    prefers: tuple[str, ...] = ()
+    """Labels that it would rather its machine had."""
 
 
 class Group(Shared, frozen=True):  # type: ignore[misc]
@@ -128,6 +137,41 @@ class Window(Record):
     """Seconds since 1970."""
 
 
+class Device(Shared, frozen=True):  # type: ignore[misc]
+    """One unit of a machine's resource, which a VM takes whole or takes a share of."""
+
+    resource: str
+    """`gpu`, or any other resource, such as `sriov`."""
+    index: int
+    """Counts from 0 among the machine's devices of that resource."""
+    numa_node: int = -1
+    """The node that it belongs to, or -1."""
+    failed: bool = False
+    """It takes no new VM."""
+
+
+class DeviceRef(Shared, frozen=True):  # type: ignore[misc]
+    """A device of a VM's machine."""
+
+    resource: str
+    """Its resource."""
+    index: int
+    """Its index."""
+
+
+class Seat(Shared, frozen=True):  # type: ignore[misc]
+    """Where on its machine a VM runs. Of a device it takes its amount if below 1, or else all."""
+
+    numa_nodes: tuple[int, ...] = ()
+    """In order, from 0."""
+    numa_shares: tuple[Resources, ...] = ()
+    """What it takes of each of those nodes. Empty if it is split evenly."""
+    gpu_devices: tuple[int, ...] = ()
+    """In order, from 0."""
+    other_devices: tuple[DeviceRef, ...] = ()
+    """Those of other resources."""
+
+
 class Machine(Record):
     """A host."""
 
@@ -161,6 +205,13 @@ class Machine(Record):
     """Boot images that the machine has cached."""
     maintenance_due: bool = False
     """New VMs go elsewhere if they can."""
+    numa_nodes: tuple[Resources, ...] = ()
+    """Each node's cores, memory and `huge_pages`, which add up to the capacity's. Empty for one."""
+    devices: tuple[Device, ...] = ()
+    """Each GPU is a device, and needs listing only to give it a node or to mark it as failed. Any
+    other resource that is named here has a device for each unit of its capacity."""
+    taints: tuple[str, ...] = ()
+    """Only a VM that tolerates each of them is placed here."""
 
 
 class VmType(Record):

@@ -3,7 +3,7 @@
 Outcomes, codes and causes are strings and not enums, so that a new one breaks no reader.
 """
 
-from schemas.model import Record, Resources
+from schemas.model import Record, Resources, Seat
 from schemas.settings import Setting
 
 
@@ -91,6 +91,10 @@ class Placement(Record):
     """The host is to keep it, switched off."""
     reason: str = ""
     """Why it is `stranded` or `lost`."""
+    seat: Seat | None = None
+    """Its NUMA nodes and devices, if it has any."""
+    dedicated_cores: bool = False
+    """The host is to pin it to cores of its own."""
 
 
 class DeadLetter(Record):

@@ -1,14 +1,16 @@
 """What makes an input valid, whatever the state of the zone. Each check raises InvalidInput."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import get_args
 
+from schemas.hardware import MAX_DEVICES, MAX_NODES, NODE_RESOURCES, WHOLE, device_counts
 from schemas.inputs import Adoptee, ConfigChange, HostAnswer, Input, InventoryChange, Request
 from schemas.keys import key_of
 from schemas.model import Group, Machine, Needs, Quota, Resources, Vm
 from schemas.settings import Settings, with_setting
-from schemas.units import MAX_AMOUNT, MAX_SECONDS, STANDARD, amounts_of
+from schemas.units import MAX_AMOUNT, MAX_SECONDS, STANDARD, amounts_of, describe, number_text
 
 MAX_NAME_BYTES = 255
 MAX_TEXT_BYTES = 4096
@@ -145,12 +147,18 @@ def _check_size(size: Resources) -> None:
     _check_amounts(size)
     if not amounts_of(size):
         raise InvalidInput("the size is zero in every resource")
+    if size.gpu_millis > WHOLE and size.gpu_millis % WHOLE:
+        asked = number_text("gpu", size.gpu_millis)
+        raise InvalidInput(f"gpu is {asked}: ask for a share of one device, or for whole devices")
 
 
 @lru_cache(maxsize=1024)
 def _check_needs(needs: Needs) -> None:
     _check_names("requires", needs.requires)
     _check_names("forbids", needs.forbids)
+    _check_names("tolerates", needs.tolerates)
+    _check_names("prefers", needs.prefers)
+    _check_range("numa_nodes", needs.numa_nodes, 0, MAX_NODES)
     _check_range("min_hardware_generation", needs.min_hardware_generation, 0, MAX_PRIORITY)
     _check_text("image", needs.image)
     _check_text("machine_id", needs.machine_id)
@@ -168,12 +176,50 @@ def check_machine(machine: Machine) -> None:
         field = f"{resource}_overcommit_percent"
         _check_range(field, getattr(machine, field), 1, MAX_OVERCOMMIT_PERCENT)
     _check_amounts(machine.capacity)
+    _check_names("taints", machine.taints)
+    _check_nodes(machine)
+    _check_devices(machine)
     if machine.reserve is not None:
         _check_amounts(machine.reserve)
         capacity = dict(amounts_of(machine.capacity))
         for name, amount in amounts_of(machine.reserve):
             if amount > capacity.get(name, 0):
                 raise InvalidInput(f"the reserve of {name} is more than the capacity")
+
+
+def _check_nodes(machine: Machine) -> None:
+    _check_range("the number of NUMA nodes", len(machine.numa_nodes), 0, MAX_NODES)
+    totals: Counter[str] = Counter()
+    for node in machine.numa_nodes:
+        _check_amounts(node)
+        totals.update(dict(amounts_of(node)))
+    for name in totals.keys() - NODE_RESOURCES:
+        raise InvalidInput(f"a NUMA node has only {', '.join(NODE_RESOURCES)}, not {name}")
+    capacity = dict(amounts_of(machine.capacity))
+    for name in NODE_RESOURCES if machine.numa_nodes else ():
+        if totals[name] != capacity.get(name, 0):
+            raise InvalidInput(
+                f"the NUMA nodes add up to {describe(name, totals[name])}, "
+                f"but the machine has {number_text(name, capacity.get(name, 0))}"
+            )
+
+
+def _check_devices(machine: Machine) -> None:
+    if not (machine.devices or machine.capacity.gpu_millis):
+        return
+    counts = device_counts(machine)
+    _check_range("the number of devices", sum(counts.values()), 0, MAX_DEVICES)
+    _check_distinct("device", (f"{device.resource} {device.index}" for device in machine.devices))
+    for device in machine.devices:
+        if device.resource in (*NODE_RESOURCES, "disk"):
+            raise InvalidInput(f"{device.resource} does not come in devices")
+        if not 0 <= device.index < (count := counts.get(device.resource, 0)):
+            raise InvalidInput(
+                f"the machine has {count} of {device.resource!r}, so none has the index {device.index}"
+            )
+        _check_range(
+            "a device's numa_node", device.numa_node, -1, max(len(machine.numa_nodes) - 1, 0)
+        )
 
 
 def _check_inventory(change: InventoryChange) -> None:

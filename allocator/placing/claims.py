@@ -24,6 +24,10 @@ def _both(own: Needs | None, of_type: Needs | None) -> Needs | None:
         min_hardware_generation=max(own.min_hardware_generation, of_type.min_hardware_generation),
         image=own.image or of_type.image,
         machine_id=own.machine_id or of_type.machine_id,
+        numa_nodes=own.numa_nodes or of_type.numa_nodes,
+        dedicated_cores=own.dedicated_cores or of_type.dedicated_cores,
+        tolerates=tuple(sorted({*own.tolerates, *of_type.tolerates})),
+        prefers=tuple(sorted({*own.prefers, *of_type.prefers})),
     )
 
 

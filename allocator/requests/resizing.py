@@ -64,6 +64,10 @@ def _own_needs(zone: Zone, vm: Vm) -> Needs | None:
         vm.needs,
         requires=tuple(label for label in vm.needs.requires if label not in of_type.requires),
         forbids=tuple(label for label in vm.needs.forbids if label not in of_type.forbids),
+        tolerates=tuple(taint for taint in vm.needs.tolerates if taint not in of_type.tolerates),
+        prefers=tuple(label for label in vm.needs.prefers if label not in of_type.prefers),
+        numa_nodes=0 if vm.needs.numa_nodes == of_type.numa_nodes else vm.needs.numa_nodes,
+        dedicated_cores=vm.needs.dedicated_cores and not of_type.dedicated_cores,
         min_hardware_generation=generation if generation > of_type.min_hardware_generation else 0,
     )
 
