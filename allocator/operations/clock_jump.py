@@ -20,3 +20,8 @@ def pull_times_back(recorder: Recorder) -> None:
             recorder.hold(waiter, waiter.holds, until)
         if waiter.stranded and (waiter.stranded.retry_at or 0) > avoided_until:
             recorder.note(replace(waiter.stranded, retry_at=avoided_until))
+        patience, is_restarted = settings.failover_wait_seconds, waiter.since == now
+        if is_restarted and waiter.stranded and patience is not None:
+            deadline = waiter.stranded.deadline
+            if deadline is not None and deadline > now + patience:
+                recorder.note(replace(waiter.stranded, deadline=now + patience))

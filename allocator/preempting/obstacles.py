@@ -16,7 +16,7 @@ from schemas.model import OUT_OF_TOUCH, Group
 
 # The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
 _OWN_MACHINES = 16
-_QUOTA_COVERS = 8
+_QUOTA_COVERS, _FIRST_PEERS = 8, 4
 
 
 def evictable_groups(zone: Zone, claims: Sequence[VmChange], below: int) -> set[str]:
@@ -88,10 +88,11 @@ class Obstacles:
                 }
                 if self._table.effects_of(victim.row) & ROOM and clashes.get(group.rule, is_near):
                     (crowd if group.rule == "spread" else forced)[victim] = None
-        orders = [sorted(crowd), sorted(crowd, key=lambda victim: (victim.slot != slot, victim))]
-        found = [
-            self._enough_of(claim, slot, list(forced), order) for order in orders[: 1 + bool(crowd)]
-        ]
+        # A member on the machine itself frees room too, so each of a few is tried first.
+        near = sorted(crowd, key=lambda victim: (victim.slot != slot, victim))
+        firsts = [victim for victim in near[:_FIRST_PEERS] if victim.slot == slot]
+        orders = [sorted(crowd), *([*dict.fromkeys([first, *near])] for first in firsts)]
+        found = [self._enough_of(claim, slot, list(forced), order) for order in orders]
         return [list(each) for each in dict.fromkeys(found) if each is not None]
 
     def may_keep_quota(self) -> bool:

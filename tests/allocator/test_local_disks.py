@@ -94,3 +94,16 @@ def test_a_late_report_of_its_start_does_not_drop_it_from_a_failover():
     bench.inventory("fenced", "A")
     bench.about("started", "db", "A")
     assert bench.where() == {"ahead": "B", "db": "B"}
+
+
+@pytest.mark.parametrize(("report", "home"), [("started", "to"), ("start_failed", "from")])
+def test_only_the_destination_can_end_a_move_whose_source_is_fenced(report, home):
+    bench = Bench()
+    for name in ("from", "to"):
+        bench.machine(name, disk=100)
+    bench.create(vm("db", disk=50, migratable=True), proposed=["from"])
+    bench.about("move", "db", "to")
+    bench.inventory("fenced", "from")
+    assert bench.moving() == {"db": "to"}
+    bench.about(report, "db", "to")
+    assert (bench.moving(), bench.where()) == ({}, {"db": home})

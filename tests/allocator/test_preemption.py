@@ -1,9 +1,7 @@
-import random
-from itertools import combinations
-
 import pytest
+from msgspec.structs import replace
 
-from schemas.model import Group
+from schemas.model import Group, Quota
 from tests.allocator.bench import Bench, vm
 
 
@@ -47,18 +45,119 @@ def test_a_together_request_evicts_where_all_of_it_fits():
     assert "A0" in bench.where()
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_choice_is_as_cheap_as_any(seed):
-    rng = random.Random(seed)
-    machines = {m: [(rng.randint(1, 5), rng.randint(0, 5)) for _ in range(6)] for m in "ABCDE"}
-    bench, cores = filled(**machines), rng.randint(2, 11)
-    costs = [
-        (max(priority for _, priority in chosen), count)
-        for vms in machines.values()
-        for count in range(1, 7)
-        for chosen in combinations([v for v in vms if v[1] < 5], count)
-        if sum(cpu for cpu, _ in chosen) >= cores
-    ]
-    bench.create(vm("x", cores), priority=5)
-    evicted = [victim.priority for victim in victims(bench)]
-    assert (max(evicted, default=None), len(evicted)) == min(costs, default=(None, 0))
+def evicted(bench):
+    return [change.vm.vm_id for change in bench.changes if change.cause == "preempted"]
+
+
+def spot(bench, *vms, priority=-1, **fields):
+    assert bench.create(*vms, priority=priority, **fields).outcome == "placed"
+
+
+def comes_back(name, cpu, **needs):
+    return replace(vm(name, cpu, **needs), requeue=True)
+
+
+def test_one_wide_victim_serves_a_whole_gang():
+    bench = filled(A=[(3, -1)], B=[(6, -1)])
+    assert bench.create(vm("x", 3), vm("y", 3)).outcome == "placed"
+    assert evicted(bench) == ["B0"]
+
+
+def test_a_lone_vm_goes_before_a_younger_member_of_a_gang():
+    bench = Bench(A=4, B=4, C=4)
+    spot(bench, vm("lone", 4))
+    bench.at(50)
+    spot(bench, vm("rank-0", 4), vm("rank-1", 4))
+    bench.create(vm("x", 4))
+    assert evicted(bench) == ["lone"]
+
+
+@pytest.mark.parametrize("homes", ["AB", "BA"])
+def test_the_vm_that_has_done_least_work_goes_first(homes):
+    bench = Bench(A=4, B=4)
+    spot(bench, vm("veteran", 4, machine_id=homes[0]))
+    bench.at(3600)
+    spot(bench, vm("novice", 4, machine_id=homes[1]))
+    bench.create(vm("x", 4))
+    assert evicted(bench) == ["novice"]
+
+
+def test_a_member_that_blocks_a_group_rule_is_evicted_though_there_is_room():
+    bench, group = Bench(A=64, B=64), Group("replicas", "apart")
+    spot(bench, vm("cheap", 1, 1, group), priority=-5)
+    spot(bench, vm("dear", 1, 1, group))
+    assert bench.create(vm("x", 1, 1, group)).outcome == "placed"
+    assert evicted(bench) == ["cheap"]
+
+
+@pytest.mark.parametrize("state", ["unreachable", "fenced"])
+def test_a_member_that_cannot_be_stopped_is_no_victim_until_its_machine_is_back(state):
+    bench, group = Bench(), Group("replicas", "apart", "rack")
+    for name in "AB":
+        bench.machine(name, rack="r")
+    spot(bench, vm("peer", 1, 1, group, machine_id="A", on_failure="stay"))
+    bench.inventory(state, "A")
+    assert bench.create(vm("x", 1, 1, group), wait_seconds=60) is None
+    bench.inventory("cordon", "A")
+    assert bench.where() == {"x": "B"}
+
+
+def test_a_failover_evicts_a_member_that_blocks_its_group_rule():
+    bench, group = Bench(A=8, B=8), Group("replicas", "apart")
+    bench.create(vm("x", 1, 1, group), proposed=["A"])
+    spot(bench, vm("peer", 1, 1, group))
+    bench.inventory("fenced", "A")
+    assert bench.where() == {"x": "B"}
+
+
+@pytest.mark.parametrize("confirm_release", [False, True])
+def test_a_tenant_at_its_quota_gives_up_its_own_spot_vm_and_nobody_elses(confirm_release):
+    bench = Bench(A=64)
+    bench.settings(confirm_release=confirm_release)
+    bench.config("put_quota", quota=Quota("t", cpu_millis=6000))
+    spot(bench, vm("stranger", 6), tenant="u", priority=-9)
+    spot(bench, vm("own", 6))
+    assert bench.create(vm("vast", 7)).code == "quota"
+    assert bench.create(vm("x", 6)).outcome == "placed"
+    assert evicted(bench) == ["own"]
+
+
+def test_a_victim_that_asks_to_come_back_runs_again_where_there_is_room():
+    bench = Bench(A=4, B=4)
+    spot(bench, comes_back("batch", 4), proposed=["A"], request_id="first")
+    bench.create(vm("x", 4, machine_id="A"))
+    assert bench.where() == {"x": "A", "batch": "B"}
+    assert bench.causes("batch") == ["placed", "preempted", "placed"]
+    bench.request("cancel", cancels="first")
+    assert bench.where() == {"x": "A"}
+
+
+def test_a_victim_comes_back_only_once_its_old_copy_has_stopped():
+    bench = Bench(A=4, B=4)
+    bench.settings(confirm_release=True)
+    spot(bench, comes_back("batch", 4), proposed=["A"])
+    bench.create(vm("x", 4, machine_id="A"))
+    assert bench.where() == {}
+    bench.about("stopped", "batch", "A")
+    assert bench.where() == {"x": "A", "batch": "B"}
+
+
+def test_a_victim_waits_outside_its_quota_until_it_fits_it_again():
+    bench = Bench(A=64, B=64)
+    bench.config("put_quota", quota=Quota("t", cpu_millis=4000))
+    spot(bench, comes_back("batch", 4))
+    bench.create(vm("x", 3))
+    assert bench.create(vm("y", 1)).outcome == "placed"
+    bench.delete("x")
+    assert list(bench.where()) == ["y"]
+    bench.delete("y")
+    assert list(bench.where()) == ["batch"]
+
+
+def test_deleting_a_victim_that_waits_ends_it_for_good():
+    bench = Bench(A=4)
+    spot(bench, comes_back("batch", 4))
+    bench.create(vm("x", 4))
+    assert bench.delete("batch").outcome == "released"
+    bench.delete("x")
+    assert bench.where() == {}

@@ -23,7 +23,8 @@ MUST_REACH = (
     *("evacuate preempted", "start_failed stranded", "failures forgotten", "stranded, preempting"),
     *("stranded, create placed", "stranded, create back home", "stranded, create lost"),
     *("stranded, delete released", "stranded, cancel released", "hosts heard", "id reused"),
-    *("disk stays", "stays with its disk", "moved with its disk"),
+    *("disk stays", "stays with its disk", "moved with its disk", "room lent"),
+    *("preempted for a group", "preempted for a quota", "preempted, create placed"),
 )
 
 

@@ -152,3 +152,14 @@ def test_a_cancel_finds_a_vm_that_was_stranded_however_old_its_create(is_placed_
     assert [one.vm_id for one in bench.request("cancel", cancels="first").vms] == ["db"]
     bench.machine("D")
     assert list(bench.where()) == ["other"]
+
+
+@pytest.mark.parametrize(("patience", "lost_at"), [(10, 100), (500, 500), ("null", None)])
+def test_a_longer_failover_wait_lifts_deadlines_and_a_shorter_one_costs_no_vm(patience, lost_at):
+    bench = Bench(A=4)
+    bench.settings(failover_wait_seconds=100)
+    bench.create(vm("x"))
+    bench.inventory("fenced", "A")
+    bench.at(50)
+    bench.settings(failover_wait_seconds=patience)
+    assert (bench.allocator.next_deadline, list(bench.stranded())) == (lost_at, ["x"])

@@ -36,6 +36,9 @@ class Faulty(Validator):
             "reads usage": lambda: machines.free("cpu") > 0,
             "misshapen": lambda: np.ones(len(machines) + 1, bool),
             "forgets to return": lambda: None,
+            "lacks a module": lambda: __import__("no_such_module"),
+            "lacks a file": lambda: Path(__file__, "none").read_text(),
+            "lacks memory": lambda: bytearray(1 << 60),
         }
         return faults.get(vm.image, lambda: True)()
 
@@ -97,6 +100,14 @@ def test_a_faulty_rule_fails_its_request_and_not_the_zone(fault):
     decision = bench.create(vm("fine", 2), vm("x", image=fault))
     assert (decision.code, "the rule faulty failed" in decision.reason) == ("rule_failed", True)
     assert bench.create(vm("y", 8)).outcome == "placed"
+
+
+@pytest.mark.parametrize("fault", ["lacks a module", "lacks a file", "lacks memory"])
+def test_what_a_rule_lacks_in_this_process_is_a_fault_and_decides_nothing(fault):
+    bench = under('validators = [{rule = "faulty"}]', A=8)
+    bench.may_fault = True
+    assert bench.create(vm("x", image=fault)) is None
+    assert [answer.code for answer in bench.batch.repeats] == ["internal_error"]
 
 
 def test_a_process_that_lacks_a_rule_follows_the_ledger_and_says_so():

@@ -53,6 +53,26 @@ def test_events_at_one_time_come_in_the_documented_order(tmp_path):
     assert summary(tmp_path)["packing_density"] == 1
 
 
+def test_a_victim_that_asks_to_come_back_is_moved_once_there_is_room(tmp_path):
+    vms = "vm_id,cpu,memory_gib,start,end,priority,requeue\nx,1,1,0,30,-1,true\ny,1,1,10,20,,\n"
+    berth("simulate", *files(tmp_path, machines=MACHINES, vms=vms), "--out", tmp_path)
+    assert [row[:3] for row in rows(tmp_path) if row[1] == "x"] == [
+        ("0", "x", "placed"),
+        ("10", "x", "preempted"),
+        ("20", "x", "moved"),
+        ("30", "x", "released"),
+    ]
+
+
+def test_a_vm_that_starts_again_on_its_own_machine_has_no_row_for_it(tmp_path):
+    vms = "vm_id,cpu,memory_gib,on_failure\nx,1,1,stay\n"
+    changes = "time,machine_id,change\n5,A,fenced\n9,A,enable\n"
+    berth(
+        "simulate", *files(tmp_path, machines=MACHINES, vms=vms, changes=changes), "--out", tmp_path
+    )
+    assert rows(tmp_path) == [("0", "x", "placed", "A")]
+
+
 def test_a_waiting_vm_is_answered_when_room_comes_or_time_is_up(tmp_path):
     vms = "vm_id,cpu,memory_gib,start,end,wait_seconds\nx,1,1,0,10,\ny,1,1,1,,20\nz,1,1,2,,30\n"
     berth("simulate", *files(tmp_path, machines=MACHINES, vms=vms), "--out", tmp_path)
