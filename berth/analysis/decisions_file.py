@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from schemas.inputs import Request, stands_for_a_vm
 from schemas.ledger import Event, Verdict, VmChange
+from schemas.model import Seat
 
-HEADER = ("time", "vm_id", "outcome", "machine_id", "reason")
-Row = tuple[str, str, str, str]
+HEADER = ("time", "vm_id", "outcome", "machine_id", "reason", "numa_nodes", "gpu_devices")
+Row = tuple[str, str, str, str, str, str]
 """All but the time."""
 
 _REFUSED = {"create": "rejected", "resize": "not_resized"}
@@ -20,7 +21,7 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
             refused = event.outcome in ("rejected", "cancelled") and event.op in _REFUSED
             if refused and isinstance(request, Request) and not stands_for_a_vm(request):
                 for vm in request.vms:
-                    yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason)
+                    yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason, "", "")
         elif type(event) is VmChange:
             reason, machine_id = event.reason, event.machine_id or event.previous_machine_id
             if event.cause == "preempted":
@@ -28,7 +29,15 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
             # A stranded VM that ends leaves no machine, and one that restarts in place takes none.
             stays = event.cause == "restarted" and event.machine_id == event.previous_machine_id
             if not stays and (machine_id or event.cause != "released"):
-                yield verdict, (event.vm.vm_id, _outcome(event, verdict), machine_id, reason)
+                nodes, gpus = _seat_cells(event.seat if event.machine_id else None)
+                outcome = _outcome(event, verdict)
+                yield verdict, (event.vm.vm_id, outcome, machine_id, reason, nodes, gpus)
+
+
+def _seat_cells(seat: Seat | None) -> tuple[str, str]:
+    if seat is None:
+        return "", ""
+    return ";".join(map(str, seat.numa_nodes)), ";".join(map(str, seat.gpu_devices))
 
 
 def _outcome(change: VmChange, verdict: Verdict) -> str:

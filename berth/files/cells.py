@@ -19,8 +19,11 @@ Choice = TypeVar("Choice", bound=str)
 
 SIZE_COLUMNS = {"cpu": "cpu", "memory": "memory_gib", "disk": "disk_gib", "gpu": "gpu"}
 RESERVE_COLUMNS = {name: f"reserve_{column}" for name, column in SIZE_COLUMNS.items()}
-NEEDS_TEXTS = ("requires", "forbids", "image", "machine_id")
-NEEDS_NUMBERS = ("min_hardware_generation",)
+NEEDS_TEXTS = (
+    *("requires", "forbids", "image", "machine_id"),
+    *("tolerates", "prefers", "dedicated_cores"),
+)
+NEEDS_NUMBERS = ("min_hardware_generation", "numa_nodes")
 NO_NUMBER = ("", "-", "n/a", "na", "null", "none", "\\n")
 _NO_NEEDS = Needs()
 _ON_FAILURE: tuple[OnFailure, ...] = get_args(OnFailure)
@@ -50,6 +53,9 @@ class Cells:
             self.row = row
             yield self._table.line
 
+    def has(self, column: str) -> bool:
+        return column in self._positions
+
     def text(self, column: str) -> str:
         at = self._positions.get(column)
         if at is None:
@@ -67,6 +73,11 @@ class Cells:
     def integer(self, column: str, default: int = 0) -> int:
         text = self.number_text(column)
         return values.parse_integer(column, text, self._mark) if text else default
+
+    def parts(self, column: str, resource: str) -> list[int]:
+        """Amounts that are joined by `+`."""
+        text = self.number_text(column)
+        return [self._read(column, resource, part.strip()) for part in text.split("+") if text]
 
     def percent(self, column: str) -> int:
         text = self.number_text(column)
@@ -129,12 +140,15 @@ class Cells:
         amounts = {name: n for name, n in amounts_of(old) if name not in columns} if old else {}
         for name, column in columns.items():
             if text := self.number_text(column):
-                try:
-                    amounts[name] = self._amount(name, text, self._mark)
-                except ValueError as error:
-                    raise ValueError(column + str(error).removeprefix(name)) from None
+                amounts[name] = self._read(column, name, text)
         size = resources_of(amounts)
         return self._sizes.setdefault(size, size)
+
+    def _read(self, column: str, resource: str, text: str) -> int:
+        try:
+            return self._amount(resource, text, self._mark)
+        except ValueError as error:
+            raise ValueError(column + str(error).removeprefix(resource)) from None
 
 
 Readers = Mapping[str, Callable[[Cells, str], object]]
@@ -146,6 +160,10 @@ _NEEDS: Readers = {
     "min_hardware_generation": Cells.integer,
     "image": Cells.text,
     "machine_id": Cells.text,
+    "numa_nodes": Cells.integer,
+    "dedicated_cores": Cells.flag,
+    "tolerates": Cells.names,
+    "prefers": Cells.names,
 }
 HANDLING: Readers = {"on_failure": Cells.on_failure, "migratable": Cells.flag_or_none}
 
@@ -169,14 +187,14 @@ def size_cells(size: Resources) -> dict[str, object]:
 
 
 @lru_cache(4096)
-def _exact_text(resource: str, amount: int) -> str:
+def exact_text(resource: str, amount: int) -> str:
     with localcontext(prec=60):
         return f"{Decimal(amount) / per_unit(resource):f}"
 
 
 def amount_cells(size: Resources, standard: Mapping[str, str], family: str) -> dict[str, object]:
     return {
-        standard.get(name, f"{family}:{name}"): _exact_text(name, amount)
+        standard.get(name, f"{family}:{name}"): exact_text(name, amount)
         for name, amount in amounts_of(size)
     }
 

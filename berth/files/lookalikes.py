@@ -40,6 +40,9 @@ _OTHER_NAMES = {
     "wait_seconds": rf"wait(?:time|in)*{_TIME}",
     "lifetime_seconds": rf"lifetime(?:in)?{_TIME}",
     "priority": "prio",
+    "tolerates": "tolerations?",
+    "numa_cpu": _amount(rf"numa(?:node)?(?:{_CORES})", _COUNT),
+    "numa_memory_gib": _amount(rf"numa(?:node)?(?:{_MEMORY})", _SIZE),
     "machine_id": "machine(?:name)?",
     "request_id": "request",
     **{

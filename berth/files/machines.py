@@ -15,6 +15,7 @@ from berth.files.cells import (
 )
 from berth.files.doubts import check_memory_of_host, check_sizes
 from berth.files.errors import FilePath, InputError, shown
+from berth.files.hardware import DEVICE_COLUMNS, NODE_COLUMNS, hardware_cells, with_hardware
 from berth.files.header import Layout
 from berth.files.table import Table
 from berth.files.writer import csv_writer
@@ -27,10 +28,11 @@ _LAYOUT = Layout(
     required=("machine_id",),
     texts=(
         *("machine_id", "region", "zone", "datacenter", "cluster", "rack"),
-        *("labels", "reserved_for", "images", "maintenance_due"),
+        *("labels", "reserved_for", "images", "maintenance_due", "taints", *DEVICE_COLUMNS),
     ),
     numbers=(
         *SIZE_COLUMNS.values(),
+        *NODE_COLUMNS.values(),
         "hardware_generation",
         *RESERVE_COLUMNS.values(),
         *_OVERCOMMITS,
@@ -42,6 +44,7 @@ _FIELDS: Readers = {
     **dict.fromkeys(("cluster", "rack", "datacenter", "region", "reserved_for"), Cells.text),
     "labels": Cells.names,
     "images": Cells.names,
+    "taints": Cells.names,
     "hardware_generation": Cells.integer,
     "maintenance_due": Cells.flag,
 }
@@ -104,6 +107,7 @@ class MachinesFile:
             **cells.given(_FIELDS),
             **{f"{column}_percent": n for column, n in cells.given(_RATIOS).items()},
         )
+        machine = with_hardware(machine, cells)
         # A cluster is inside one datacenter, so each datacenter needs a default of its own.
         machine.cluster = machine.cluster or machine.datacenter or "default"
         check_machine(machine)
@@ -138,6 +142,8 @@ def _cells_of(zone: str, machine: Machine) -> dict[str, object]:
         "reserved_for": machine.reserved_for,
         "images": list_cell(machine.images),
         "maintenance_due": machine.maintenance_due,
+        "taints": list_cell(machine.taints),
+        **hardware_cells(machine),
     }
     return {
         "machine_id": machine.machine_id,

@@ -6,6 +6,7 @@ from decimal import Decimal, localcontext
 
 from berth.files.errors import shown
 from berth.files.numbers import DecimalMark, split_number, typed_mark
+from schemas.hardware import HUGE_PAGES
 from schemas.units import GIB, MAX_AMOUNT, per_unit, to_integer
 
 MAX_TIME = 1e15
@@ -45,11 +46,11 @@ def parse_amount(resource: str, text: str, decimal_mark: DecimalMark = typed_mar
     return to_integer(resource, number)
 
 
-def _size_of_unit(resource: str, unit: str, text: str) -> int:
+def _size_of_unit(resource: str, unit: str, text: str) -> Decimal | int:
     lower = unit.lower()
-    if per_unit(resource) == GIB:
+    if per_unit(resource) == GIB or (resource == HUGE_PAGES and unit != "m"):
         if lower in _BYTE_UNITS:
-            return _BYTE_UNITS[lower]
+            return Decimal(_BYTE_UNITS[lower]) * per_unit(resource) / GIB
         if re.fullmatch("[kmgtp]b?", lower):
             raise ValueError(
                 f"{resource} {shown(text)} is ambiguous, since {unit} may count in 1000s or 1024s:"
