@@ -83,4 +83,5 @@ def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Pla
         "",
         change.seat,
         vm.needs.dedicated_cores if vm.needs else False,
+        vm.metadata,
     )

@@ -20,6 +20,7 @@ from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
 from allocator.refusal import Refusal
 from allocator.requests import releasing
+from allocator.requests.changing import change
 from allocator.requests.creating import Creating
 from allocator.requests.plain import LEAST, PlainRequests
 from allocator.requests.plain_events import record_plain
@@ -186,6 +187,8 @@ class Allocator:
             releasing.delete(recorder, record)
         elif record.op == "resize":
             resize(recorder, self.creating, record)
+        elif record.op in ("stop", "start", "change"):
+            change(recorder, record)
         elif record.op == "cancel":
             releasing.cancel(recorder, record)
         else:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from schemas.model import Machine, MachineState, Quota, Record, Vm, VmType, Window
+from schemas.model import Machine, MachineState, OnFailure, Pair, Quota, Record, Vm, VmType, Window
 
-RequestOp = Literal["create", "delete", "resize", "cancel", "route"]
+RequestOp = Literal["create", "delete", "resize", "cancel", "route", "stop", "start", "change"]
 StateOp = Literal["enable", "cordon", "drain", "unreachable", "fenced"]
 HostAnswer = Literal["started", "start_failed", "stopped"]
 FleetOp = Literal["confirm_failover", "maintenance", "move", "cancel_move", "adopt"]
@@ -28,6 +28,21 @@ FAILOVER_ID = "failover@"
 OPERATOR = ""
 
 
+class Change(Record):
+    """New terms for a VM that has a machine. A null keeps what it has."""
+
+    metadata: tuple[Pair, ...] = ()
+    """Entries to add or to replace."""
+    remove_metadata: tuple[str, ...] = ()
+    """The keys of entries to remove."""
+    priority: int | None = None
+    """As for a create."""
+    on_failure: OnFailure | None = None
+    """As for a create."""
+    migratable: bool | None = None
+    """As for a create."""
+
+
 class Request(Record):
     """A record of `requests`, keyed by tenant."""
 
@@ -38,7 +53,8 @@ class Request(Record):
     tenant: str = "default"
     """Who owns the request, its VMs and its groups."""
     vms: tuple[Vm, ...] = ()
-    """Handled whole or not at all. A delete reads only each vm_id; a resize takes one VM."""
+    """Handled whole or not at all. A delete, a stop, a start and a change read only each vm_id; a
+    resize takes one VM."""
     priority: int = 0
     """Orders waiters and failovers. A VM may be preempted for a higher priority, but only if its
     own is below the zone's `evictable_below`."""
@@ -54,6 +70,8 @@ class Request(Record):
     """Who asks, as claimed by the sender."""
     reason: str = ""
     """Why, as claimed by the sender."""
+    change: Change | None = None
+    """For a change: what it does to each VM."""
 
 
 class VmRef(Record):

@@ -9,6 +9,7 @@ import msgspec
 from schemas.binary import MARKER, DecodeError
 from schemas.codec import Codec, codec
 from schemas.inputs import OPERATOR, ConfigChange, Invalid, InventoryChange, Request, Unreadable
+from schemas.metadata import from_builtins, from_json
 from schemas.validation import InvalidInput, check, check_name
 from schemas.wire import MAGIC
 
@@ -35,7 +36,7 @@ class Intake(Generic[R]):
         is_avro = data.startswith(_AVRO_STARTS)
         record: R
         try:
-            record = self._decode(data) if is_avro else self._json.decode(data)
+            record = self._decode(data) if is_avro else self._from_json(data)
         except DecodeError as error:
             return _unreadable(str(error), data)
         except (ValueError, RecursionError) as error:
@@ -55,6 +56,12 @@ class Intake(Generic[R]):
             return self._invalid(record.op, tenant, record.request_id, str(error), data)
         return record
 
+    def _from_json(self, data: bytes) -> R:
+        try:
+            return self._json.decode(data)
+        except msgspec.ValidationError:  # as for any metadata that is written as an object
+            return from_json(data, self._record)
+
     def _salvage(self, data: bytes, cause: str, default_id: str) -> Invalid | Unreadable:
         """JSON that does not fit the schema, or holds NaN, may still say whom to answer."""
         try:
@@ -64,7 +71,7 @@ class Intake(Generic[R]):
         if not isinstance(fields, dict):
             return _unreadable("the JSON is not an object", data)
         try:
-            msgspec.convert(fields, self._record)
+            from_builtins(fields, self._record)
         except (ValueError, RecursionError) as error:
             cause = str(error)  # unlike a syntax error, this names the field
         tenant = fields.get("tenant", "default") if self._record is Request else OPERATOR

@@ -9,7 +9,9 @@ from schemas.settings import Setting
 
 Source = Literal["requests", "inventory", "config", "proposals"]
 Outcome = Literal["placed", "released", "resized", "applied", "cancelled", "rejected", "waiting"]
-Running = Literal["placed", "resized", "moving", "moved", "returned", "restarted", "adopted"]
+Running = Literal[
+    "placed", "resized", "moving", "moved", "returned", "restarted", "adopted", "changed"
+]
 Gone = Literal["released", "preempted", "lost", "stranded"]
 Cause = Literal[Running, Gone]
 
@@ -81,6 +83,14 @@ class VmChange(Record):
     """It was created with other VMs in one request, so lone VMs are preempted before it."""
     seat: Seat | None = None
     """Its nodes and devices. Null if it takes no device, and no nodes are asked for or there."""
+    confirmed: bool = False
+    """Its host has answered `started` since it last had anything to do for it. That report sets
+    it, with no new generation."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Some changes only record what a host has done, and need no answer."""
+        return self.confirmed or self.cause in ("adopted", "moved", "returned")
 
 
 class Remnant(Record):

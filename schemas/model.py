@@ -87,6 +87,15 @@ class Group(Shared, frozen=True):  # type: ignore[misc]
     """With the rule `spread`: how far a domain's count may exceed the least count."""
 
 
+class Pair(Record, frozen=True):  # type: ignore[misc]
+    """An entry of a VM's metadata. In JSON, the entries are written as one object."""
+
+    key: str
+    """Unique for the VM."""
+    value: str
+    """Any text."""
+
+
 class Vm(Record):
     """One VM of a request."""
 
@@ -113,6 +122,8 @@ class Vm(Record):
     """It keeps its room, but hosts leave it switched off."""
     requeue: bool = False
     """If it is preempted, it waits to be placed again."""
+    metadata: tuple[Pair, ...] = ()
+    """Such as its name, network, volumes and cost centre. It has no part in any decision."""
 
     @property
     def has_disk(self) -> bool:

@@ -3,7 +3,7 @@
 Outcomes, codes and causes are strings and not enums, so that a new one breaks no reader.
 """
 
-from schemas.model import Record, Resources, Seat
+from schemas.model import Pair, Record, Resources, Seat
 from schemas.settings import Setting
 
 
@@ -67,8 +67,8 @@ class Placement(Record):
     previous_machine_id: str
     """Where it ran before, if anywhere."""
     cause: str
-    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted` or `adopted`; once it is
-    gone, `released`, `preempted`, `lost` or `stranded`."""
+    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted`, `adopted` or `changed`;
+    once it is gone, `released`, `preempted`, `lost` or `stranded`."""
     generation: int
     """Grows with each change to this VM id, through a delete and a new create too."""
     size: Resources | None = None
@@ -95,6 +95,8 @@ class Placement(Record):
     """Its NUMA nodes and devices, if it has any."""
     dedicated_cores: bool = False
     """The host is to pin it to cores of its own."""
+    metadata: tuple[Pair, ...] = ()
+    """The VM's own."""
 
 
 class DeadLetter(Record):

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from schemas.export import AVSC
+from schemas.ledger import VmChange
 from schemas.model import Vm
 
 FORMAT = 2
@@ -35,5 +36,12 @@ def _vm_of_format_1(*fields: Any) -> Vm:
     )  # type: ignore[call-arg]
 
 
-MIGRATIONS = {"1": {"Vm": _vm_of_format_1}}
+def _change_of_format_1(*fields: Any) -> VmChange:
+    """Format 1 did not keep what hosts had answered, so its VMs are taken to have started."""
+    change = VmChange(*fields)
+    change.confirmed = bool(change.machine_id)
+    return change
+
+
+MIGRATIONS = {"1": {"Vm": _vm_of_format_1, "VmChange": _change_of_format_1}}
 """By format and record: what builds it from the stored fields, where their meaning has changed."""

@@ -6,9 +6,17 @@ from functools import lru_cache
 from typing import get_args
 
 from schemas.hardware import MAX_DEVICES, MAX_NODES, NODE_RESOURCES, WHOLE, device_counts
-from schemas.inputs import Adoptee, ConfigChange, HostAnswer, Input, InventoryChange, Request
+from schemas.inputs import (
+    Adoptee,
+    Change,
+    ConfigChange,
+    HostAnswer,
+    Input,
+    InventoryChange,
+    Request,
+)
 from schemas.keys import key_of
-from schemas.model import Group, Machine, Needs, Quota, Resources, Vm
+from schemas.model import Group, Machine, Needs, Pair, Quota, Resources, Vm
 from schemas.settings import Settings, with_setting
 from schemas.units import MAX_AMOUNT, MAX_SECONDS, STANDARD, amounts_of, describe, number_text
 
@@ -17,6 +25,8 @@ MAX_TEXT_BYTES = 4096
 MAX_VMS = 1000
 MAX_GROUPS = 8
 MAX_LIST = 256
+MAX_PAIRS = 64
+MAX_METADATA_BYTES = 16 * 1024
 MAX_PRIORITY = 2**31 - 1
 _LAST_TIME = 1e11
 MAX_OVERCOMMIT_PERCENT = 10_000
@@ -98,6 +108,8 @@ def _check_request(request: Request) -> None:
             raise InvalidInput("a cancel needs a request_id of its own")
     if request.zones:
         _check_names("zones", request.zones)
+    if request.change or op == "change":
+        _check_change(op, request.change)
     if op == "cancel":
         if vms:
             raise InvalidInput("a cancel takes no vms")
@@ -107,6 +119,29 @@ def _check_request(request: Request) -> None:
         _check_distinct("VM", (vm.vm_id for vm in vms))
     for vm in vms:
         _check_vm(vm, op in ("create", "resize"))
+        if vm.metadata and op not in ("create", "route"):
+            raise InvalidInput(f"a {op} sets no metadata through its vms; give it in `change`")
+
+
+def _check_change(op: str, change: Change | None) -> None:
+    if op not in ("change", "route"):
+        raise InvalidInput(f"a {op} takes no change")
+    if change is None or change == Change():
+        raise InvalidInput("a change needs metadata, a priority, on_failure or migratable")
+    _check_range("priority", change.priority or 0, -MAX_PRIORITY, MAX_PRIORITY)
+    check_metadata(change.metadata)
+    _check_names("remove_metadata", change.remove_metadata)
+    keys = (*(pair.key for pair in change.metadata), *change.remove_metadata)
+    _check_distinct("the metadata key", keys)
+
+
+def check_metadata(pairs: tuple[Pair, ...]) -> None:
+    _check_range("the number of metadata keys", len(pairs), 0, MAX_PAIRS)
+    for pair in pairs:
+        check_name("a metadata key", pair.key)
+        _check_text(f"the metadata {pair.key!r}", pair.value, MAX_TEXT_BYTES)
+    _check_distinct("the metadata key", (pair.key for pair in pairs))
+    _check_text("the metadata", "".join(p.key + p.value for p in pairs), MAX_METADATA_BYTES)
 
 
 def _check_vm(vm: Vm, sized: bool) -> None:
@@ -121,6 +156,8 @@ def _check_vm(vm: Vm, sized: bool) -> None:
         _check_needs(vm.needs)
     if vm.lifetime_seconds is not None:
         _check_range("lifetime_seconds", vm.lifetime_seconds, 0, MAX_SECONDS)
+    if vm.metadata:
+        check_metadata(vm.metadata)
     if vm.groups:
         _check_range("the number of groups of a VM", len(vm.groups), 0, MAX_GROUPS)
         _check_distinct("group", (group.name for group in vm.groups))

@@ -27,6 +27,7 @@ def record_plain(
     names, shapes, records = zone.table.names, zone.table.shapes, zone.fleet.records
     sequence, version, now, zone_name = zone.sequence, zone.policy_version, zone.now, zone.name
     events, decisions, changes = batch.events, batch.decisions, []
+    metadata = zone.table.metadata
     columns = [rows[name].tolist() for name in _COLUMNS]
     results = plain.results[at, ROW].tolist(), (plain.results[at, CONTESTED] > 0).tolist()
     each = zip(requests[at], keys[at], plain.vms[at], *results, *columns, strict=True)
@@ -37,11 +38,17 @@ def record_plain(
         machine_id = records[slot].machine_id
         if cause == CREATE:
             names[row] = f"{chr(len(vm_id))}{vm_id}{request_id}"
+            if vm.metadata:
+                metadata[row] = vm.metadata
+            elif metadata:
+                metadata.pop(row, None)
             change = VmChange("placed", tenant, vm, machine_id, "", request_id, request.priority,
                               sequence + 2, now, forecast, (), "", flags & UNSTARTED > 0)
         else:
             template, priority, _ = shapes[shape]
             vm = replace(template, vm_id=vm_id, lifetime_seconds=None if hint == NO_HINT else hint)
+            if metadata:
+                vm.metadata = metadata.pop(row, ())
             change = VmChange("released", tenant, vm, "", machine_id, names[row][1 + len(vm_id) :],
                               priority, sequence + 2, born, forecast)
             change.ganged = flags & GANGED > 0

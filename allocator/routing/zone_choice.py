@@ -74,7 +74,9 @@ def for_delete_or_resize(request: Request, censuses: Censuses) -> list[str]:
         parts = "; ".join(
             f"{zone} has {', '.join(map(repr, ids))}" for zone, ids in by_zone.items()
         )
-        reason = f"one zone carries out a request whole, so send a delete for each zone: {parts}"
+        reason = (
+            f"one zone carries out a request whole, so send a {request.op} for each zone: {parts}"
+        )
         raise Refusal("several_zones", reason)
     return list(by_zone)
 

@@ -11,7 +11,8 @@ from schemas.model import Vm
 
 K = TypeVar("K", bound=Hashable)
 
-TERMS = tuple(name for name in Vm.__struct_fields__ if name not in ("vm_id", "lifetime_seconds"))
+_OF_ONE_VM = ("vm_id", "lifetime_seconds", "metadata")
+TERMS = tuple(name for name in Vm.__struct_fields__ if name not in _OF_ONE_VM)
 terms_of = attrgetter(*TERMS)
 ShapeKey = tuple[tuple[Any, ...], int, str]
 """A VM's terms, its priority, and its tenant if it has groups, which are the tenant's own."""

@@ -34,7 +34,7 @@ GROUPS = KEEPS_APART | KEEPS_EVEN
 PLACED = ROOM | RESIDENT | QUOTA | GROUPS
 
 # A row's flags.
-UNSTARTED, HAS_MOVED, GANGED = 1, 2, 4
+UNSTARTED, HAS_MOVED, GANGED, CONFIRMED = 1, 2, 4, 8
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 CAUSE_NUMBERS = {cause: number for number, cause in enumerate(CAUSES)}

@@ -16,7 +16,7 @@ from allocator.table.interning import TERMS, Numbering, Shape, ShapeKey, terms_o
 from allocator.table.layout import NO_HINT, NO_ROW, PACKED, ROW, RUNNING, Records, State
 from schemas.compiled import direct
 from schemas.ledger import VmChange
-from schemas.model import Resources, Vm
+from schemas.model import Pair, Resources, Vm
 from schemas.units import amounts_of
 
 _add, _drop = direct(applying.add), direct(applying.drop)
@@ -46,6 +46,8 @@ class Table:
         """Grows when the numbers of shapes are given out anew."""
         self.names: list[str] = [""] * _FIRST_SIZE
         """For each running VM, the length of its id as a character, its id, and its create's."""
+        self.metadata: dict[int, tuple[Pair, ...]] = {}
+        """By row, for the running VMs that have any."""
         self.log: list[tuple[int, int | None]] = []
         """The undo log: a row and its earlier effects, or None if it was added."""
         self._moves: dict[int, tuple[str, tuple[str, ...]]] = {}
@@ -103,6 +105,7 @@ class Table:
             at.CAUSE_NUMBERS[change.cause],
             change.unstarted * at.UNSTARTED
             | change.ganged * at.GANGED
+            | change.confirmed * at.CONFIRMED
             | (at.HAS_MOVED if has_moved else 0),
         )
 
@@ -143,6 +146,7 @@ class Table:
         assert not self.log, "nothing may be recorded during a trial"
         slot_of, pack, names = self.fleet.slot_of, self.pack, self.names
         packed = [pack(c, slot_of[c.machine_id] if c.machine_id else NOWHERE) for c in changes]
+        metadata = self.metadata
         if len(changes) == 1:
             self._packed[:], given, results = packed[0], self._one, self._result
         else:
@@ -152,6 +156,10 @@ class Table:
         self.tell_groups()
         rows, slots = results.T.tolist()
         for row, change in zip(rows, changes, strict=True):
+            if change.machine_id and change.vm.metadata:
+                metadata[row] = change.vm.metadata
+            elif metadata:
+                metadata.pop(row, None)
             if change.machine_id:
                 names[row] = f"{chr(len(change.vm.vm_id))}{change.vm.vm_id}{change.request_id}"
                 if change.previous_machine_id or change.failed_on:
@@ -197,10 +205,11 @@ class Table:
         name, (template, priority, _) = self.names[row], self.shapes[shape]
         cut, hint = 1 + ord(name[0]), None if lifetime == NO_HINT else lifetime
         previous, failed_on = self._moves[row] if flags & at.HAS_MOVED else ("", ())
+        metadata = self.metadata.get(row, ())
         return VmChange(
             at.CAUSES[cause],
             self.tenants.keys_by_number[tenant],
-            replace(template, vm_id=name[1:cut], lifetime_seconds=hint),
+            replace(template, vm_id=name[1:cut], lifetime_seconds=hint, metadata=metadata),
             self.fleet.records[slot].machine_id,
             previous,
             name[cut:],
@@ -211,14 +220,15 @@ class Table:
             failed_on,
             unstarted=bool(flags & at.UNSTARTED),
             ganged=bool(flags & at.GANGED),
+            confirmed=bool(flags & at.CONFIRMED),
         )
 
     def note_start(self, row: int) -> bool:
-        """Returns whether it had not started before."""
+        """Returns whether that is news."""
         flags = self._state.rows["flags"]
         before = flags.item(row)
-        flags[row] = before & ~at.UNSTARTED
-        return bool(before & at.UNSTARTED)
+        flags[row] = after = before & ~at.UNSTARTED | at.CONFIRMED
+        return bool(after != before)
 
     def lowest_priority(self) -> float:
         shapes = self.state().shapes

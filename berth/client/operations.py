@@ -14,8 +14,9 @@ from berth.client.conversations import Conversation, in_region, in_zone
 from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
-from schemas.inputs import ConfigChange, InventoryChange, Request, StateOp, VmRef
-from schemas.model import Machine, Quota, Vm, VmType, Window
+from schemas.inputs import Change, ConfigChange, InventoryChange, Request, RequestOp, StateOp, VmRef
+from schemas.metadata import pairs_of
+from schemas.model import Machine, OnFailure, Quota, Vm, VmType, Window
 from schemas.validation import check_name
 
 One = TypeVar("One")
@@ -82,6 +83,30 @@ class Operations(ABC, Generic[One, Many]):
         """Gives a running VM the size or type of `vm`."""
         request = self._request("resize", (vm,), request_id, reason)
         request.allow_move = allow_move
+        return self._ask(request)
+
+    def stop(self, *vm_ids: str, request_id: str | None = None, reason: str = "") -> One:
+        """Has the VMs switched off. They keep their machines, their room and their quota."""
+        return self._ask(self._request("stop", tuple(map(Vm, vm_ids)), request_id, reason))
+
+    def start(self, *vm_ids: str, request_id: str | None = None, reason: str = "") -> One:
+        return self._ask(self._request("start", tuple(map(Vm, vm_ids)), request_id, reason))
+
+    def change(
+        self,
+        *vm_ids: str,
+        metadata: Mapping[str, str | None] | None = None,
+        priority: int | None = None,
+        on_failure: OnFailure | None = None,
+        migratable: bool | None = None,
+        request_id: str | None = None,
+        reason: str = "",
+    ) -> One:
+        """Changes what is given, and keeps the rest. A key of `metadata` with None is removed."""
+        kept = {key: value for key, value in (metadata or {}).items() if value is not None}
+        removed = tuple(sorted((metadata or {}).keys() - kept))
+        request = self._request("change", tuple(map(Vm, vm_ids)), request_id, reason)
+        request.change = Change(pairs_of(kept), removed, priority, on_failure, migratable)
         return self._ask(request)
 
     def cancel(self, target_id: str, *, request_id: str | None = None, reason: str = "") -> One:
@@ -200,7 +225,7 @@ class Operations(ABC, Generic[One, Many]):
 
     def _request(
         self,
-        op: Literal["create", "delete", "resize", "cancel"],
+        op: RequestOp,
         vms: tuple[Vm, ...],
         request_id: str | None,
         reason: str,

@@ -12,6 +12,7 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "delete": ("released",),
     "cancel": ("released",),
     "resize": ("resized", "moving", "moved"),
+    **dict.fromkeys(("stop", "start", "change"), ("changed",)),
     "evacuate": ("moving", "moved", "returned", "restarted", "lost", "stranded", "preempted"),
     "started": ("moved",),
     "start_failed": ("returned", "restarted", "lost", "stranded"),
@@ -78,6 +79,9 @@ def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
         return _in_create(request, created_by, own, zone) if own or outcome == "placed" else ""
     if op == "delete":
         return _in_delete(request, own, zone)
+    if causes == ("changed",) and outcome == "applied":
+        is_whole = sorted(c.vm.vm_id for c in own) == sorted(vm.vm_id for vm in request.vms)
+        return "" if is_whole else "does not change just the VMs that it names"
     if op == "cancel" and not request.cancels.startswith(FAILOVER_ID):  # which no VM bears
         strays = [change.vm.vm_id for change in own if change.request_id != request.cancels]
         return f"releases VM {strays[0]!r}, which another request created" if strays else ""
@@ -123,6 +127,8 @@ def _in_create(request: Request, created_by: str, placed: list[VmChange], zone: 
         if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
             return f"places VM {asked.vm_id!r} with fewer needs than were asked"
         vm = change.vm
+        if vm.metadata != asked.metadata:
+            return f"places VM {asked.vm_id!r} with other metadata than was asked"
         if vm.requeue != asked.requeue or (vm.on_failure, vm.migratable, vm.stopped) != _terms_of(
             zone, asked
         ):

@@ -12,6 +12,7 @@ from streams.audit.findings import Finding
 from streams.audit.moves import limit_passed, must_move_together
 from streams.audit.stranding import fault_in_sequel, identity_of
 from streams.audit.terms import (
+    is_changed_as_asked,
     is_migratable,
     on_failure,
     stays_after_failed_start,
@@ -21,7 +22,7 @@ from streams.audit.zone import Zone
 
 _ENDINGS = frozenset(("released", "preempted", "lost", "stranded"))
 _BEGINNINGS = frozenset(("placed", "adopted"))
-_OF_RUNNING_VMS = _ENDINGS | {"resized", "moving", "moved", "returned", "restarted"}
+_OF_RUNNING_VMS = _ENDINGS | {"resized", "changed", "moving", "moved", "returned", "restarted"}
 _FATES: dict[str, tuple[str, ...]] = {
     "restart": ("restarted", "stranded"),
     "wait": ("restarted", "stranded"),
@@ -39,12 +40,17 @@ def _are_peers(one: Vm, other: Vm) -> bool:
     return any(group.name in names for group in other.groups)
 
 
+def _owners_word(change: VmChange) -> object:
+    return change.vm.metadata, change.vm.stopped
+
+
 class CauseChecks:
     def __init__(self, zone: Zone, fences: FenceChecks) -> None:
         self._zone, self._fences = zone, fences
         self._warrants: dict[str, Callable[[Entry, VmChange, VmChange], Finding]] = {
             "preempted": self._in_preemption,
             "resized": self._in_resize,
+            "changed": self._in_change,
             "moving": self._in_departure,
             "moved": self._in_arrival,
             "returned": self._in_return,
@@ -69,6 +75,8 @@ class CauseChecks:
             return "continuity", fault
         if change.machine_id and change.vm.groups != before.vm.groups:
             return "continuity", "changes its groups"
+        if cause != "changed" and _owners_word(change) != _owners_word(before):
+            return "continuity", "changes its metadata, or is stopped or started, unasked"
         if change.machine_id and change.unstarted and not before.unstarted:
             return "continuity", "has run, but its disk is taken for empty"
         warrant = self._warrants.get(cause)
@@ -141,6 +149,12 @@ class CauseChecks:
         if change.machine_id != before.machine_id:
             return "continuity", "is resized onto another machine, with no move"
         return ("move", "is resized while it moves") if self._source_of(before) else None
+
+    def _in_change(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
+        if change.machine_id != before.machine_id or self._source_of(before):
+            return "move", "is changed while it moves"
+        is_as_asked = is_changed_as_asked(entry.verdict.input, before, change)
+        return None if is_as_asked else ("continuity", "is changed in another way than was asked")
 
     def _in_departure(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         zone, op = self._zone, entry.verdict.op

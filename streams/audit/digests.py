@@ -81,6 +81,7 @@ def of_placement(placement: Placement) -> int:
         placement.image,
         placement.priority,
         placement.stopped,
+        placement.metadata,
     )
     return crc32(_pack(fields))
 
@@ -142,5 +143,6 @@ def of_change(change: VmChange, time: float) -> int:
         vm.needs.image if vm.needs else "",
         change.priority,
         vm.stopped,
+        vm.metadata,
     )
     return crc32(_pack(fields))

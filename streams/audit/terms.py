@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from schemas.inputs import Change, Request
 from schemas.ledger import Stranded, VmChange
 from schemas.model import Vm
 
@@ -38,6 +39,24 @@ def is_to_wait(change: VmChange) -> bool:
 def keeps_quota(note: Stranded | None) -> bool:
     """A VM that was preempted must fit its quota again."""
     return note is not None and note.vm.cause == "stranded"
+
+
+def is_changed_as_asked(request: object, before: VmChange, after: VmChange) -> bool:
+    """For a stop, a start or a change."""
+    if type(request) is not Request:
+        return False
+    terms, old = request.change or Change(), before.vm
+    dropped = {*terms.remove_metadata, *(pair.key for pair in terms.metadata)}
+    metadata = {*terms.metadata, *(pair for pair in old.metadata if pair.key not in dropped)}
+    wanted = replace(
+        old,
+        metadata=after.vm.metadata,
+        stopped=old.stopped if request.op == "change" else request.op == "stop",
+        on_failure=terms.on_failure or old.on_failure,
+        migratable=old.migratable if terms.migratable is None else terms.migratable,
+    )
+    priority = before.priority if terms.priority is None else terms.priority
+    return (after.vm, {*after.vm.metadata}, after.priority) == (wanted, metadata, priority)
 
 
 def as_read_from_format_1(vm: Vm) -> Vm:

@@ -81,8 +81,8 @@ class Zone:
             self.hosts[change.machine_id].state = STATE_AFTER[change.op]
         elif change.op == "started" and change.vm:
             key = change.vm.tenant, change.vm.vm_id
-            if (vm := self.vms.get(key)) and vm.unstarted:
-                self.vms[key] = replace(vm, unstarted=False)
+            if vm := self.vms.get(key):
+                self.vms[key] = replace(vm, unstarted=False, confirmed=True)
 
     def _change_config(self, change: ConfigChange) -> None:
         if change.op == "put_type" and change.vm_type:
