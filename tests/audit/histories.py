@@ -5,9 +5,9 @@ from typing import get_args
 
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
-from schemas.inputs import Adoptee, ConfigChange, HostAnswer, InventoryChange, Request
+from schemas.inputs import Adoptee, Change, ConfigChange, HostAnswer, InventoryChange, Request
 from schemas.ledger import LedgerRecord
-from schemas.model import Group, Machine, Needs, Quota, Resources, Vm, VmType
+from schemas.model import Group, Machine, Needs, Pair, Quota, Resources, Vm, VmType
 from schemas.releases import FORMAT
 from schemas.units import GIB
 from tests.audit.fleet_inputs import FleetInputs, failure_terms
@@ -23,9 +23,11 @@ TENANTS = ("acme", "bank", "a/b%c")
 
 
 class Inputs:
-    def __init__(self, seed, machines=12, waits=(5.0, 60.0), policies=True, settings=True):
+    def __init__(
+        self, seed, machines=12, waits=(5.0, 60.0), policies=True, settings=True, changes=0
+    ):
         self._random, self._machines = random.Random(seed), machines
-        self._waits, self._policies = waits, policies
+        self._waits, self._policies, self._changes = waits, policies, changes
         self._count, self._created = 0, [("acme", "none", "none")]
         self.fleet = FleetInputs(self._random, self._machine_id, self._adoptees, settings)
 
@@ -37,6 +39,7 @@ class Inputs:
     def next(self):
         kinds = {self._create: 50, self._delete: 22, self._resize: 8, self._cancel: 4}
         kinds |= {self._inventory: 12, self._config: 3, self.fleet.next: 25}
+        kinds |= {self._change: self._changes} if self._changes else {}
         return self._named(self._random.choices(list(kinds), list(kinds.values()))[0]())
 
     def _named(self, record):
@@ -123,6 +126,21 @@ class Inputs:
         tenant, vm_id, _ = self._recent()
         asked = self._sometimes(Vm(vm_id, None, "t0"), Vm(vm_id, self._size(), "", self._needs()))
         return Request("resize", "", tenant, (asked,), allow_move=self._random.random() < 0.5)
+
+    def _change(self):
+        tenant, vm_id, _ = self._recent()
+        pick = self._random.choice
+        terms = pick(
+            (
+                Change((Pair(pick("ab"), pick("xy")),)),
+                Change(remove_metadata=("a",), priority=pick((-1, 0, 2))),
+                Change(
+                    on_failure=pick(("restart", "stay", "lose")), migratable=pick((True, False))
+                ),
+            )
+        )
+        op = pick(("stop", "start", "change", "change"))
+        return Request(op, "", tenant, (Vm(vm_id),), change=terms if op == "change" else None)
 
     def _cancel(self):
         tenant, _, request_id = self._recent()

@@ -22,7 +22,7 @@ from tests.audit.script import violation_in
 def test_mixed_histories_are_clean():
     causes = set()
     for seed in range(12):
-        records, _ = history(seed)
+        records, _ = history(seed, changes=20 * (seed % 2))
         assert violation_in(records) is None, f"seed {seed}"
         causes |= {e.cause for record in records for e in record.events if type(e) is VmChange}
     assert causes >= set(get_args(Cause))
