@@ -6,7 +6,7 @@ DEMO := out/demo
 # In the order of their names, the files that take longest come early.
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: help install java tools kernels vm-kernels job-kernels demo test test-all lint schemas bench race chaos
+.PHONY: help install java tools kernels vm-kernels job-kernels demo test test-all lint schemas bench race chaos fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,10 @@ race: install tools ## Race kube-scheduler; ARGS go to the race
 
 chaos: install ## Inject faults under load, then audit
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+fuzz: $(INSTALLED) ## Fuzz the codec, the intake, the policy and the file readers; ARGS go to the fuzzer
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 tools: $(INSTALLED) ## Install the programs that test-all and the race need
 	@sh scripts/install-tools.sh .venv/tools

@@ -1,7 +1,6 @@
 """A policy: which rules apply, in which order, in how many buckets. Written in TOML."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import msgspec
 from allocator.rules import registry
 from allocator.rules.base import Preference, Rule, Validator
 from allocator.rules.dispatch import CLUSTER_PREFERENCES, COMPILED_PREFERENCES
+from allocator.toml import parse_toml
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 DEFAULT_PRESET = "pack"
@@ -45,8 +45,8 @@ def preset_text(name: str = DEFAULT_PRESET) -> str:
 def parse_policy(text: str) -> Policy:
     """Checks the form alone, so that a process which lacks a rule can still follow the ledger."""
     try:
-        policy = msgspec.convert(tomllib.loads(text), Policy)
-    except (ValueError, RecursionError) as error:
+        policy = msgspec.convert(parse_toml(text), Policy)
+    except ValueError as error:
         raise PolicyError(str(error)) from None
     for steps in (policy.preferences, policy.cluster_preferences):
         # Two bits stay free: for `healthy`, and for the preference that agents add.

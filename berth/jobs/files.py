@@ -9,6 +9,7 @@ import msgspec
 
 from allocator.jobs.graph import JobGraph
 from allocator.jobs.validation import InvalidJob
+from allocator.toml import parse_toml
 from berth.files import InputError
 from berth.files.encoding import read_utf8
 from berth.files.errors import FilePath
@@ -55,7 +56,7 @@ def read_job(path: FilePath) -> JobSpec:
         raise InputError(path, None, "the file is empty")
     try:
         is_json = text.lstrip().startswith("{") or ".json" in Path(path).suffixes
-        document = json.loads(text) if is_json else tomllib.loads(text)
+        document = json.loads(text) if is_json else parse_toml(text)
         return parse_job(document, job_name(path), Path(path).resolve().parent)
     except json.JSONDecodeError as error:
         raise InputError(path, error.lineno, f"not valid JSON: {error.msg}") from None
