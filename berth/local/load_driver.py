@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
+from typing import Any
 
 from allocator.routing import Journey, Sends, route
 from berth.analysis.regional import verdict_of
@@ -36,6 +37,10 @@ class _Trip:
     """To what it has sent last."""
 
 
+def _zone_of_request(step: Step) -> str:
+    return step.zone if type(step.record) is Request else ""
+
+
 class LoadDriver:
     """`watch` is called while waiting, and raises if waiting is pointless."""
 
@@ -44,7 +49,7 @@ class LoadDriver:
     ) -> None:
         self._connection, self._watch = connection, watch
         self._exchange = Exchange(connection, _LINGER_MS)
-        self.on_answer: Callable[[Decision], object] = lambda _: None
+        self.on_answer: Callable[[Decision], object] | None = None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""
         self.refused: list[Verdict] = []
@@ -65,21 +70,31 @@ class LoadDriver:
         awaited, steps = self._exchange.awaited, iter(steps)
         at_a_time = min(_STEPS_AT_A_TIME, max(unanswered // 4, 1))
         while run := list(islice(steps, at_a_time)):
-            requests = [step.record for step in run if type(step.record) is Request]
-            values = iter(codec(Request).encode_all(requests))
-            for step in run:
-                value = next(values) if type(step.record) is Request else None
-                if step.zone:
-                    self._send(step.zone, step.record, value)
+            for zone, part in groupby(run, _zone_of_request):
+                if zone:
+                    requests: list[Any] = [step.record for step in part]
+                    self._allow_for(requests)
+                    self._exchange.send_requests(zone, requests)
                 else:
-                    self._send_to_region(step)
+                    for step in part:
+                        self._send_alone(step)
             self._receive_until(lambda: len(awaited) + at_a_time <= unanswered)
         self._receive_until(lambda: not awaited)
 
-    def _send(self, zone: str, record: Input, value: bytes | None = None) -> None:
-        if type(record) is Request and record.wait_seconds:
-            self._patience = max(self._patience, int(record.wait_seconds) + _SILENCE_SECONDS)
-        self._exchange.send(zone, record, value or codec(type(record)).encode(record))
+    def _send_alone(self, step: Step) -> None:
+        if step.zone:
+            self._send(step.zone, step.record)
+        else:
+            self._send_to_region(step)
+
+    def _send(self, zone: str, record: Input) -> None:
+        if type(record) is Request:
+            self._allow_for([record])
+        self._exchange.send(zone, record, codec(type(record)).encode(record))
+
+    def _allow_for(self, requests: list[Request]) -> None:
+        longest = max([request.wait_seconds or 0 for request in requests])
+        self._patience = max(self._patience, int(longest) + _SILENCE_SECONDS)
 
     def _send_to_region(self, step: Step) -> None:
         request = step.record
@@ -118,7 +133,9 @@ class LoadDriver:
         heard = time.monotonic()
         self._exchange.flush(_LINGER_MS / 1000)
         while not done():
-            if answers := self._exchange.receive(0.2):
+            is_asked = self.on_answer or self._trips
+            answers = self._exchange.receive(0.2) if is_asked else []
+            if answers or (not is_asked and self._exchange.receive_values(0.2)[0]):
                 heard = time.monotonic()
             elif time.monotonic() - heard > self._patience:
                 raise StreamError(f"no request has been answered for {self._patience} s")
@@ -127,7 +144,7 @@ class LoadDriver:
             for ticket, decision in answers:
                 if ticket in self._trips:
                     self._continue_trip(ticket, decision)
-                else:
+                elif self.on_answer:
                     self.on_answer(decision)
 
     def _continue_trip(self, ticket: Ticket, decision: Decision) -> None:
@@ -145,4 +162,5 @@ class LoadDriver:
             self._settle(trip.request, answer.zone)
             if not answer.zone:
                 self.refused.append(verdict_of(trip.request, answer))
-            self.on_answer(answer)
+            if self.on_answer:
+                self.on_answer(answer)

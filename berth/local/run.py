@@ -70,7 +70,7 @@ def run_trace(
                 Step(0, zone, change) for change in setup_of(trace, zone, policy, quotas, settings)
             )
             processes.await_agents(zone, agents)
-        driver.on_answer = lambda _: None
+        driver.on_answer = None
         began = time.monotonic()
         driver.play(progress(trace.steps(), len(trace), "Placing", "requests"))
         seconds = time.monotonic() - began

@@ -8,14 +8,15 @@ from streams.kafka.reading import Message, take
 
 _MOST = 2048
 _IDLE_SECONDS = 0.05
+_PAUSE_FOR_EACH_SECONDS = 0.0002
 # Less than a transaction takes, so it adds little to an answer's wait.
-_LEAST_PERIOD_SECONDS = 0.015
+_LONGEST_PAUSE_SECONDS = 0.015
 
 
 class Gatherer:
-    """A request after a pause is taken at once. A steady trickle is let pile up for a moment.
+    """Lone requests are taken at once. The more arrive together, the longer the next pile up.
 
-    Taken one by one, it would cost a record, a round trip and cold caches for each request.
+    Taken one by one, a stream would cost a record, a round trip and cold caches for each request.
     """
 
     def __init__(self, consumer: Consumer) -> None:
@@ -28,6 +29,7 @@ class Gatherer:
             time.sleep(early)
         limit = min(limit, _MOST)
         messages = take(self._consumer, limit, _IDLE_SECONDS)
-        if 0 < len(messages) < limit:
-            self._next_at = time.monotonic() + _LEAST_PERIOD_SECONDS
+        if 1 < len(messages) < limit:
+            pause = min(len(messages) * _PAUSE_FOR_EACH_SECONDS, _LONGEST_PAUSE_SECONDS)
+            self._next_at = time.monotonic() + pause
         return sorted(messages, key=lambda message: message.partition() or 0)

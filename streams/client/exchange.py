@@ -1,6 +1,7 @@
 """Sends inputs and picks out their answers. One thread may send while another receives."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -78,6 +79,17 @@ class Exchange:
     def send(self, zone: str, record: Input, value: bytes) -> None:
         """`value` is the record from the codec."""
         self.awaited.add(ticket_of(zone, record))
+        self.produce(zone, record, value)
+
+    def send_requests(self, zone: str, requests: Sequence[Request]) -> None:
+        """As `send` would one by one. They must be valid."""
+        publish, topic = self._publishers[zone], self._topics[zone][Request]
+        self.awaited.update([(zone, key_of(each.tenant, each.request_id)) for each in requests])
+        for request, value in zip(requests, codec(Request).encode_all(requests), strict=True):
+            publish(topic, value, request.tenant)
+
+    def produce(self, zone: str, record: Input, value: bytes) -> None:
+        """Sends it, and leaves `awaited` to the caller."""
         self._publishers[zone](self._topics[zone][type(record)], value, _key(record))
 
     def flush(self, timeout: float) -> None:
@@ -88,6 +100,12 @@ class Exchange:
 
         Unless `once`, a ticket is awaited until the caller discards it.
         """
+        tickets, values = self.receive_values(timeout, once)
+        found = zip(tickets, values, codec(Decision).decode_usual(values), strict=True)
+        return [(ticket, decision or self._decode(value)) for ticket, value, decision in found]
+
+    def receive_values(self, timeout: float, once: bool = True) -> tuple[list[Ticket], list[bytes]]:
+        """The same, with the answers left undecoded."""
         while self._unassigned:
             partition = self._unassigned.popleft()
             with suppress(KafkaException):  # else it learns of the topic only at its next timer
@@ -105,8 +123,7 @@ class Exchange:
                     awaited.discard(ticket)
                 tickets.append(ticket)
                 values.append(message.value() or b"")
-        found = zip(tickets, values, codec(Decision).decode_usual(values), strict=True)
-        return [(ticket, decision or self._decode(value)) for ticket, value, decision in found]
+        return tickets, values
 
     def close(self, timeout: float = 5) -> int:
         """Returns how many inputs were left unsent."""
