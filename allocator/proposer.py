@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,11 +54,16 @@ class Proposer:
             self._by_partition.setdefault(partition, deque())
 
     def propose(
-        self, requests: Sequence[Request], partition: int, offsets: list[int]
+        self,
+        requests: Sequence[Request],
+        partition: int,
+        offsets: list[int],
+        goes_on: Callable[[int], bool] = lambda _: True,
     ) -> list[tuple[str, ...]]:
         """For each create, a machine for each VM. Anything harder is left to the reconciler.
 
-        The requests need not be valid.
+        The requests need not be valid. `goes_on` is told how many are done after each piece of
+        work. If it says no, the choices end there.
         """
         plain, records, index = self._plain, self.zone.fleet.records, 0
         choices: list[tuple[str, ...]] = [()] * len(requests)
@@ -82,6 +87,8 @@ class Proposer:
             if is_stuck and requests[end].op == "create":
                 choices[end] = self._choose(requests[end], offsets[end], assumed)
             index = end + is_stuck
+            if not goes_on(index):
+                return choices[:index]
         return choices
 
     def apply(self, events: Sequence[Event]) -> None:

@@ -7,9 +7,11 @@ nothing loops, and only this step rejects or preempts.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
+from allocator.duties import HEALTH, KERNEL, TUNING, WAITERS, Duty, duty_of
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.guard import FAULT
@@ -43,16 +45,19 @@ class Allocator:
         recall: Recall = lambda _: None,
         engine: Engine | None = None,
         failover_step: float = math.inf,
+        barred: Mapping[Duty, str] | None = None,
     ) -> None:
         """A batch fails over or drains about `failover_step` VMs, and leaves the rest to later."""
         self.zone = zone
         self.engine = engine or CachedEngine(zone)
         self._recorder = Recorder(zone, recall)
+        self.duties = self._recorder.duties
+        self.duties.barred = barred or {}
         self.creating = Creating(self._recorder, Placer(self.engine))
         self._queueing = Queueing(self._recorder, self.creating)
         self._plain = (
             PlainRequests(self.engine, proposes=False)
-            if isinstance(self.engine, CachedEngine)
+            if isinstance(self.engine, CachedEngine) and self.duties.allows(KERNEL)
             else None
         )
         self._controller = FleetController(self._recorder, self.creating, failover_step)
@@ -81,11 +86,10 @@ class Allocator:
         if zone.now < before:
             pull_times_back(self._recorder)
             self._controller.health.review_all()
-        for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
-            self._recorder.note(step)
-        self._controller.health.tick()
+        self.duties.run(TUNING, partial(self._tune, before))
+        self.duties.run(HEALTH, self._controller.health.tick)
         if zone.waitlist.in_order:
-            self._queueing.serve()
+            self._serve_waiters()
 
     def hosts_answer(self) -> None:
         """For a caller that knows of a host's report which the zone has not seen."""
@@ -95,22 +99,46 @@ class Allocator:
         self, records: Sequence[Input | Invalid], proposed: Sequence[Sequence[str]] = ()
     ) -> None:
         """The same as `handle` for each in turn, but far quicker for plain requests."""
+        for _ in self.steps(records, proposed):
+            pass
+
+    def steps(
+        self, records: Sequence[Input | Invalid], proposed: Sequence[Sequence[str]] = ()
+    ) -> Iterator[int]:
+        """Yields how many are handled after each piece of work. The caller may stop at any.
+
+        The count stays the same after work that is no one record's, such as serving waiters.
+        """
         proposed, start = proposed or [()] * len(records), 0
         for kind, run in groupby(map(type, records)):
             end = start + len(list(run))
             if kind is Request and end - start >= LEAST and self._plain:
-                self._handle_requests(self._plain, records[start:end], proposed[start:end])  # type: ignore[arg-type]
+                part = slice(start, end)
+                for done in self._steps_of_requests(self._plain, records[part], proposed[part]):  # type: ignore[arg-type]
+                    yield start + done
             else:
                 for index in range(start, end):
-                    self.handle(records[index], proposed[index])
+                    if self._settle_before(records[index]):
+                        yield index
+                    self._answer(records[index], proposed[index])
+                    yield index + 1
             start = end
 
     def handle(self, record: Input | Invalid, machine_ids: Sequence[str] = ()) -> None:
         """Takes a record that has passed `schemas.validation`, with an agent's choice if any."""
+        self._settle_before(record)
+        self._answer(record, machine_ids)
+
+    def take_batch(self) -> Batch:
+        self._controller.work()
+        if self.zone.waitlist.in_order:
+            self._serve_waiters()
+        self._controller.end_batch()
+        return self._recorder.take_batch()
+
+    def _answer(self, record: Input | Invalid, machine_ids: Sequence[str]) -> None:
         recorder, zone = self._recorder, self.zone
         key = key_of(getattr(record, "tenant", OPERATOR), record.request_id)
-        if self._controller.to_evacuate or zone.waitlist.in_order:
-            self._settle_before(record)
         if earlier := recorder.answer_to(key):
             if digests.answers(earlier, record):
                 recorder.batch.repeats.append(earlier)
@@ -123,25 +151,20 @@ class Allocator:
             about = record.tenant, record.request_id, record.op
             recorder.record(Verdict(*about, "rejected", None, "invalid", record.cause))
         else:
-            sequence = zone.sequence
+            sequence, self.duties.current = zone.sequence, duty_of(record)
             try:
+                self.duties.check(self.duties.current)
                 self._carry_out(record, machine_ids)
             except Exception as error:
                 if zone.sequence != sequence:
                     raise  # half recorded: only a reload makes the state sound again
                 self._refuse(record, recorder.refusal_for(error))
+            self.duties.current = ()
 
-    def take_batch(self) -> Batch:
-        self._controller.work()
-        if self.zone.waitlist.in_order:
-            self._queueing.serve()
-        self._controller.end_batch()
-        return self._recorder.take_batch()
-
-    def _handle_requests(
+    def _steps_of_requests(
         self, plain: PlainRequests, requests: Sequence[Request], proposed: Sequence[Sequence[str]]
-    ) -> None:
-        zone, index = self.zone, 0
+    ) -> Iterator[int]:
+        zone, duties, index = self.zone, self.duties, 0
         if self._controller.to_evacuate:
             self._settle_before(requests[0])
         keys = [key_of(request.tenant, request.request_id) for request in requests]
@@ -149,18 +172,38 @@ class Allocator:
         known.update(key_of(r.tenant, r.cancels) for r in requests if r.cancels)
         if len(set(keys)) < len(keys):
             known.update(key for key, count in Counter(keys).items() if count > 1)
+        if duties.barred:
+            known.update(
+                k for k, r in zip(keys, requests, strict=True) if not duties.allows(duty_of(r))
+            )
         plain.load(
             requests, proposed, {n for n, key in enumerate(keys) if key in known} if known else ()
         )
+        yield 0
         while index < len(requests):
-            if waits := bool(zone.waitlist.in_order):
-                self._settle_before(requests[index])
+            if waits := self._settle_before(requests[index]):
+                yield index
+            duties.current = KERNEL
             end, is_stuck = plain.run(index, zone.sequence + 2, stops_after_deletes=waits)
             if end > index:
                 record_plain(self._recorder, plain, requests, keys, slice(index, end))
+            duties.current = ()
+            if end > index:
+                yield end
             if is_stuck:
-                self.handle(requests[end], proposed[end])
+                if end > index and self._settle_before(requests[end]):
+                    yield end
+                self._answer(requests[end], proposed[end])
+                yield end + 1
             index = end + is_stuck
+
+    def _tune(self, before: float) -> None:
+        zone = self.zone
+        for step in zone.packing.steps_due(before, zone.now, len(zone.vms), zone.types.values()):
+            self._recorder.note(step)
+
+    def _serve_waiters(self) -> None:
+        self.duties.run(WAITERS, self._queueing.serve)
 
     def _refuse(self, record: Input, refusal: Refusal) -> None:
         recorder = self._recorder
@@ -195,18 +238,20 @@ class Allocator:
             found = survey(recorder, self.creating.placer.limiter, record)
             recorder.record_verdict(record, "applied", reason=found)
 
-    def _settle_before(self, record: Input | Invalid) -> None:
-        """Waiters and evacuees go ahead of any request for room.
+    def _settle_before(self, record: Input | Invalid) -> bool:
+        """Waiters and evacuees go ahead of any request for room. Returns whether there were any.
 
         A run of machine changes is taken whole first, so that no VM moves to a machine that the
         next record drains.
         """
+        controller = self._controller
+        if not (controller.to_evacuate or self.zone.waitlist.in_order):
+            return False
         if isinstance(record, InventoryChange):
-            if record.subject in self._controller.to_evacuate:
-                self._controller.work()
-        elif isinstance(record, Request):
-            if self._controller.to_evacuate:
-                self._controller.work()
-            elif record.op == "delete":
-                return
-            self._queueing.serve()
+            if record.subject in controller.to_evacuate:
+                controller.work()
+        elif isinstance(record, Request) and (controller.to_evacuate or record.op != "delete"):
+            if controller.to_evacuate:
+                controller.work()
+            self._serve_waiters()
+        return True

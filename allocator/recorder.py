@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from allocator.duties import Duties
 from allocator.guard import FAULT, refusal_for
 from allocator.model.columns import NOWHERE
 from allocator.model.leaving import left_behind
@@ -82,6 +83,7 @@ class Recorder:
         self.zone, self._recall = zone, recall
         self.batch = Batch(zone.sequence)
         self.listeners: list[Listener] = []
+        self.duties = Duties()
 
     def take_batch(self) -> Batch:
         batch, self.batch = self.batch, Batch(self.zone.sequence)

@@ -18,7 +18,7 @@ from allocator.recorder import Batch
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.keys import key_of
-from schemas.ledger import Verdict, VmChange
+from schemas.ledger import Position, Verdict, VmChange
 from schemas.proposals import Proposals
 from streams.agent.gathering import Gatherer
 from streams.kafka.connection import Connection
@@ -56,10 +56,11 @@ def last_stage(connection: Connection, zone: str) -> None:
     inputs.start()
     while True:
         arrivals = inputs.take(0.1)
-        if not arrivals.records:
+        if not arrivals.contents:
             continue
         batch, now = Batch(sequence), time.time()
-        for request, (machine_id,) in zip(arrivals.records, arrivals.choices, strict=True):
+        requests = inputs.checked(arrivals.contents, arrivals.values)
+        for request, (machine_id,) in zip(requests, arrivals.choices, strict=True):
             tenant, request_id, creates = request.tenant, request.request_id, request.op == "create"
             cause, ends = (
                 ("placed", (machine_id, "")) if creates else ("released", ("", machine_id))
@@ -73,7 +74,9 @@ def last_stage(connection: Connection, zone: str) -> None:
             sequence += 2
         committer.begin()
         committer.write_outputs(batch, now, ())
-        committer.write_ledger(batch, now, arrivals.positions())
+        committer.write_ledger(
+            batch, now, tuple(Position(*at, n) for at, n in arrivals.moved.items())
+        )
         committer.commit()
 
 

@@ -201,6 +201,26 @@ Note = Held | Tuned | Remnant | Cleared | MachineStatus | Stranded | Setting | F
 Event = Verdict | VmChange | Note
 
 
+class Deferred(Record):
+    """Requests of one tenant that are passed over until its turn, as unbroken spans of offsets."""
+
+    tenant: str
+    """The sender."""
+    firsts: tuple[int, ...]
+    """The first offset of each span."""
+    lasts: tuple[int, ...]
+    """The last offset of each span."""
+
+
+class Resumed(Record):
+    """A tenant's deferred requests have been handled up to an offset."""
+
+    tenant: str
+    """The sender."""
+    offset: int
+    """The last offset handled."""
+
+
 class Position(Record):
     """How far an input partition has been handled."""
 
@@ -209,7 +229,11 @@ class Position(Record):
     partition: int
     """The partition."""
     offset: int
-    """The last offset handled."""
+    """The last offset that is handled or deferred."""
+    deferred: tuple[Deferred, ...] = ()
+    """What this commit defers. In a checkpoint, all that is still deferred."""
+    resumed: tuple[Resumed, ...] = ()
+    """What this commit handles of that."""
 
 
 class LedgerRecord(Record):

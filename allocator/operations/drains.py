@@ -1,5 +1,8 @@
 """Moves VMs off draining machines, within the limits, and reports what is left."""
 
+from functools import partial
+
+from allocator.duties import DRAINS
 from allocator.model.columns import NOWHERE
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
@@ -54,7 +57,8 @@ class Drains:
                 continue
             self.due.discard(machine_id)
             self.throttled.discard(machine_id)
-            tried += self._drain(machine_id)
+            drain = partial(self._drain, machine_id)
+            tried += self._recorder.duties.run((*DRAINS, machine_id), drain) or 0
             self._report(machine_id)
         self.has_move_ended = False
         return tried

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
+from allocator.duties import FAILOVERS
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.placing.holds import FIRST, lift_holds
@@ -51,7 +52,8 @@ class Failover:
 
     def _is_off(self, machine_id: str) -> bool:
         status = self._zone.statuses.of(machine_id)
-        return status.state == "fenced" and not status.failover_held
+        is_due = status.state == "fenced" and not status.failover_held
+        return is_due and self._recorder.duties.allows((*FAILOVERS, machine_id))
 
     def _is_down(self, vm: VmChange) -> bool:
         return self._is_off(vm.machine_id) and self._zone.vms.is_current(vm)
@@ -89,6 +91,7 @@ class Failover:
         homeless: list[VmChange] = []
         self._recorder.evacuate(self._fates(vms, homeless))
         for change in homeless:
+            self._recorder.duties.current = (*FAILOVERS, change.previous_machine_id)
             stranding.wait(self._recorder, change)
 
     def _fates(self, vms: list[VmChange], homeless: list[VmChange]) -> Iterator[VmChange]:
@@ -99,6 +102,7 @@ class Failover:
             if vm.vm.groups:  # its change replaces its row
                 table.set_effects(table.find(vm.tenant, vm.vm.vm_id), PLACED & ~GROUPS | LISTED)
         for vm in vms:
+            self._recorder.duties.current = (*FAILOVERS, vm.machine_id)
             try:
                 slot, victims = self._new_home(vm, refusals)
                 machine_id = self._zone.fleet.records[slot].machine_id

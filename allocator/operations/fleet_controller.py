@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from allocator.duties import DRAINS, FAILOVERS
 from allocator.model.columns import NOWHERE
 from allocator.model.leaving import cleared, ordered_to_stop
 from allocator.model.waitlist import Waiter
@@ -40,7 +41,10 @@ class FleetController:
 
     @property
     def has_work(self) -> bool:
-        return self._failover.has_work or self._drains.has_work
+        allows = self._recorder.duties.allows
+        return (self._failover.has_work and allows(FAILOVERS)) or (
+            self._drains.has_work and allows(DRAINS)
+        )
 
     def configure(self, change: ConfigChange) -> None:
         zone = self._zone
@@ -80,13 +84,14 @@ class FleetController:
                 self._change_machine(change)
 
     def work(self) -> None:
+        run = self._recorder.duties.run
         self.to_evacuate.clear()
         self._read_events()
         if self._failover.has_work and self._budget > 0:
-            self._budget -= self._failover.step(self._budget)
+            self._budget -= run(FAILOVERS, lambda: self._failover.step(self._budget)) or 0
             self._read_events()
         if self._drains.machines and self._budget > 0:
-            self._budget -= self._drains.step(self._budget)
+            self._budget -= run(DRAINS, lambda: self._drains.step(self._budget)) or 0
 
     def end_batch(self) -> None:
         self._read_events()

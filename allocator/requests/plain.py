@@ -25,6 +25,8 @@ from schemas.validation import InvalidInput, check
 
 # Fewer requests are not worth the arrays.
 LEAST = 6
+# A new shape may cost a pass over the zone, and the caller has a time budget to keep.
+_LINKS_IN_A_RUN = 16
 _decide = direct(k.decide)
 _NOT_PLAIN = PACKED.pack(*[0] * 10, at.MOVING, 0)
 _NO_LIMITS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
@@ -107,7 +109,7 @@ class PlainRequests:
         terms[k.GENERATION], terms[k.STOPS_AFTER_DELETES] = generation, stops_after_deletes
         terms[k.MAY_DELETE] = not self._zone.settings.confirm_release
         self._zone.packing.count_bursts(self._zone.now)
-        first = start
+        first, links = start, 0
         while True:
             engine.refresh()
             state = table.state(len(self.rows) - start)
@@ -120,7 +122,8 @@ class PlainRequests:
             known = engine.caches, self._zone.packing.forecasts, self._links, *self._limits, terms
             start, why = _decide(state, *known, self.rows, start, self.results)
             table.tell_groups()
-            if why != k.NEEDS_EVALUATION or not self._link(start):
+            is_enough = (links := links + 1) > _LINKS_IN_A_RUN and start > first
+            if why != k.NEEDS_EVALUATION or is_enough or not self._link(start):
                 engine.look_ups += start - first
                 return start, why == k.NOT_PLAIN or start == first
 

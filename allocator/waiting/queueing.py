@@ -1,9 +1,11 @@
 """Serves waiting requests, by priority and then by age, when what blocked them has changed."""
 
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 
+from allocator.duties import WAITERS
 from allocator.guard import FAULT
 from allocator.model.columns import NOWHERE
 from allocator.model.waitlist import Waiter
@@ -121,14 +123,16 @@ class Queueing(Listener):
         if self._rests.skips(waiter):
             self._blocked.pass_over(waiter)
             return
+        duties, duty = self._recorder.duties, (*WAITERS, waiter.key)
         try:
+            duties.check(duty)
             claims = claims_of(zone, waiter.request)
             plan = self._plan(waiter, claims, due)
         except Exception as error:
             self._set_aside(waiter, self._recorder.refusal_for(error), due)
             return
         if plan:
-            self._creating.carry_out(waiter.request, claims, plan)
+            duties.run(duty, partial(self._creating.carry_out, waiter.request, claims, plan))
 
     def _plan(self, waiter: Waiter, claims: list[VmChange], due: bool) -> Plan | None:
         """It sees the holds of those ahead of it, and none of its own or those behind."""

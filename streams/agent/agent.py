@@ -26,11 +26,13 @@ from schemas.inputs import Request
 from schemas.intake import MAX_INPUT_BYTES
 from schemas.proposals import Proposals
 from streams.agent.gathering import Gatherer
+from streams.agent.pacing import Pacer
 from streams.kafka.encoding import intake_of
 from streams.kafka.reading import Message, records_among
 from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
 from streams.ledger.replica import Replica
+from streams.runtime.meter import Meter
 from streams.runtime.timings import Latencies
 from streams.runtime.worker import Worker
 
@@ -104,6 +106,7 @@ class _Session:
         self._rebalanced = False
         self._latencies = Latencies(agent.seconds)
         self.proposer = Proposer(replica.zone)
+        self._pacer = Pacer(self.proposer, Meter())
         replica.apply_events = self.proposer.apply  # type: ignore[method-assign]
         consumer.subscribe(
             [self._requests],
@@ -138,6 +141,7 @@ class _Session:
                     self.proposer.passed(position.partition, position.offset, committed)
 
     def _propose(self, messages: list[Message]) -> None:
+        self._pacer.start(self._replica.deferrals.tenants)
         runs = groupby(messages, methodcaller("partition"))
         # Sent in the order of choosing, since a create may count on another tenant's delete.
         values = [value for partition, run in runs for value in self._run(partition, list(run))]
@@ -152,7 +156,7 @@ class _Session:
         offsets = [message.offset() for message in messages]
         contents = [message.value() or b"" for message in messages]
         requests = self._read(contents)
-        choices = self.proposer.propose(requests, partition, offsets)
+        choices = self._pacer.choose(requests, partition, offsets)
         for tenant, count in Counter([request.tenant for request in requests]).items():
             if tenant and partition != partition_of(tenant, self._partition_count):
                 self._counts["unexpected_partition"] += count
@@ -167,7 +171,8 @@ class _Session:
             cursor.progressed = time.monotonic()
         # The partition's last owner may have got further than this agent knew.
         done = self._replica.position("requests", partition)
-        cursor.uncommitted += offsets[bisect_right(offsets, done) :]
+        counted = self._pacer.in_window(requests, offsets)
+        cursor.uncommitted += counted[bisect_right(counted, done) :]
         cursor.last_read = offsets[-1]
         self.proposer.passed(partition, done, 0)
         return values

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from schemas.codec import codec
+from schemas.deferrals import Deferrals
 from schemas.inputs import (
     OPERATOR,
     ConfigChange,
@@ -42,6 +43,7 @@ class Inputs:
     def __init__(self, connection: Connection, zone: str, ledger: LedgerAudit) -> None:
         self._connection, self._zone, self._ledger = connection, zone, ledger
         self._began_after: Mapping[Place, int] = dict(ledger.positions)
+        self._deferred_before = Deferrals(ledger.deferrals.positions(ledger.positions))
         self.unreadable: set[Origin] = set()
         self._letters: set[Origin] = set()
         self.handled = self.pending = 0
@@ -59,10 +61,13 @@ class Inputs:
             if place[0] not in INPUT_TOPICS:
                 continue
             offsets = np.array(records.offsets)
-            count = int(np.searchsorted(offsets, self._ledger.positions.get(place, -1), "right"))
-            self.handled, self.pending = self.handled + count, self.pending + len(offsets) - count
-            sent.append(np.array(records.digests)[:count])
-            others = offsets[:count][~_among(sent[-1], known)].tolist()
+            is_pending = _is_pending(offsets, place, self._ledger.positions, self._ledger.deferrals)
+            is_due = _is_pending(offsets, place, self._began_after, self._deferred_before)
+            is_handled = is_due & ~is_pending
+            self.handled += int(is_handled.sum())
+            self.pending += int(is_pending.sum())
+            sent.append(np.array(records.digests)[is_handled])
+            others = offsets[is_handled][~_among(sent[-1], known)].tolist()
             as_stored, old = [], self._ledger.positions_in_format_1.get(place, -1)
             for message, record in self._read_closely(place, others):
                 stored = record if message.offset() > old else _in_format_1(record)
@@ -75,9 +80,9 @@ class Inputs:
                     fault = "has other content than the first of that id, but is not refused"
                     fail("repeats", place[0], message, f"request {record.request_id!r} {fault}")
             sent.append(np.array(as_stored, np.uint64))
-            if settled and count < len(offsets):
+            if settled and is_pending.any():
                 fault = "the zone has not handled this record"
-                raise Broken(Violation("one_answer", *place, int(offsets[count]), fault))
+                raise Broken(Violation("one_answer", *place, int(offsets[is_pending][0]), fault))
         made_up = ~_among(in_ledger, np.sort(np.concatenate(sent)))
         if made_up.any():
             sequence = expected.first_sequence + int(made_up.argmax())
@@ -102,6 +107,7 @@ class Inputs:
                 topic in INPUT_TOPICS
                 and first < letter.offset <= last
                 and origin not in self.unreadable
+                and not self._ledger.deferrals.holds(*origin)
             ):
                 fail("one_answer", "dead-letters", message, f"{told} is readable")
 
@@ -147,6 +153,12 @@ def _in_format_1(record: Input) -> Input:
         adoptees = (replace(one, vm=as_read_from_format_1(one.vm)) for one in record.adoptees)
         return replace(record, adoptees=tuple(adoptees))
     return record
+
+
+def _is_pending(
+    offsets: Any, place: Place, positions: Mapping[Place, int], deferrals: Deferrals
+) -> Any:
+    return (offsets > positions.get(place, -1)) | np.isin(offsets, deferrals.offsets_in(*place))
 
 
 def _among(values: Any, ordered: Any) -> Any:

@@ -1,6 +1,7 @@
 """Every check that needs only the ledger."""
 
-from schemas.ledger import LedgerRecord
+from schemas.deferrals import Deferrals
+from schemas.ledger import LedgerRecord, Position
 from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.findings import Broken, Violation, about
@@ -22,7 +23,8 @@ class LedgerAudit:
             (position.source, position.partition): position.offset
             for position in checkpoint.positions
         }
-        self.positions_in_format_1 = dict(self.positions)
+        self.deferrals = Deferrals(checkpoint.positions)
+        self.positions_in_format_1 = self.handled()
         """How far inputs were handled under those rules, or before the start."""
         self.answers = AnswerChecks(start, self._note)
         self.inherited = Inherited(self.zone)
@@ -44,6 +46,10 @@ class LedgerAudit:
             self._check_positions(commit)
             self.sequence = commit.end
         return commit
+
+    def handled(self) -> dict[tuple[str, int], int]:
+        """The offsets up to which no input is deferred."""
+        return self.deferrals.handled(self.positions)
 
     def check_end(self, end: int) -> None:
         """A commit is one transaction, so the end of what is committed never falls inside one."""
@@ -95,6 +101,25 @@ class LedgerAudit:
                     f"from offset {before} to {position.offset}"
                 )
                 raise Broken(Violation("position", "ledger", 0, commit.last_offset, message))
+            if fault := self._fault_in_turns(position, before):
+                message = f"in partition {position.partition} of {position.source}, {fault}"
+                raise Broken(Violation("position", "ledger", 0, commit.last_offset, message))
             self.positions[place] = position.offset
+            self.deferrals.apply(position)
             if commit.format == 1:
                 self.positions_in_format_1[place] = position.offset
+
+    def _fault_in_turns(self, position: Position, before: int) -> str:
+        for deferred in position.deferred:
+            if (
+                not before
+                < min(deferred.firsts, default=-1)
+                <= max(deferred.lasts, default=-1)
+                <= position.offset
+            ):
+                return f"it defers requests of tenant {deferred.tenant!r} that it does not pass"
+        deferring = {deferred.tenant for deferred in position.deferred}
+        for tenant in (resumed.tenant for resumed in position.resumed):
+            if tenant not in deferring and (tenant, position.partition) not in self.deferrals.lanes:
+                return f"it resumes tenant {tenant!r}, of which nothing is deferred"
+        return ""

@@ -115,12 +115,12 @@ class _Run:
         self._reader = reader.start_at({0: self._first_offset})
         self._ledger, self._expected = LedgerAudit(start), Expected(start)
         self._inputs = Inputs(connection, zone, self._ledger)
-        self._gathered = Gathered(zone, self._ledger.positions)
+        self._gathered = Gathered(zone, self._ledger.handled())
         self.report = AuditReport(zone, first_sequence=start.checkpoint.sequence)
         self._settled_offset = reader.bounds()[1]
         self._settled_sequence = start.checkpoint.sequence
         """How far the ledger went when the audit began."""
-        self._settled_positions = dict(self._ledger.positions)
+        self._settled_positions = self._ledger.handled()
         self._busy: set[str] = set()
         """The VMs that have changed since."""
 
@@ -196,7 +196,7 @@ class _Run:
             self._expected.note(commit)
             if commit.last_offset < self._settled_offset:
                 self._settled_sequence = commit.end
-                self._settled_positions = dict(self._ledger.positions)
+                self._settled_positions = self._ledger.handled()
             else:
                 changes = (change for entry in commit.entries for _, change in entry.changes)
                 self._busy.update(key_of(change.tenant, change.vm.vm_id) for change in changes)

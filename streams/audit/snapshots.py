@@ -4,6 +4,7 @@ to ask."""
 from collections import Counter
 from collections.abc import Iterable
 
+from schemas.deferrals import Deferrals
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
@@ -65,4 +66,6 @@ def _differing(ledger: LedgerAudit, item: StateItem) -> str:
         stored: object = item.sequence, item.format, item.policy, theirs, positions
         if stored != (ledger.sequence, zone.format, zone.policy, ours, ledger.positions):
             return "its sequence, its format, its policy, a setting or an input position"
+        if Deferrals(item.positions).lanes != ledger.deferrals.lanes:
+            return "what it has deferred"
     return ""

@@ -50,7 +50,7 @@ ROLES = {
     "trimmer": Role((*_RECORD, *_INPUTS), _SNAPSHOTS, trims=("ledger", "snapshots", *_INPUTS)),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
-        ("inventory", "config", "proposals", "decisions", *_RECORD),
+        (*_INPUTS, "proposals", "decisions", *_RECORD),
         (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters", "heartbeats"),
         checks=_ALL,
         joins=("reconcilers",),

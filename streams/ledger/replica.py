@@ -8,6 +8,7 @@ from pathlib import Path
 from allocator.model.zone import Zone
 from allocator.outputs import decisions_in
 from schemas.codec import codec
+from schemas.deferrals import Deferrals
 from schemas.keys import key_of
 from schemas.ledger import MAX_SKEW_SECONDS, Event, Position, Source
 from schemas.outputs import Decision
@@ -60,7 +61,7 @@ class Replica:
             self._load(origin)
 
     def position(self, source: Source, partition: int) -> int:
-        """The last offset that the ledger has dealt with, or -1."""
+        """The last offset that the ledger has handled or deferred, or -1."""
         return self.positions.get((source, partition), -1)
 
     def poll(self, timeout: float) -> Iterator[Commit]:
@@ -80,7 +81,9 @@ class Replica:
 
     def committed(self, offset: int, positions: Iterable[Position]) -> None:
         self.ledger_offset = offset
-        self.positions.update({(p.source, p.partition): p.offset for p in positions})
+        for position in positions:
+            self.positions[position.source, position.partition] = position.offset
+            self.deferrals.apply(position)
 
     def save_answers(self, answers: Mapping[str, bytes], now: float) -> None:
         """The encoded decisions of the last commit, which were made at that time."""
@@ -103,7 +106,7 @@ class Replica:
             self.ledger_offset,
             zone.sequence,
             zone.now,
-            tuple(Position(*place, offset) for place, offset in self.positions.items()),
+            self.deferrals.positions(self.positions),
             zone.policy_text,
             zone.policy_version,
             zone.machines_added,
@@ -127,6 +130,7 @@ class Replica:
                 f"but the ledger runs from {first} to {end - 1}"
             )
         self.positions: dict[tuple[Source, int], int] = {}
+        self.deferrals = Deferrals()
         self.committed(self.saved.ledger_offset, self.saved.positions)
         self._saved_at = time.monotonic()
         self._commits = CommitReader(self._ledger, self.saved)

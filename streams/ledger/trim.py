@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from confluent_kafka import TopicPartition
 
+from schemas.deferrals import Deferrals
 from schemas.snapshots import Manifest
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
@@ -46,10 +47,11 @@ def plan_trim(connection: Connection, zone: str, horizon: float) -> dict[tuple[s
     for _ in read_snapshot(connection, zone, base):  # raises unless it is whole
         pass
     positions = base.checkpoint.positions
+    handled = Deferrals(positions).handled({(p.source, p.partition): p.offset for p in positions})
     firsts: dict[tuple[str, int], int] = {
         ("ledger", 0): base.checkpoint.ledger_offset + 1,
         ("snapshots", 0): min(point.first_offset for point in points[points.index(base) :]),
-        **{(p.source, p.partition): p.offset + 1 for p in positions if p.source != "proposals"},
+        **{place: offset + 1 for place, offset in handled.items() if place[0] != "proposals"},
     }
     return firsts
 

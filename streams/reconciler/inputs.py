@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import lt
-from typing import Any
+from typing import cast
 
 from confluent_kafka import TopicPartition
 
 from schemas.binary import DecodeError
 from schemas.codec import codec
 from schemas.inputs import ConfigChange, Input, Invalid, InventoryChange, Request, Unreadable
-from schemas.intake import FIRST_BYTES, Intake
-from schemas.ledger import Position, Source
+from schemas.intake import FIRST_BYTES
+from schemas.ledger import Source
 from schemas.outputs import DeadLetter
 from schemas.proposals import Proposals
 from streams.kafka.connection import Connection
@@ -24,24 +24,46 @@ from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
 from streams.ledger.replica import Replica
 
-# A batch is whatever has arrived, up to about this much.
-_INPUTS_IN_A_BATCH = 4096
-_BYTES_IN_A_BATCH = 4 << 20
+# It takes whatever has arrived, up to about this much.
+_INPUTS_AT_A_TIME = 4096
+_BYTES_AT_A_TIME = 2 << 20
 _MESSAGES_AT_A_TIME = 32
 
 _PASSED_ON = (Request, Invalid, Unreadable)
 
 
-class Arrivals:
-    def __init__(self) -> None:
-        self.records: list[Input | Invalid] = []
-        self.choices: list[Sequence[str]] = []
-        """For each record, an agent's choice, if it was made under the policy of now."""
-        self.letters: list[DeadLetter] = []
-        self.moved: dict[tuple[Source, int], int] = {}
+Place = tuple[Source, int]
+Content = Input | Invalid | Unreadable
 
-    def positions(self) -> tuple[Position, ...]:
-        return tuple(Position(*place, offset) for place, offset in self.moved.items())
+
+class AsSent(bytes):
+    """A record of `requests` that no agent has passed on."""
+
+
+class Arrivals:
+    """Inputs in the order in which they came, as columns."""
+
+    def __init__(self) -> None:
+        self.contents: list[Content] = []
+        """Requests are yet to be checked."""
+        self.values: list[bytes] = []
+        """What each request was decoded from."""
+        self.choices: list[Sequence[str]] = []
+        """An agent's choice, if it was made under the policy of now."""
+        self.places: list[Place] = []
+        self.offsets: list[int] = []
+        self.moved: dict[Place, int] = {}
+        """The positions after all of them."""
+
+    def add(self, content: Content, place: Place, offset: int) -> None:
+        self.contents.append(content)
+        self.values.append(b"")
+        self.choices.append(())
+        self.places.append(place)
+        self.offsets.append(offset)
+
+    def origin(self, index: int) -> tuple[Place, int]:
+        return self.places[index], self.offsets[index]
 
 
 class Inputs:
@@ -49,15 +71,15 @@ class Inputs:
         self._replica, self._counts = replica, counts
         self._consumer = connection.consumer()
         self._gate = SchemaGate(connection, self._consumer)
-        self._requests = connection.topic(replica.name, "requests")
+        self._requests = intake_of(connection, Request)
         self._intakes = {
             "inventory": intake_of(connection, InventoryChange).read,
             "config": intake_of(connection, ConfigChange).read,
         }
         sources: tuple[Source, ...] = ("inventory", "config", "proposals")
         self._sources = {connection.topic(replica.name, source): source for source in sources}
-        self._connection, self._check = connection, Intake(Request).checked
-        self.positions: dict[tuple[Source, int], int] = {}
+        self._connection = connection
+        self.positions: dict[Place, int] = {}
         """How far it has read, which may be beyond what is committed."""
 
     def start(self) -> None:
@@ -80,10 +102,7 @@ class Inputs:
 
     def take(self, timeout: float) -> Arrivals:
         arrivals, size, self._policy_may_change = Arrivals(), 0, False
-        while (
-            len(arrivals.records) + len(arrivals.letters) < _INPUTS_IN_A_BATCH
-            and size < _BYTES_IN_A_BATCH
-        ):
+        while len(arrivals.contents) < _INPUTS_AT_A_TIME and size < _BYTES_AT_A_TIME:
             messages = take(self._consumer, _MESSAGES_AT_A_TIME, timeout)
             for message in records_among(self._gate.admit(messages)):
                 size += len(message)
@@ -99,15 +118,30 @@ class Inputs:
         self.positions |= arrivals.moved
         return arrivals
 
+    def decoded(self, values: Sequence[bytes]) -> list[Content]:
+        requests = codec(Request).decode_usual([*map(bytes, values)])  # it takes no subclass
+        return [
+            self._unusual(value) if request is None else request
+            for request, value in zip(requests, values, strict=True)
+        ]
+
+    def checked(self, contents: Sequence[Content], values: Sequence[bytes]) -> list[Content]:
+        """An agent's word is not taken for anything that could break a promise."""
+        check = self._requests.checked
+        return [
+            check(content, value) if type(content) is Request else content
+            for content, value in zip(contents, values, strict=True)
+        ]
+
+    def letter(self, content: Unreadable, place: Place, offset: int) -> DeadLetter:
+        topic = self._connection.topic(self._replica.name, place[0])
+        return DeadLetter(topic, place[1], offset, content.cause, content.first_bytes)
+
     def _add_change(self, arrivals: Arrivals, message: Message, source: Source) -> None:
-        origin = message.topic(), message.partition(), message.offset()
-        change = self._intakes[source](message.value(), f"{source}@{origin[1]}:{origin[2]}")
-        if isinstance(change, Unreadable):
-            arrivals.letters.append(DeadLetter(*origin, change.cause, change.first_bytes))
-        else:
-            arrivals.records.append(change)
-            arrivals.choices.append(())
-            self._policy_may_change |= change.op == "put_policy"
+        partition, offset = message.partition(), message.offset()
+        change = self._intakes[source](message.value(), f"{source}@{partition}:{offset}")
+        arrivals.add(change, (source, partition), offset)
+        self._policy_may_change |= not isinstance(change, Unreadable) and change.op == "put_policy"
 
     def _add_proposals(self, arrivals: Arrivals, message: Message) -> None:
         value = message.value() or b""
@@ -118,10 +152,10 @@ class Inputs:
             if not (is_in_order and len(offsets) == len(run.contents) == len(run.choices)):
                 raise DecodeError("the Proposals is out of order, or its columns differ in length")
         except DecodeError as error:
-            origin = message.topic(), message.partition(), message.offset()
-            arrivals.letters.append(DeadLetter(*origin, str(error), value[:FIRST_BYTES]))
+            unreadable = Unreadable(str(error), value[:FIRST_BYTES])
+            arrivals.add(unreadable, ("proposals", message.partition()), message.offset())
             return
-        place: tuple[Source, int] = ("requests", run.partition)
+        place: Place = ("requests", run.partition)
         position = arrivals.moved.get(place, self.positions.get(place, -1))
         first = bisect_right(offsets, position)
         if (offsets[first - 1] if first else run.previous_offset) != position:
@@ -132,26 +166,19 @@ class Inputs:
             self._add_requests(arrivals, run, first)
 
     def _add_requests(self, arrivals: Arrivals, run: Proposals, first: int) -> None:
-        """An agent's word is not taken for anything that could break a promise."""
-        values, check = run.contents[first:], self._check
-        contents = [
-            self._passed_on(value) if request is None else check(request, value)
-            for request, value in zip(codec(Request).decode_usual(values), values, strict=True)
-        ]
+        values = run.contents[first:]
         is_current = run.policy_version == self._replica.zone.policy_version
         is_current &= not self._policy_may_change
-        choices = run.choices[first:] if is_current else [()] * len(values)
-        for offset, content, choice in zip(run.offsets[first:], contents, choices, strict=True):
-            if type(content) is Unreadable:
-                origin = self._requests, run.partition, offset
-                arrivals.letters.append(DeadLetter(*origin, content.cause, content.first_bytes))
-            else:
-                arrivals.records.append(content)  # type: ignore[arg-type]
-                arrivals.choices.append(choice)
+        arrivals.contents += self.decoded(values)
+        arrivals.values += values
+        arrivals.choices += run.choices[first:] if is_current else [()] * len(values)
+        arrivals.places += [("requests", run.partition)] * len(values)
+        arrivals.offsets += run.offsets[first:]
 
-    def _passed_on(self, value: bytes) -> Request | Invalid | Unreadable:
+    def _unusual(self, value: bytes) -> Content:
+        if type(value) is AsSent:
+            return self._requests.read(bytes(value))
         for kind in _PASSED_ON:
             with suppress(DecodeError):
-                content: Any = codec(kind).decode(value)
-                return self._check(content, value) if kind is Request else content
+                return cast(Content, codec(kind).decode(value))
         return Unreadable("an agent passed on what is no request", value[:FIRST_BYTES])

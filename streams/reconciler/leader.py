@@ -1,4 +1,4 @@
-"""The leader's loop: take what has arrived, decide it, and commit it in one transaction.
+"""The leader's loop: take what has arrived, decide for a short time, and commit it at once.
 
 The next batch is decided while the last one commits. That is safe because deciding touches only
 memory. Nothing of the next batch reaches Kafka or RocksDB until the last has committed, and if the
@@ -8,26 +8,38 @@ last fails, all in memory is dropped. Meanwhile its answers are remembered, so a
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
+
+from confluent_kafka import KafkaException
 
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.reconcile import Allocator
 from allocator.recorder import Batch
-from schemas.inputs import OPERATOR
+from schemas.deferrals import Deferrals
+from schemas.inputs import OPERATOR, Input, Invalid
 from schemas.keys import key_of
 from schemas.ledger import Position, Verdict
-from schemas.outputs import Decision, ZoneSummary
+from schemas.outputs import ZoneSummary
 from schemas.releases import FORMAT
-from state.store import ZoneStore
+from state.store import StoreDamaged
 from streams.client.backlog import Positions
+from streams.kafka.errors import StreamError
+from streams.kafka.reading import TopicReader
 from streams.ledger.replica import Replica
 from streams.reconciler.committer import Committer
 from streams.reconciler.fitness import Fitness
-from streams.reconciler.inputs import Arrivals, Inputs
+from streams.reconciler.inputs import Inputs
+from streams.reconciler.lanes import Lanes
+from streams.reconciler.quarantine import BATCHES, Quarantine
+from streams.reconciler.recalled import Recalled
 from streams.reconciler.snapshotter import Snapshotter
+from streams.reconciler.turns import Progress, Turns
 from streams.reconciler.upgrade import have_hosts_reported
+from streams.runtime.meter import Meter
 from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -47,39 +59,25 @@ class _InFlight(NamedTuple):
     counts: Counter[str]
 
 
-class _Recalled(dict[str, Decision | None]):
-    """Earlier answers. Those that a batch is known to ask for are fetched at once."""
-
-    def __init__(self, store: ZoneStore) -> None:
-        self._store = store
-
-    def fetch(self, keys: list[str], unsaved: dict[str, Decision]) -> None:
-        self.clear()
-        if keys:
-            self.update(dict.fromkeys(keys))
-            self.update(self._store.answers(keys))
-        self.update(unsaved)
-
-    def __missing__(self, key: str) -> Decision | None:
-        return self._store.answers([key]).get(key)
-
-
 class Leader:
-    def __init__(self, worker: Worker, replica: Replica, fitness: Fitness) -> None:
+    def __init__(
+        self, worker: Worker, replica: Replica, fitness: Fitness, quarantine: Quarantine
+    ) -> None:
+        self._worker, self._quarantine = worker, quarantine
         self._connection, self._fitness = worker.connection, fitness
         self._replica, self._counts, self._seconds = replica, worker.counts, worker.seconds
         self._committer = Committer(worker.connection, worker.zone)
         self._inputs = Inputs(worker.connection, replica, worker.counts)
+        self._lanes = Lanes(
+            Deferrals(), lambda: TopicReader(worker.connection, worker.zone, "requests")
+        )
         self._snapshotter = Snapshotter(worker.connection, replica)
-        self._recalled = _Recalled(replica.store)
+        self._recalled = Recalled(replica.store)
         self._committing = ThreadPoolExecutor(1, "commit")
         self._in_flight: _InFlight | None = None
+        self.positions: Positions = {}
         self.summary: ZoneSummary | None = None
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
-
-    @property
-    def positions(self) -> Positions:
-        return dict(self._replica.positions)
 
     def take_over(self) -> None:
         replica = self._replica
@@ -88,12 +86,13 @@ class Leader:
             pass
         replica.stop_following()
         self.engine = CachedEngine(replica.zone)
-        self.allocator = Allocator(
-            replica.zone, self._recalled.__getitem__, self.engine, FAILOVER_STEP
-        )
+        self._start_allocator()
         is_upgrade = replica.zone.format < FORMAT
         self._hosts_answered = is_upgrade and have_hosts_reported(self._connection, replica.name)
         self._inputs.start()
+        self._lanes.deferrals = Deferrals(replica.deferrals.positions(replica.positions))
+        self._turns = Turns(self._inputs, self._lanes, Meter())
+        self.positions = self._turns.handled
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
 
@@ -101,34 +100,35 @@ class Leader:
         patience = (
             _BUSY_SECONDS if self._snapshotter.is_writing or self._in_flight else _IDLE_SECONDS
         )
-        arrivals = self._inputs.take(0 if self.allocator.has_work else patience)
-        batch = self.decide(arrivals)
-        has_news = (
-            batch.events or arrivals.letters or any(s != "proposals" for s, _ in arrivals.moved)
+        if self.allocator.duties.barred != self._quarantine.barred():
+            self._start_allocator()
+        self._turns.read(0 if self.allocator.has_work else patience)
+        with self._blaming():
+            batch, progress = self.decide()
+        has_news = bool(
+            batch.events or progress.letters or any(s != "proposals" for s, _ in progress.moved)
         )
-        if has_news or self._is_summary_due(arrivals):
+        if has_news or self._is_summary_due(progress):
             self._await_commit()
-            self._is_summary_stale |= bool(has_news)
-            self._start_commit(batch, arrivals, bool(has_news))
+            self._is_summary_stale |= has_news
+            with self._blaming():
+                self._start_commit(batch, progress, has_news)
         if self._replica.is_save_due():
             self.finish()
         elif self._in_flight and self._in_flight.committed.done():
             self._await_commit()
         self._snapshotter.step()
 
-    def decide(self, arrivals: Arrivals) -> Batch:
-        allocator, records = self.allocator, arrivals.records
-        keys = [
-            key_of(getattr(record, "tenant", OPERATOR), record.request_id) for record in records
-        ]
-        self._recalled.fetch(keys, self._in_flight.batch.decisions if self._in_flight else {})
+    def decide(self) -> tuple[Batch, Progress]:
+        allocator = self.allocator
+        self._recall(())
         self._advance()
-        allocator.handle_all(records, arrivals.choices)
+        progress = self._turns.serve(self._steps, singly=BATCHES in allocator.duties.barred)
         batch = allocator.take_batch()
         if batch.faults:
             self._counts["faults"] += len(batch.faults)
             self._fitness.examine(self._replica.zone.policy_text)
-        return batch
+        return batch, progress
 
     def finish(self) -> None:
         """Waits until all that is decided has committed, and saves the zone."""
@@ -142,22 +142,51 @@ class Leader:
             log.warning("zone %s: its last commit failed: %s", self._replica.name, error)
         self._committer.abandon()
         self._inputs.close()
+        self._lanes.close()
 
-    def _start_commit(self, batch: Batch, arrivals: Arrivals, has_news: bool) -> None:
+    def _start_allocator(self) -> None:
+        """All that it has yet to do follows from the zone, so one may replace another."""
+        recall, barred = self._recalled.__getitem__, self._quarantine.barred()
+        self.allocator = Allocator(self._replica.zone, recall, self.engine, FAILOVER_STEP, barred)
+        self._worker.report_obstacle(self._quarantine.obstacle())
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        """The zone is loaded again after any error, and would then meet a fault of its own anew."""
+        try:
+            yield
+        except (StreamError, StoreDamaged, KafkaException):
+            raise
+        except Exception as error:
+            self._counts["faults"] += 1
+            self._quarantine.blame(self.allocator.duties.current, self._turns.only_input, error)
+            raise
+
+    def _steps(
+        self, records: Sequence[Input | Invalid], choices: Sequence[Sequence[str]]
+    ) -> Iterator[int]:
+        self._recall(records)
+        return self.allocator.steps(records, choices)
+
+    def _recall(self, records: Sequence[Input | Invalid]) -> None:
+        keys = [key_of(getattr(r, "tenant", OPERATOR), r.request_id) for r in records]
+        self._recalled.fetch(keys, self._in_flight.batch.decisions if self._in_flight else {})
+
+    def _start_commit(self, batch: Batch, progress: Progress, has_news: bool) -> None:
         committer, now, began = self._committer, self._replica.zone.now, time.monotonic()
-        positions = arrivals.positions() if has_news else ()
+        positions = progress.positions() if has_news else ()
         # 1. Open the transaction.
         committer.begin()
         # 2. Answers, placements and dead letters.
-        answers = committer.write_outputs(batch, now, arrivals.letters)
-        if self._is_summary_due(arrivals):
-            self._write_summary(self._inputs.positions)
+        answers = committer.write_outputs(batch, now, progress.letters)
+        if self._is_summary_due(progress):
+            self._write_summary(self._turns.handled)
         # 3. The ledger, with the input positions: an input is handled exactly if this commits.
         if has_news:
             committer.write_ledger(batch, now, positions)
         # 4. Commit. Subscribers see all of it or none.
         committed = self._committing.submit(self._commit, began)
-        counts = _counts_of(batch, arrivals) if has_news else Counter()
+        counts = _counts_of(batch, progress) if has_news else Counter()
         self._in_flight = _InFlight(committed, batch, answers, positions, now, counts)
 
     def _commit(self, began: float) -> None:
@@ -171,6 +200,7 @@ class Leader:
             # 5. Only now RocksDB, which so may lag the ledger but never leads it.
             if last.counts:
                 self._replica.committed(self._committer.ledger_offset, last.positions)
+                self.positions = self._replica.deferrals.handled(self._replica.positions)
                 self._replica.save_answers(last.answers, last.now)
                 self._counts.update(last.counts)
 
@@ -181,10 +211,10 @@ class Leader:
             self.allocator.hosts_answer()
             self._hosts_answered = False
 
-    def _is_summary_due(self, arrivals: Arrivals) -> bool:
+    def _is_summary_due(self, progress: Progress) -> bool:
         if not self._is_summary_stale:
             return False
-        is_described_anew = any(source in ("inventory", "config") for source, _ in arrivals.moved)
+        is_described_anew = any(source in ("inventory", "config") for source, _ in progress.moved)
         return is_described_anew or time.monotonic() - self._summarised_at > _SUMMARY_SECONDS
 
     def _write_summary(self, positions: Positions) -> None:
@@ -193,16 +223,17 @@ class Leader:
         self._summarised_at, self._is_summary_stale = time.monotonic(), False
 
 
-def _counts_of(batch: Batch, arrivals: Arrivals) -> Counter[str]:
+def _counts_of(batch: Batch, progress: Progress) -> Counter[str]:
     notable = [e for e in batch.events if type(e) is Verdict and (e.contested or e.code)]
     counts = Counter(
         f"rejected:{verdict.code}" for verdict in notable if verdict.outcome == "rejected"
     )
     counts.update(
         commits=1,
-        inputs=len(arrivals.records),
+        inputs=progress.inputs,
+        deferred=progress.deferred_inputs,
         repeats=len(batch.repeats),
-        dead_letters=len(arrivals.letters),
+        dead_letters=len(progress.letters),
         conflicts=sum(verdict.contested for verdict in notable),
     )
     return counts

@@ -9,6 +9,7 @@ it cannot fence its successor on the strength of an old assignment.
 
 import logging
 from contextlib import closing
+from functools import cached_property
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
@@ -20,6 +21,7 @@ from streams.reconciler.clock import CheckedClock
 from streams.reconciler.committer import Deposed
 from streams.reconciler.fitness import Fitness
 from streams.reconciler.leader import Leader
+from streams.reconciler.quarantine import Quarantine
 from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,10 @@ class Reconciler(Worker):
     publishes = RECONCILER_OUTPUTS
     leader: Leader | None = None
 
+    @cached_property
+    def quarantine(self) -> Quarantine:
+        return Quarantine()
+
     def work(self, replica: Replica) -> None:
         fitness = Fitness(CheckedClock(self.connection, self.zone))
         if not self._await_fitness(fitness, replica):
@@ -45,7 +51,7 @@ class Reconciler(Worker):
                 for _ in replica.poll(_IDLE_SECONDS):
                     pass
                 fitness.now(replica.zone.policy_text)
-            with closing(Leader(self, replica, fitness)) as leader:
+            with closing(Leader(self, replica, fitness, self.quarantine)) as leader:
                 leader.take_over()
                 self.leader = leader
                 try:

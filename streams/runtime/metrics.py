@@ -38,6 +38,7 @@ _COUNTS = {
         ("repeats", "repeats", "Inputs whose request id had been answered before."),
         ("dead_letters", "dead_letters", "Records that could not be read."),
         ("out_of_sequence", "proposals_dropped", "Proposals that were duplicates or out of turn."),
+        ("deferred", "deferred", "Requests that were put off until their tenant's turn."),
         ("takeovers", "takeovers", "Times that this process became the leader."),
     ),
 }

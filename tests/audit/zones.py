@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from berth.cli import cli
 from schemas.codec import codec
+from schemas.deferrals import Deferrals
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Vm
@@ -61,7 +62,7 @@ class Sender:
     def await_handled(self, see=lambda events: None):
         with TopicReader(self._connection, ZONE, "ledger") as reader:
             reader.start_at_first()
-            waiting = dict(self._sent)
+            waiting, deferrals = dict(self._sent), Deferrals()
 
             def all_handled():
                 for message in reader.poll(0.1):
@@ -70,9 +71,10 @@ class Sender:
                         self._seen = message.offset()
                         see(record.events)
                     for p in record.positions:
+                        deferrals.apply(p)
                         if p.offset >= waiting.get((p.source, p.partition), 0):
                             waiting.pop((p.source, p.partition), None)
-                return not waiting
+                return not (waiting or deferrals.lanes)
 
             eventually(all_handled)
         self._sent.clear()
