@@ -24,6 +24,8 @@ def main() -> None:
     parser.add_argument("--state", type=Path, required=True, help="an SQLite file to keep")
     parser.add_argument("--zone", help="needed if there are several")
     parser.add_argument("--pool", default="default", help="each host's storage pool for new disks")
+    parser.add_argument("--volumes", default="volumes", help="the shared pool of tenants' volumes")
+    parser.add_argument("--network", action="append", default=[], help="one that all may join")
     arguments = parser.parse_args()
     libvirt.registerErrorHandler(lambda *_: None, None)  # they are raised as well
     hosts = {}
@@ -33,7 +35,7 @@ def main() -> None:
             parser.error(f"a host is written MACHINE=URI, not {pair!r}")
         if machine_id in hosts:
             parser.error(f"the machine {machine_id!r} is given twice")
-        hosts[machine_id] = Host(uri, arguments.pool)
+        hosts[machine_id] = Host(uri, arguments.pool, arguments.volumes, arguments.network)
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     stopping = threading.Event()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from berth import Answer, Placement, Resources, StopOrder
+from berth import Answer, Placement, Resources, StopOrder, dict_of, pairs_of
 
 Task = Placement | StopOrder
 
@@ -87,6 +87,13 @@ class Book:
             is_same_machine = earlier["machine_id"] == placement.machine_id
             if was_moving and is_same_machine and placement.cause == "restarted":
                 placement.cause = "moved"  # its source was fenced, and its disk has yet to come
+            # An adoption leaves a guest as it is, so it cannot stand for a stop or a start.
+            is_switched = (
+                earlier["cause"] == "adopted" and earlier.get("stopped") != placement.stopped
+            )
+            if is_same_machine and placement.cause == "changed" and not is_switched:
+                placement.cause = earlier["cause"]  # what that called for is still to be done
+                placement.previous_machine_id = earlier["previous_machine_id"]
         self._db.execute(f"DELETE {where}", _key(placement)[:3])
 
     def _note_life(self, placement: Placement) -> None:
@@ -214,6 +221,8 @@ def _key(task: Task) -> tuple[str, str, str, int]:
 
 def _text(task: Task) -> str:
     fields = {name: getattr(task, name) for name in task.__struct_fields__}
+    if isinstance(task, Placement):
+        fields["metadata"] = dict_of(task.metadata)
     return json.dumps(fields, default=lambda s: [s.cpu_millis, s.memory_bytes, s.disk_bytes])
 
 
@@ -221,4 +230,5 @@ def _task(is_stop_order: bool, text: str) -> Task:
     fields = json.loads(text)
     if is_stop_order:
         return StopOrder(**fields)
+    fields["metadata"] = pairs_of(fields.get("metadata", {}))
     return Placement(**fields | {"size": fields["size"] and Resources(*fields["size"])})

@@ -7,7 +7,7 @@ from xml.etree import ElementTree as Xml
 
 import libvirt
 
-from berth import Placement, StopOrder
+from berth import Placement, StopOrder, dict_of
 
 NAMESPACE = "urn:berth:dispatcher"
 
@@ -22,6 +22,7 @@ class Stamp(NamedTuple):
 
     generation: int = 0
     shape: Shape | None = None
+    stopped: bool = False
 
 
 def shape_of(placement: Placement) -> Shape:
@@ -35,8 +36,8 @@ def uuid_of(event: Placement | StopOrder) -> str:
 
 
 def new_definition(placement: Placement, domain_type: str) -> str:
-    """A local disk gets an empty volume later. Add `placement.image` and your networks here."""
-    title = f"{placement.tenant}/{placement.vm_id}"
+    """A local disk gets an empty volume later. Add `placement.image` here."""
+    title = f"{placement.tenant}/{dict_of(placement.metadata).get('name') or placement.vm_id}"
     domain = Xml.Element("domain", type=domain_type)
     Xml.SubElement(domain, "name").text = f"berth-{uuid_of(placement)}"
     Xml.SubElement(domain, "uuid").text = uuid_of(placement)
@@ -85,11 +86,12 @@ def stamp_of(domain: libvirt.virDomain) -> Stamp:
             raise
         return Stamp()
     shape = Shape(*(int(found.attrib[name]) for name in Shape._fields))
-    return Stamp(int(found.attrib["generation"]), shape)
+    return Stamp(int(found.attrib["generation"]), shape, found.get("stopped") == "True")
 
 
 def stamp(domain: libvirt.virDomain, placement: Placement) -> None:
-    values = {"generation": placement.generation, **shape_of(placement)._asdict()}
+    values = {"generation": placement.generation, "stopped": placement.stopped}
+    values |= shape_of(placement)._asdict()
     element = Xml.Element("placement", {name: str(value) for name, value in values.items()})
     live = libvirt.VIR_DOMAIN_AFFECT_LIVE if domain.isActive() else 0
     kept = libvirt.VIR_DOMAIN_AFFECT_CONFIG if domain.isPersistent() else 0

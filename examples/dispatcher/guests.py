@@ -10,9 +10,10 @@ from berth import Answer, Placement, StopOrder
 
 from . import domains
 from .arrivals import Arrivals, NotYet, Transfer
+from .attachments import attached
 from .book import Book, Copy, Volume
 from .disks import Volumes
-from .host import Host
+from .host import SHUTDOWN_SECONDS, Host
 
 log = logging.getLogger("dispatcher")
 
@@ -27,6 +28,7 @@ class Guests:
         self._volumes = Volumes(book, hosts)
         self._arrivals = Arrivals(book, hosts, self._volumes)
         self._told: set[int] = set()
+        self._off_by: dict[Copy, float] = {}
 
     def stop(self, order: StopOrder) -> Answer:
         if self._arrivals.is_under_way(order):
@@ -138,6 +140,9 @@ class Guests:
         if placement.cause == "adopted":
             return domain
         host, shape = self._hosts[placement.machine_id], domains.shape_of(placement)
+        if placement.stopped and not domains.stamp_of(domain).stopped:
+            self._wind_down(self._own(placement))
+        self._off_by.pop(self._own(placement), None)
         if not domain.isActive():
             host.check_memory(shape.memory_kib)
         if domains.must_be_reshaped(domain, placement):
@@ -147,8 +152,22 @@ class Guests:
             if not placement.stopped:
                 host.shut_down(self._own(placement))
         if not (placement.stopped or domain.isActive()):
+            if domain.UUIDString() == domains.uuid_of(placement):  # an adopted one keeps its own
+                before = domains.definition_of(domain)
+                if (after := attached(before, placement, host.volumes, host.networks)) != before:
+                    domain = host.connection.defineXML(after)
             domain.create()
         return domain
+
+    def _wind_down(self, copy: Copy) -> None:
+        """The guest gets time to shut down, while other tasks go on."""
+        host = self._hosts[copy.machine_id]
+        if copy not in self._off_by:
+            host.give_notice(copy)
+            self._off_by[copy] = time.monotonic() + SHUTDOWN_SECONDS
+        if host.runs(copy) and time.monotonic() < self._off_by[copy]:
+            raise NotYet
+        host.switch_off(copy)
 
     def _failure(self, placement: Placement, reason: str, has_run_here: bool) -> Answer:
         """`start_failed` promises that no copy runs here, so the host must say so now."""

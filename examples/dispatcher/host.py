@@ -3,6 +3,7 @@
 import threading
 import time
 import uuid
+from collections.abc import Collection
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cache
@@ -13,7 +14,7 @@ import libvirt
 from .background import in_background
 from .book import Copy
 
-_SHUTDOWN_SECONDS = 60
+SHUTDOWN_SECONDS = 60
 _RECONNECT_SECONDS = 5
 # A connection is closed, and its calls fail, after three such spells with no word from the host.
 _KEEPALIVE_SECONDS, _KEEPALIVE_COUNT = 5, 2
@@ -32,10 +33,17 @@ def _run_event_loop() -> None:
 
 
 class Host:
-    def __init__(self, uri: str, pool: str = "default") -> None:
-        """New disks go into the storage pool of that name."""
+    def __init__(
+        self,
+        uri: str,
+        pool: str = "default",
+        volumes: str = "volumes",
+        networks: Collection[str] = (),
+    ) -> None:
+        """New disks go into `pool`. Tenants' volumes are in `volumes`. All may join `networks`."""
         _run_event_loop()
         self._uri, self.pool, self._lock = uri, pool, threading.Lock()
+        self.volumes, self.networks = volumes, networks
         self._connect()
         self._awaited_until = self._reconnect_at
 
@@ -96,7 +104,7 @@ class Host:
     def shut_down(self, copy: Copy) -> None:
         """Returns once the guest is off."""
         self.give_notice(copy)
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
         while self.runs(copy) and time.monotonic() < deadline:
             time.sleep(0.2)
         self._cut_power(copy)

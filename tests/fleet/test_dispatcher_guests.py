@@ -12,10 +12,11 @@ import libvirt
 import pytest
 
 from allocator.outputs import order_of, placement_of
-from berth import Adoptee, Adoption, Vm
+from berth import Adoptee, Adoption, Vm, pairs_of
+from examples.dispatcher import guests
 from examples.dispatcher import host as host_module
 from examples.dispatcher.host import Host
-from schemas.inputs import InventoryChange, VmRef
+from schemas.inputs import Change, InventoryChange, VmRef
 from schemas.ledger import Remnant, VmChange
 from tests.allocator.bench import Bench, size, vm
 from tests.fleet.libvirt_site import Crash, Site, crash
@@ -429,3 +430,50 @@ def test_a_host_that_does_not_answer_holds_up_no_other(site, monkeypatch):
     site.step()
     assert [answer.vm_id for answer in site.zone.answers] == ["b", "a"]
     assert len(keepalives) == 1 and min(keepalives[0]) > 0
+
+
+def change(site, op, **metadata):
+    terms = Change(pairs_of(metadata)) if metadata else None
+    assert not site.zone.request(op, Vm("web"), change=terms).code
+
+
+def test_a_stop_gives_the_guest_time_and_holds_up_no_other(site, monkeypatch):
+    site.zone.create(vm("web", machine_id="A"))
+    site.until(A="web")
+    site.hosts["A"].guests_are_deaf = True
+    change(site, "stop")
+    site.zone.create(vm("other", machine_id="B"))
+    site.until(A="web", B="other")
+    assert not site.zone.zone.vms["t/web"].confirmed and site.hosts["A"].notices == 1
+    monkeypatch.setattr(guests, "SHUTDOWN_SECONDS", 0)
+    site.restart()
+    site.until(B="other")
+    assert site.zone.zone.vms["t/web"].confirmed
+    change(site, "start")
+    site.until(A="web", B="other")
+
+
+def test_metadata_gives_a_guest_only_its_tenants_volumes_and_networks(site):
+    def sources():
+        devices = ElementTree.fromstring(site.domain("A").XMLDesc())
+        return [each.get("volume") or each.get("network") for each in devices.iter("source")]
+
+    site.hosts["A"].networks = ["public"]
+    site.zone.create(vm("web", machine_id="A"))
+    change(site, "change", network="dmz, public", volumes="root")
+    site.until(A="web")
+    assert sources() == ["t.root", "t.dmz", "public"]
+    change(site, "change", volumes="root,data", network="")
+    site.until(A="web")
+    assert site.starts == ["web"]
+    change(site, "stop")
+    site.until()
+    change(site, "start")
+    site.until(A="web")
+    assert sources() == ["t.root", "t.data"]
+    change(site, "stop")
+    site.until()
+    change(site, "change", volumes="bank.root")
+    change(site, "start")
+    site.until()
+    assert "names of letters" in site.zone.answers[-1].reason
