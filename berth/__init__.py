@@ -8,10 +8,12 @@ from berth.client.hosts import Adoption, Answer
 from berth.client.sizes import size
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee
-from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType, Window
+from schemas.metadata import dict_of, pairs_of
+from schemas.model import Amount, Group, Machine, Needs, Pair, Quota, Resources, Vm, VmType, Window
 from schemas.outputs import Assignment, Decision, Placement
 from schemas.settings import Settings
 from schemas.validation import InvalidInput
+from schemas.views import UsageReport, UsageRow, VmView
 from streams.kafka.errors import BrokerDown, StreamError
 
 if TYPE_CHECKING:
@@ -59,6 +61,7 @@ __all__ = [
     "MachineStatus",
     "MachineView",
     "Needs",
+    "Pair",
     "Placement",
     "Preference",
     "Quota",
@@ -69,10 +72,15 @@ __all__ = [
     "StreamError",
     "TaskStatus",
     "Traits",
+    "UsageReport",
+    "UsageRow",
     "Validator",
     "Vm",
     "VmType",
+    "VmView",
     "Window",
+    "dict_of",
+    "pairs_of",
     "size",
 ]
 

@@ -9,6 +9,7 @@ from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from schemas.proposals import Proposals
 from schemas.snapshots import Manifest, SnapshotChunk, StateEntry
+from schemas.usage import UsageRecord
 
 TOPIC_RECORDS: dict[str, type[Record]] = {
     "requests": Request,
@@ -24,6 +25,7 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "summary": ZoneSummary,
     "snapshots": SnapshotChunk,
     "manifests": Manifest,
+    "usage": UsageRecord,
     "state": StateEntry,  # no topic: the values in RocksDB and in snapshots
     "alerts": Alert,
     "jobs": JobRequest,

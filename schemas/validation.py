@@ -138,6 +138,8 @@ def _check_change(op: str, change: Change | None) -> None:
 def check_metadata(pairs: tuple[Pair, ...]) -> None:
     _check_range("the number of metadata keys", len(pairs), 0, MAX_PAIRS)
     for pair in pairs:
+        if not (type(pair) is Pair and isinstance(pair.key, str) and isinstance(pair.value, str)):
+            raise InvalidInput(f"metadata is pairs of text, which `pairs_of` makes; not {pair!r}")
         check_name("a metadata key", pair.key)
         _check_text(f"the metadata {pair.key!r}", pair.value, MAX_TEXT_BYTES)
     _check_distinct("the metadata key", (pair.key for pair in pairs))

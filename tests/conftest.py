@@ -53,6 +53,14 @@ def kafka():
         yield broker
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _indexes(tmp_path_factory):
+    """Clients would keep theirs in the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BERTH_INDEXES", str(tmp_path_factory.mktemp("indexes")))
+        yield
+
+
 @pytest.fixture
 def prefix():
     """A topic prefix that no other test uses."""

@@ -15,7 +15,7 @@ from berth.importers.openstack import Flavor, Server
 from schemas.inputs import Adoptee
 from schemas.keys import key_of
 from schemas.ledger import VmChange
-from schemas.model import Resources, Vm
+from schemas.model import Pair, Resources, Vm
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,7 @@ class ServerReader:
         disk = flavor.size.disk_bytes + flavor.root_disk_bytes * (not server.boots_from_volume)
         size = replace(flavor.size, disk_bytes=0 if self._shared_storage else disk)
         vm = Vm(server.server_id, size, flavor.name, stopped=server.is_stopped)
+        vm.metadata = (Pair("name", server.name),) if server.name else ()
         if vm_type := zone.types.get(vm.type):  # it knows what a flavor has only as extra specs
             vm.needs = vm_type.needs
             vm.size = replace(size, gpu_millis=vm_type.size.gpu_millis, custom=vm_type.size.custom)

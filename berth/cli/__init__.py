@@ -46,6 +46,7 @@ COMMANDS = {
     "trim": "zone.trim:trim",
     "types": "config.vm_types:types",
     "up": "services.up:up",
+    "usage": "vms.usage:usage",
     "vm": "vms.vm:vm",
     "watch": "vms.watch:watch",
     "worker": "jobs.worker:worker",

@@ -1,7 +1,7 @@
 """The asyncio client. Whatever would block runs on a thread; waiting for an answer takes none."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from berth.client import subscription
@@ -13,6 +13,7 @@ from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
 from schemas.settings import Settings
+from schemas.views import UsageReport, VmView
 
 if TYPE_CHECKING:
     from allocator.placing.explain import Explanation
@@ -76,6 +77,7 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
         await self.close()
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._queries.views.close)
         await asyncio.to_thread(self._link.close)
 
     async def wait(self, request_id: str, timeout: float | None = None) -> Decision:
@@ -110,6 +112,37 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
 
     async def vms(self, *, stranded: bool = False) -> list[Placement]:
         return await asyncio.to_thread(self._queries.vms, stranded)
+
+    async def vm(self, vm_id: str) -> VmView | None:
+        return await asyncio.to_thread(self._queries.views.vm, vm_id)
+
+    async def list_vms(
+        self,
+        *,
+        states: Collection[str] = (),
+        metadata: Mapping[str, str] | None = None,
+        machine_id: str = "",
+        all_tenants: bool = False,
+    ) -> list[VmView]:
+        return await asyncio.to_thread(
+            self._queries.views.list_vms, states, metadata, machine_id, all_tenants
+        )
+
+    async def wait_until(
+        self, state: str, *vm_ids: str, timeout: float | None = None
+    ) -> list[VmView]:
+        seconds = self._timeout if timeout is None else timeout
+        return await asyncio.to_thread(self._queries.views.wait_until, state, vm_ids, seconds)
+
+    async def usage(
+        self,
+        since: float | None = None,
+        until: float | None = None,
+        *,
+        by: Sequence[str] = ("tenant",),
+        all_tenants: bool = False,
+    ) -> UsageReport:
+        return await asyncio.to_thread(self._queries.views.usage, since, until, by, all_tenants)
 
     async def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
         return await asyncio.to_thread(self._queries.explain, request_id, machine_id)

@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import time
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
 
@@ -13,6 +14,7 @@ from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
 from schemas.settings import Settings
+from schemas.views import UsageReport, VmView
 
 if TYPE_CHECKING:
     from allocator.placing.explain import Explanation
@@ -29,6 +31,7 @@ class Client(Operations[Decision, list[Decision]]):
         self.close()
 
     def close(self) -> None:
+        self._queries.views.close()
         self._link.close()
 
     def submit(
@@ -79,6 +82,38 @@ class Client(Operations[Decision, list[Decision]]):
     def vms(self, *, stranded: bool = False) -> list[Placement]:
         """This tenant's running VMs. With `stranded` also those, which have no `machine_id`."""
         return self._queries.vms(stranded)
+
+    def vm(self, vm_id: str) -> VmView | None:
+        """This tenant's VM, in any state. Raises LookupError if two zones of a region have one."""
+        return self._queries.views.vm(vm_id)
+
+    def list_vms(
+        self,
+        *,
+        states: Collection[str] = (),
+        metadata: Mapping[str, str] | None = None,
+        machine_id: str = "",
+        all_tenants: bool = False,
+    ) -> list[VmView]:
+        """With no states, all that are not gone. Each pair of `metadata` must match."""
+        return self._queries.views.list_vms(states, metadata, machine_id, all_tenants)
+
+    def wait_until(self, state: str, *vm_ids: str, timeout: float | None = None) -> list[VmView]:
+        """Until hosts say that the VMs are `running` or `stopped`. Raises StreamError if one
+        never will be."""
+        seconds = self._timeout if timeout is None else timeout
+        return self._queries.views.wait_until(state, vm_ids, seconds)
+
+    def usage(
+        self,
+        since: float | None = None,
+        until: float | None = None,
+        *,
+        by: Sequence[str] = ("tenant",),
+        all_tenants: bool = False,
+    ) -> UsageReport:
+        """Between times in seconds since 1970, by tenant, type, state, vm or metadata.KEY."""
+        return self._queries.views.usage(since, until, by, all_tenants)
 
     def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
         """Why a request got its answer, and why not the given machine."""

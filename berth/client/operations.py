@@ -38,6 +38,14 @@ def os_user() -> str:
         return f"uid {os.getuid()}"
 
 
+def _with_pairs(vm: Vm) -> Vm:
+    """A caller may give metadata as a dict."""
+    metadata: object = vm.metadata
+    if isinstance(metadata, dict):
+        return msgspec.structs.replace(vm, metadata=pairs_of(metadata))
+    return vm
+
+
 class Operations(ABC, Generic[One, Many]):
     """A rejection is an answer, not an exception. To retry a call, give its `request_id`."""
 
@@ -230,6 +238,7 @@ class Operations(ABC, Generic[One, Many]):
         request_id: str | None,
         reason: str,
     ) -> Request:
+        vms = tuple(map(_with_pairs, vms))
         return Request(
             op, request_id or new_id(), self._tenant, vms, actor=self._actor, reason=reason
         )

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from berth.client.link import Link, Send
+from berth.client.views import Views
 from berth.client.vm_listing import running_and_stranded
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
@@ -23,6 +24,7 @@ _REMEMBERED_SUBMITS = 100_000
 class Queries:
     def __init__(self, link: Link, tenant: str) -> None:
         self._link, self._tenant = link, tenant
+        self.views = Views(link, tenant)
         self._submitted: dict[str, Future[Decision]] = {}
 
     def submit(self, request: Request) -> str:

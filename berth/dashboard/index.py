@@ -14,6 +14,7 @@ import rocksdict
 
 from berth.analysis.replay.rows import EventRow
 from berth.dashboard.history import for_its_request, rows_of
+from schemas.keys import key_of, split_key
 from schemas.ledger import VmChange
 from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint, StoredMachine
@@ -22,6 +23,8 @@ from streams.audit.commits import Commit
 
 REQUEST, VM, MACHINE, REJECTION = b"r", b"v", b"m", b"x"
 """A rejection is filed under its code, and under the empty name."""
+METADATA = b"n"
+"""Each value that a VM's metadata has had, with tenant/VM in place of the tenant."""
 _KINDS = b"m", b"y"
 """All keys of those kinds lie between these."""
 _SPAN, _NOTE = b"#span", b"#note "
@@ -51,6 +54,12 @@ def _text(name: str) -> bytes:
 
 def _subject(kind: bytes, name: str, tenant: str = "") -> bytes:
     return b"%b%b\0%b\0" % (kind, _text(name), _text(tenant))
+
+
+def _keys_of_metadata(change: VmChange) -> Iterator[bytes]:
+    vm = key_of(change.tenant, change.vm.vm_id)
+    values = (pair.value for pair in change.vm.metadata if pair.value)
+    return (_subject(METADATA, value, vm) + bytes(_POSITION_BYTES) for value in values)
 
 
 def _options() -> rocksdict.Options:
@@ -91,6 +100,8 @@ class Index:
         for item in items:
             if type(item) is VmChange:
                 self._db[_subject(VM, item.vm.vm_id, item.tenant) + bytes(_POSITION_BYTES)] = b""
+                for key in _keys_of_metadata(item):
+                    self._db[key] = b""
             elif type(item) is StoredMachine:
                 self._db[_subject(MACHINE, item.machine.machine_id) + bytes(_POSITION_BYTES)] = b""
         point = Checkpoint(start.ledger_offset, start.sequence, start.time)
@@ -101,6 +112,9 @@ class Index:
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, astuple = batch.put, msgspec.structs.astuple
         for entry in commit.entries:
+            for _, change in entry.changes:
+                for key in _keys_of_metadata(change) if change.vm.metadata else ():
+                    put(key, b"")
             for number, row in enumerate(rows_of(commit, entry)):
                 # The VMs that a verdict names but does not change share its sequence. None is 0.
                 position = ((row.sequence << 16) + number % 0xFFFF + 1).to_bytes(_POSITION_BYTES)
@@ -129,6 +143,11 @@ class Index:
             subject = key[:-_POSITION_BYTES]
             yield Name(*subject[1:-1].decode().split("\0"))
             cursor.seek(subject + _AFTER_ALL)
+
+    def vms_with(self, start: str) -> Iterator[Name]:
+        """Those whose metadata has, or once had, a value that starts so."""
+        for _, key in self.names(METADATA, start):
+            yield Name(*reversed(split_key(key)))
 
     def history(self, kind: bytes, name: Name, limit: int, before: int | None = None) -> list[Row]:
         """Newest first. Each row has a `position`, which `before` takes."""

@@ -133,7 +133,7 @@ class Views:
         }
 
     def _search(self, request: web.Request) -> object:
-        """By the start of a name, or by TENANT/NAME."""
+        """By the start of a name or of a value in a VM's metadata, or by TENANT/NAME."""
         index, text = self._of(request).index, _text(request, "q")
         if not text:
             raise refusal(web.HTTPBadRequest, "give the start of a name")
@@ -143,6 +143,8 @@ class Views:
             kind = _KINDS[label]
             names = [name for split in splits[:_FOUND] for name in index.names(kind, *split)]
             names += islice(index.names(kind, text), _FOUND + 1)
+            if kind == VM:
+                names = list(dict.fromkeys([*names, *islice(index.vms_with(text), 8 * _FOUND)]))
             rows = [
                 {"id": name.name, "tenant": name.tenant, "last": index.history(kind, name, 1)}
                 for name in names[:_FOUND]

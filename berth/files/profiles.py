@@ -14,6 +14,7 @@ from berth.files.cells import (
     size_cells,
 )
 from berth.files.errors import shown, suggestion
+from berth.files.metadata import metadata_cell, parse_metadata
 from berth.files.table import Table
 from berth.files.vm_table import Profile
 from schemas.model import Group, GroupRule, Machine, Resources, Scope, VmType
@@ -28,7 +29,7 @@ _GROUP_TEXTS = ("group", "constraint", "fault_domain", "hard")
 PROFILE_TEXTS = (
     *("region", "zone", "type", *NEEDS_TEXTS),
     *(column + suffix for suffix in _SUFFIXES for column in _GROUP_TEXTS),
-    *(*HANDLING, "stopped", "requeue", "actor", "reason"),
+    *(*HANDLING, "stopped", "requeue", "metadata", "actor", "reason"),
 )
 PROFILE_NUMBERS = (
     *SIZE_COLUMNS.values(),
@@ -76,6 +77,7 @@ class ProfileReader:
             reason=cells.text("reason"),
             stopped=cells.flag("stopped"),
             requeue=cells.flag("requeue"),
+            metadata=parse_metadata(cells.text("metadata")),
             **cells.given(HANDLING),
         )
         check(profile.create("any", "any", (profile.vm(vm_id),)))
@@ -155,6 +157,7 @@ def profile_cells(profile: Profile) -> dict[str, object]:
     cells["migratable"] = profile.migratable
     cells["stopped"] = profile.stopped or None
     cells["requeue"] = profile.requeue or None
+    cells["metadata"] = metadata_cell(profile.metadata)
     if profile.size:
         cells |= size_cells(profile.size)
     if needs := profile.needs:

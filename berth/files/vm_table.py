@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from berth.files.errors import shown
 from schemas.inputs import Request
-from schemas.model import Group, Needs, OnFailure, Resources, Vm
+from schemas.model import Group, Needs, OnFailure, Pair, Resources, Vm
 
 
 class Profile(msgspec.Struct, frozen=True, gc=False):
@@ -31,6 +31,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     migratable: bool | None = None
     stopped: bool = False
     requeue: bool = False
+    metadata: tuple[Pair, ...] = ()
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime
@@ -45,6 +46,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
             self.migratable,
             self.stopped,
             self.requeue,
+            self.metadata,
         )
 
     def create(self, request_id: str, tenant: str, vms: tuple[Vm, ...]) -> Request:

@@ -55,6 +55,7 @@ class Server(NamedTuple):
     """If the listing spells it out."""
     boots_from_volume: bool
     is_stopped: bool
+    name: str = ""
 
 
 def read_hypervisors(path: FilePath) -> list[Hypervisor]:
@@ -120,7 +121,7 @@ def _server(row: Row) -> Server:
     power = row.text("Power State").lower()
     is_stopped = power not in _POWER_ON if status == "ERROR" else power in _POWER_OFF
     terms = flavor_id, name, flavor, from_volume, is_stopped or status in _OFF
-    return Server(row.text("ID"), project, status, host, *terms)
+    return Server(row.text("ID"), project, status, host, *terms, row.text("Name"))
 
 
 def _flavor(row: Row, name: str) -> Flavor:

@@ -47,7 +47,11 @@ ROLES = {
     "operator": Role(_ALL, _INPUTS, checks=_ALL, watches=_GROUPS),
     "dispatcher": Role((*_OUTPUTS, "machines", "stops"), ("inventory",)),
     "auditor": Role(_ALL, checks=_ALL, watches=_GROUPS),
-    "trimmer": Role((*_RECORD, *_INPUTS), _SNAPSHOTS, trims=("ledger", "snapshots", *_INPUTS)),
+    "trimmer": Role(
+        (*_RECORD, *_INPUTS, "usage"),
+        (*_SNAPSHOTS, "usage"),
+        trims=("ledger", "snapshots", *_INPUTS),
+    ),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
         (*_INPUTS, "proposals", "decisions", *_RECORD),

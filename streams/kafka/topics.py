@@ -57,6 +57,7 @@ TOPICS: dict[str, TopicSpec] = {
     "summary": TopicSpec({**COMPACTED, "segment.ms": str(_HOUR)}),
     "snapshots": TopicSpec(UNTIL_TRIMMED),
     "manifests": TopicSpec(UNTIL_TRIMMED),
+    "usage": TopicSpec(UNTIL_TRIMMED),  # and no trim deletes from it
     "alerts": TopicSpec(COMPACTED),
     "observer-clusters": TopicSpec(COMPACTED),
     "observer-windows": TopicSpec(COMPACTED),

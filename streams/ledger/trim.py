@@ -14,6 +14,7 @@ from streams.kafka.errors import StreamError
 from streams.kafka.reading import TopicReader
 from streams.ledger.replica import Replica
 from streams.ledger.snapshots import read_snapshot, starting_points, write_snapshot
+from streams.views.usage import archive_usage
 
 
 def take_snapshot(connection: Connection, zone: str) -> Manifest:
@@ -58,6 +59,7 @@ def plan_trim(connection: Connection, zone: str, horizon: float) -> dict[tuple[s
 
 def trim(connection: Connection, zone: str, firsts: dict[tuple[str, int], int]) -> None:
     """The ledger goes first: while it is whole, a rebuild may choose any snapshot."""
+    archive_usage(connection, zone, firsts["ledger", 0])
     for (name, partition), first in firsts.items():
         cut = TopicPartition(connection.topic(zone, name), partition, first)
         for future in connection.admin.delete_records([cut], request_timeout=60).values():

@@ -147,7 +147,8 @@ def test_a_stranded_vm_is_shown_with_its_reason(zone, load, monkeypatch):
     assert found["reason"] in berth("replay", "zone", "--vms")
     with monkeypatch.context() as patch:  # as once its tombstone has expired
         patch.setattr(vm_listing, "_in_placements", lambda *_: {})
-        assert listed("vm", "show", "huge") == found
+        stranded = [vm for vm in zone.client.vms(stranded=True) if not vm.machine_id]
+        assert [(vm.vm_id, vm.reason) for vm in stranded] == [("huge", found["reason"])]
     assert "huge released while stranded" in berth("vm", "delete", "huge")
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from berth.files.metadata import metadata_cell
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import Fault, Remnant, Verdict
@@ -49,6 +50,8 @@ class EventRow(Struct):
     policy_version: int
     claimed_actor: str
     claimed_reason: str
+    metadata: str
+    """The VM's, as a JSON object."""
 
 
 class MachineRow(Struct):
@@ -82,6 +85,7 @@ class VmRow(Struct):
     created: datetime
     stranded_because: str
     """Such a VM has no machine."""
+    metadata: str
 
 
 def moment(seconds: float) -> datetime:
@@ -134,6 +138,7 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
             verdict.policy_version,
             given.actor if given else "",
             given.reason if given else "",
+            metadata_cell(vm.metadata),
         )
 
 
@@ -220,5 +225,12 @@ def vm_rows(zone: Zone) -> Iterator[VmRow]:
     for (tenant, vm_id), vm in sorted((stranded | zone.vms).items()):
         origin = vm.priority, vm.request_id, vm.generation, moment(vm.created)
         yield VmRow(
-            tenant, vm_id, vm.machine_id, vm.vm.type, *_size(vm.vm.size), *origin, vm.reason
+            tenant,
+            vm_id,
+            vm.machine_id,
+            vm.vm.type,
+            *_size(vm.vm.size),
+            *origin,
+            vm.reason,
+            metadata_cell(vm.vm.metadata),
         )

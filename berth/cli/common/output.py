@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 import click
-import msgspec
 
+from schemas.metadata import to_json
 from schemas.model import Resources
 from schemas.outputs import Decision
 from schemas.units import amounts_of, describe
@@ -47,7 +47,7 @@ def time_text(seconds: float) -> str:
 
 
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.encode(value))
+    click.echo(to_json(value))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:

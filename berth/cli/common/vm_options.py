@@ -6,14 +6,31 @@ from typing import Any, get_args
 
 import click
 
-from berth.cli.common.options import Command, together
+from berth.cli.common.options import Command, Decorator, together
 from berth.files import parse_amount, parse_seconds
 from berth.files.cells import one_of
+from berth.files.metadata import metadata_in
 from schemas.inputs import SPOT_PRIORITY
+from schemas.metadata import pairs_of
 from schemas.model import Group, GroupRule, Needs, OnFailure, Scope, Vm
 from schemas.units import STANDARD, resources_of
 
 VmMaker = Callable[[str], Vm]
+
+
+def metadata_option(help_text: str) -> Decorator:
+    """Passes `metadata`, as a dict."""
+    return click.option(
+        "--metadata", multiple=True, metavar="KEY=VALUE", callback=_metadata, help=help_text
+    )
+
+
+def _metadata(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    try:
+        return metadata_in(texts)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param=option) from None
+
 
 amount_options = together(
     click.option("--cpu", help="Cores, such as 2 or 500m."),
@@ -63,6 +80,7 @@ _need_options = together(
         show_default="its type's, or only without a local disk",
         help="Whether a drain, a defragmentation or an operator may move it.",
     ),
+    metadata_option("Text that goes with it, such as name=shop or network=dmz."),
     click.option("--requeue", is_flag=True, help="If it is evicted, it waits to be placed again."),
 )
 
@@ -130,6 +148,7 @@ def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
         "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
         "on_failure": arguments.pop("on_failure"),
         "migratable": arguments.pop("migrate"),
+        "metadata": pairs_of(arguments.pop("metadata")),
         "requeue": arguments.pop("requeue"),
     }
 

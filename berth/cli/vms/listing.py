@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import click
 
-from berth.cli.common.options import json_option, tenant_options, with_client, with_zone
+from berth.cli.common.options import client_of, json_option, tenant_options, with_client, with_zone
 from berth.cli.common.output import print_json, print_table, size_text
+from berth.cli.common.vm_options import metadata_option
 from berth.client import Client
-from berth.client.vm_listing import running_and_stranded
-from schemas.outputs import Placement
+from schemas.views import VmView
 from streams.kafka.connection import Connection
+from streams.views.vm_rows import left_machine
+from streams.views.vms import STATES
 
 
 @click.command()
@@ -18,7 +20,7 @@ from streams.kafka.connection import Connection
 @tenant_options
 @with_client
 def show(client: Client, vm_id: str, as_json: bool) -> None:
-    """Show where a VM runs, or why it is stranded.
+    """Show a VM's state, its machine and its metadata, or why it waits or is gone.
 
     \b
     Example:
@@ -28,53 +30,74 @@ def show(client: Client, vm_id: str, as_json: bool) -> None:
         found = the_vm(client, vm_id)
     except LookupError as error:
         raise click.ClickException(str(error)) from None
-    print_json(found) if as_json else _print_vms([found])
+    if as_json:
+        print_json(found)
+        return
+    _print_vms([found])
+    if found.metadata:
+        click.echo()
+        print_table(("METADATA", ""), found.metadata.items())
 
 
 @click.command("list")
 @click.option("--tenant", envvar="BERTH_TENANT", help="Only this tenant's.")
 @click.option("--machine", help="Only those on this machine, moving from it, or stranded by it.")
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice(STATES),
+    multiple=True,
+    show_default="all but gone",
+    help="Only those in this state.",
+)
+@metadata_option("Only those with this metadata.")
 @json_option
 @with_zone
 def list_vms(
-    connection: Connection, zone: str, tenant: str | None, machine: str | None, as_json: bool
+    connection: Connection,
+    zone: str,
+    tenant: str | None,
+    machine: str | None,
+    states: tuple[str, ...],
+    metadata: dict[str, str],
+    as_json: bool,
 ) -> None:
-    """List the VMs that run, and those that are stranded.
+    """List VMs, with their states.
 
     \b
     Example:
-      berth vm list --machine m7 --json
+      berth vm list --state stranded --metadata team=web --json
     """
-    vms = running_and_stranded(connection, zone, tenant)
-    found = [vm for vm in vms if machine is None or machine in _ends(vm)]
+    with client_of(connection, zone, tenant=tenant or "") as client:
+        found = client.list_vms(
+            states=states, metadata=metadata, machine_id=machine or "", all_tenants=not tenant
+        )
     print_json(found) if as_json else _print_vms(found)
 
 
-def the_vm(client: Client, vm_id: str) -> Placement:
+def the_vm(client: Client, vm_id: str) -> VmView:
     """Raises LookupError unless exactly one has that id."""
-    found = [vm for vm in client.vms(stranded=True) if vm.vm_id == vm_id]
-    if not found:
-        raise LookupError(f"the tenant has no running VM {vm_id!r}")
-    if len(found) > 1:
-        zones = ", ".join(vm.zone for vm in found)
-        raise LookupError(f"the tenant has a VM {vm_id!r} in each of zones {zones}; name the zone")
-    return found[0]
+    if (found := client.vm(vm_id)) is None:
+        raise LookupError(f"the tenant has no VM {vm_id!r}")
+    return found
 
 
-def _ends(vm: Placement) -> list[str]:
-    is_under_way = vm.cause in ("moving", "stranded", "preempted")
-    return [vm.previous_machine_id, vm.machine_id or "none"] if is_under_way else [vm.machine_id]
+def _ends(vm: VmView) -> str:
+    left = left_machine(vm)
+    return f"{left} -> {vm.machine_id or 'none'}" if left else vm.machine_id
 
 
-def _print_vms(vms: Sequence[Placement]) -> None:
-    header = ("TENANT", "VM", "ZONE", "MACHINE", "CAUSE", "SIZE", "TYPE", "PRIORITY", "GENERATION")
+def _print_vms(vms: Sequence[VmView]) -> None:
+    header = ("TENANT", "VM", "ZONE", "MACHINE", "STATE", "CAUSE", "SIZE", "TYPE", "PRIORITY")
+    names = ["NAME"] * any("name" in vm.metadata for vm in vms)
     print_table(
-        (*header, "REQUEST", "WHY" if any(vm.reason for vm in vms) else ""),
+        (*header, "GENERATION", "REQUEST", *names, "WHY" if any(vm.reason for vm in vms) else ""),
         (
             (
-                *(vm.tenant, vm.vm_id, vm.zone, " -> ".join(_ends(vm)), vm.cause),
-                *(size_text(vm.size), vm.type, vm.priority if vm.size else ""),
-                *(vm.generation, vm.request_id, vm.reason),
+                *(vm.tenant, vm.vm_id, vm.zone, _ends(vm), vm.state, vm.cause),
+                *(size_text(vm.size), vm.type, vm.priority if vm.size or vm.type else ""),
+                *(vm.generation, vm.request_id, *(vm.metadata.get("name", "") for _ in names)),
+                vm.reason,
             )
             for vm in vms
         ),

@@ -6,14 +6,6 @@ from typing import Any
 import click
 
 from berth.cli.common.changes import print_changes, values_of
-from berth.cli.common.options import (
-    json_option,
-    reason_option,
-    sender_options,
-    tenant_options,
-    together,
-    with_client,
-)
 from berth.cli.common.output import print_decision, refusal, warn
 from berth.cli.common.vm_options import (
     VmMaker,
@@ -23,25 +15,16 @@ from berth.cli.common.vm_options import (
     with_priority,
     with_vm,
 )
+from berth.cli.vms.changing import change, start, stop
 from berth.cli.vms.listing import list_vms, show, the_vm
+from berth.cli.vms.requesting import request_options, until_option, wait_for_hosts
 from berth.client import Client
 from berth.files import parse_seconds
 from schemas.model import Resources, Vm
 from schemas.units import amounts_of, resources_of
 
-_request_options = together(
-    click.option(
-        "--request-id", help="Sending the same id again changes nothing. Made up if absent."
-    ),
-    reason_option,
-    json_option,
-    tenant_options,
-    sender_options,
-    with_client,
-)
 
-
-@click.group(commands=[list_vms, show])
+@click.group(commands=[change, list_vms, show, start, stop])
 def vm() -> None:
     """Create, change and list VMs.
 
@@ -56,12 +39,14 @@ def vm() -> None:
 @with_vm
 @with_priority
 @click.option("--wait", help="Wait this long for room, such as 90 or 10m.")
-@_request_options
+@until_option("running")
+@request_options
 def create(
     client: Client,
     vm_ids: tuple[str, ...],
     make_vm: VmMaker,
     wait: str | None,
+    until: str | None,
     as_json: bool,
     **request: Any,
 ) -> None:
@@ -73,11 +58,12 @@ def create(
     """
     seconds = None if wait is None else parse_seconds("--wait", wait)
     print_decision(client.create(*map(make_vm, vm_ids), wait_seconds=seconds, **request), as_json)
+    wait_for_hosts(client, until, vm_ids, as_json)
 
 
 @vm.command()
 @click.argument("vm_ids", nargs=-1, required=True)
-@_request_options
+@request_options
 def delete(client: Client, vm_ids: tuple[str, ...], as_json: bool, **request: Any) -> None:
     """Release VMs.
 
@@ -94,7 +80,7 @@ def delete(client: Client, vm_ids: tuple[str, ...], as_json: bool, **request: An
 @amount_options
 @type_option
 @click.option("--allow-move", is_flag=True, help="Move it if the new size does not fit in place.")
-@_request_options
+@request_options
 def resize(client: Client, vm_id: str, vm_type: str, as_json: bool, **request: Any) -> None:
     """Change the amounts that are given, and keep the others. A type gives a whole new size.
 
@@ -114,7 +100,7 @@ def resize(client: Client, vm_id: str, vm_type: str, as_json: bool, **request: A
 @vm.command()
 @click.argument("target_id", metavar="REQUEST_ID")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before deleting its VMs.")
-@_request_options
+@request_options
 def cancel(client: Client, target_id: str, yes: bool, as_json: bool, **request: Any) -> None:
     """Stop a request, or delete its VMs if it has been placed. On a terminal it asks first.
 
@@ -123,7 +109,9 @@ def cancel(client: Client, target_id: str, yes: bool, as_json: bool, **request: 
       berth vm cancel deploy-42
     """
     if not yes and _is_on_a_terminal():
-        doomed = [each for each in client.vms(stranded=True) if each.request_id == target_id]
+        doomed = [
+            each for each in client.list_vms() if each.request_id == target_id and each.generation
+        ]
         for each in doomed:
             fate = f"runs on {each.machine_id}" if each.machine_id else "is stranded"
             warn(f"{each.vm_id} {fate} in {each.zone}")
@@ -143,5 +131,6 @@ def _size_now(client: Client, vm_id: str) -> Resources:
     except LookupError as error:
         raise refusal(str(error)) from None
     if not (found.machine_id and found.size):
-        raise refusal(f"{vm_id!r} is stranded, and can be resized once it is placed again")
+        later = "" if found.state == "gone" else ", and can be resized once it is placed"
+        raise refusal(f"{vm_id!r} is {found.state}{later}")
     return found.size

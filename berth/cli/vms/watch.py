@@ -20,8 +20,8 @@ def watch(
 ) -> None:
     """Print placement events as they happen, one a line, until Ctrl-C.
 
-    A VM is placed, resized, moving, moved, returned, restarted or adopted. One that is gone is
-    released, preempted, lost or stranded.
+    A VM is placed, resized, moving, moved, returned, restarted, adopted or changed. One that is
+    gone is released, preempted, lost or stranded.
 
     \b
     Example:

@@ -52,7 +52,7 @@ const PLACES = [
   ["Cluster", ({ cluster }) => clusterLink(cluster)],
   ["Rack", ({ cluster, rack }) => rack && rackLink(cluster, rack)],
 ];
-const HINT = "Give the start of an id, in its own case, or TENANT/ID in full.";
+const HINT = "Give the start of an id or a metadata value, in its own case, or TENANT/ID.";
 
 export const search = {
   load: ({ ask, query: { q } }) => (q ? ask("search", { q }) : null),

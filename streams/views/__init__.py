@@ -1,0 +1,1 @@
+"""Indexes that follow the ledger into SQLite, to show VMs and to add up usage."""
