@@ -152,12 +152,14 @@ def test_real_group_constraints_are_kept(command, shared, tmp_path, request):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_crowded_mixed_workload_with_machine_changes_passes_the_checker(seed, shared, tmp_path):
+def test_a_crowded_mixed_workload_with_machine_changes_passes_the_checker(
+    seed, shared, tmp_path, monkeypatch
+):
     mix = ["--grouped=0.3", "--ganged=0.2", "--urgent=0.1", "--fill=1.1", f"--seed={seed}"]
     berth("generate", "--out", tmp_path, "--machines=60", "--cluster-size=30", "--hours=12", *mix)
     rng, machines, vms = random.Random(seed), tmp_path / "machines.csv", tmp_path / "vms.csv"
-    # The checker does not know of room that is held for a stranded VM, so let none be stranded.
-    vms.write_text(vms.read_text().replace(",restart,", ",stay,"))
+    # The checker does not know of room that is held for a stranded VM.
+    monkeypatch.setattr("allocator.waiting.holding.choose_holds", lambda *_: ())
     names = [line.split(",")[0] for line in machines.read_text().splitlines()[1:]]
     changes = "time,machine_id,change\n"
     for name in rng.sample(names, 24):
@@ -165,13 +167,11 @@ def test_a_crowded_mixed_workload_with_machine_changes_passes_the_checker(seed, 
             rng.randrange(1, 6) * 5000,
             rng.choice(["cordon", "drain", "unreachable", "fenced"]),
         )
-        changes += f"{time},{name},{change}\n"
-        if change != "fenced":  # nor does it know the outcome `restarted`
-            changes += f"{time + 7000},{name},enable\n"
+        changes += f"{time},{name},{change}\n{time + 7000},{name},enable\n"
     given = files(tmp_path, changes=changes)
     berth("simulate", "--machines", machines, "--vms", vms, "--out", tmp_path, *given)
     report = checked(shared, machines, vms, tmp_path, *given, "--evictable-below=0")
-    assert min(report[outcome] for outcome in ("rejected", "preempted", "moved")) > 0
+    assert min(report[outcome] for outcome in ("rejected", "preempted", "moved", "stranded")) > 0
 
 
 @pytest.mark.parametrize("command", ["simulate", pytest.param("run", marks=pytest.mark.kafka)])
