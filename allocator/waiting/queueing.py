@@ -143,12 +143,7 @@ class Queueing(Listener):
         with Trial(zone.table) as trial:
             trial.lift(waiter.hold_rows)
             lift_holds(zone, trial, waiter.request.priority, claims, waiter.sequence)
-            home = [waiter.stranded.vm.previous_machine_id] if waiter.stranded else []
-            if waiter.until is not None:
-                home = [hold.machine_id for hold in waiter.holds]
-            if not excess and (
-                slots := self._placer.verify(claims, home) or self._placer.place(claims)
-            ):
+            if not excess and (slots := self._place(waiter, claims)):
                 return Plan(slots)
             plan = (
                 creating.by_force(claims, bool(excess), waiter.until is not None)
@@ -164,6 +159,13 @@ class Queueing(Listener):
             if plan is None or plan.waits:
                 self._block(waiter, claims, trial)
             return plan
+
+    def _place(self, waiter: Waiter, claims: list[VmChange]) -> list[int] | None:
+        """On its own machine, or else in the room that its victims have left, or anywhere."""
+        home = [waiter.stranded.vm.previous_machine_id] if waiter.stranded else []
+        vacated = [hold.machine_id for hold in waiter.holds] if waiter.until is not None else []
+        verify = self._placer.verify
+        return verify(claims, home) or verify(claims, vacated) or self._placer.place(claims)
 
     def _block(self, waiter: Waiter, claims: list[VmChange], trial: Trial) -> None:
         if self._blocked.is_woken(waiter) and claims[0].vm.groups:

@@ -3,6 +3,7 @@
 import pytest
 
 from allocator.requests import creating
+from schemas.inputs import InventoryChange, VmRef
 from schemas.model import Group, Quota
 from tests.allocator.bench import Bench, vm
 
@@ -163,3 +164,16 @@ def test_a_longer_failover_wait_lifts_deadlines_and_a_shorter_one_costs_no_vm(pa
     bench.at(50)
     bench.settings(failover_wait_seconds=patience)
     assert (bench.allocator.next_deadline, list(bench.stranded())) == (lost_at, ["x"])
+
+
+def test_a_vm_prefers_its_own_machine_to_the_room_of_its_victim():
+    bench = Bench(A=8, B=8)
+    bench.settings(confirm_release=True)
+    bench.create(vm("db", 8), proposed=["A"])
+    bench.create(vm("spot", 8), priority=-1)
+    bench.inventory("fenced", "A")
+    bench.inventory("cordon", "A")
+    bench.about("stopped", "db", "A")
+    stopped = InventoryChange("stopped", machine_id="B", vm=VmRef("t", "spot", 0))
+    bench.send(stopped, InventoryChange("enable", machine_id="A"))
+    assert bench.where() == {"db": "A"}
