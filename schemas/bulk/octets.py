@@ -39,10 +39,10 @@ def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
 def stands_at(data: Octets, at: int, constants: Octets, start: int, end: int) -> bool:
     if at < 0 or at + end - start > len(data):
         return False
-    n = 0
-    while n < end - start and data[np.uint64(at + n)] == constants[np.uint64(start + n)]:
-        n += 1
-    return n == end - start
+    differing = np.uint8(0)
+    for n in range(end - start):  # with no early exit, it compares many bytes at a time
+        differing = np.uint8(differing | data[np.uint64(at + n)] ^ constants[np.uint64(start + n)])
+    return not differing
 
 
 @kernel(inline=True, checked=True)

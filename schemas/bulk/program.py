@@ -22,7 +22,8 @@ UNION = 12  # COUNT rows of JUMP follow, one for each branch
 JUMP = 13
 ARRAY = 14  # an item's steps follow. TARGET follows its NEXT.
 NEXT = 15  # ends an item of the ARRAY at TARGET
-STOP = 16  # COUNT is 1 if more bytes may follow
+REST = 16  # the constant is all fields left, at their defaults. A JUMP with their Avro follows.
+STOP = 17  # COUNT is 1 if more bytes may follow
 
 PRIMITIVES = {
     "null": NULL,
@@ -104,10 +105,17 @@ class Program:
         self._lead_here(*exits)
 
     def _record_to_write(self, name: str) -> None:
-        self._add(RECORD, len(self._version.fields[name]))
-        for field in self._version.fields[name]:
-            self._add(FIELD, constant=msgspec.msgpack.encode(field["name"]))
+        fields, tails = self._version.fields[name], default_tails(self._version, name)
+        exits, pack = [], msgspec.msgpack.encode
+        self._add(RECORD, len(fields))
+        for count, field in enumerate(fields):
+            if count in tails:
+                rest = b"".join(pack(f["name"]) + pack(f["default"]) for f in fields[count:])
+                self._add(REST, constant=rest)
+                exits.append(self._add(JUMP, constant=tails[count]))
+            self._add(FIELD, constant=pack(field["name"]))
             self._value(field["type"])
+        self._lead_here(*exits)
 
     def _record_to_read(self, name: str) -> None:
         fields, tails = self._version.fields[name], default_tails(self._version, name)

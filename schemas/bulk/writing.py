@@ -36,6 +36,13 @@ def _record(
         if kind == p.FIELD:
             start, end = steps[here, START], steps[here, END]
             at = at + end - start if o.stands_at(data, at, constants, start, end) else FAILED
+        elif kind == p.REST:
+            start, end = steps[here, START], steps[here, END]
+            if o.stands_at(data, at, constants, start, end):
+                to = o.copy(out, to, constants, steps[row, START], steps[row, END])
+                at, row = at + end - start, steps[row, TARGET]
+            else:
+                row += 1
         elif kind in (p.STRING, p.BYTES):
             length, at = o.read_size(data, at, o.FIXSTR if kind == p.STRING else o.BIN8)
             if at != FAILED:
