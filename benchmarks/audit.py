@@ -1,46 +1,54 @@
-"""How fast the audit replays a zone, against how fast the pipeline wrote it."""
+"""How fast the audit replays a zone, against another commit's audit of the same trace.
 
-import time
+Each commit plays the trace into a zone of its own. Then the audits take turns.
+"""
+
+import json
+import os
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import click
 
+from benchmarks.release import HERE, against_option, berth_in, unpacked
 from benchmarks.report import figure, target
-from berth.analysis.generate import Recipe, generate
-from berth.analysis.trace import load_trace
 from berth.local.broker import LocalKafka
-from berth.local.run import run_trace
-from streams.audit.run import audit_zone
-from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
 
-RECIPE = Recipe(machines=4000, hours=24, grouped=0.2, ganged=0.1, urgent=0.01)
+_WORKLOAD = ("--machines=4000", "--hours=24", "--grouped=0.2", "--ganged=0.1", "--urgent=0.01")
+
+
+def audit(tree: Path, where: list[str]) -> tuple[float, float]:
+    """Its own count of seconds, and the CPU time of its processes. It must be clean."""
+    before = os.times()
+    report = json.loads(berth_in(tree, "audit", "--settled", "--json", *where))
+    return report["seconds"], sum(os.times()[2:4]) - sum(before[2:4])
 
 
 @click.command()
 @click.argument("files", nargs=2, required=False, type=Path, metavar="[MACHINES VMS]")
-def main(files: tuple[Path, Path] | None) -> None:
-    trace = load_trace(*files) if files else generate(RECIPE)
-    (zone,) = trace.machines
-    spare_the_collector()
-    with LocalKafka() as kafka, TemporaryDirectory() as out:
-        connection = Connection(kafka.bootstrap)
-        written = run_trace(connection, kafka.description, trace, Path(out))["seconds"]
-        began = time.process_time()
-        report = audit_zone(connection, zone, settled=True)
-        cpu = time.process_time() - began
-    if report.violation:
-        raise SystemExit(f"the audit is not clean: {report.violation}")
-    assert isinstance(written, float)
-    figure(
-        "requests, ledger events, snapshots",
-        f"{len(trace):,}, {report.events:,}, {report.snapshots}",
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@against_option
+def main(files: tuple[Path, Path] | None, rounds: int, against: str) -> None:
+    with unpacked(against) as release, LocalKafka() as kafka, TemporaryDirectory() as out:
+        if not files:  # the older commit writes files that both read
+            berth_in(release, "generate", f"--out={out}/trace", *_WORKLOAD)
+        machines, vms = files or (f"{out}/trace/machines.csv", f"{out}/trace/vms.csv")
+        zones = [
+            (tree, [f"--bootstrap={kafka.bootstrap}", f"--prefix={prefix}"])
+            for prefix, tree in (("now", HERE), ("then", release))
+        ]
+        for tree, where in reversed(zones):
+            berth_in(tree, "run", f"--machines={machines}", f"--vms={vms}", f"--out={out}", *where)
+        played = json.loads(Path(out, "summary.json").read_text())
+        turns = [[audit(*zone) for zone in zones] for _ in range(rounds)]
+    (ours, our_cpu), (theirs, their_cpu) = (
+        map(median, zip(*own, strict=True)) for own in zip(*turns, strict=True)
     )
-    figure("the pipeline, with one agent", f"{written:.1f} s")
-    figure("the audit of every topic", f"{report.seconds:.1f} s")
-    figure("CPU time of its main process, for each request", f"{cpu / len(trace) * 1e6:.1f} µs")
-    target("the audit's speed, in times the pipeline's", written / report.seconds, least=3)
+    figure(f"the pipeline, for {played['requests']:,} requests", f"{played['seconds']:.1f} s")
+    figure("the audit of every topic: now, then", f"{ours:.1f} s, {theirs:.1f} s")
+    figure("its CPU time: now, then", f"{our_cpu:.1f} s, {their_cpu:.1f} s")
+    target("the audit's speed, against then", theirs / ours, least=2)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from itertools import islice
 from subprocess import PIPE, Popen
 from typing import Any, NamedTuple
 
-from schemas.codec import codec
+from schemas.codec import codec, use_bulk
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
@@ -181,6 +181,7 @@ def gathering(
             # A copy, without the connection's open clients. A pipe keeps its secrets out of `ps`.
             pickle.dump((replace(connection), gathered), helper.stdin)
             helper.stdin.flush()
+            use_bulk()
             yield lambda: _result_of(helper)
         finally:
             helper.kill()
@@ -203,6 +204,7 @@ def _result_of(helper: Popen[bytes]) -> Gathered:
 
 def _serve() -> None:
     gc.disable()
+    use_bulk()
     result: Gathered | StreamError
     try:
         result = _gather(*pickle.load(sys.stdin.buffer))
