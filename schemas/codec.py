@@ -1,10 +1,11 @@
 """Avro's single-object encoding: two marker bytes, the schema's fingerprint, then the record.
 
-Records go through fastavro until a process has handled so many that loading Numba pays, and
+Records go through fastavro until they come so fast that loading Numba pays, and
 through the compiled loops of `schemas.bulk` from then on. Both give the same. Only the compiled
 reader refuses bytes: it gets all that fastavro cannot vouch for, and names the cause.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -25,8 +26,9 @@ R = TypeVar("R", bound=Record)
 # Half of a broker's default limit.
 MAX_RECORD_BYTES = 512 * 1024
 _USUAL_BYTES = 100
-# What fastavro may still get. For this much it takes about as long as Numba takes to load.
-_bytes_left = 1 << 20
+# For a burst, fastavro takes about as long as Numba takes to load. The rate costs 2% of a core.
+_RARE_BURST_BYTES, _RARE_BYTES_A_SECOND = 1 << 20, 50_000
+_bytes_left, _counted_at = float(_RARE_BURST_BYTES), time.monotonic()
 
 
 def use_bulk() -> None:
@@ -37,9 +39,11 @@ def use_bulk() -> None:
 
 
 def _is_rare(length: int) -> bool:
-    global _bytes_left
+    global _bytes_left, _counted_at
     if _bytes_left > 0:
-        _bytes_left -= length
+        last, _counted_at = _counted_at, time.monotonic()
+        earned = (_counted_at - last) * _RARE_BYTES_A_SECOND
+        _bytes_left = min(_bytes_left + earned, _RARE_BURST_BYTES) - length
     return _bytes_left > 0
 
 
@@ -65,7 +69,7 @@ class Codec(Generic[R]):
     def encode_all(self, records: Sequence[R]) -> list[bytes]:
         if not records or _is_rare(_USUAL_BYTES * len(records)):
             values = list(map(self._current.write, records))
-            _is_rare(sum(map(len, values)) - _USUAL_BYTES * len(records))
+            _is_rare(max(sum(map(len, values)) - _USUAL_BYTES * len(records), 0))
             return values
         # What the loops do not take, fastavro converts or refuses.
         return _bulk(self._current).write(records) or list(map(self._current.write, records))

@@ -4,10 +4,12 @@ from allocator.jobs.graph import JobGraph
 from allocator.jobs.scheduler import JobScheduler
 from allocator.jobs.settings import Settings
 from allocator.jobs.view import ClusterView
+from schemas.codec import use_bulk
 from schemas.jobs import JobSpec, JobStatus, ServerLoad, StageSpec, TaskReport, WaitStep
 
 
 def warm_up() -> None:
+    use_bulk()
     view = ClusterView()
     view.update(ServerLoad("s", "r", 0, 0.0, 4000, 0, 4000, 0, (WaitStep(0.0, 4000, 0),)), 0.0)
     stages = StageSpec("first", 2), StageSpec("second", after=("first",))

@@ -1,10 +1,13 @@
 """The compiled loops and fastavro must agree, and the compiled reader must name what is wrong."""
 
 import io
+import itertools
 import json
 import random
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import avro.io
 import pytest
@@ -196,6 +199,17 @@ def test_fields_that_an_older_schema_lacks_take_their_defaults():
     assert (
         version.read(value) == Transcoder(version).read_one(value) == replace(CREATE, reason="kept")
     )
+
+
+def test_a_slow_stream_never_counts_as_many(monkeypatch):
+    seconds = itertools.count(time.monotonic())
+    monkeypatch.setattr("schemas.codec._bytes_left", 1)
+    monkeypatch.setattr("schemas.codec._counted_at", next(seconds))
+    monkeypatch.setattr("schemas.codec.time", SimpleNamespace(monotonic=seconds.__next__))
+    monkeypatch.delattr("schemas.codec._bulk")
+    large = replace(CREATE, reason="x" * 30_000)
+    for _ in range(100):
+        assert codec(Request).decode(codec(Request).encode(large)) == large
 
 
 def test_numba_is_loaded_only_for_many_records():
