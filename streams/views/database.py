@@ -3,6 +3,7 @@
 import fcntl
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 class Database:
     def __init__(self, path: Path | None, tables: str) -> None:
-        """With no path it is in memory."""
+        """With no path it is in memory. A file that was made with other `tables` is emptied."""
         self._path, self._lock = path, threading.RLock()
         if path:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -52,7 +53,14 @@ class Database:
         self.sql = sqlite3.connect(
             self._path or ":memory:", isolation_level=None, check_same_thread=False
         )
-        self.sql.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {tables}")
+        self.sql.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        layout = zlib.crc32(tables.encode()) >> 1
+        if self.sql.execute("PRAGMA user_version").fetchone() != (layout,):
+            old = self.sql.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+            drops = "".join(f'DROP TABLE "{name}";' for (name,) in old)
+            self.sql.executescript(
+                f"BEGIN; {drops} {tables} PRAGMA user_version = {layout}; COMMIT"
+            )
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

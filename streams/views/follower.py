@@ -18,7 +18,7 @@ from streams.ledger.commits import Commit, CommitReader, LedgerBroken
 from streams.ledger.snapshots import SnapshotBroken, read_snapshot, starting_points
 from streams.views.database import Database
 
-_POSITION = "CREATE TABLE IF NOT EXISTS position (origin TEXT, ledger_offset INT, sequence INT);"
+_POSITION = "CREATE TABLE position (origin TEXT, ledger_offset INT, sequence INT);"
 # Readers wait while a transaction is written.
 _EVENTS_IN_A_WRITE = 10_000
 

@@ -15,13 +15,13 @@ from schemas.usage import Span
 _TERMS = "tenant, vm_id, type, metadata, stopped, cpu, memory, disk, gpu"
 # A VM on a fenced machine is in `held`, with no `began`.
 TABLES = f"""
-CREATE TABLE IF NOT EXISTS spans ({_TERMS}, began, ended);
-CREATE INDEX IF NOT EXISTS by_tenant ON spans (tenant, ended);
-CREATE TABLE IF NOT EXISTS held (
+CREATE TABLE spans ({_TERMS}, began, ended);
+CREATE INDEX by_tenant ON spans (tenant, ended);
+CREATE TABLE held (
     {_TERMS}, began, machine_id, PRIMARY KEY (tenant, vm_id)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_machine ON held (machine_id);
-CREATE TABLE IF NOT EXISTS fenced (machine_id PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS times (latest, known_from);
+CREATE INDEX by_machine ON held (machine_id);
+CREATE TABLE fenced (machine_id PRIMARY KEY);
+CREATE TABLE times (latest, known_from);
 """
 ALL_SPANS = f"(SELECT * FROM spans UNION ALL SELECT {_TERMS}, began, :until FROM held)"
 """Those that are open end at the parameter `until`."""

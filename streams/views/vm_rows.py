@@ -2,8 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterable
+from operator import itemgetter
 
 import msgspec
+from msgspec.structs import astuple
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
@@ -16,18 +18,29 @@ from schemas.views import VmState, VmView
 
 GONE_SECONDS = 7 * 86400
 FAILED_START = "its host could not start it"
-TABLES = """
-CREATE TABLE IF NOT EXISTS vms (
+TABLES = f"""
+-- A view holds {", ".join(VmView.__struct_fields__)}
+CREATE TABLE vms (
     tenant TEXT, vm_id TEXT, state TEXT, machine_id TEXT, left_machine TEXT, time REAL,
     waiter TEXT, view BLOB, PRIMARY KEY (tenant, vm_id)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS gone ON vms (time) WHERE state = 'gone';
-CREATE TABLE IF NOT EXISTS out_of_touch (machine_id TEXT PRIMARY KEY, state TEXT);
-CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY);
+CREATE INDEX gone ON vms (time) WHERE state = 'gone';
+CREATE TABLE out_of_touch (machine_id TEXT PRIMARY KEY, state TEXT);
+CREATE TABLE facts (name TEXT PRIMARY KEY);
 """
 _ROWS_IN_MEMORY = 10_000
 
 pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(VmView).decode
+
+
+class _Stored(VmView, array_like=True):
+    """The names of the fields would be most of the file."""
+
+
+_decode = msgspec.msgpack.Decoder(_Stored).decode
+
+
+def unpack(stored: bytes) -> VmView:
+    return VmView(*astuple(_decode(stored)))
 
 
 def state_after(change: VmChange) -> VmState:
@@ -197,8 +210,8 @@ class VmRows:
 
     def _flush(self) -> None:
         rows = (
-            (*key, vm.state, vm.machine_id, left_machine(vm), vm.time, waiter, pack(vm))
-            for key, (vm, waiter) in self._unwritten.items()
+            (*key, vm.state, vm.machine_id, left_machine(vm), vm.time, waiter, pack(astuple(vm)))
+            for key, (vm, waiter) in sorted(self._unwritten.items(), key=itemgetter(0))
         )
         self._sql.executemany("REPLACE INTO vms VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._unwritten.clear()

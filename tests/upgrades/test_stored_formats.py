@@ -91,6 +91,9 @@ def test_recorded_topics_and_folders_open_whole(version, opened):
         assert client.create(mover, request_id="first").vms[0].vm_id == "mover"
         assert client.delete("mover", request_id="first").code == "request_id_reused"
         moving = next(vm for vm in client.vms() if vm.vm_id == "mover")
+        shown = {vm.vm_id: vm.state for vm in client.list_vms() if vm.machine_id}
+        assert shown == dict.fromkeys(where(client), "running") | {"mover": "moving"}
+        assert client.usage().rows[0].core_hours > 0
         with client.stop_orders(from_start=True) as orders:
             (order,) = orders.catch_up()
         answers = client.answer(Answer.to(moving, "started"), Answer.to(order, "stopped"))
