@@ -119,8 +119,8 @@ def _check_request(request: Request) -> None:
         _check_distinct("VM", (vm.vm_id for vm in vms))
     for vm in vms:
         _check_vm(vm, op in ("create", "resize"))
-        if vm.metadata and op not in ("create", "route"):
-            raise InvalidInput(f"a {op} sets no metadata through its vms; give it in `change`")
+        if vm.metadata and op == "change":
+            raise InvalidInput("a change sets no metadata through its vms; give it in `change`")
 
 
 def _check_change(op: str, change: Change | None) -> None:

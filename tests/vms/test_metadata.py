@@ -118,7 +118,7 @@ def test_a_change_is_whole_or_nothing_and_only_of_the_owners_settled_vms():
         ("create", pairs_of(dict.fromkeys("abcd", "x" * 4096)), None, "longer than 16384"),
         ("create", (Pair("k", "1"), Pair("k", "2")), None, "given twice"),
         ("create", pairs_of({"k": 1}), None, "pairs of text"),
-        ("resize", pairs_of({"k": "v"}), None, "give it in `change`"),
+        ("change", pairs_of({"k": "v"}), Change(priority=1), "give it in `change`"),
         ("change", (), Change(), "a change needs"),
         ("change", (), Change((Pair("k", ""),), ("k",)), "given twice"),
         ("stop", (), Change(priority=1), "takes no change"),
