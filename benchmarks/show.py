@@ -59,6 +59,8 @@ def main() -> None:
             index.catch_up()
             with index.database.writing() as sql:
                 VmRows(sql, zone).load(Checkpoint(), vms(count))
+                sql.commit()
+                sql.execute("PRAGMA wal_checkpoint")
             cost = f"{time.process_time() - began:.1f} s, {path.stat().st_size / 1e6:,.0f} MB"
             figure(f"CPU and disk to fill the index with {count:,} VMs", cost)
 
