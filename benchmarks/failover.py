@@ -74,7 +74,7 @@ def main() -> None:
                 seconds = [outage(processes, client, number) for _ in range(TRIES)]
                 median = statistics.median(seconds)
                 figure(f"{number.name}: median seconds of {TRIES}", f"{median:.1f}")
-                target(f"{number.name}: most seconds", max(seconds), most=10)
+                target(f"{number.name}: most seconds", max(seconds), most=2)
     figure("load average at the end", f"{os.getloadavg()[0]:.1f}")
 
 

@@ -93,7 +93,7 @@ services:
   job-scheduler:
     <<: *service
     profiles: [jobs]
-    command: [jobs, scheduler, --zone=default, --state=/var/lib/berth/state]
+    command: [jobs, scheduler, --zone=default, --state=/var/lib/berth/state, --host=0.0.0.0, --port=9100]
     volumes: ["job-scheduler:/var/lib/berth"]
 
   prometheus:

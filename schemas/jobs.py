@@ -88,6 +88,17 @@ class JobRequest(Record):
     """Null cancels the job."""
 
 
+class TaskFolders(Record):
+    """The folders that a run of a stage's tasks have left."""
+
+    stage: str
+    """The stage."""
+    first: int
+    """The place of the first in it."""
+    count: int
+    """How many."""
+
+
 class TaskRun(Record):
     """What a server needs to queue a task and run it."""
 
@@ -109,6 +120,8 @@ class TaskRun(Record):
     """If true, the task uses idle room only."""
     command: tuple[str, ...] = ()
     """A program and its arguments."""
+    parents: tuple[TaskFolders, ...] = ()
+    """What the command may expect to find in the job's folder."""
 
 
 class TaskOrder(Record):

@@ -6,6 +6,7 @@ from allocator.jobs import matching
 from allocator.jobs.arrays import Indexes
 from allocator.jobs.copies import Attempts, Copy
 from allocator.jobs.graph import JobGraph
+from allocator.jobs.parents import Parents
 from allocator.jobs.placer import Choices, Placer
 from allocator.jobs.view import ClusterView
 from schemas.jobs import TaskAction, TaskOrder, TaskRun
@@ -14,6 +15,7 @@ from schemas.jobs import TaskAction, TaskOrder, TaskRun
 class Flight:
     def __init__(self, job: str, graph: JobGraph, view: ClusterView, placer: Placer) -> None:
         self._job, self._graph, self._view, self._placer = job, graph, view, placer
+        self._parents = Parents(graph)
         self.attempts: dict[int, Attempts] = {}
         # By rank, so that the most urgent is upgraded first. A task has at most one.
         self.opportunistic: dict[int, Copy] = {}
@@ -88,6 +90,7 @@ class Flight:
                 booking,
                 candidates,
             )
+            command = graph.command(task, stage)
             run = TaskRun(
                 incarnation,
                 stage.name,
@@ -97,7 +100,8 @@ class Flight:
                 memory,
                 initialization + seconds,
                 opportunistic,
-                graph.command(task, stage),
+                command,
+                self._parents.folders(task) if command else (),
             )
             attempts.dispatches += 1
             booking += 1

@@ -1,5 +1,6 @@
 """The events of one topic as they happen."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -12,13 +13,15 @@ from schemas.hosts import StopOrder
 from schemas.outputs import Placement
 from streams.client.views import placement_in
 from streams.kafka.encoding import decoder
-from streams.kafka.reading import Message, TopicReader
+from streams.kafka.reading import Gap, Message, TopicReader
+from streams.kafka.topics import TOPICS
 
 Event = TypeVar("Event")
 _Offsets = dict[str, dict[int, int]]
 """The next offset of each partition of each topic."""
 
 _POLL_SECONDS = 0.1
+_BEGAN = "read from the start at"
 
 
 class Subscription(Generic[Event]):
@@ -36,6 +39,7 @@ class Subscription(Generic[Event]):
         self._readers: dict[str, TopicReader] = {}
         self._offsets: _Offsets = {}
         self._arrived: deque[tuple[Message, str]] = deque()
+        self._began = _began_in(after) if after else int(time.time()) if from_start else 0
         try:
             for zone in link.zones():
                 reader = self._readers[zone] = TopicReader(link.connection, zone, name)
@@ -44,6 +48,8 @@ class Subscription(Generic[Event]):
                     if after
                     else {p: reader.bounds(p)[0 if from_start else 1] for p in reader.partitions}
                 )
+                if after and (kept_ms := TOPICS[name].config.get("delete.retention.ms")):
+                    _check_deletions(reader, self._offsets[reader.topic], self._began, kept_ms)
                 reader.start_at(self._offsets[reader.topic])
         except BaseException:
             self.close()
@@ -68,7 +74,8 @@ class Subscription(Generic[Event]):
         """Keep this, and give it as `after` to go on behind the last event that was handed out."""
         if not self._arrived:  # past the commit markers, which retention would later leave a gap at
             self._offsets = {reader.topic: reader.reached for reader in self._readers.values()}
-        return msgspec.json.encode(self._offsets).decode()
+        began = {_BEGAN: self._began} if self._began else {}
+        return msgspec.json.encode({**self._offsets, **began}).decode()
 
     def poll(self) -> list[Event]:
         """What has arrived, after waiting a tenth of a second at most."""
@@ -109,7 +116,35 @@ def stop_orders(link: Link, from_start: bool, after: str | None) -> Subscription
 
 def _resumed(reader: TopicReader, position: str) -> dict[int, int]:
     try:
-        offsets = msgspec.json.decode(position, type=_Offsets)[reader.topic]
+        offsets = msgspec.json.decode(_parts(position)[reader.topic], type=dict[int, int])
     except (msgspec.MsgspecError, KeyError):
         raise ValueError(f"{position!r} is no position in {reader.topic}") from None
     return {partition: offsets.get(partition, 0) for partition in reader.partitions}
+
+
+def _parts(position: str) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(position, type=dict[str, msgspec.Raw])
+
+
+def _began_in(position: str) -> int:
+    try:
+        return msgspec.json.decode(_parts(position)[_BEGAN], type=int)
+    except (msgspec.MsgspecError, KeyError):
+        return 0
+
+
+def _check_deletions(
+    reader: TopicReader, offsets: dict[int, int], began: int, kept_ms: str
+) -> None:
+    """Kafka removes old tombstones and leaves no gap to notice, so their age has to tell.
+
+    One that lately read from the start is safe: it never saw a VM whose tombstone was near its end.
+    """
+    horizon, days = time.time() - int(kept_ms) / 1000, int(kept_ms) // 86_400_000
+    for partition, offset in offsets.items():
+        # One offset may be the marker of the last commit that it read.
+        if began < horizon and reader.first_since(horizon, partition) > offset + 1:
+            raise Gap(
+                f"this position in {reader.topic} is over {days} days behind, so Kafka may have "
+                "dropped deletions that follow it; read from the start again"
+            )

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import rocksdict
 
-from berth.analysis.replay.rows import EventRow
-from berth.dashboard.history import for_its_request, rows_of
+from berth.analysis.replay.rows import EventRow, event_rows, for_its_request
 from schemas.keys import key_of, split_key
 from schemas.ledger import VmChange
 from schemas.releases import FORMAT
@@ -115,7 +114,7 @@ class Index:
             for _, change in entry.changes:
                 for key in _keys_of_metadata(change) if change.vm.metadata else ():
                     put(key, b"")
-            for number, row in enumerate(rows_of(commit, entry)):
+            for number, row in enumerate(event_rows(commit, entry)):
                 # The VMs that a verdict names but does not change share its sequence. None is 0.
                 position = ((row.sequence << 16) + number % 0xFFFF + 1).to_bytes(_POSITION_BYTES)
                 value = _encode(astuple(row))

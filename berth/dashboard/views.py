@@ -1,5 +1,6 @@
 """What the page asks for. These routes are the page's own, and may change with it."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from itertools import islice
@@ -19,6 +20,7 @@ from streams.observer.columns import Columns
 _KINDS = {"vm": VM, "request": REQUEST, "machine": MACHINE, "rejection": REJECTION}
 _FOUND, _HISTORY = 20, 50
 _LONGEST_POSITION = 24
+_STALLS_EVERY_SECONDS = 3
 
 
 def _text(request: web.Request, name: str) -> str:
@@ -68,7 +70,12 @@ class Views:
         watches = {name: zone.watch_if_active() for name, zone in self._api.zones.items()}
         return [{"zone": n, "machines": w and len(w.zone.hosts)} for n, w in watches.items()]
 
-    def _overview(self, request: web.Request) -> object:
+    async def _overview(self, request: web.Request) -> object:
+        stalls = self._api.zones[self._api.watch(request).name].stalls
+        stalls.refresh(if_older_than=_STALLS_EVERY_SECONDS)
+        if stalls.is_stale:  # nobody has had the page open
+            await asyncio.to_thread(stalls.wait, time.monotonic() + _STALLS_EVERY_SECONDS)
+        reading = stalls.reading()
         watch, sources = self._api.watch(request), self._of(request)
         lag, progress, span = self._api.zones[watch.name].lag, watch.progress, sources.index.span
         return fleet.overview_of(self._columns(request)) | {
@@ -77,6 +84,8 @@ class Views:
             "alerts": progress.alerts,
             "lag_seconds": lag.behind(progress.next_offset)[1],
             "silent_seconds": lag.silent_seconds,
+            "unanswered_seconds": reading.seconds if reading else 0,
+            "problems": reading.problems if reading else [],
             "waiting": sources.waiting.requests,
             "running_jobs": sum(
                 job.state == "running" for job in [*sources.jobs.statuses.values()]

@@ -1,4 +1,4 @@
-# Raise `replicas` if the zone runs batch jobs. It has no port, and so no probes.
+# Raise `replicas` if the zone runs batch jobs.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -11,6 +11,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: job-scheduler}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9100"}
     spec:
       containers:
         - name: berth
@@ -20,9 +21,13 @@ spec:
             - scheduler
             - --zone=$(BERTH_ZONE)
             - --state=/var/lib/berth/state
+            - --host=0.0.0.0
+            - --port=9100
           envFrom:
             - configMapRef: {name: berth}
             - secretRef: {name: berth-job-scheduler, optional: true}
+          ports:
+            - {name: http, containerPort: 9100}
           resources:
             requests: {cpu: 500m, memory: 2Gi}
             limits: {memory: 2Gi}
@@ -34,3 +39,5 @@ metadata:
 spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: berth, app.kubernetes.io/component: job-scheduler}
+  ports:
+    - {name: http, port: 9100, targetPort: http}

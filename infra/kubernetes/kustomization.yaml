@@ -25,4 +25,4 @@ patches:
   - path: every-pod.yaml
     target: {kind: StatefulSet}
   - path: probes.yaml
-    target: {kind: StatefulSet, name: berth-(agent|reconciler|observer)}
+    target: {kind: StatefulSet}

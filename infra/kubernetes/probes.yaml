@@ -1,4 +1,4 @@
-# For the services that have a port named http.
+# Each service has a port named http.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

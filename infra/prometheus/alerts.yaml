@@ -31,25 +31,32 @@ groups:
           runbook: docs/runbook.md#berthnoagent
 
       - alert: BerthKafkaUnreachable
-        expr: group by (zone) (berth_leader == 1) unless on (zone) berth_lag
+        expr: min by (zone) (berth_stall_cause{cause="no_broker"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The leader of zone {{ $labels.zone }} gets no answer from Kafka.
+          summary: No reconciler or observer of zone {{ $labels.zone }} gets an answer from Kafka.
           runbook: docs/runbook.md#berthkafkaunreachable
 
-      - alert: BerthBacklogNotShrinking
-        # A sender that uses transactions leaves a lag of 1.
+      - alert: BerthStalled
+        # A process that is cut off from Kafka by itself is not believed.
         expr: |
-          group by (zone, topic) (min_over_time(berth_lag[3m]) > 1 and resets(berth_lag[3m]) == 0)
-        for: 3m
+          group by (zone, cause) (berth_stall_cause{cause!="no_broker"} == 1)
+          and on (zone) min by (zone) (berth_unanswered_seconds) > 60
+        for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Records of {{ $labels.topic }} in zone {{ $labels.zone }} are not being dealt with.
-          runbook: docs/runbook.md#berthbacklognotshrinking
+          summary: "An input of zone {{ $labels.zone }} has had no answer for minutes: {{ $labels.cause }}."
+          runbook: docs/runbook.md#berthstalled
 
       - alert: BerthViolation
-        expr: group by (zone) (increase(berth_observer_violations_total[1h]) > 0)
+        # `increase` misses a series that starts above zero.
+        expr: |
+          group by (zone) (increase(berth_observer_violations_total[1h]) > 0)
+          or group by (zone) (
+            max by (zone) (berth_observer_violations_total) > 0
+            unless max by (zone) (berth_observer_violations_total)
+              <= max by (zone) (max_over_time(berth_observer_violations_total[1d] offset 1h)))
         labels: {severity: critical}
         annotations:
           summary: A commit in zone {{ $labels.zone }} has broken a promise.
@@ -71,7 +78,9 @@ groups:
           runbook: docs/runbook.md#berthvmsstranded
 
       - alert: BerthFaults
-        expr: sum by (zone) (increase(berth_faults_total[15m])) > 0
+        expr: |
+          sum by (zone) (increase(berth_faults_total[15m])) > 0
+          or sum by (zone) (berth_faults_total > 0 unless berth_faults_total offset 15m)
         labels: {severity: warning}
         annotations:
           summary: In zone {{ $labels.zone }}, a fault in Berth has left something undecided.
@@ -124,7 +133,9 @@ groups:
           runbook: docs/runbook.md#berthoutofroom
 
       - alert: BerthDeadLetters
-        expr: sum by (zone) (increase(berth_dead_letters_total[15m])) > 0
+        expr: |
+          sum by (zone) (increase(berth_dead_letters_total[15m])) > 0
+          or sum by (zone) (berth_dead_letters_total > 0 unless berth_dead_letters_total offset 15m)
         labels: {severity: warning}
         annotations:
           summary: Zone {{ $labels.zone }} has been sent records that it cannot read.

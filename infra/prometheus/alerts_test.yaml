@@ -40,35 +40,42 @@ tests:
   - name: BerthKafkaUnreachable
     interval: 1m
     input_series:
-      - {series: 'berth_leader{zone="ill"}', values: 1x10}
-      - {series: 'berth_leader{zone="well"}', values: 1x10}
-      - {series: 'berth_lag{zone="ill"}', values: 0x5 stale}
-      - {series: 'berth_lag{zone="well"}', values: 0x10}
+      - {series: 'berth_stall_cause{zone="ill", cause="no_broker"}', values: 0x5 1x5}
+      - {series: 'berth_stall_cause{zone="well", cause="no_broker", role="observer"}', values: 1x10}
+      - {series: 'berth_stall_cause{zone="well", cause="no_broker"}', values: 0x10}
     promql_expr_test:
       - expr: group by (zone) (ALERTS{alertname="BerthKafkaUnreachable", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{zone="ill"}', value: 1}]
 
-  - name: BerthBacklogNotShrinking
+  - name: BerthStalled
     interval: 1m
     input_series:
-      - {series: 'berth_lag{zone="ill"}', values: 0 5+5x9}
-      - {series: 'berth_lag{zone="well"}', values: 90 40 80 30 70 20 90 40 80 30 70}
-      - {series: 'berth_lag{zone="marker"}', values: 1x10}
+      - {series: 'berth_unanswered_seconds{zone="ill"}', values: 0+60x10}
+      - {series: 'berth_stall_cause{zone="ill", cause="open_transaction"}', values: 0 1x9}
+      - {series: 'berth_stall_cause{zone="ill", cause="no_agent"}', values: 0x10}
+      - {series: 'berth_unanswered_seconds{zone="well"}', values: 20x10}
+      - {series: 'berth_stall_cause{zone="well", cause="behind"}', values: 1x10}
     promql_expr_test:
-      - expr: group by (zone) (ALERTS{alertname="BerthBacklogNotShrinking", alertstate="firing"})
+      - expr: group by (zone, cause) (ALERTS{alertname="BerthStalled", alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+        exp_samples: [{labels: '{zone="ill", cause="open_transaction"}', value: 1}]
 
   - name: BerthViolation
     interval: 1m
     input_series:
-      - {series: 'berth_observer_violations_total{zone="ill"}', values: 2x5 3x5}
-      - {series: 'berth_observer_violations_total{zone="well"}', values: 2x10}
+      - {series: 'berth_observer_violations_total{zone="ill"}', values: 2x85 3x5}
+      - {series: 'berth_observer_violations_total{zone="ill-from-the-start"}', values: _x85 1x5}
+      - {series: 'berth_observer_violations_total{zone="well"}', values: 2x90}
+      - {series: 'berth_observer_violations_total{zone="moved", instance="a"}', values: 2x70 stale}
+      - {series: 'berth_observer_violations_total{zone="moved", instance="b"}', values: _x80 2x10}
+      - {series: 'berth_observer_violations_total{zone="new"}', values: _x85 0x5}
     promql_expr_test:
       - expr: group by (zone) (ALERTS{alertname="BerthViolation", alertstate="firing"})
-        eval_time: 10m
-        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{zone="ill"}', value: 1}
+          - {labels: '{zone="ill-from-the-start"}', value: 1}
 
   - name: BerthFailoverHeld
     interval: 1m
@@ -93,12 +100,15 @@ tests:
   - name: BerthFaults
     interval: 1m
     input_series:
-      - {series: 'berth_faults_total{zone="ill"}', values: 0x5 1x5}
-      - {series: 'berth_faults_total{zone="well"}', values: 2x10}
+      - {series: 'berth_faults_total{zone="ill"}', values: 0x25 1x5}
+      - {series: 'berth_faults_total{zone="ill-from-the-start"}', values: _x25 1x5}
+      - {series: 'berth_faults_total{zone="well"}', values: 2x30}
     promql_expr_test:
       - expr: group by (zone) (ALERTS{alertname="BerthFaults", alertstate="firing"})
-        eval_time: 10m
-        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{zone="ill"}', value: 1}
+          - {labels: '{zone="ill-from-the-start"}', value: 1}
 
   - name: BerthNoStandby
     interval: 1m
@@ -166,11 +176,14 @@ tests:
     interval: 1m
     input_series:
       - {series: 'berth_dead_letters_total{zone="ill"}', values: 0x25 1x5}
-      - {series: 'berth_dead_letters_total{zone="well"}', values: 0 1x30}
+      - {series: 'berth_dead_letters_total{zone="ill-from-the-start"}', values: _x25 1x5}
+      - {series: 'berth_dead_letters_total{zone="well"}', values: 2x30}
     promql_expr_test:
       - expr: group by (zone) (ALERTS{alertname="BerthDeadLetters", alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+        exp_samples:
+          - {labels: '{zone="ill"}', value: 1}
+          - {labels: '{zone="ill-from-the-start"}', value: 1}
 
   - name: BerthMovesStuck
     interval: 1m

@@ -8,4 +8,5 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: berth
     static_configs:
-      - targets: ["agent:9100", "reconciler-1:9100", "reconciler-2:9100", "observer:9100"]
+      - targets:
+          ["agent:9100", "reconciler-1:9100", "reconciler-2:9100", "observer:9100", "job-scheduler:9100"]

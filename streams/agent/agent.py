@@ -17,7 +17,7 @@ from operator import methodcaller
 from typing import Any
 
 from aiokafka.partitioner import murmur2
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from allocator.policy import PolicyError, check_policy
 from allocator.proposer import Proposer
@@ -59,24 +59,27 @@ class Agent(Worker):
         with closing(self.connection.member(group)) as consumer:
             session = _Session(self, replica, consumer)
             self.proposer = session.proposer
-            policy = None
+            policy, lack = None, ""
             try:
                 while self.goes_on():
                     if policy != replica.zone.policy_text:
-                        self._check(policy := replica.zone.policy_text)
+                        lack = _lack_for(policy := replica.zone.policy_text)
+                        self.report_obstacle(lack)
                         self.ready.set()
                     session.step()
+                    self.report_obstacle(session.undelivered or lack)
             finally:
                 self.proposer = None
         replica.save()
 
-    def _check(self, policy: str) -> None:
-        """An agent that cannot choose still passes requests on."""
-        try:
-            check_policy(policy)
-            self.report_obstacle("")
-        except PolicyError as error:
-            self.report_obstacle(f"the agent leaves every choice to the reconciler: {error}")
+
+def _lack_for(policy: str) -> str:
+    """An agent that cannot choose still passes requests on."""
+    try:
+        check_policy(policy)
+    except PolicyError as error:
+        return f"the agent leaves every choice to the reconciler: {error}"
+    return ""
 
 
 class _Cursor:
@@ -104,6 +107,8 @@ class _Session:
         self._intake = intake_of(connection, Request)
         self._cursors: dict[int, _Cursor] = {}
         self._rebalanced = False
+        self.undelivered = ""
+        """Why Kafka did not take the last proposals. A rewind sends them again."""
         self._latencies = Latencies(agent.seconds)
         self.proposer = Proposer(replica.zone)
         self._pacer = Pacer(self.proposer, Meter())
@@ -134,6 +139,7 @@ class _Session:
             for position in commit.records[-1].positions:
                 cursor = self._cursors.get(position.partition)
                 if cursor and position.source == "requests":
+                    self._rebalanced |= position.offset < 0  # the topic was made again
                     self._latencies.passed(position.partition, position.offset)
                     cursor.progressed = time.monotonic()
                     committed = bisect_right(cursor.uncommitted, position.offset)
@@ -146,9 +152,15 @@ class _Session:
         # Sent in the order of choosing, since a create may count on another tenant's delete.
         values = [value for partition, run in runs for value in self._run(partition, list(run))]
         for value in values:  # all at once, so that they share a round trip and a transaction
-            self._producer.produce(self._proposals, value, partition=0)
+            self._producer.produce(self._proposals, value, partition=0, on_delivery=self._delivered)
         self._latencies.sample(messages)
         self._counts["proposals"] += len(messages)
+
+    def _delivered(self, error: KafkaError | None, _: Message) -> None:
+        self.undelivered = ""
+        if error:
+            self._counts["undelivered"] += 1
+            self.undelivered = f"the agent cannot write to {self._proposals}: {error.str()}"
 
     def _run(self, partition: int, messages: list[Message]) -> list[bytes]:
         """Chooses, moves the partition's cursor past the run, and returns the records to send."""
@@ -219,6 +231,6 @@ class _Session:
 
     def _changed_hands(self, partitions: list[TopicPartition]) -> None:
         if partitions:
-            self._rebalanced = True
+            self._rebalanced, self.undelivered = True, ""
             self.proposer.own(self._cursors.keys())
             log.info("zone %s: agent has partitions %s", self._replica.name, sorted(self._cursors))

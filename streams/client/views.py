@@ -61,7 +61,7 @@ def zone_summary(connection: Connection, zone: str) -> ZoneSummary | None:
 
 
 def last_summary(connection: Connection, zone: str) -> Message | None:
-    with TopicReader(connection, zone, "summary") as reader:
+    with TopicReader(connection, zone, "summary", decodes=False) as reader:
         first, end = reader.bounds()
         for start in dict.fromkeys((max(first, end - _SUMMARY_TAIL), first)):
             if messages := list(reader.start_at({0: start}).to_end()):

@@ -30,6 +30,10 @@ class ResourceMonitor:
         self._heard: dict[str, float] = {}
         self._suspected: dict[str, float] = {}
 
+    @property
+    def reporting(self) -> int:
+        return len(self._heard)
+
     def catch_up(self) -> None:
         for load in latest_loads(self._reader.start_at_first().to_end()):
             self._take(load, min(load.time, time.time()))

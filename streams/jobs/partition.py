@@ -54,6 +54,10 @@ class JobPartition:
                 if not saved:
                     self._unjudged.add(status.job)
 
+    @property
+    def running(self) -> int:
+        return len(self._schedulers)
+
     def request(self, request: JobRequest, now: float) -> None:
         job = request.job
         if request.spec is None:

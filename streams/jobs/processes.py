@@ -19,11 +19,13 @@ from urllib.parse import quote
 
 from allocator.jobs.server import Entry
 from allocator.jobs.validation import SAFE_NAME
-from schemas.jobs import TaskReport
+from schemas.jobs import TaskFolders, TaskReport
 from streams.jobs import guard
 
 STDOUT_BYTES, STDERR_BYTES = 64 * 1024, 2048
 STOP_SECONDS = 5.0
+# No file can be opened below it.
+NOT_SHARED = "/dev/null/the-workers-share-no-data-folder"
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Processes:
         self._running: dict[Entry, _Process] = {}
         self._stopping: list[_Process] = []
         self._without_command: set[Entry] = set()
+        self._whole: tuple[str, tuple[TaskFolders, ...]] | None = None
+        """The last parents that were all found. A stage's tasks mostly have the same."""
         self._unstartable: list[tuple[Entry, int, str]] = []
 
     def start(self, entry: Entry, displaces: bool) -> None:
@@ -93,13 +97,18 @@ class Processes:
 
     def _spawn(self, entry: Entry) -> _Process:
         job, run = entry.key[0], entry.run
-        for name in (job, run.stage):
+        for name in (job, run.stage, *(folders.stage for folders in run.parents)):
             if not SAFE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} cannot be the name of a folder")
+        missing = self._first_missing(job, run.parents)
+        if missing and any("{job_dir}" in a or "BERTH_TASK_JOB_DIR" in a for a in run.command):
+            raise ValueError(
+                f"{missing} is not on {self._server}: give all workers one shared --data"
+            )
         values = {
             "index": str(run.index),
             "count": str(run.count),
-            "job_dir": str(self._data / job),
+            "job_dir": NOT_SHARED if missing else str(self._data / job),
         }
         command = list(run.command)
         for name, value in values.items():
@@ -123,6 +132,15 @@ class Processes:
                 start_new_session=True,
             )
         return _Process(process, folder)
+
+    def _first_missing(self, job: str, parents: tuple[TaskFolders, ...]) -> Path | None:
+        if parents and self._whole != (job, parents):
+            for each in parents:
+                for index in range(each.first, each.first + each.count):
+                    if not (folder := self._data / job / each.stage / str(index)).is_dir():
+                        return folder
+            self._whole = job, parents
+        return None
 
     def _conclude(self, entry: Entry, process: _Process) -> tuple[int, str]:
         status = process.guard.returncode
@@ -168,5 +186,5 @@ def _head(path: Path) -> str:
 
 def _tail(path: Path) -> str:
     with open(path, "rb") as file:
-        file.seek(max(path.stat().st_size - STDERR_BYTES, 0))
-        return file.read(STDERR_BYTES).decode(errors="replace").strip()
+        is_cut = file.seek(max(path.stat().st_size - STDERR_BYTES, 0)) > 0
+        return "[...] " * is_cut + file.read(STDERR_BYTES).decode(errors="replace").strip()

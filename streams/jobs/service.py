@@ -16,11 +16,12 @@ from state.layout import NewerFormat
 from streams.jobs.changelog import Changelog
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT, ResourceMonitor
 from streams.jobs.partition import JobPartition
+from streams.jobs.probes import Probes
 from streams.jobs.records import read
 from streams.jobs.topics import JOBS, REPORTS, STATE, create_job_topics, state_origin
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder, register
-from streams.kafka.errors import StreamError
+from streams.kafka.errors import FatalError, StreamError
 from streams.kafka.reading import TopicReader, records_among, take
 from streams.kafka.topics import DEFAULT_PARTITIONS
 
@@ -31,6 +32,7 @@ REVIEW_SECONDS = 1.0
 GRACE_SECONDS = 3.0
 _IDLE_SECONDS = 0.02
 _PAUSE_SECONDS = 1.0
+_REPORTS_AT_A_TIME = 10_000
 
 
 class JobService:
@@ -48,6 +50,7 @@ class JobService:
         self.settings = settings or Settings()
         self.folder = state / connection.prefix / zone / "jobs"
         self.stopping = threading.Event()
+        self.probes = Probes(connection, zone, "job-scheduler", "jobs_restarts", "jobs_dispatches")
         self._partitions = partitions
 
     def run(self) -> None:
@@ -58,12 +61,14 @@ class JobService:
             while not self.stopping.is_set():
                 try:
                     with ExitStack() as stack:
+                        stack.callback(self.probes.ready.clear)
                         tenure = _Tenure(self, stack)
                         while not self.stopping.is_set():
                             tenure.step()
-                except (NewerFormat, PermissionError):
+                except (FatalError, NewerFormat, PermissionError):
                     raise
                 except Exception as error:
+                    self.probes.counts["jobs_restarts"] += 1
                     trace = None if isinstance(error, StreamError | KafkaException) else error
                     log.warning("the job scheduler starts over: %s", error, exc_info=trace)
                     self.stopping.wait(_PAUSE_SECONDS)
@@ -105,28 +110,37 @@ class _Tenure:
         records_among(take(self._member, 1000, 0))
         if self._reassigned:
             self._take_over()
-        reports = self._reports.poll(_IDLE_SECONDS, limit=10_000)
+        reports = self._reports.poll(_IDLE_SECONDS, limit=_REPORTS_AT_A_TIME)
         self._monitor.follow()
-        now = time.time()
+        now, probes = time.time(), self._service.probes
         for message in reports:
             partition = self._partitions[message.partition()]
             partition.positions.reports = message.offset() + 1
             if report := read(TaskReport, message):
+                probes.reports[report.event] += 1
                 partition.hear(report, now)
         for message in self._requests.poll(0, limit=100):
             partition = self._partitions[message.partition()]
             partition.positions.requests = message.offset() + 1
             if request := read(JobRequest, message, self._decode_request):
                 partition.request(request, now)
-        if time.monotonic() >= self._next_review:
+        # A task looks late while its report is unread, so a review waits a while for a backlog.
+        delay = self._service.server_timeout if len(reports) == _REPORTS_AT_A_TIME else 0
+        if time.monotonic() >= self._next_review + delay:
             self._monitor.check_silence()
             for partition in self._partitions.values():
                 partition.review(now)
             self._next_review = time.monotonic() + REVIEW_SECONDS
         for number, partition in self._partitions.items():
-            orders, changes = partition.step(now)
+            orders, changes = partition.step(time.time())
             if orders or changes:
                 self._changelogs[number].commit(orders, changes)
+                probes.counts["jobs_dispatches"] += sum(order.run is not None for order in orders)
+        probes.step(
+            jobs_partitions=len(self._partitions),
+            jobs_running=sum(partition.running for partition in self._partitions.values()),
+            jobs_servers=self._monitor.reporting,
+        )
 
     def _take_over(self) -> None:
         self._reassigned = False

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +16,14 @@ from schemas.codec import codec
 from schemas.jobs import ServerLoad, TaskOrder, TaskReport
 from schemas.model import Resources
 from schemas.outputs import Placement
+from streams.jobs.probes import Probes
 from streams.jobs.processes import Processes
 from streams.jobs.records import read
+from streams.jobs.remnants import Remnants
 from streams.jobs.topics import LOAD, ORDERS, REPORTS, create_job_topics, partition_for
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
-from streams.kafka.errors import StreamError
+from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.reading import Message, TopicReader
 
 log = logging.getLogger(__name__)
@@ -65,7 +67,12 @@ class TaskWorker:
         # A report that never arrived would leave its job waiting, so none times out.
         self._producer = connection.producer(message_timeout_ms=0)
         self._decode_placement = decoder(connection, Placement)
-        self._vms: dict[bytes, Resources] = {}
+        self._vms: dict[bytes, tuple[int, Resources]] = {}
+        """Each with its generation."""
+        self._remnants = Remnants(connection, zone, host.name)
+        self._counted: dict[int, tuple[int, Resources]] | None = None
+        self._vm_cpu = 0
+        self.probes = Probes(connection, zone, "job-worker")
         self._changed, self._reported = True, -HEARTBEAT_SECONDS
         self._failure = ""
 
@@ -73,6 +80,8 @@ class TaskWorker:
         """Returns once `stopping` is set, with every task ended and reported."""
         with ExitStack() as stack:
             stack.callback(self._processes.close)
+            stack.callback(self._remnants.close)
+            stack.callback(self.probes.ready.clear)
             orders, placements = (
                 stack.enter_context(TopicReader(self._connection, self._zone, name))
                 for name in (ORDERS, "placements")
@@ -90,6 +99,8 @@ class TaskWorker:
                 for entry, status, output in self._processes.exits(time.time()):
                     self._queue.exited(entry, time.time(), status, output)
                 self._report()
+                cores = self._queue.used_cpu / 1000, self._vm_cpu / 1000
+                self.probes.step(jobs_task_cores=cores[0], jobs_vm_cores=cores[1])
 
     def _obey(self, messages: list[Message]) -> None:
         name = self._host.name.encode()
@@ -99,26 +110,34 @@ class TaskWorker:
                 self._changed = True
 
     def _follow_vms(self, messages: Iterable[Message]) -> None:
-        name, changed = self._host.name.encode(), False
+        name, changed = self._host.name.encode(), self._counted is None
         for message in messages:
             value = message.value() or b""
             changed |= self._vms.pop(message.key(), None) is not None
             # Most placements are other machines', and this spares decoding them.
             if name in value and (size := self._size_if_here(value)):
                 self._vms[message.key()], changed = size, True
-        if changed:
-            cpu = sum(size.cpu_millis for size in self._vms.values())
-            memory = sum(size.memory_bytes for size in self._vms.values())
-            self._queue.set_vm_usage(cpu, memory, time.time())
+        if changed:  # the same commit says what room is still held
+            with suppress(BrokerDown):  # it reads on once Kafka is back
+                self._remnants.catch_up()
+        self._remnants.follow()
+        if changed or self._counted != self._remnants.sizes:
+            self._counted = dict(self._remnants.sizes)
+            # The ledger may be ahead, and have as a remnant what is still a placement here.
+            sizes = dict([*self._vms.values(), *self._counted.values()]).values()
+            self._vm_cpu = sum(size.cpu_millis for size in sizes)
+            memory = sum(size.memory_bytes for size in sizes)
+            self._queue.set_vm_usage(self._vm_cpu, memory, time.time())
             self._changed = True
 
-    def _size_if_here(self, value: bytes) -> Resources | None:
+    def _size_if_here(self, value: bytes) -> tuple[int, Resources] | None:
         try:
             placement = self._decode_placement(value)
         except DecodeError as error:
             log.warning("skipped a placement: %s", error)
             return None
-        return placement.size if placement.machine_id == self._host.name else None
+        is_here = placement.machine_id == self._host.name
+        return (placement.generation, placement.size) if is_here and placement.size else None
 
     def _report(self) -> None:
         self._changed |= bool(self._processes.reports)
@@ -135,6 +154,7 @@ class TaskWorker:
 
     def _send_task_reports(self) -> None:
         for report in self._processes.reports:
+            self.probes.reports[report.event] += 1
             partition = partition_for(report.job, self._partitions)
             self._send(REPORTS, report.job, codec(TaskReport).encode(report), partition)
         self._processes.reports.clear()

@@ -38,8 +38,9 @@ _SNAPSHOTS = ("snapshots", "manifests")
 _RECORD = ("ledger", *_SNAPSHOTS)
 _OUTPUTS = ("decisions", "repeats", "placements", "summary")
 _OBSERVED = ("alerts", "observer-clusters", "observer-windows")
-_SHOWN = ("requests", "decisions", "summary", STATE)
-_GROUPS = ("agents", "reconcilers")
+_STATUS = (*_INPUTS, "summary", "heartbeats")
+_SHOWN = (*_STATUS, "decisions", STATE)
+_GROUPS = ("agents",)
 
 # A name that ends in * is a prefix.
 ROLES = {
@@ -54,13 +55,15 @@ ROLES = {
     ),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
-        (*_INPUTS, "proposals", "decisions", *_RECORD),
+        (*_STATUS, "proposals", "decisions", *_RECORD),
         (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters", "heartbeats"),
         checks=_ALL,
-        joins=("reconcilers",),
+        watches=_GROUPS,
         transacts=("reconciler",),
     ),
-    "observer": Role((*_RECORD, *_OBSERVED, *_SHOWN), _OBSERVED, joins=("observer*",)),
+    "observer": Role(
+        (*_RECORD, *_OBSERVED, *_SHOWN), _OBSERVED, joins=("observer*",), watches=_GROUPS
+    ),
     "job-client": Role((JOBS, STATE, LOAD), (JOBS,)),
     "job-scheduler": Role(
         (JOBS, STATE, REPORTS, LOAD),
@@ -68,7 +71,7 @@ ROLES = {
         joins=("job-schedulers",),
         transacts=("job-scheduler-*",),
     ),
-    "job-worker": Role((ORDERS, "placements"), (REPORTS, LOAD)),
+    "job-worker": Role((ORDERS, "placements", *_RECORD), (REPORTS, LOAD)),
 }
 
 

@@ -4,22 +4,25 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
-from streams.kafka.errors import BrokerDown
+from streams.kafka.errors import BrokerDown, FatalError
 
 if TYPE_CHECKING:
     from streams.kafka.registry import Registry
 
+Client = TypeVar("Client")
+
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
 DEFAULT_PREFIX = "berth"
 REACH_SECONDS = 5
+_PROBE_SECONDS = 2
 REGISTRY_SETTINGS = "schema.registry."
 REGISTRY_URL = "schema.registry.url"
 _ZONE = re.compile(r"[A-Za-z0-9_-]{1,100}")
@@ -29,6 +32,10 @@ _SECRET = re.compile(
 )
 _OWN_TO_A_CLIENT = {"transactional.id", "group.instance.id"}
 _TURNED_AWAY = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+_NO_KERBEROS = (
+    "this build of confluent-kafka has no GSSAPI, which is also the default; set sasl.mechanism "
+    "to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
+)
 
 kafka_log = logging.getLogger("berth.librdkafka")
 kafka_log.addHandler(logging.NullHandler())
@@ -73,6 +80,10 @@ class Connection:
         """Nobody joins it, but every consumer must name a group."""
         return f"{self.prefix}.readers"
 
+    @property
+    def client_id(self) -> str:
+        return self.settings.get("client.id", f"berth-{socket.gethostname()}-{os.getpid()}")
+
     def check_settings(self) -> None:
         """Raises ValueError for a setting that no client would take. It connects to nothing."""
         for name in _OWN_TO_A_CLIENT & self.settings.keys():
@@ -82,6 +93,8 @@ class Connection:
                 Producer({**self._kafka_settings, "logger": kafka_log})
         except KafkaException as error:
             cause = self.redact(error.args[0].str())
+            if "No provider for SASL mechanism GSSAPI" in cause:
+                cause = _NO_KERBEROS
             raise ValueError(f"the Kafka settings cannot be used: {cause}") from None
         self.registry  # noqa: B018 (making it checks its settings)
 
@@ -128,12 +141,15 @@ class Connection:
                 "start one with `berth up`, or give --bootstrap"
             ) from None
 
+    def is_answering(self) -> bool:
+        return self.admin.describe_cluster(request_timeout=_PROBE_SECONDS).exception() is None
+
     def producer(self, **required: Any) -> Producer:
         """In keyword arguments, `_` stands for `.`, but for the names of callbacks."""
         defaults = {"linger.ms": 1, "compression.type": "lz4", "queue.buffering.max.messages": 0}
         # Java's partitioner, so that a tenant's order holds across producers of both kinds.
         safety = {"enable_idempotence": True, "acks": "all", "partitioner": "murmur2_random"}
-        return Producer(self._config(defaults, safety | required))
+        return self._made(Producer, self._config(defaults, safety | required))
 
     def consumer(self, group_id: str = "", **required: Any) -> Consumer:
         """It commits no offsets: positions are in the ledger. A gap is an error, never skipped."""
@@ -145,12 +161,13 @@ class Connection:
         }
         safety = {
             "group_id": group_id or self.readers_group,
+            "group_protocol": "classic",  # the other leaves sessions and assignors to the broker
             "isolation_level": "read_committed",
             "enable_auto_commit": False,
             "enable_auto_offset_store": False,
             "auto_offset_reset": "error",
         }
-        return Consumer(self._config(defaults, safety | required))
+        return self._made(Consumer, self._config(defaults, safety | required))
 
     def member(self, group_id: str) -> Consumer:
         """A consumer whose partitions pass to another within seconds of its death."""
@@ -163,10 +180,19 @@ class Connection:
             max_partition_fetch_bytes=self.settings.get("max.partition.fetch.bytes", 65536),
         )
 
+    def _made(self, kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
+        try:
+            return kind(config)
+        except KafkaException as error:
+            cause = self.redact(error.args[0].str())
+            if "`" not in cause:  # it quotes no setting, so it may be a passing lack of files
+                raise
+            raise FatalError(f"the Kafka settings cannot be used: {cause}") from None
+
     def _config(self, defaults: Mapping[str, Any], required: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "logger": kafka_log,
-            "client.id": f"berth-{socket.gethostname()}-{os.getpid()}",
+            "client.id": self.client_id,
             "retry.backoff.ms": 5,
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,

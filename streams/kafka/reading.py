@@ -65,7 +65,9 @@ def bounds_of(consumer: Consumer, topic: str, partition: int) -> tuple[int, int]
 
 
 class TopicReader:
-    def __init__(self, connection: Connection, zone: str, name: str) -> None:
+    def __init__(self, connection: Connection, zone: str, name: str, decodes: bool = True) -> None:
+        """One that `decodes` no values does not wait for a schema registry."""
+        self._decodes = decodes
         self.topic = connection.topic(zone, name)
         self.partitions = partitions_of(connection, zone, name)
         self._consumer = connection.consumer(enable_partition_eof=True)
@@ -83,6 +85,16 @@ class TopicReader:
 
     def bounds(self, partition: int = 0) -> tuple[int, int]:
         return bounds_of(self._consumer, self.topic, partition)
+
+    def first_since(self, seconds: float, partition: int = 0) -> int:
+        """The first offset with a timestamp from that time on, or else the end."""
+        asked = TopicPartition(self.topic, partition, int(seconds * 1000))
+        end = self.bounds(partition)[1]
+        try:
+            (found,) = self._consumer.offsets_for_times([asked], REACH_SECONDS)
+        except KafkaException as error:
+            raise BrokerDown(f"cannot reach {self.topic}: {error.args[0].str()}") from None
+        return found.offset if found.offset >= 0 else end
 
     def start_at(self, offsets: Mapping[int, int]) -> Self:
         self._reached = dict(offsets)
@@ -108,7 +120,9 @@ class TopicReader:
         self._consumer.unassign()
 
     def poll(self, timeout: float, limit: int = 1000) -> list[Message]:
-        messages = self._gate.admit(take(self._consumer, limit, timeout))
+        messages = take(self._consumer, limit, timeout)
+        if self._decodes:
+            messages = self._gate.admit(messages)
         records = records_among(messages)
         for message in messages:
             # Only the notice of a partition's end tells that its last commit marker is passed.

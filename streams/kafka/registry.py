@@ -1,7 +1,8 @@
 """A schema registry, and what it has said so far. Any thread may use it.
 
-Only the registry's own word that an id does not exist counts against a record. Every other failure
-is an outage. Questions are asked on threads of their own, so that one that hangs holds up no zone.
+Only the registry's own word that an id does not exist counts against a record, and only if Berth
+may read the subject of the record's topic. Every other failure is an outage.
+Questions are asked on threads of their own, so that one that hangs holds up no zone.
 """
 
 import json
@@ -72,7 +73,7 @@ class Registry:
             raise DecodeError(found)
         return found
 
-    def has_answered(self, schema_id: int) -> bool:
+    def has_answered(self, schema_id: int, topic: str = "") -> bool:
         """Whether `schema` would return at once. An id that was missing is asked about anew."""
         if schema_id in self._schemas:
             return True
@@ -86,7 +87,7 @@ class Registry:
             is_new = schema_id not in self._asking
             answer = self._asking.setdefault(schema_id, Future())
         if is_new:
-            threading.Thread(target=self._ask, args=(schema_id, answer), daemon=True).start()
+            threading.Thread(target=self._ask, args=(schema_id, topic, answer), daemon=True).start()
             wait([answer], 0 if self._outage else _GLANCE_SECONDS)
         if not answer.done():
             return False
@@ -98,9 +99,9 @@ class Registry:
         cause = self._outage or "no answer yet"
         return RegistryDown(f"the schema registry at {self._url} cannot be used: {cause}")
 
-    def _ask(self, schema_id: int, answer: Future[float]) -> None:
+    def _ask(self, schema_id: int, topic: str, answer: Future[float]) -> None:
         try:
-            self._attempt(lambda: self._learn(schema_id))
+            self._attempt(lambda: self._learn(schema_id, topic))
         except RegistryDown as error:
             answer.set_exception(error)
         else:
@@ -145,7 +146,7 @@ class Registry:
                 raise FatalError(f"the schema registry refuses {subject}: {cause}") from None
             raise
 
-    def _learn(self, schema_id: int) -> ForeignSchema | str:
+    def _learn(self, schema_id: int, topic: str = "") -> ForeignSchema | str:
         found: ForeignSchema | str
         kept: dict[int, Any] = self._schemas
         try:
@@ -160,11 +161,21 @@ class Registry:
         except SchemaRegistryError as error:
             if error.error_code not in (_NO_SUBJECT, _NO_VERSION, _NO_SCHEMA):
                 raise
+            if topic:
+                self._check_right_to_read(f"{topic}-value")
             found, kept = f"{NO_SUCH_SCHEMA} {schema_id}", self._missing
         if len(kept) >= _REMEMBERED:
             kept.clear()
         kept[schema_id] = found
         return found
+
+    def _check_right_to_read(self, subject: str) -> None:
+        """Karapace says of a schema that the user may not read that it does not exist."""
+        try:
+            self._client.get_versions(subject)
+        except SchemaRegistryError as error:
+            if error.http_status_code != 404:
+                raise ValueError(f"it does not let Berth read {subject}: {error}") from None
 
     def _references(self, schema: Schema, seen: set[tuple[Any, Any]]) -> list[str]:
         texts = []

@@ -32,7 +32,11 @@ class SchemaGate:
             if place in stopped:
                 continue
             schema_id = None if message.error() else schema_id_in(message.value())
-            if schema_id is None or schema_id in answered or self._registry.has_answered(schema_id):
+            if (
+                schema_id is None
+                or schema_id in answered
+                or self._registry.has_answered(schema_id, place[0])
+            ):
                 answered.add(schema_id)
                 admitted.append(message)
             else:

@@ -1,14 +1,15 @@
 """A zone's topics and their settings."""
 
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
-from streams.kafka.connection import Connection
-from streams.kafka.errors import FatalError, StreamError
+from streams.kafka.connection import REACH_SECONDS, Connection
+from streams.kafka.errors import BrokerDown, FatalError, StreamError
 
 DEFAULT_PARTITIONS = 8
 _HOUR, _DAY = 3_600_000, 86_400_000
@@ -16,8 +17,8 @@ _ADMIN_SECONDS = 30
 _FORBIDDEN = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.POLICY_VIOLATION,
 )
+_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG)
 
 
 class TopicSpec(NamedTuple):
@@ -81,12 +82,12 @@ def durable(spec: TopicSpec, replicas: int) -> TopicSpec:
 def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSpec]) -> None:
     """Creates those that are missing, and returns once they can be used."""
     wanted = {connection.topic(zone, name): spec for name, spec in specs.items()}
-    metadata = connection.metadata()
-    replicas = min(len(metadata.brokers), 3)
+    absent = wanted.keys() - connection.metadata().topics.keys()
+    replicas = _most_replicas(connection, min(absent)) if absent else 0
     missing = [
         NewTopic(topic, spec.partitions, replicas, config=dict(durable(spec, replicas).config))
         for topic, spec in wanted.items()
-        if topic not in metadata.topics
+        if topic in absent
     ]
     created = (
         connection.admin.create_topics(missing, request_timeout=_ADMIN_SECONDS) if missing else {}
@@ -101,10 +102,43 @@ def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSp
                     f"({error.args[0].str()}); `berth topics --zone {zone} --print` gives the "
                     "commands for Kafka's administrator"
                 ) from None
+            if error.args[0].code() in _REFUSED:
+                needed = ", ".join(map("=".join, durable(wanted[topic], replicas).config.items()))
+                raise FatalError(
+                    f"this Kafka refuses to create {topic} ({error.args[0].str()}); Berth asks "
+                    f"for {needed}"
+                ) from None
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise StreamError(f"cannot create {topic}: {error.args[0].str()}") from None
+    _await_topics(connection, wanted)
+
+
+def _most_replicas(connection: Connection, topic: str) -> int:
+    """Up to 3. The controller is asked, since metadata leaves out the brokers that are down."""
+    for replicas in (3, 2):
+        (trial,) = connection.admin.create_topics(
+            [NewTopic(topic, 1, replicas)], validate_only=True, request_timeout=_ADMIN_SECONDS
+        ).values()
+        error: Any = trial.exception()
+        if error is None or error.args[0].code() in (*_FORBIDDEN, *_REFUSED):
+            return replicas  # creating it will tell of a refusal
+        if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+            return _replicas_of(connection, topic)  # another process has just chosen
+        if error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
+            raise StreamError(f"cannot create {topic}: {error.args[0].str()}")
+    return 1
+
+
+def _replicas_of(connection: Connection, topic: str) -> int:
+    _await_topics(connection, [topic])
+    return len(connection.metadata().topics[topic].partitions[0].replicas)
+
+
+def _await_topics(connection: Connection, topics: Iterable[str]) -> None:
     deadline = time.monotonic() + _ADMIN_SECONDS
-    while absent := wanted.keys() - connection.metadata().topics.keys():
+    while absent := set(topics) - {
+        n for n, t in connection.metadata().topics.items() if t.partitions
+    }:
         if time.monotonic() > deadline:
             raise StreamError(f"Kafka has not yet made {min(absent)}")
         time.sleep(0.05)
@@ -130,6 +164,28 @@ def partitions_of(connection: Connection, zone: str, name: str) -> list[int]:
             f"the zones are: {zones}"
         )
     return sorted(topic.partitions)
+
+
+def ask_about_topics(
+    connection: Connection, zone: str, names: Iterable[str]
+) -> dict[str, Future[Any]]:
+    topics = {connection.topic(zone, name): name for name in names}
+    asked = connection.admin.describe_topics(
+        TopicCollection(list(topics)), request_timeout=REACH_SECONDS
+    )
+    return {topics[topic]: answer for topic, answer in asked.items()}
+
+
+def topic_ids(connection: Connection, zone: str, names: Iterable[str]) -> dict[str, str]:
+    """A topic that is deleted and made again has another."""
+    ids = {}
+    for name, answer in ask_about_topics(connection, zone, names).items():
+        try:
+            ids[name] = str(answer.result().topic_id)
+        except KafkaException as error:
+            topic = connection.topic(zone, name)
+            raise BrokerDown(f"cannot describe {topic}: {error.args[0].str()}") from None
+    return ids
 
 
 def origin_of(connection: Connection, zone: str) -> str:

@@ -6,17 +6,21 @@ from typing import Any, Protocol
 import msgspec
 from aiohttp import web
 
+from streams.client.stalls import StallWatch
 from streams.observer.answers import View, json_routes, number_in, refusal
 from streams.observer.lag import Lag
 from streams.observer.rows import WHOLE_ZONE
 from streams.observer.watch import ZoneWatch
 from streams.observer.windows import KEPT_SECONDS, WINDOW_SECONDS, Window, usage_of
 
+_SILENT_SECONDS = 10
+
 
 class Observed(Protocol):
     """One zone of a running observer."""
 
     lag: Lag
+    stalls: StallWatch
 
     def watch_if_active(self) -> ZoneWatch | None:
         """None while this process is starting, or stands by for another."""
@@ -70,6 +74,8 @@ class Api:
         return self._named(request.match_info["zone"])
 
     def _ready(self, _: web.Request) -> object:
+        if (silence := max(z.lag.silent_seconds for z in self.zones.values())) > _SILENT_SECONDS:
+            raise refusal(web.HTTPServiceUnavailable, f"Kafka has not answered for {silence:.0f} s")
         return {"status": "ready", "zones": [self._named(name).name for name in self.zones]}
 
     def _clusters(self, request: web.Request) -> object:

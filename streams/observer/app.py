@@ -43,6 +43,7 @@ def observe(
     origins = "\n".join(origin_of(connection, zone) for zone in zones)
     folder = state / connection.prefix / zones[0] / f"observer-{_digest(origins)}"
     folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # it holds every tenant's VMs
     asyncio.run(_serve(connection, zones, folder, listener, extend))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from schemas.alerts import Alert
 from streams.audit.start import Start, read_start
+from streams.client.stalls import StallWatch
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import encoder
 from streams.ledger.snapshots import starting_points
@@ -44,7 +45,7 @@ class Follower:
         self._checkpoints: Checkpoints | None = None
         self._busy = asyncio.Lock()
         self._watch: ZoneWatch | None = None
-        self.lag = Lag()
+        self.lag, self.stalls = Lag(), StallWatch(connection, zone)
         app.resumers[self._ledger] = self._resume
 
         async def follow(stream: Any) -> None:

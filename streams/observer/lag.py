@@ -21,6 +21,8 @@ class Lag:
         self._heard = time.monotonic()
 
     def note_end(self, end: int) -> None:
+        if end < 0:  # librdkafka gives this, and no error, for a silent broker
+            return
         self._heard = time.monotonic()
         # The last offset is a commit's marker, which no reader is given.
         if not self._ends or self._ends[-1][0] != end - 1:

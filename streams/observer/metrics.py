@@ -1,5 +1,6 @@
 """The observer's Prometheus metrics. They are read from its zones when they are scraped."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 
 from aiohttp import web
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streams.client.stalls import stall_metrics
 from streams.observer.api import Observed
 
 _LABELS = ["zone", "role"]
@@ -41,6 +43,14 @@ class Metrics(Collector):
         yield from (ready, events, violations, offsets, seconds, silence)
 
 
+class _Stalls(Collector):
+    def __init__(self, zones: Mapping[str, Observed]) -> None:
+        self._watches = {name: zone.stalls for name, zone in zones.items()}
+
+    def collect(self) -> Iterator[Metric]:
+        return stall_metrics(self._watches, "observer")
+
+
 def metrics_route(zones: Mapping[str, Observed]) -> web.RouteDef:
     registry = CollectorRegistry()
     registry.register(Metrics(zones))
@@ -48,6 +58,7 @@ def metrics_route(zones: Mapping[str, Observed]) -> web.RouteDef:
 
     async def scrape(_: web.Request) -> web.Response:
         kind = "text/plain; version=0.0.4; charset=utf-8"
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": kind})
+        stalls = await asyncio.to_thread(generate_latest, _Stalls(zones))  # it waits for Kafka
+        return web.Response(body=generate_latest(registry) + stalls, headers={"Content-Type": kind})
 
     return web.get("/metrics", scrape)

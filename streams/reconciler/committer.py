@@ -15,7 +15,7 @@ from schemas.keys import key_of
 from schemas.ledger import LedgerRecord, Position, Remnant, VmChange
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from schemas.releases import FORMAT
-from streams.client.backlog import Positions, headers_with
+from streams.client.backlog import Positions, TopicIds, headers_with
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import RECONCILER_OUTPUTS, publisher
 from streams.kafka.errors import StreamError
@@ -116,8 +116,8 @@ class Committer:
                     self._topics["ledger"], value, partition=0, on_delivery=self._stored
                 )
 
-    def write_summary(self, summary: ZoneSummary, positions: Positions) -> None:
-        value, headers = codec(ZoneSummary).encode(summary), headers_with(positions)
+    def write_summary(self, summary: ZoneSummary, positions: Positions, ids: TopicIds) -> None:
+        value, headers = codec(ZoneSummary).encode(summary), headers_with(positions, ids)
         self._publish(self._topics["summary"], value, self._zone, headers=headers)
 
     def commit(self) -> None:

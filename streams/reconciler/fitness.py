@@ -4,17 +4,19 @@ from allocator.policy import PolicyError, check_policy
 from allocator.warm_up import warm_up
 from streams.kafka.errors import Unfit
 from streams.reconciler.clock import CheckedClock
+from streams.reconciler.input_topics import InputTopics
 
 
 class Fitness:
-    def __init__(self, clock: CheckedClock) -> None:
-        self._clock = clock
+    def __init__(self, clock: CheckedClock, topics: InputTopics) -> None:
+        self._clock, self.topics = clock, topics
         self._checked_policy: str | None = None
 
     def now(self, policy: str) -> float:
         """The time, if the process is fit to decide under that policy. Else it raises Unfit."""
         if policy != self._checked_policy:
             self.examine(policy)
+        self.topics.check()
         return self._clock.now()
 
     def examine(self, policy: str) -> None:

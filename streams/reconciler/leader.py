@@ -75,7 +75,6 @@ class Leader:
         self._recalled = Recalled(replica.store)
         self._committing = ThreadPoolExecutor(1, "commit")
         self._in_flight: _InFlight | None = None
-        self.positions: Positions = {}
         self.summary: ZoneSummary | None = None
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
 
@@ -92,7 +91,6 @@ class Leader:
         self._inputs.start()
         self._lanes.deferrals = Deferrals(replica.deferrals.positions(replica.positions))
         self._turns = Turns(self._inputs, self._lanes, Meter())
-        self.positions = self._turns.handled
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
 
@@ -200,7 +198,6 @@ class Leader:
             # 5. Only now RocksDB, which so may lag the ledger but never leads it.
             if last.counts:
                 self._replica.committed(self._committer.ledger_offset, last.positions)
-                self.positions = self._replica.deferrals.handled(self._replica.positions)
                 self._replica.save_answers(last.answers, last.now)
                 self._counts.update(last.counts)
 
@@ -219,7 +216,7 @@ class Leader:
 
     def _write_summary(self, positions: Positions) -> None:
         self.summary = summary_of(self._replica.zone)
-        self._committer.write_summary(self.summary, positions)
+        self._committer.write_summary(self.summary, positions, self._fitness.topics.ids)
         self._summarised_at, self._is_summary_stale = time.monotonic(), False
 
 

@@ -3,28 +3,31 @@
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
-from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
-from streams.runtime.metrics import Metrics
-from streams.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
+Check = Callable[[], list[str]]
+"""Says what is wrong."""
+
 
 @contextmanager
-def serving(connection: Connection, service: Service, host: str, port: int) -> Iterator[int]:
+def serving(
+    metrics: Collector, health: Check, readiness: Check, host: str, port: int
+) -> Iterator[int]:
     """Yields the port, which the system chooses if it is given as 0."""
     registry = CollectorRegistry()
-    registry.register(Metrics(connection, service))
+    registry.register(metrics)
     ProcessCollector(registry=registry)
-    checks = {"/healthz": service.ailments, "/readyz": service.obstacles}
+    checks = {"/healthz": health, "/readyz": readiness}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

@@ -1,7 +1,6 @@
 """A service's Prometheus metrics. They are read from its workers when they are scraped."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -12,16 +11,13 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from streams.agent.agent import Agent
-from streams.client.backlog import backlog_of
+from streams.client.stalls import StallWatch, stall_metrics
 from streams.kafka.connection import Connection
-from streams.kafka.errors import BrokerDown
 from streams.reconciler.leader import Leader
 from streams.reconciler.reconciler import Reconciler
 from streams.runtime.service import Service
 from streams.runtime.timings import Histogram
 from streams.runtime.worker import Worker
-
-_BACKLOG_SECONDS = 2
 
 # A worker's count, the metric's name, and its meaning.
 _COUNTS = {
@@ -29,6 +25,7 @@ _COUNTS = {
         ("proposals", "proposals", "Request records that the agent has sent on."),
         ("unexpected_partition", "unexpected_partition", "Requests off their tenant's partition."),
         ("rewinds", "rewinds", "Returns to the ledger's positions, after a rebalance or a loss."),
+        ("undelivered", "delivery_errors", "Records of proposals that Kafka did not take."),
     ),
     "reconciler": (
         ("inputs", "inputs", "Requests, inventory changes and config changes handled."),
@@ -58,16 +55,20 @@ _FIGURES = (
 class Metrics(Collector):
     def __init__(self, connection: Connection, service: Service) -> None:
         self._connection, self._service = connection, service
+        self._stalls: dict[str, StallWatch] = {}
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, Metric] = {}
-        self._reachable = True
         for worker in list(self._service.workers.values()):
+            if isinstance(worker, Reconciler) and worker.zone not in self._stalls:
+                self._stalls[worker.zone] = StallWatch(self._connection, worker.zone)
             for metric in self._of(worker):
                 known = families.setdefault(metric.name, metric)
                 if known is not metric:
                     known.samples += metric.samples
-        return iter(families.values())
+        yield from families.values()
+        if self._stalls:
+            yield from stall_metrics(dict(self._stalls), Reconciler.role)
 
     def _of(self, worker: Worker) -> Iterator[Metric]:
         make, counts = _Maker(worker), dict(worker.counts)
@@ -93,9 +94,9 @@ class Metrics(Collector):
             leader = worker.leader
             yield make.gauge("leader", "1 if it leads the zone.", leader is not None)
             if leader:
-                yield from self._of_leader(make, worker.zone, leader)
+                yield from self._of_leader(make, leader)
 
-    def _of_leader(self, make: "_Maker", zone: str, leader: Leader) -> Iterator[Metric]:
+    def _of_leader(self, make: "_Maker", leader: Leader) -> Iterator[Metric]:
         yield from make.caches(leader.engine.cache_counts())
         stranded = len(leader.allocator.zone.waitlist.stranded)
         yield make.gauge("stranded_vms", "VMs that have lost their machine, and wait.", stranded)
@@ -105,14 +106,6 @@ class Metrics(Collector):
             if (density := summary.packing_density) is not None:
                 meaning = "Allocated cores over the cores of machines in use."
                 yield make.gauge("packing_density", meaning, density)
-        if self._reachable:  # else each zone would add its own wait to the scrape
-            self._reachable = False
-            with suppress(BrokerDown):
-                lags = backlog_of(self._connection, zone, leader.positions, _BACKLOG_SECONDS)
-                self._reachable = True
-                for (topic, partition), lag in lags.items():
-                    meaning = "Input records that the ledger has yet to deal with."
-                    yield make.gauge("lag", meaning, lag, topic=topic, partition=str(partition))
 
 
 class _Maker:

@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from confluent_kafka import KafkaException
-
 from allocator.warm_up import warm_up
 from streams.kafka.connection import Connection
 from streams.kafka.errors import BrokerDown
@@ -19,7 +17,6 @@ log = logging.getLogger(__name__)
 _DISCOVERY_SECONDS = 1.0
 _STOP_SECONDS = 20
 _STUCK_SECONDS = 120
-_ANSWER_SECONDS = 2
 ZONE_THREAD = "zone "
 
 
@@ -64,9 +61,7 @@ class Service:
         """Why the process is not ready."""
         if self.stopping.is_set() or not self._has_started:
             return ["stopping" if self.stopping.is_set() else "starting"]
-        try:
-            self._connection.admin.describe_cluster(request_timeout=_ANSWER_SECONDS).result()
-        except KafkaException:
+        if not self._connection.is_answering():
             return ["no broker answers"]
         return [
             f"zone {w.zone}: {w.obstacle}"

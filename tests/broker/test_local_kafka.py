@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import socket
@@ -11,8 +12,9 @@ from click.testing import CliRunner
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from berth.cli.services.kafka import kafka as kafka_command
-from berth.local.broker import BrokerError, LocalKafka, tool_command
+from berth.local.broker import BrokerError, LocalKafka, detached, tool_command
 from berth.local.broker.settings import HOST, free_port, is_free
+from tests.broker.outages import assert_a_frozen_broker_is_noticed
 
 OWNER = """
 import signal, time
@@ -53,7 +55,7 @@ def test_the_broker_outlasts_ctrl_c_but_not_the_death_of_its_owner():
 
 
 @pytest.mark.kafka
-def test_up_and_down_keep_the_data(tmp_path):
+def test_up_and_down_keep_the_data_and_an_outage_is_noticed(tmp_path):
     folder, port = tmp_path / "my data é", free_port()
 
     def berth_kafka(*args):
@@ -78,7 +80,13 @@ def test_up_and_down_keep_the_data(tmp_path):
         assert "kept" in topics(again.bootstrap)
         with pytest.raises(BrokerError, match="belongs to a command"):
             berth_kafka("down")
-        again.kill()
+        asyncio.run(assert_a_frozen_broker_is_noticed(again))
+        again.check()
+        os.kill(again.pid(), signal.SIGINT)
+        os.waitid(os.P_PID, again.pid(), os.WEXITED | os.WNOWAIT)
+        for check in (again.check, lambda: detached.check(folder)):
+            with pytest.raises(BrokerError, match="has stopped"):
+                check()
 
 
 @pytest.mark.kafka

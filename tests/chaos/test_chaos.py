@@ -6,10 +6,12 @@ import pytest
 from berth.local.broker import LocalKafka
 from streams.audit.run import audit_zone
 from streams.client.status import zone_status
+from streams.kafka.topics import TOPICS, create_topics
 from tests.chaos.crew import ZONE
 from tests.chaos.faults import ROUND, schedule
 from tests.chaos.launcher import STEPS
 from tests.chaos.run import run_chaos, zone_under_load
+from tests.streams.live import eventually
 
 SHORT_RUN = [
     "send garbage",
@@ -120,4 +122,9 @@ def test_nothing_is_lost_with_the_broker_that_leads_the_ledger(tmp_path):
         crew.until(lambda: ledger().leader not in (before.leader, -1), "a new leader")
         crew.next_to_commit()
         crew.idle(1)
+        # Topics that are made while a broker is down are as safe as any.
+        eventually(lambda: len(crew.connection.metadata().brokers) == 2)
+        create_topics(crew.connection, "late", {"ledger": TOPICS["ledger"]})
+        late = crew.connection.metadata().topics["three.late.ledger"].partitions[0]
+        assert len(late.replicas) == 3
     assert_clean(outcome)

@@ -194,6 +194,19 @@ def test_it_says_when_it_is_out_of_date_and_recovers(page):
     expect(page.locator(".tile:focus")).to_contain_text("east")
 
 
+def test_a_zone_that_does_not_answer_is_not_live(page, zone):
+    page.visit()
+    zone.stop("agent")
+    try:
+        eventually(lambda: zone.observer.get("/dashboard/z1/overview")[1]["problems"])
+        hurry(page)
+        expect(page.locator(".pulse")).to_have_text("Not serving")
+        expect(page.get_by_role("alert").first).to_contain_text("no agent runs")
+    finally:
+        zone.start("agent")
+    eventually(lambda: not zone.observer.get("/dashboard/z1/overview")[1]["problems"])
+
+
 def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
     page.visit()
     expect(stat(page, "VMs")).to_have_text("1")

@@ -35,7 +35,7 @@ def test_every_command_line_parses():
     for line in lines:
         parse(line)
     with pytest.raises(click.UsageError):
-        parse(["jobs", "scheduler", "--port=1"])
+        parse(["jobs", "scheduler", "--ports=1"])
 
 
 def test_the_image_is_built_from_the_whole_package_and_runs_as_the_pods_user():

@@ -16,8 +16,9 @@ from click.testing import CliRunner
 from confluent_kafka import KafkaException
 
 from allocator.jobs.warm_up import warm_up
-from berth import InvalidInput
+from berth import Answer, InvalidInput, Needs, Vm, size
 from berth.cli import cli
+from berth.cli.services.serving import probing
 from berth.jobs.client import JobClient, JobFailed
 from schemas.codec import codec
 from schemas.jobs import JobRequest, JobSpec, ServerLoad, StageSpec, TaskOrder
@@ -30,9 +31,11 @@ from streams.jobs.topics import create_job_topics, partition_for
 from streams.jobs.worker import Host, TaskWorker
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader, read_all
+from streams.ledger.trim import take_snapshot
 from tests.jobs.test_processes import state_of
 from tests.manual.pages import ROOT, blocks
-from tests.streams.live import eventually
+from tests.observer.running import fetch
+from tests.streams.live import LiveZone, eventually
 
 pytestmark = pytest.mark.kafka
 
@@ -165,13 +168,19 @@ def test_the_example_is_right_after_its_scheduler_and_a_worker_are_killed(site, 
 
 
 def test_a_job_from_submission_to_explanation_on_the_command_line(site):
-    site.scheduler()
-    site.worker("m1", 2)
+    services = site.scheduler(), site.worker("m1", 2)
     file = site.folder / "hello.json"
     file.write_text(json.dumps(one_stage("echo", "hello {index}", tasks=2)))
     submitted = site.berth("submit", file, "--wait")
     assert (submitted.exit_code, submitted.stdout) == (0, "hello 0\nhello 1\n")
     job = submitted.stderr.strip()
+    for service, line in zip(services, ("dispatches_total", "task_cores"), strict=True):
+        with probing(service.probes, "127.0.0.1", 0) as port:
+            eventually(lambda: fetch(f"http://127.0.0.1:{port}/readyz")[0] == 200)
+            assert fetch(f"http://127.0.0.1:{port}/healthz")[0] == 200
+            metrics = fetch(f"http://127.0.0.1:{port}/metrics")[1].decode()
+        assert f"\nberth_jobs_{line}{{" in metrics
+        assert re.search(r'task_reports_total\{event="finished".*\} [2-4]\.0', metrics)
 
     assert site.berth("watch", job).stdout.startswith("succeeded: 2 of 2 tasks")
     assert json.loads(site.berth("result", job, "--json").stdout)["only.1"] == "hello 1\n"
@@ -228,6 +237,34 @@ def test_a_vm_pushes_a_task_to_another_server_and_cancelling_ends_it(site):
     eventually(lambda: not any(map(state_of, pids_at(gate))))
     with pytest.raises(JobFailed, match="cancelled"):
         site.client.result(job)
+
+
+def test_tasks_get_no_room_that_a_vm_has_yet_to_leave(site):
+    def cores_for_vms(name):
+        return workers[name].probes.gauges.get("jobs_vm_cores")
+
+    where = site.connection.bootstrap, site.connection.prefix, site.folder, ZONE
+    workers = {"m1": site.worker("m1", 4)}
+    with LiveZone(*where) as zone:
+        zone.start("agent", "reconciler").machines(m1=4)
+        zone.client.set_setting("confirm_release", True)
+        zone.client.create(Vm("x", size(3, 1)))
+        zone.machines(m2=8)
+        with zone.client.placements() as events:
+            zone.client.resize(Vm("x", size(6, 1)), allow_move=True)
+            move = next(events)
+        take_snapshot(site.connection, ZONE)
+        site.stop(workers["m1"])
+        workers = {name: site.worker(name, 8) for name in ("m1", "m2")}
+        eventually(lambda: (cores_for_vms("m1"), cores_for_vms("m2")) == (3, 6))
+        with zone.client.stop_orders() as orders:
+            zone.client.answer(Answer.to(move, "started"))
+            zone.client.delete("x")
+            (last,) = eventually(lambda: [o for o in orders.poll() if o.machine_id == "m2"])
+        zone.client.create(Vm("y", size(2, 1), needs=Needs(machine_id="m2")))
+        eventually(lambda: cores_for_vms("m2") == 8)
+        zone.client.answer(Answer.to(last, "stopped"))
+        eventually(lambda: cores_for_vms("m2") == 2)
 
 
 def test_a_restarted_scheduler_runs_no_task_again_and_bad_records_stop_nothing(site):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from allocator.jobs.server import Entry
-from schemas.jobs import TaskRun
-from streams.jobs.processes import STDOUT_BYTES, Processes
+from schemas.jobs import TaskFolders, TaskRun
+from streams.jobs.processes import NOT_SHARED, STDOUT_BYTES, Processes
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -56,6 +57,26 @@ def processes(tmp_path):
 def test_arguments_reach_the_command_without_a_shell(processes, tmp_path):
     task = entry("printf", "%s|", "$HOME; *", "{index}/{count}", "{job_dir}", "{other}")
     assert run(processes, task) == (0, f"$HOME; *|2/5|{tmp_path}/job|{{other}}|")
+
+
+def test_a_task_never_reads_a_part_of_its_parents_files(processes, tmp_path):
+    def child(*command):
+        task = entry(*command)
+        task.run.parents = (TaskFolders("first", 0, 2),)
+        return task
+
+    (tmp_path / "job" / "first" / "0").mkdir(parents=True)
+    status, cause = run(processes, child("ls", "{job_dir}/first"))
+    assert status and "first/1 is not on rack/server: give all workers one shared --data" in cause
+    assert NOT_SHARED in run(processes, child("env"))[1]
+    shutil.rmtree(tmp_path / "job" / "stage")
+    (tmp_path / "job" / "first" / "1").mkdir()
+    assert run(processes, child("ls", "{job_dir}/first")) == (0, "0\n1\n")
+
+
+def test_output_that_is_cut_is_marked(processes):
+    assert "[cut short" in run(processes, entry("seq", "100000"))[1]
+    assert run(processes, entry("sh", "-c", "seq 9999 >&2; exit 1"))[1].startswith("[...] ")
 
 
 def test_the_workers_settings_are_not_passed_on(processes, monkeypatch):

@@ -10,3 +10,5 @@ def test_lag_counts_from_the_oldest_end_that_is_not_reached(monkeypatch):
         clock[0] += 1
     assert [lag.behind(offset) for offset in (0, 3, 9)] == [(9, 3), (6, 1), (0, 0)]
     assert lag.silent_seconds == 1
+    lag.note_end(-1)
+    assert lag.silent_seconds == 1

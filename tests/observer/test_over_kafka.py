@@ -52,6 +52,8 @@ def test_it_is_right_through_kills_and_ignores_aborted_transactions(kafka, tmp_p
         write()
         assert observer.reach(script.sequence)["alerts"] == 0
 
+    (folder,) = (tmp_path / "state").glob(f"*/{ZONE}/observer-*")
+    assert folder.stat().st_mode & 0o777 == 0o700
     script.create(vm("over", 2), "a")
     write()
     with Observer(connection, tmp_path) as observer:

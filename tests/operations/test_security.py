@@ -128,7 +128,7 @@ def test_a_job_runs(secure, tmp_path):
 
 def test_no_password_is_in_a_log_or_on_a_command_line(running):
     reconciler, agent = running
-    assert reconciler.metric("berth_lag", topic="inventory") == 0
+    eventually(lambda: reconciler.metric("berth_lag", topic="inventory") == 0)
     log = reconciler.log.read_text()
     assert "SASL" in log
     assert password_of("reconciler") not in log

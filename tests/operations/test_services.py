@@ -35,8 +35,10 @@ def test_services_report_their_work_and_stop_cleanly(zone, tmp_path):
         zone.machines(m1=8)
         stray = {"op": "delete", "request_id": "r", "tenant": "t", "vms": [{"vm_id": "none"}]}
         zone.produce("requests", json.dumps(stray), b"junk", partition=partition_of("t", 4) ^ 1)
-        assert reconciler.metric("berth_lag", topic="requests") == 2
-        assert reconciler.metric("berth_lag", topic="inventory") == 0
+        eventually(lambda: reconciler.metric("berth_lag", topic="requests") == 2)
+        eventually(lambda: reconciler.metric("berth_lag", topic="inventory") == 0)
+        assert reconciler.metric("berth_stall_cause", cause="no_agent") == 1
+        assert reconciler.metric("berth_unanswered_seconds") > 0
 
         with served("agent", tmp_path, *zone.where) as agent:
             sizes = {"a": 2, "b": 2, "c": 64}
@@ -53,7 +55,7 @@ def test_services_report_their_work_and_stop_cleanly(zone, tmp_path):
             assert reconciler.metric("berth_dead_letters_total") == 1
             assert reconciler.metric("berth_conflicts_total") == 0
             assert reconciler.metric("berth_leader") == 1
-            assert reconciler.metric("berth_lag") == 0
+            eventually(lambda: reconciler.metric("berth_lag") == 0)
 
             for service in (agent, reconciler):
                 service.process.terminate()
@@ -71,14 +73,14 @@ def test_status_shows_who_serves_and_the_backlog(zone):
     zone.start("reconciler-1", "reconciler-2").machines(m1=8)
     zone.produce("requests", b"junk", b"junk", b"junk")
     eventually(lambda: status_of(zone)[1]["standbys"])
+    eventually(lambda: status_of(zone)[1]["backlog"]["inventory"] == 0)
     code, status = status_of(zone)
     assert (code, status["backlog"]) == (1, {"requests": 3, "inventory": 0, "config": 0})
 
     zone.start("agent").client.create(Vm("a", size(2, 1)))
     eventually(lambda: status_of(zone)[1]["summary"]["vms"] == 1)
     eventually(lambda: not any(status_of(zone)[1]["backlog"].values()))
-    shown = berth("status", *zone.where)
-    assert shown.exit_code == 0
+    shown = eventually(lambda: (run := berth("status", *zone.where)).exit_code == 0 and run)
     for text in ("Zone z1: serving", "partitions 0, 1, 2, 3", "1 running", "0.250"):
         assert text in shown.stdout
 

@@ -2,8 +2,10 @@ import logging
 
 import pytest
 
-from berth.cli.services.logs import LogFormatter
+from berth.cli.services.logs import LogFormatter, Repeats
 from berth.client.connecting import connection_from, environment_for, kafka_settings
+from streams.kafka.connection import Connection
+from streams.kafka.errors import FatalError
 from tests.operations.running import berth
 
 SECRET = "made-up=pass word#1"
@@ -44,6 +46,8 @@ def test_a_child_gets_its_parents_settings_and_no_others(file, monkeypatch):
         (f'sasl.jaas.config=Module required password="{SECRET}";', "JAAS"),
         (f"sasl.password={SECRET}\nsecurity.protocol={SECRET}", "security.protocol"),
         ("security.protocol=SSL\nssl.ca.location=missing.pem", "ssl.ca.location"),
+        ("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI", "has no GSSAPI"),
+        ("security.protocol=SASL_PLAINTEXT", "set sasl.mechanism"),
     ],
 )
 def test_a_bad_setting_is_named_and_no_secret_is_shown(tmp_path, text, cause):
@@ -69,3 +73,26 @@ def test_a_secret_is_struck_from_messages_and_tracebacks(file, as_json):
     record = logging.LogRecord("x", logging.ERROR, "", 1, "with %s", (SECRET,), failure)
     assert formatter.format(record).count("[redacted]") == 2
     assert SECRET not in formatter.format(record)
+
+
+def test_a_file_that_asks_for_the_new_group_protocol_can_be_used():
+    Connection("127.0.0.1:1", settings={"group.protocol": "consumer"}).member("group").close()
+
+
+def test_settings_that_only_a_member_of_a_group_refuses_are_not_tried_again():
+    with pytest.raises(FatalError, match=r"max\.poll\.interval\.ms"):
+        Connection("127.0.0.1:1", settings={"max.poll.interval.ms": "1000"}).member("group")
+
+
+def test_an_outage_does_not_flood_the_log():
+    repeats = Repeats()
+
+    def shown(name, text, at):
+        record = logging.LogRecord(name, logging.ERROR, "", 1, text, (), None)
+        record.created = at
+        return record.getMessage() if repeats.filter(record) else None
+
+    flood = [shown("aiokafka", f"node {n} is down", n / 100) for n in range(5000)]
+    assert len(list(filter(None, flood))) == 3
+    assert shown("aiokafka", "node 1 is down", 61).endswith("(4,997 more like this were left out)")
+    assert all(shown("streams.observer.follower", f"offset {n}: a fault", 61) for n in range(9))

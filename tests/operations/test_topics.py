@@ -1,10 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from streams.kafka.connection import Connection
 from streams.kafka.errors import FatalError
-from streams.kafka.topic_checks import replication_faults, topic_faults
+from streams.kafka.topic_checks import replication_faults, setting_faults, topic_faults
 from streams.kafka.topics import TOPICS, TopicSpec, create_topics
 from streams.reconciler.reconciler import Reconciler
 from tests.operations.running import berth
@@ -42,11 +43,43 @@ def test_each_setting_that_could_lose_data_is_named_and_refused(kafka, prefix, t
 
 @pytest.mark.parametrize(
     ("replicas", "in_sync", "brokers", "safe"),
-    [(1, 1, 1, True), (1, 1, 3, False), (3, 1, 3, False), (3, 2, 2, True), (2, 1, 2, True)],
+    [
+        (1, 1, 1, True),
+        (1, 1, 3, False),
+        (3, 1, 3, False),
+        (3, 2, 2, True),
+        (2, 1, 2, True),
+        (2, 1, 3, False),
+        (2, 2, 3, True),
+    ],
 )
 def test_a_write_must_outlive_a_broker_where_it_can(replicas, in_sync, brokers, safe):
     faults = replication_faults(replicas, {"min.insync.replicas": str(in_sync)}, brokers)
     assert (not list(faults)) == safe
+
+
+@pytest.mark.parametrize("tombstones", [{}, {"delete.retention.ms": "-1"}])
+def test_a_broker_that_lacks_some_of_kafkas_settings_is_judged_by_the_rest(tombstones):
+    """As Redpanda describes a topic: with nothing on replicas in sync, or on unclean elections."""
+    layout = SimpleNamespace(partitions={0: SimpleNamespace(replicas=[0, 1, 2])})
+    for name, spec in TOPICS.items():
+        own = {key: value for key, value in spec.config.items() if key != "delete.retention.ms"}
+        told = {"retention.ms": "604800000", "retention.bytes": "-1"} | own | tombstones
+        assert list(setting_faults(name, spec, layout, told, 3)) == []
+        del told["retention.ms"]
+        assert "no retention.ms" in next(setting_faults(name, spec, layout, told, 3))
+
+
+@pytest.mark.kafka
+def test_a_broker_that_refuses_a_topics_setting_ends_the_start(
+    kafka, prefix, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(TOPICS, "ledger", TopicSpec({"no.such.setting": "1"}))
+    reconciler = Reconciler(Connection(kafka.bootstrap, prefix), "z1", tmp_path)
+    reconciler.run()
+    assert isinstance(reconciler.failure, FatalError)
+    assert f"refuses to create {prefix}.z1.ledger" in str(reconciler.failure)
+    assert "no.such.setting" in str(reconciler.failure)
 
 
 @pytest.mark.kafka

@@ -16,6 +16,8 @@ class LocalRegistry:
         self.fault = None
         """An HTTP status for every answer, "hang", or "refuse"."""
         self.refused_subjects = set()
+        self.hidden_subjects = set()
+        """As Karapace treats those that the user may not read."""
         self.failures = 0
         self._mended, self._lock = threading.Event(), threading.Lock()
         self._server = None
@@ -60,9 +62,12 @@ class LocalRegistry:
             return _error(401, 401, "Unauthorized")
         match method, path:
             case "GET", ["schemas", "ids", number]:
-                if 0 < int(number) <= len(self.schemas):
+                hidden = [v["id"] for s in self.hidden_subjects for v in self.subjects[s]]
+                if 0 < int(number) <= len(self.schemas) and int(number) not in hidden:
                     return 200, self.schemas[int(number) - 1]
                 return _error(404, 40403, "Schema not found")
+            case _, ["subjects", subject, *_] if subject in self.hidden_subjects:
+                return _error(403, 403, "Forbidden")
             case "POST", ["subjects", subject, "versions"]:
                 if subject in self.refused_subjects:
                     return _error(409, 409, "Schema being registered is incompatible")
@@ -71,6 +76,8 @@ class LocalRegistry:
                 return _error(404, 40401, "Subject not found")
             case "GET", ["subjects", subject, "versions", version]:
                 return 200, self.subjects[subject][-1 if version == "latest" else int(version) - 1]
+            case "GET", ["subjects", subject, "versions"]:
+                return 200, [version["version"] for version in self.subjects[subject]]
             case "POST", ["subjects", subject]:
                 found = [v for v in self.subjects[subject] if v["schema"] == body["schema"]]
                 return (200, found[0]) if found else _error(404, 40403, "Schema not found")

@@ -19,6 +19,7 @@ from streams.kafka.encoding import decoder, encoder, intake_of, publisher
 from streams.kafka.errors import FatalError, RegistryDown
 from tests.registry.server import LOGIN
 from tests.registry.support import VM, array, creating, framed, record, their_request
+from tests.streams.live import eventually
 
 WANTED = Request("create", "a", "t", (Vm("a", size(1, 1)),))
 
@@ -129,6 +130,24 @@ def test_an_outage_says_nothing_about_a_record(registry, monkeypatch, fault):
         read(value)
     registry.mend()
     assert read(value) == WANTED
+
+
+def test_a_schema_that_berth_may_not_read_is_waited_for(registry, connection, read):
+    topic = "berth.z.requests"
+    number = registry.add(f"{topic}-value", their_request())
+    registry.hidden_subjects.add(f"{topic}-value")
+    eventually(
+        lambda: (
+            connection.registry.has_answered(number, topic)
+            or "read" in str(connection.registry.outage())
+        )
+    )
+    assert f"does not let Berth read {topic}-value" in str(connection.registry.outage())
+    assert not connection.registry.has_answered(number, topic)
+    registry.hidden_subjects.clear()
+    eventually(lambda: connection.registry.has_answered(number, topic))
+    assert read(framed(number, their_request(), creating("a"))) == WANTED
+    eventually(lambda: connection.registry.has_answered(77, topic))
 
 
 def test_an_incompatible_subject_is_for_the_operator(registry, connection):

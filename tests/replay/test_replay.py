@@ -88,6 +88,10 @@ def test_the_history_of_a_vm_a_machine_and_a_tenant(kafka):
         ("web", ""),
         ("huge", "enough_resources"),
     ]
+    bank = replay(connection, "history", "--tenant", "bank")
+    assert [(row["tenant"], row["vm_id"]) for row in bank if row["change"] == "preempted"] == [
+        ("", "")
+    ]
     text = berth(connection, "replay", "history", "--vm", "web").stdout
     assert "sender claims" in text and "a -> b" in text and "\x1b" not in text
 

@@ -84,6 +84,7 @@ def test_a_reconciler_with_a_wrong_clock_leaves_the_lead_to_a_sound_one(live, sk
         assert metric(live, name, "berth_ready") == 0
         assert any(r.threadName == name and cause in r.message for r in caplog.records)
     assert_nobody_leads(live)
+    eventually(lambda: zone_status(live.connection, live.name).causes.count("unfit") == 3)
 
     skews["reconciler-behind"] = 0
     assert live.client.wait(pending).code == "enough_resources"

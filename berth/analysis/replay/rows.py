@@ -19,6 +19,8 @@ from streams.audit.zone import Zone
 
 _NO_SIZE = (None, None, None, None)
 _CHANGE_OF_REMNANT = {"stopping": "stop_ordered", "away": "left_behind"}
+# Their verdicts are about the VMs of any tenants, and give a line of the reason to each.
+_SHARED_OPS = ("evacuate", "adopt")
 
 
 class EventRow(Struct):
@@ -134,12 +136,27 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
             *_size(vm.size),
             priority,
             verdict.code,
-            verdict.reason,
+            _own_reason(entry, verdict, tenant, vm, places[0]),
             verdict.policy_version,
             given.actor if given else "",
             given.reason if given else "",
             metadata_cell(vm.metadata),
         )
+
+
+def _own_reason(entry: Entry, verdict: Verdict, tenant: str, vm: Vm, change: str) -> str:
+    """A VM's row names no VM of another tenant."""
+    if verdict is not entry.verdict or not vm.vm_id or verdict.op not in _SHARED_OPS:
+        return verdict.reason
+    start = f"{tenant}/{vm.vm_id} is {change}: "  # as format 1 wrote a failover's
+    lines = (line for line in verdict.reason.split("\n") if line.startswith(start))
+    return next(lines, start).removeprefix(start)
+
+
+def for_its_request(row: EventRow) -> EventRow:
+    """A tenant's request shows that another's VM made way for it, but not which."""
+    is_foreign = row.request_tenant and row.tenant != row.request_tenant
+    return structs.replace(row, tenant="", vm_id="", type="") if is_foreign else row
 
 
 def _changes(entry: Entry) -> Iterator[_Subject]:

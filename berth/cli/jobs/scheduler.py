@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from berth.cli.common.options import NumberRange, with_zone
-from berth.cli.services.serving import become_service, state_option
+from berth.cli.services.serving import become_service, port_options, probing, state_option
 from berth.local.processes import end_with_stdin_option
 from streams.jobs.monitor import DEFAULT_SERVER_TIMEOUT
 from streams.kafka.connection import Connection
@@ -26,10 +26,17 @@ from streams.kafka.topics import DEFAULT_PARTITIONS
     default=DEFAULT_SERVER_TIMEOUT,
     help="Seconds of silence after which a server's tasks run elsewhere.",
 )
+@port_options
 @end_with_stdin_option
 @with_zone
 def scheduler(
-    connection: Connection, zone: str, state: Path, partitions: int, server_timeout: float
+    connection: Connection,
+    zone: str,
+    state: Path,
+    partitions: int,
+    server_timeout: float,
+    port: int | None,
+    host: str,
 ) -> None:
     """Schedule a zone's jobs. Run as many as you like: they share the jobs.
 
@@ -43,4 +50,5 @@ def scheduler(
         connection, zone, state, partitions=partitions, server_timeout=server_timeout
     )
     become_service("job-scheduler", connection, service.stopping)
-    service.run()
+    with probing(service.probes, host, port):
+        service.run()

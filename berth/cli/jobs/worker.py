@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from berth.cli.common.options import FOLDER, with_connection, zone_option
-from berth.cli.services.serving import become_service
+from berth.cli.services.serving import become_service, port_options, probing
 from berth.files import parse_amount
 from berth.local.broker import data_folder
 from schemas.validation import check_name
@@ -39,6 +39,7 @@ from streams.kafka.connection import Connection
     help="Where tasks write. Workers must share it if tasks read each other's files.",
 )
 @click.option("--suspend", is_flag=True, help="Suspend opportunistic tasks, rather than end them.")
+@port_options
 @zone_option
 @with_connection
 def worker(
@@ -51,6 +52,8 @@ def worker(
     memory: str | None,
     data: Path,
     suspend: bool,
+    port: int | None,
+    host: str,
 ) -> None:
     """Queue and run the tasks of batch jobs on this machine.
 
@@ -70,7 +73,8 @@ def worker(
         raise ValueError("--cpu must be more than 0")
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     memory_bytes = parse_amount("memory", memory) if memory else installed
-    host = Host(name, rack or name, cpu_millis, memory_bytes, data, suspend)
-    server = TaskWorker(connection, zone or only_zone(connection), host)
+    machine = Host(name, rack or name, cpu_millis, memory_bytes, data, suspend)
+    server = TaskWorker(connection, zone or only_zone(connection), machine)
     become_service("job-worker", connection, server.stopping)
-    server.run()
+    with probing(server.probes, host, port):
+        server.run()

@@ -10,13 +10,14 @@ import click
 
 from berth.cli.common.options import together, with_connection
 from berth.cli.services.logs import start_logging
-from berth.cli.services.serving import state_option, stop_on_signals
+from berth.cli.services.serving import port_options, state_option, stop_on_signals
 from berth.local.processes import end_with_stdin_option
 from streams.agent.agent import Agent
 from streams.kafka.connection import Connection, check_zone_name
 from streams.kafka.topics import DEFAULT_PARTITIONS
 from streams.reconciler.reconciler import Reconciler
 from streams.runtime.endpoints import serving
+from streams.runtime.metrics import Metrics
 from streams.runtime.service import Service
 from streams.runtime.worker import Worker
 
@@ -51,12 +52,7 @@ _options = together(
         show_default="text on a terminal, else json",
         help="Of the log, which goes to stderr.",
     ),
-    click.option(
-        "--port",
-        type=click.IntRange(0, 65535),
-        help="Serve /metrics, /healthz and /readyz on this port.",
-    ),
-    click.option("--host", default="127.0.0.1", show_default=True, help="Where --port listens."),
+    port_options,
     end_with_stdin_option,
     with_connection,
 )
@@ -105,8 +101,9 @@ def _serve(
     names = [check_zone_name(zone) for zone in zones]
     service = Service(connection, names, lambda zone: kind(connection, zone, state, partitions))
     stop_on_signals(service.stopping)
+    served = Metrics(connection, service), service.ailments, service.obstacles
     try:
-        with nullcontext() if port is None else serving(connection, service, host, port):
+        with nullcontext() if port is None else serving(*served, host, port):
             service.run()
     except Exception as error:
         if log_format == "text":

@@ -1,7 +1,9 @@
 """`berth up`: all of Berth on one machine."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -78,9 +80,12 @@ def up(
     dashboard_port = None if no_dashboard else _port_to_use(dashboard_port)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         click.echo("Starting...", err=True)
-        if not bootstrap:
-            running = detached.running(data / "kafka")
-            bootstrap = (running or stack.enter_context(LocalKafka(data / "kafka", port))).bootstrap
+        checks: list[Callable[[], None]] = []
+        if not bootstrap and (running := detached.running(data / "kafka")):
+            bootstrap, checks = running.bootstrap, [partial(detached.check, data / "kafka")]
+        elif not bootstrap:
+            kafka = stack.enter_context(LocalKafka(data / "kafka", port))
+            bootstrap, checks = kafka.bootstrap, [kafka.check]
         connection = connection_from(bootstrap, prefix, settings, schema_registry)
         for zone in names or list_zones(connection):
             create_zone(connection, zone)
@@ -99,7 +104,8 @@ def up(
                 click.echo(f"The dashboard is at http://{LOOPBACK}:{dashboard_port}/")
                 dashboard_port = None
             time.sleep(0.5)
-            processes.check()
+            for check in (*checks, processes.check):
+                check()
             supervisor.tend()
 
 

@@ -13,7 +13,15 @@ from msgspec import Struct, structs
 from berth.analysis.replay.bars import ledger_progress
 from berth.analysis.replay.export import SUFFIXES, export, iso
 from berth.analysis.replay.recording import Recording, Until
-from berth.analysis.replay.rows import EventRow, MachineRow, VmRow, machine_rows, moment, vm_rows
+from berth.analysis.replay.rows import (
+    EventRow,
+    MachineRow,
+    VmRow,
+    for_its_request,
+    machine_rows,
+    moment,
+    vm_rows,
+)
 from berth.analysis.replay.what_if import Comparison
 from berth.cli.common.options import FILE, Command, Decorator, json_option, together, with_zone
 from berth.cli.common.output import print_json, print_table, say
@@ -136,7 +144,7 @@ def history(
     if vm_id is None and machine is None and tenant is None:
         raise click.UsageError("give --vm, --machine or --tenant; `replay export` writes all")
     rows = (
-        row
+        row if tenant in (None, row.tenant) else for_its_request(row)
         for row in _events(recording, since, until)
         if vm_id in (None, row.vm_id)
         and machine in (None, row.machine_id, row.previous_machine_id)

@@ -22,7 +22,8 @@ from streams.kafka.topics import list_zones
 def status(connection: Connection, zones: tuple[str, ...], as_json: bool) -> None:
     """Show who serves each zone, how far behind and how full it is, and what needs an operator.
 
-    It exits 1 if a zone has no leader, or a partition of its requests has no agent.
+    It exits 1, and says why, if a zone lacks a leader or an agent, or if an input has had no
+    answer for 10 seconds.
 
     \b
     Example:
@@ -46,10 +47,13 @@ def _print(zone: ZoneStatus) -> None:
     say(f"Zone {zone.zone}: {'; '.join(zone.problems) or 'serving'}")
     rows = [("leader", _who(zone.leader) if zone.leader else "none")]
     rows += [("standby", _who(member)) for member in zone.standbys] or [("standby", "none")]
+    rows += [("unfit", text) for text in zone.unfit]
     for agent in zone.agents:
         owned = ", ".join(map(str, agent.partitions)) or "none"
         rows.append(("agent", f"{_who(agent)}, partitions {owned}"))
     rows.append(("backlog", ", ".join(f"{n:,} {topic}" for topic, n in zone.backlog.items())))
+    if any(zone.backlog.values()):
+        rows.append(("oldest", f"{zone.unanswered_seconds:,.1f} s with no answer"))
     if summary := zone.summary:
         rows += [
             ("machines", f"{summary.machines:,}, of which {summary.machines_in_use:,} in use"),

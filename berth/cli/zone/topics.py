@@ -30,6 +30,11 @@ def _principals(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str
 @click.option(
     "--print", "as_script", is_flag=True, help="Print the commands for topics and ACLs, offline."
 )
+@click.option(
+    "--accept-recreated",
+    is_flag=True,
+    help="Have the zone read an input topic that was deleted and made again from its start.",
+)
 @click.option("--jobs", is_flag=True, help="Take in the topics and roles of batch jobs.")
 @click.option(
     "--partitions",
@@ -57,6 +62,7 @@ def topics(
     zone: str | None,
     create: bool,
     as_script: bool,
+    accept_recreated: bool,
     jobs: bool,
     partitions: int,
     replicas: int,
@@ -72,8 +78,10 @@ def topics(
       berth topics --zone z1
       berth topics --zone z1 --print --bootstrap kafka-1:9093 > make-z1.sh
     """
-    if create and as_script:
-        raise click.UsageError("give --create or --print, not both")
+    if (create or accept_recreated) and as_script:
+        raise click.UsageError(
+            "give --create or --print, not both" if create else "--print changes nothing"
+        )
     zone = check_zone_name(zone or (DEFAULT_ZONE if as_script else only_zone(connection)))
     specs = zone_topics(partitions) | (job_topics(partitions) if jobs else {})
     if as_script:
@@ -83,7 +91,17 @@ def topics(
         return
     if create:
         create_topics(connection, zone, specs)
+    if accept_recreated:
+        _accept_recreated(connection, zone)
     _print_check(connection, zone, specs, as_json)
+
+
+def _accept_recreated(connection: Connection, zone: str) -> None:
+    from streams.reconciler.input_topics import accept_recreated  # it loads the allocator
+
+    names = ", ".join(accept_recreated(connection, zone))
+    told = f"The zone reads {names} from the start." if names else "No input topic was made again."
+    click.echo(told, err=True)
 
 
 def _print_check(

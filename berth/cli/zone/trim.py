@@ -7,6 +7,8 @@ import click
 from berth.cli.common.options import with_zone
 from berth.cli.common.output import print_table
 from berth.files import parse_seconds
+from streams.client.backlog import positions_in
+from streams.client.views import last_summary
 from streams.kafka.connection import Connection
 from streams.ledger import trim as trimming
 
@@ -39,6 +41,10 @@ def trim(connection: Connection, zone: str, keep: str, dry_run: bool) -> None:
       berth trim --zone z1 --keep 90d
     """
     firsts = trimming.plan_trim(connection, zone, time.time() - parse_seconds("--keep", keep))
+    # A snapshot may hold offsets of an input topic that has been made again since.
+    for place, offset in positions_in(last_summary(connection, zone)).items():
+        if place in firsts:
+            firsts[place] = min(firsts[place], offset + 1)
     counts = trimming.records_before(connection, zone, firsts)
     if not dry_run:
         trimming.trim(connection, zone, firsts)

@@ -63,6 +63,8 @@ function switchTheme() {
 function pulse(overview, error) {
   if (error || !overview) return h("span.pulse.warn", error?.status === 0 ? "Offline" : "Not live");
   if (overview.silent_seconds > LATE_SECONDS) return h("span.pulse.bad", "No Kafka");
+  if (overview.problems.length)
+    return h("span.pulse.bad", overview.unanswered_seconds > LATE_SECONDS ? "Stalled" : "Not serving");
   if (overview.lag_seconds > LATE_SECONDS)
     return h("span.pulse.warn", `${duration(overview.lag_seconds)} behind`);
   return h("span.pulse.good", "Live");
@@ -119,6 +121,17 @@ export function notices({ overview, page, zone }) {
       notice(
         "bad",
         `Kafka has not answered the observer for ${duration(silent_seconds)}, so this may be out of date.`,
+      ),
+    overview.problems.length > 0 &&
+      notice(
+        "bad",
+        h(
+          "b",
+          overview.unanswered_seconds > LATE_SECONDS
+            ? `An input has had no answer for ${duration(overview.unanswered_seconds)}: `
+            : "The zone cannot answer: ",
+        ),
+        `${overview.problems.join("; ")}.`,
       ),
     lag_seconds > LATE_SECONDS &&
       notice("warn", `The observer is ${duration(lag_seconds)} behind the ledger.`),

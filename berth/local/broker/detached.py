@@ -30,6 +30,11 @@ def running(folder: Path) -> Running | None:
         return None
 
 
+def check(folder: Path) -> None:
+    if running(folder) is None:
+        raise BrokerError(f"the Kafka in {folder} has stopped")
+
+
 def up(folder: Path, port: int) -> Running:
     with LocalKafka(folder, port) as kafka:
         note = Running(kafka.bootstrap, kafka.description, kafka.pid(), _stamp(folder))

@@ -134,6 +134,12 @@ class LocalKafka:
         keeper.wait()
         del self._keepers[broker]
 
+    def check(self) -> None:
+        """Raises BrokerError if a broker has ended unasked."""
+        for broker, keeper in self._keepers.items():
+            if keeper.poll() is not None:
+                raise BrokerError(f"Kafka has stopped; its log is {self.log_file(broker)}")
+
     def disown(self) -> None:
         """Lets the brokers of a lasting folder outlive this process. They keep the lock."""
         for keeper in self._keepers.values():
