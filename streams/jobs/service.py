@@ -32,7 +32,6 @@ REVIEW_SECONDS = 1.0
 GRACE_SECONDS = 3.0
 _IDLE_SECONDS = 0.02
 _PAUSE_SECONDS = 1.0
-_REPORTS_AT_A_TIME = 10_000
 
 
 class JobService:
@@ -110,7 +109,11 @@ class _Tenure:
         records_among(take(self._member, 1000, 0))
         if self._reassigned:
             self._take_over()
-        reports = self._reports.poll(_IDLE_SECONDS, limit=_REPORTS_AT_A_TIME)
+        # A task looks late while its report is unread, so a review first reads them all.
+        review_at = time.time() if time.monotonic() >= self._next_review else None
+        reports = self._reports.poll(_IDLE_SECONDS, limit=10_000)
+        if review_at and any(partition.running for partition in self._partitions.values()):
+            reports += self._reports.to_end(limit=10_000)
         self._monitor.follow()
         now, probes = time.time(), self._service.probes
         for message in reports:
@@ -124,12 +127,10 @@ class _Tenure:
             partition.positions.requests = message.offset() + 1
             if request := read(JobRequest, message, self._decode_request):
                 partition.request(request, now)
-        # A task looks late while its report is unread, so a review waits a while for a backlog.
-        delay = self._service.server_timeout if len(reports) == _REPORTS_AT_A_TIME else 0
-        if time.monotonic() >= self._next_review + delay:
+        if review_at:
             self._monitor.check_silence()
             for partition in self._partitions.values():
-                partition.review(now)
+                partition.review(review_at)
             self._next_review = time.monotonic() + REVIEW_SECONDS
         for number, partition in self._partitions.items():
             orders, changes = partition.step(time.time())

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from schemas.codec import codec
 from schemas.jobs import JobRequest, JobSpec, ServerLoad, StageSpec, TaskOrder
 from schemas.model import Resources
 from schemas.outputs import Placement
+from streams.jobs import service as scheduling
 from streams.jobs.changelog import Changelog
 from streams.jobs.client import JobExchange
 from streams.jobs.service import JobService
@@ -265,6 +267,22 @@ def test_tasks_get_no_room_that_a_vm_has_yet_to_leave(site):
         eventually(lambda: cores_for_vms("m2") == 8)
         zone.client.answer(Answer.to(last, "stopped"))
         eventually(lambda: cores_for_vms("m2") == 2)
+
+
+def test_a_scheduler_that_is_behind_reads_all_reports_before_it_judges_tasks(site, monkeypatch):
+    def poll_that_lags(reader, timeout, limit=1000):
+        if reader.topic.endswith("task-reports") and timeout == scheduling._IDLE_SECONDS:
+            time.sleep(timeout)
+            return []
+        return poll(reader, timeout, limit)
+
+    poll = TopicReader.poll
+    monkeypatch.setattr(TopicReader, "poll", poll_that_lags)
+    monkeypatch.setattr(scheduling, "GRACE_SECONDS", 0)
+    site.worker("m1", 1)
+    site.scheduler()
+    job = site.client.submit(one_stage("echo", "done"))
+    assert site.client.result(job, timeout=60) == {"only.0": "done\n"}
 
 
 def test_a_restarted_scheduler_runs_no_task_again_and_bad_records_stop_nothing(site):
