@@ -13,7 +13,8 @@ from allocator.toml import parse_toml
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 DEFAULT_PRESET = "pack"
-MAX_COMBINATIONS = 2**31 - 1
+# Three more bits of a key are for the preferences that every policy has.
+MAX_COMBINATIONS = 2**32 - 1
 
 
 class PolicyError(ValueError):
@@ -49,9 +50,8 @@ def parse_policy(text: str) -> Policy:
     except ValueError as error:
         raise PolicyError(str(error)) from None
     for steps in (policy.preferences, policy.cluster_preferences):
-        # Two bits stay free: for `healthy`, and for the preference that agents add.
-        if math.prod(step.buckets for step in steps) > MAX_COMBINATIONS // 4:
-            raise PolicyError("the buckets multiply to 2^29 or more; use fewer")
+        if math.prod(step.buckets for step in steps) > MAX_COMBINATIONS:
+            raise PolicyError("the buckets multiply to 2^32 or more; use fewer")
     for step in policy.cluster_preferences:
         if step.rule not in CLUSTER_PREFERENCES:
             known = ", ".join(CLUSTER_PREFERENCES)

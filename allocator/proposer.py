@@ -11,7 +11,7 @@ from allocator.engine.cached import CachedEngine
 from allocator.guard import refusal_for
 from allocator.model.columns import Ints
 from allocator.model.topology import paths_of
-from allocator.model.zone import Zone
+from allocator.model.zone import Zone, size_of
 from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.placer import Placer
 from allocator.requests.plain import PlainRequests
@@ -136,6 +136,7 @@ class Proposer:
             claims, slots, self._tickets(len(slots)).tolist(), strict=True
         ):
             claim.generation = ticket
+            claim.seat = zone.table.seats.choose(slot, size_of(claim), claim.vm.needs, force=True)
             rows.append((zone.table.add(claim, slot, PROPOSED, PLACED), ticket))
         assumed.append(_Assumed([offset] * len(rows), np.array(rows)))
         return tuple(zone.fleet.records[slot].machine_id for slot in slots)
@@ -150,12 +151,14 @@ class Proposer:
             self.zone.table.withdraw(np.concatenate([each.rows for each in assumed]))
 
     def _upsets_proposals(self, verdict: Verdict) -> bool:
-        """Whether a machine is about to leave its slot, which must then have no rows."""
+        """Whether a machine is about to leave its slot, or may lose parts on which they sit."""
         if verdict.op == "put" and isinstance(verdict.input, InventoryChange):
             fleet, machine = self.zone.fleet, verdict.input.machine
             slot = fleet.slot_of.get(machine.machine_id) if machine else None
             return bool(
-                machine and slot is not None and paths_of(fleet.records[slot]) != paths_of(machine)
+                machine
+                and slot is not None
+                and (fleet.has_parts or paths_of(fleet.records[slot]) != paths_of(machine))
             )
         return verdict.op == "remove"
 

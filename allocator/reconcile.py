@@ -18,6 +18,7 @@ from allocator.guard import FAULT
 from allocator.model.zone import Zone
 from allocator.operations.clock_jump import pull_times_back
 from allocator.operations.fleet_controller import FleetController
+from allocator.operations.late_seats import seat_residents
 from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
 from allocator.refusal import Refusal
@@ -81,6 +82,7 @@ class Allocator:
         before, is_upgrade = zone.now, zone.format < FORMAT
         zone.begin(now if now < before - MAX_SKEW_SECONDS else max(now, before))
         if is_upgrade:
+            seat_residents(self._recorder, zone.fleet.slot_of)
             stranding.adopt_waiters_of_format_1(self._recorder)
             self._queueing.start_over()
         if zone.now < before:

@@ -13,6 +13,7 @@ from allocator.model.leaving import left_behind
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
 from allocator.outputs import decision_of
+from allocator.placing.seating import force_seat
 from allocator.refusal import Refusal
 from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
@@ -26,7 +27,7 @@ Recall = Callable[[str], Decision | None]
 
 
 def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
-    """The next change of a running VM. With no machine, it is gone."""
+    """The next change of a running VM. With no machine, it is gone. On another, it needs a seat."""
     return VmChange(
         cause,
         vm.tenant,
@@ -39,6 +40,7 @@ def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
         vm.created,
         vm.forecast,
         ganged=vm.ganged,
+        seat=vm.seat if machine_id == vm.machine_id else None,
     )
 
 
@@ -166,6 +168,8 @@ class Recorder:
             aftermath = left_behind(zone, before, change, has_vanished=op == "start_failed")
         if change.machine_id:
             zone.packing.arrive(change)
+        if change.cause == "adopted":  # only now is its machine sure to be known
+            change.seat = force_seat(zone, change)
         zone.apply(change)
         self.batch.events.append(change)
         if aftermath:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from allocator.hardware.fitting import most_copies
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from allocator.requests.plain import LEAST
@@ -24,6 +25,10 @@ def warm_up() -> None:
         allocator.handle(Request("create", vm.vm_id, vms=(vm,), priority=priority))
     for name in ("waiting", "behind"):
         allocator.handle(Request("create", name, vms=(Vm(name, core),), wait_seconds=1.0))
+    allocator.handle(InventoryChange("put", "g", machine=Machine("g", Resources(1, 1, 1000))))
+    for name in ("seated", "unseated"):
+        allocator.handle(Request("create", name, vms=(Vm(name, Resources(1, 1, 1000)),)))
+    most_copies(allocator.zone.fleet, np.arange(1), core, None)
     plain = [Request("delete", f"plain-{n}", vms=(Vm("timed"),)) for n in range(LEAST)]
     allocator.handle_all(plain)
     allocator.zone.table.withdraw(np.zeros((1, 2), np.int64) - (0, 1))

@@ -92,7 +92,7 @@ class PlainScan(FullScanEngine):
         """Unlike `best`, it scores before it drops invalid machines and other clusters."""
         book, machines, ask = self.rulebook, self.fleet.machines, self.ask(claim)
         valid = self.suitable(claim) & enough_resources(machines.free, EVERY, ask.demand)
-        buckets = machine_buckets(book.plan, machines, EVERY, ask)
+        buckets = machine_buckets(book.plan, machines, EVERY, ask, 0.0)
         slots = self.in_kept_clusters(claim, np.flatnonzero(valid))
         keys = buckets[slots] + sum(
             self.marks(rule, claim, slots) for rule in book.array_rules[len(book.validators) :]

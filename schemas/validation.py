@@ -254,7 +254,7 @@ def _check_devices(machine: Machine) -> None:
             raise InvalidInput(f"{device.resource} does not come in devices")
         if not 0 <= device.index < (count := counts.get(device.resource, 0)):
             raise InvalidInput(
-                f"the machine has {count} of {device.resource!r}, so none has the index {device.index}"
+                f"the machine has {count} of {device.resource!r}, and none numbered {device.index}"
             )
         _check_range(
             "a device's numa_node", device.numa_node, -1, max(len(machine.numa_nodes) - 1, 0)

@@ -7,15 +7,17 @@ ones, which in turn may take the place of still smaller ones, until each has a h
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from allocator.defrag.sketch import Sketch
 from allocator.engine.lru import Lru
+from allocator.hardware.fitting import could_hold, has_seat, parts_matter
 from allocator.model.columns import EVERY, NOWHERE, Floats, Ints
 from allocator.model.zone import size_of
 from allocator.placing.limits import Limits
-from allocator.rules.enough_resources import enough_resources
+from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 # How long a chain of VMs that take each other's places may be.
@@ -108,11 +110,11 @@ class Clearing:
 
     def _pool(self, vm: VmChange, limits: Limits, depth: int) -> _Pool:
         engine, confines = self._sketch.engine, [limit for limit in limits if limit.inside]
-        key = (vm.vm.size, engine.traits_of(vm), depth > 1)
+        key = (vm.vm.size, vm.vm.needs, engine.traits_of(vm), depth > 1)
         pool = None if confines else self._pools.get(key)
         if pool is None or pool.searches >= _SEARCHES_OF_A_POOL:
             demand, machines = self._fleet.demand(size_of(vm)), self._fleet.machines
-            able = engine.suitable(vm) & enough_resources(machines.capacity, EVERY, demand)
+            able = could_hold(self._fleet, engine.suitable(vm), size_of(vm), vm.vm.needs)
             for limit in confines:
                 able &= limit.mask(self._fleet, EVERY)
             slots = np.flatnonzero(able)
@@ -164,4 +166,29 @@ class Clearing:
             lacking = {r: n - amounts[r] for r, n in lacking.items() if n > amounts[r]}
             total += cost
             leavers.append(vm)
+        if parts_matter(fleet, newcomer.vm.needs):
+            costs = {vm.generation: cost for cost, _, _, vm in choices}
+            more = self._for_a_seat(newcomer, slot, leavers, [vm for *_, vm in choices])
+            if more is None:
+                return math.inf, []
+            total, leavers = total + sum(costs[vm.generation] for vm in more), leavers + more
         return total, sorted(leavers, key=self.bulk, reverse=True)
+
+    def _for_a_seat(
+        self, newcomer: VmChange, slot: int, leavers: list[VmChange], others: list[VmChange]
+    ) -> list[VmChange] | None:
+        """Those of the others that must leave too. The earlier are the cheaper to move."""
+        fits, needed = (
+            partial(has_seat, self._fleet, slot, size_of(newcomer), newcomer.vm.needs),
+            [],
+        )
+        with Trial(self._sketch.zone.table) as trial:
+            rows = [trial.take_out(vm) for vm in (*leavers, *others)]
+            if not fits():
+                return None
+            for vm, row in zip(others[::-1], rows[::-1], strict=False):
+                trial.put_back(row)
+                if not fits():
+                    trial.lift([row])
+                    needed.append(vm)
+        return needed

@@ -50,18 +50,18 @@ class Plan(Record):
 
 
 def in_order(
-    zone: Zone, moves: Sequence[Move], served: Iterable[int], rules_read_usage: bool
+    zone: Zone, moves: Sequence[Move], served: Iterable[int], keeps_order: bool
 ) -> tuple[PlannedMove, ...]:
     """A step comes after those that leave its destination, and after the last one of its groups.
 
-    A validator that reads usage may depend on anything, so then each machine's steps keep order.
+    Seats, and validators that read usage, depend on more: then each machine's steps keep order.
     """
     records, steps = zone.fleet.records, []
     leaving: dict[int, list[int]] = {}
     last: dict[object, int] = {}
     for number, ((vm, source, destination), slot) in enumerate(zip(moves, served, strict=True), 1):
         shared: list[object] = [(vm.tenant, group.name) for group in vm.vm.groups]
-        shared += [source, destination] if rules_read_usage else []
+        shared += [source, destination] if keeps_order else []
         after = {*leaving.get(destination, ()), *(last[key] for key in shared if key in last)}
         last.update(dict.fromkeys(shared, number))
         leaving.setdefault(source, []).append(number)

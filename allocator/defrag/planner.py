@@ -9,10 +9,11 @@ from allocator.defrag.clearing import Clearing
 from allocator.defrag.emptying import Emptying
 from allocator.defrag.plan import Plan, Room, Usage, in_order
 from allocator.defrag.sketch import Sketch
+from allocator.hardware.fitting import parts_matter
 from allocator.model.columns import CPU, EVERY, NOWHERE
 from allocator.model.zone import Zone, size_of
 from schemas.ledger import VmChange
-from schemas.model import Vm, VmType
+from schemas.model import Needs, Vm, VmType
 
 # Each search looks into a few hosts. After so many in a row that find none, there is no more room.
 _SEARCHES = 32
@@ -56,17 +57,21 @@ def _reserve_room(sketch: Sketch, claim: VmChange) -> int:
     demand = fleet.demand(size_of(claim))
     copies = (fleet.machines.free[demand > 0] // demand[demand > 0, None]).min(axis=0)
     slots = np.flatnonzero(able & (copies > 0))
-    if sketch.engine.rulebook.reads_usage:  # a validator may say no before the room runs out
+    if _more_than_room_matters(sketch, claim.vm.needs):
         return sum(_fill(sketch, claim, slot) for slot in slots.tolist())
     for slot in slots.tolist():
         sketch.reserve(slot, size_of(claim), copies.item(slot))
     return sum(copies[slots].tolist())
 
 
+def _more_than_room_matters(sketch: Sketch, needs: Needs | None = None) -> bool:
+    return sketch.engine.rulebook.reads_usage or parts_matter(sketch.fleet, needs)
+
+
 def _fill(sketch: Sketch, claim: VmChange, slot: int) -> int:
     copies = 0
     while sketch.admits(claim, slot):
-        sketch.reserve(slot, size_of(claim))
+        sketch.add(claim, slot)
         copies += 1
     return copies
 
@@ -92,7 +97,7 @@ def _plan(sketch: Sketch, served: list[int], goal_met: bool, room: Room | None =
         before=Usage(len(zone.residents), zone.packing_density),
         after=Usage(len(in_use), zone.cpu_allocated / cpu if cpu else None),
         fewest_machines=fewest_machines(zone),
-        moves=in_order(zone, sketch.moves, served, sketch.engine.rulebook.reads_usage),
+        moves=in_order(zone, sketch.moves, served, _more_than_room_matters(sketch)),
         emptied=tuple(fleet.records[slot].machine_id for slot in sources if not counts[slot]),
         goal_met=goal_met,
         room=room,

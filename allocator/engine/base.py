@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
 from allocator.engine.rulebook import ArrayRule, Rulebook, Scores
+from allocator.hardware.fitting import terms_of
 from allocator.model.columns import Ask, Ints, Mask
 from allocator.model.zone import Zone, size_of
 from allocator.placing.limits import Limits
@@ -35,7 +36,9 @@ class Engine(ABC):
         generation = (claim.vm.needs or NO_NEEDS).min_hardware_generation
         brief = bool(claim.forecast & self.rulebook.forecast_mask)
         demand = self.fleet.demand(size_of(claim))
-        return Ask(demand, generation, brief, self.zone.packing.parameters())
+        return Ask(
+            demand, generation, brief, self.zone.packing.parameters(), *terms_of(claim.vm.needs)
+        )
 
     def hinted_span(self, claim: VmChange) -> tuple[int, int] | None:
         """Now and the VM's end, if it has a lifetime hint and the policy reads those."""
@@ -44,12 +47,20 @@ class Engine(ABC):
             return None
         return int(self.zone.now), int(claim.created + lifetime)
 
+    def spares_gpus(self, claim: VmChange) -> bool:
+        """Whether the policy would rather keep machines with GPUs from this VM."""
+        rules = (rule for rule in self.rulebook.array_rules if rule.name == "spare_gpus")
+        return "gpu" in self.fleet.resources and not size_of(claim).gpu_millis and any(rules)
+
+    def is_last_resort(self, claim: VmChange, slot: int) -> bool:
+        return self.fleet.records[slot].capacity.gpu_millis > 0 and self.spares_gpus(claim)
+
     @abstractmethod
     def best(self, claim: VmChange, limits: Limits = ()) -> int:
         """The slot of the best valid machine, or NOWHERE only if the whole zone has none.
 
-        Clusters are taken in order of preference until `clusters_kept` of them hold a valid
-        machine. Among their machines, the least buckets win, and then the least rank.
+        Clusters are taken in order of preference until `clusters_kept` of them hold a valid machine
+        that is no last resort. Among their machines the least buckets win, then the least rank.
         With a lifetime hint, the best few of them are ranked again, `ends_together` included.
         """
 

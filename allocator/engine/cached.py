@@ -16,9 +16,10 @@ from allocator.engine.evaluation import NO_KEY
 from allocator.engine.rule_cache import RuleCache
 from allocator.engine.rulebook import INVALID, ArrayRule, Scores
 from allocator.engine.search import BY_CLUSTER, IN_THE_ZONE, Caches
+from allocator.hardware.fitting import has_seat, terms_of
 from allocator.model.columns import PAGE, Ints, Mask
 from allocator.model.tags import IMAGE, LABEL, NO_SLOTS, RESERVED_FOR
-from allocator.model.zone import Zone
+from allocator.model.zone import Zone, size_of
 from allocator.placing.limits import Limits
 from allocator.policy import Policy
 from allocator.rules.ends_together import SHORTLIST
@@ -26,7 +27,6 @@ from allocator.rules.enough_resources import has_room_on
 from allocator.rules.traits import trait_values
 from schemas.compiled import direct
 from schemas.ledger import VmChange
-from schemas.model import Needs
 
 CACHE_BYTES = 192 << 20
 _MOST_EVALUATIONS, _MOST_QUERIES = 4096, 16384
@@ -52,8 +52,8 @@ class CachedEngine(Engine):
 
     def __init__(self, zone: Zone, cache_bytes: int = CACHE_BYTES) -> None:
         super().__init__(zone)
-        self._evaluation_bytes = cache_bytes * 2 // 3
-        self._rule_cache = RuleCache(self.fleet, cache_bytes // 3)
+        self._evaluation_bytes = cache_bytes // 2
+        self._rule_cache = RuleCache(self.fleet, cache_bytes // 2)
         self._evaluations: dict[Hashable, int] = {}
         self._queries: dict[Hashable, Query] = {}
         self._policy: Policy | None = None
@@ -98,9 +98,9 @@ class CachedEngine(Engine):
     def admits(self, claim: VmChange, slot: int) -> bool:
         query = self.query(claim)
         demand = self.caches.demands[query.evaluation]
-        return self._scores_of(query).item(slot) != INVALID and has_room_on(
-            self.fleet, slot, demand
-        )
+        is_valid = self._scores_of(query).item(slot) != INVALID
+        is_valid = is_valid and has_room_on(self.fleet, slot, demand)
+        return is_valid and has_seat(self.fleet, slot, size_of(claim), claim.vm.needs)
 
     def scores(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Scores:
         self.refresh()
@@ -159,7 +159,7 @@ class CachedEngine(Engine):
         )
         if needs and rarest is not None and len(rarest) <= _FEW:
             how, few = BY_CLUSTER, rarest
-            plain = Needs(min_hardware_generation=needs.min_hardware_generation)
+            plain = replace(needs, requires=(), forbids=(), prefers=(), machine_id="")
             common = replace(claim, vm=replace(claim.vm, needs=plain))
         own = tags.slots(RESERVED_FOR, claim.tenant)
         if 0 < len(own) <= _FEW and "reservation" in book.read_once and "tenant" not in book.traits:
@@ -176,15 +176,15 @@ class CachedEngine(Engine):
     def _evaluation_for(self, claim: VmChange) -> int:
         traits, caches = self.traits_of(claim), self.caches
         row = self._rule_cache.row_of_sum(traits, claim)
-        key = (claim.vm.size, row, claim.forecast & self._forecast_mask)
+        key = (claim.vm.size, row, claim.forecast & self._forecast_mask, terms_of(claim.vm.needs))
         is_full = key not in self._evaluations and len(self._evaluations) == len(caches.asks)
         if is_full or self._sums_dropped != self._rule_cache.sums_dropped:
             self._drop_evaluations()
         if (number := self._evaluations.get(key)) is None:
             self._misses += 1
             number = self._evaluations[key] = len(self._evaluations)
-            caches.demands[number], min_generation, brief, _ = self.ask(claim)
-            caches.asks[number], caches.winners[number] = (row, min_generation, brief), 0
+            caches.demands[number], min_generation, brief, _, *of_parts = self.ask(claim)
+            caches.asks[number], caches.winners[number] = (row, min_generation, brief, *of_parts), 0
             caches.pages[number] = NO_KEY  # for the pages that clusters have yet to get
         return number
 
@@ -199,20 +199,21 @@ class CachedEngine(Engine):
         most = min(max(most, 1), _MOST_EVALUATIONS)
         without_image = book.without_image or 0
         options = (book.policy.clusters_kept, *(book.hint_digit or (0, 0)), without_image, -1, 0)
-        per_cluster = np.zeros((4, clusters), np.int64)
+        per_cluster = np.zeros((5, clusters), np.int64)
         per_cluster[search.SORTED_CLUSTER] = np.arange(clusters)
         self.caches = Caches(
             fleet.machines,
             fleet.clusters,
+            fleet.hardware,
             book.plan,
             book.cluster_plan,
-            options=np.array(options),
+            options=np.array((*options, book.last_resort)),
             parameters=self.zone.packing.parameters(),
             per_cluster=per_cluster,
             banned=np.zeros(0, bool),
             has_image=np.zeros(slots, bool),
             shortlists=np.zeros((2, 2, SHORTLIST), np.int64),
-            asks=np.empty((most, 3), np.int64),
+            asks=np.empty((most, 5), np.int64),
             demands=np.empty((most, len(fleet.resources)), np.int64),
             pages=np.empty((most, slots // PAGE), np.int64),
             winners=np.empty((most, clusters, 3), np.int64),

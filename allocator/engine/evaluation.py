@@ -7,6 +7,8 @@ When a machine changes, one key is computed again, or one page if its winner got
 from typing import NamedTuple
 
 from allocator.engine.rulebook import INVALID, Scores
+from allocator.hardware.parts import NO_SEAT, Hardware
+from allocator.hardware.seating import best_seat, needs_a_seat
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Ints, Machines
 from allocator.model.fleet import RANK_BITS
@@ -27,12 +29,20 @@ class Evaluation(NamedTuple):
     scores: Scores
     pages: Ints
     winners: Ints
+    hardware: Hardware
 
 
-@kernel
-def _buckets(plan: Ints, machines: Machines, slot: int, ask: Ask) -> int:
-    """Not inlined, since all the rules are compiled into it."""
-    return int(machine_buckets(plan, machines, slot, ask))
+@formula
+def seat_cost(hardware: Hardware, machines: Machines, slot: int, ask: Ask) -> float:
+    """NO_SEAT if the VM does not fit the machine."""
+    free, _, facts = machines
+    if not enough_resources(free, slot, ask.demand):
+        return NO_SEAT
+    if not needs_a_seat(facts, slot, ask.numa_nodes, ask.dedicated):
+        return 0.0
+    return best_seat(
+        hardware, free, facts, wide(slot), ask.demand, ask.numa_nodes, ask.dedicated, wide(0)
+    )
 
 
 @formula
@@ -40,12 +50,21 @@ def _ranked(buckets: int, facts: Ints, slot: int) -> int:
     return int((buckets << RANK_BITS | facts[col.RANK, slot]) << PAGE_BITS | slot % PAGE)
 
 
+@kernel
+def _buckets(plan: Ints, hardware: Hardware, machines: Machines, slot: int, ask: Ask) -> int:
+    """INVALID if it has no seat. Not inlined, since all the rules are compiled into it."""
+    cost = seat_cost(hardware, machines, slot, ask)
+    if cost == NO_SEAT:
+        return INVALID
+    return int(machine_buckets(plan, machines, slot, ask, cost))
+
+
 @formula
 def key_of(of: Evaluation, slot: int, score: int) -> int:
     if score == INVALID or not enough_resources(of.machines.free, slot, of.ask.demand):
         return NO_KEY
-    buckets = _buckets(of.plan, of.machines, wide(slot), of.ask)
-    return _ranked(score + buckets, of.machines.facts, slot)
+    buckets = _buckets(of.plan, of.hardware, of.machines, wide(slot), of.ask)
+    return NO_KEY if buckets == INVALID else _ranked(score + buckets, of.machines.facts, slot)
 
 
 @formula

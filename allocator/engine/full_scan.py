@@ -4,9 +4,12 @@ import numpy as np
 
 from allocator.engine.base import Engine
 from allocator.engine.rulebook import INVALID, ArrayRule, Scores
+from allocator.hardware.fitting import seat_costs
+from allocator.hardware.parts import NO_SEAT
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, NOWHERE, Ints, Mask
 from allocator.model.fleet import RANK_BITS
+from allocator.model.zone import size_of
 from allocator.placing.limits import Limits
 from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
@@ -23,6 +26,7 @@ class FullScanEngine(Engine):
         for limit in limits:
             valid &= limit.mask(self.fleet, EVERY)
         slots = np.flatnonzero(valid)
+        slots = slots[self._seat_costs(claim, slots) != NO_SEAT]
         if not any(limit.is_narrow() for limit in limits):
             slots = self.in_kept_clusters(claim, slots)
         if not len(slots):
@@ -36,7 +40,8 @@ class FullScanEngine(Engine):
 
     def admits(self, claim: VmChange, slot: int) -> bool:
         room = enough_resources(self.fleet.machines.free, slot, self.ask(claim).demand)
-        return bool(room and self.suitable(claim)[slot])
+        is_seated = self._seat_costs(claim, np.array([slot]))[0] != NO_SEAT
+        return bool(room and is_seated and self.suitable(claim)[slot])
 
     def suitable(self, claim: VmChange) -> Mask:
         valid: Mask = self.fleet.machines.facts[col.PRESENT] > 0
@@ -56,14 +61,19 @@ class FullScanEngine(Engine):
         keys = cluster_buckets(book.cluster_plan, clusters, EVERY) << RANK_BITS
         order = np.argsort(keys | clusters.facts[col.RANK])
         if book.policy.clusters_kept:
-            valid[order[valid[order]][book.policy.clusters_kept :]] = False
+            scores = book.total(self.fleet, slots, claim)
+            counts = np.bincount(cluster_of, scores < book.last_resort, len(valid)) > 0
+            counted_before: Ints = np.cumsum(counts[order]) - counts[order]
+            valid[order[counted_before >= book.policy.clusters_kept]] = False
         return slots.compress(valid[cluster_of])
 
     def keys(self, claim: VmChange, slots: Ints) -> Ints:
         """The machines' buckets, but for that of a hint, above their ranks. The least wins."""
         book, machines = self.rulebook, self.fleet.machines
         buckets = np.zeros(len(slots), np.int64)
-        buckets += machine_buckets(book.plan, machines, slots, self.ask(claim))
+        buckets += machine_buckets(
+            book.plan, machines, slots, self.ask(claim), self._seat_costs(claim, slots)
+        )
         for rule in book.array_rules[len(book.validators) :]:
             buckets += self.scores(rule, claim, slots)
         keys: Ints = buckets << RANK_BITS | machines.facts[col.RANK].take(slots)
@@ -78,6 +88,9 @@ class FullScanEngine(Engine):
             name = step.rule if step.rule not in named else f"{step.rule} ({len(named) + 1})"
             named[name] = total // stride % step.buckets
         return named
+
+    def _seat_costs(self, claim: VmChange, slots: Ints) -> col.Floats:
+        return seat_costs(self.fleet, slots, size_of(claim), claim.vm.needs)
 
     def _hint_buckets(self, claim: VmChange, slots: Ints) -> Ints:
         span, digit = self.hinted_span(claim), self.rulebook.hint_digit

@@ -33,8 +33,8 @@ class RuleCache:
     def reset(self, rulebook: Rulebook) -> None:
         self._book = rulebook
         self._slots = self._fleet.machines.facts.shape[1]
-        limit = min(max(self._budget // 2 // (4 * self._slots + 512), 1), _MOST_SUMS)
-        self.pool = np.empty((limit, self._slots), np.int32)
+        limit = min(max(self._budget // 2 // (8 * self._slots + 512), 1), _MOST_SUMS)
+        self.pool = np.empty((limit, self._slots), np.int64)
         """The sums, in one array for the kernel."""
         for cache in (self.results, self.sums):
             cache.reset(limit)
@@ -57,7 +57,7 @@ class RuleCache:
         fleet, values = self._fleet, trait_values(rule.traits, claim, self._fleet)
         key = (rule, values)
         result = self.results.get(key) or self.results.put(
-            key, _Cached(np.empty(self._slots, np.int32))
+            key, _Cached(np.empty(self._slots, np.int64))
         )
         if result.seen < (fleet.revision if rule.rule.reads_usage else fleet.described):
             slots = self._changed(result, rule.rule.reads_usage)

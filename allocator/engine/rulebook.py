@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from allocator.model.columns import Ints
 from allocator.model.fleet import Fleet
 from allocator.packing.forecasts import BRIEF
-from allocator.policy import Policy, Step
+from allocator.policy import MAX_COMBINATIONS, Policy, Step
 from allocator.rules import ends_together, registry
 from allocator.rules.base import MissingRule, Preference, Rule, RuleError, Validator
 from allocator.rules.dispatch import (
@@ -24,12 +25,14 @@ from allocator.rules.traits import Traits, trait_values
 from allocator.rules.view import MachineView
 from schemas.ledger import VmChange
 
-Scores = NDArray[np.int32]
+Scores = NDArray[np.int64]
 """For each machine: INVALID, or its buckets times their strides."""
 INVALID = -1
 _MAX_OBJECTION = 1000
-# Comes first in every policy that does not give it another place.
-_HEALTHY = Step("healthy")
+# These come first in every policy that does not give them another place.
+_ALWAYS = (Step("healthy"), Step("preferred_labels", 4))
+# A machine that loses on one of these, while they lead the policy, is a last resort.
+_OF_LAST_RESORT = ("healthy", "preferred_labels", "no_maintenance", "spare_gpus")
 
 
 class ArrayRule:
@@ -41,10 +44,10 @@ class ArrayRule:
 
     def scores(self, fleet: Fleet, slots: Ints, claim: VmChange) -> Scores:
         if not len(slots):
-            return np.zeros(0, np.int32)
+            return np.zeros(0, np.int64)
         try:
             scores = self._scores(*self._arguments(fleet, slots, claim))
-            return np.broadcast_to(scores, slots.shape).astype(np.int32)
+            return np.broadcast_to(scores, slots.shape).astype(np.int64)
         except (MemoryError, ImportError, OSError):
             raise  # these tell of the process, and not of the rule
         except (Exception, SystemExit) as error:
@@ -104,9 +107,12 @@ class Rulebook:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        names_health = any(step.rule == _HEALTHY.rule for step in policy.preferences)
-        first = () if names_health else (_HEALTHY,)
+        named = {step.rule for step in policy.preferences}
+        first = [step for step in _ALWAYS if step.rule not in named]
         self.preferences = _with_strides((*first, *policy.preferences))
+        leading = takewhile(lambda pair: pair[0].rule in _OF_LAST_RESORT, self.preferences)
+        self.last_resort = min((stride for _, stride in leading), default=MAX_COMBINATIONS * 8)
+        """The least score of a machine that is one."""
         self.plan = _plan(self.preferences, MACHINE_PREFERENCES)
         self.cluster_plan = _plan(_with_strides(policy.cluster_preferences), CLUSTER_PREFERENCES)
         self.validators = [ArrayRule(name, rule) for name, rule in registry.VALIDATORS.items()]
@@ -137,4 +143,4 @@ class Rulebook:
 
 def summed(parts: Sequence[Scores]) -> Scores:
     table = np.array(parts)
-    return np.where((table == INVALID).any(axis=0), INVALID, table.sum(axis=0, dtype=np.int32))
+    return np.where((table == INVALID).any(axis=0), INVALID, table.sum(axis=0, dtype=np.int64))

@@ -11,8 +11,10 @@ from allocator.engine.evaluation import (
     Evaluation,
     catch_up,
     key_of,
+    seat_cost,
 )
 from allocator.engine.rulebook import INVALID
+from allocator.hardware.parts import NO_SEAT, Hardware
 from allocator.model import columns as col
 from allocator.model.columns import (
     NOWHERE,
@@ -30,7 +32,6 @@ from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.rules.dispatch import bucket_of, cluster_buckets
 from allocator.rules.ends_together import ends_together
-from allocator.rules.enough_resources import enough_resources
 from schemas.compiled import formula, kernel
 
 # How to search. These are bits.
@@ -41,16 +42,20 @@ HINTED = 8
 
 # The places in `Caches.options`.
 CLUSTERS_KEPT, HINT_BUCKETS, HINT_STRIDE, WITHOUT_IMAGE, SORTED_AT, SEARCHES = range(6)
+LAST_RESORT = 6
 # What is known of each evaluation.
-SCORE_ROW, MIN_GENERATION, BRIEF = range(3)
-# The rows of `per_cluster`: two for the clusters in order, and two for each by its number.
-SORTED_CLUSTER, SORTED_KEY, LISTED_IN, KEPT_IN = range(4)
+SCORE_ROW, MIN_GENERATION, BRIEF, NUMA_NODES, DEDICATED = range(5)
+# The rows of `per_cluster`: two for the clusters in order. The others have for each, by its number,
+# the last search in which it had a listed machine with room, had one that is no last resort,
+# and was kept.
+SORTED_CLUSTER, SORTED_KEY, LISTED_IN, COUNTED_IN, KEPT_IN = range(5)
 _KEY, _OWNER = 0, 1
 
 
 class Caches(NamedTuple):
     machines: Machines
     clusters: Clusters
+    hardware: Hardware
     plan: Ints
     cluster_plan: Ints
     options: Ints
@@ -126,12 +131,16 @@ def _least_allowed(of: Evaluation, first: int, banned: Mask, bound: int) -> tupl
 
 @formula
 def _keep_clusters(caches: Caches, of: Evaluation, how: int, search: int) -> tuple[int, int]:
-    """Marks the first clusters that hold a valid machine. Returns the evaluation's best of them."""
+    """Marks clusters with a valid machine, until enough of them have one that is no last resort.
+
+    Returns the evaluation's best key and slot among them.
+    """
     clusters, facts, per_cluster = caches.clusters, caches.machines.facts, caches.per_cluster
     most = caches.options[CLUSTERS_KEPT] if how & BY_CLUSTER else 0
     if 0 < most < per_cluster.shape[1]:
         _sort_clusters(caches)
     best_key, best_slot, kept = NO_KEY, NOWHERE, 0
+    last_resort = caches.options[LAST_RESORT] << BUCKET_SHIFT
     for c in per_cluster[SORTED_CLUSTER]:
         if how & LIMITED and _wide_ban(clusters.facts, c, caches.banned):
             continue
@@ -146,8 +155,8 @@ def _keep_clusters(caches: Caches, of: Evaluation, how: int, search: int) -> tup
         if how & LIMITED and key != NO_KEY and _narrow_ban(facts, slot, caches.banned):
             key, first = NO_KEY, clusters.facts[col.FIRST_PAGE, c]
             while first != NOWHERE:
-                # Once the cluster is known to be kept, only a new best is of interest.
-                bound = NO_KEY if key == NO_KEY else min(key, best_key)
+                # Once the cluster is known to count, only a new best is of interest.
+                bound = key if key >= last_resort else min(key, best_key)
                 its_key, its_slot = _least_allowed(of, first, caches.banned, bound)
                 if its_key < bound:
                     key, slot = its_key, its_slot
@@ -156,8 +165,8 @@ def _keep_clusters(caches: Caches, of: Evaluation, how: int, search: int) -> tup
             if key < best_key:
                 best_key, best_slot = key, slot
             per_cluster[KEPT_IN, c] = search
-            kept += 1
-            if kept == most:
+            kept += key < last_resort or per_cluster[COUNTED_IN, c] == search
+            if kept == most > 0:
                 break
     return best_key, best_slot
 
@@ -217,6 +226,15 @@ def _by_hint(caches: Caches, winner: int, now: int, end: int) -> int:
     return winner
 
 
+@formula
+def _ask_of(caches: Caches, number: int) -> Ask:
+    asks = caches.asks[number]
+    of_parts = asks[NUMA_NODES], asks[DEDICATED] > 0
+    return Ask(
+        caches.demands[number], asks[MIN_GENERATION], asks[BRIEF] > 0, caches.parameters, *of_parts
+    )
+
+
 @kernel
 def best_machine(
     caches: Caches, number: int, how: int, listed: Ints, imaged: Ints, now: int, end: int
@@ -226,16 +244,20 @@ def best_machine(
     `listed` has a slot and a score for further machines, which the evaluation takes for invalid.
     `imaged` are those with the VM's image. A VM with a lifetime hint ends at `end`.
     """
-    asks, facts, options = caches.asks[number], caches.machines.facts, caches.options
-    ask = Ask(caches.demands[number], asks[MIN_GENERATION], asks[BRIEF] > 0, caches.parameters)
-    scores, pages = caches.scores[asks[SCORE_ROW]], caches.pages[number]
-    of = Evaluation(caches.machines, ask, caches.plan, scores, pages, caches.winners[number])
+    ask, facts, options = _ask_of(caches, number), caches.machines.facts, caches.options
+    kept = (
+        caches.scores[caches.asks[number, SCORE_ROW]],
+        caches.pages[number],
+        caches.winners[number],
+    )
+    of = Evaluation(caches.machines, ask, caches.plan, *kept, caches.hardware)
     search = options[SEARCHES] = options[SEARCHES] + 1
     for n in range(len(listed)):
         slot = listed[n, 0]
-        fits = listed[n, 1] != INVALID and enough_resources(of.machines.free, slot, ask.demand)
-        if fits and not _narrow_ban(facts, slot, caches.banned):
+        if not _narrow_ban(facts, slot, caches.banned) and key_of(of, slot, listed[n, 1]) != NO_KEY:
             caches.per_cluster[LISTED_IN, facts[col.CLUSTER, slot]] = search
+            if listed[n, 1] < options[LAST_RESORT]:
+                caches.per_cluster[COUNTED_IN, facts[col.CLUSTER, slot]] = search
     key, winner = _keep_clusters(caches, of, how, search)
     if not (len(listed) or len(imaged) or how & HINTED):
         return winner
@@ -268,5 +290,7 @@ def best_machine(
 
 @formula
 def admits(caches: Caches, number: int, slot: int) -> bool:
-    is_valid = caches.scores[caches.asks[number, SCORE_ROW], slot] != INVALID
-    return bool(is_valid and enough_resources(caches.machines.free, slot, caches.demands[number]))
+    """If so, and it needs a seat there, that is left in `seats`."""
+    if caches.scores[caches.asks[number, SCORE_ROW], slot] == INVALID:
+        return False
+    return seat_cost(caches.hardware, caches.machines, slot, _ask_of(caches, number)) != NO_SEAT

@@ -48,9 +48,12 @@ HINTED, LAST_END = 22, 23  # how many of its VMs have a lifetime hint, and their
 FIRST_ROW = 24  # of its rows in the allocation table
 LISTED_VMS = 25  # unlike VM_COUNT, it leaves out trials and proposals
 DIGEST = 26  # of its amounts and its SCORED_FACTS
-MACHINE_FACTS = 27
+FIRST_PART, NODES, DEVICES = 27, 28, 29  # its run among the parts of machines
+CPU_PERCENT = 30  # its overcommit of cores, and at least 100
+GPU_PRICE = 31  # in thousandths: how much its GPUs are wanted by VMs that can use few others
+MACHINE_FACTS = 32
 # All that cached preferences read.
-SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED)
+SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED, NODES, CPU_PERCENT, GPU_PRICE)
 
 # Further rows for clusters.
 NEWEST = 6  # the head of its journal
@@ -92,6 +95,8 @@ class Ask(NamedTuple):
     min_generation: int
     brief: bool  # by the forecast
     parameters: Floats
+    numa_nodes: int
+    dedicated: bool
 
 
 @formula

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from allocator.hardware.parts import PER_NODE, RESOURCE, Hardware, no_hardware, node_count, parts_of
 from allocator.model import columns as col
 from allocator.model import journal
 from allocator.model.columns import NOWHERE, PAGE, Clusters, Ints, Machines, summand
-from allocator.model.tags import RESERVED_FOR, Tags
+from allocator.model.tags import LABEL, RESERVED_FOR, Tags
 from allocator.model.topology import Topology, paths_of
 from schemas.model import Machine, MachineState, Resources
 from schemas.units import MAX_AMOUNT, amounts_of
 
-RANK_BITS = 28
+RANK_BITS = 24
 _REMEMBERED_SIZES = 16384
 
 
@@ -43,6 +44,13 @@ class Fleet:
         self._clusters = Clusters(
             *(np.zeros((n, 1), np.int64) for n in (2, 2, 2, col.CLUSTER_FACTS))
         )
+        self.hardware = no_hardware()
+        self.has_parts = False
+        """Whether any machine has had NUMA nodes or devices."""
+        self.gpu_prices: dict[str, int] = {}
+        """By label."""
+        self._parts_used = 0
+        self._spare_parts: dict[int, list[int]] = {}
         self.topology = Topology()
         self.slot_of: dict[str, int] = {}
         self.records: dict[int, Machine] = {}
@@ -104,11 +112,19 @@ class Fleet:
 
     def touch(self, slot: int) -> None:
         """Tells the caches that a fact which compiled rules read has changed."""
-        journal.touch(*self.machines, self._clusters.facts, self._revision, slot)
+        journal.touch(
+            *self.machines, self.hardware.parts, self._clusters.facts, self._revision, slot
+        )
 
-    def written_by_rows(self) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
+    def written_by_rows(self) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Hardware]:
         """The arrays that the allocation table keeps up. They last as long as `layout`."""
-        return *self.machines, self._clusters.free, self._clusters.facts, self._revision
+        return (
+            *self.machines,
+            self._clusters.free,
+            self._clusters.facts,
+            self._revision,
+            self.hardware,
+        )
 
     def learn_resources(self, names: Iterable[str]) -> None:
         for name in names:
@@ -116,7 +132,10 @@ class Fleet:
                 self._add_resource(name)
 
     def put(self, machine: Machine, state: MachineState, serial: int) -> int:
-        """Adds a machine, or changes one. One that changes its place must be removed first."""
+        """Adds a machine, or changes one. One that changes its place must be removed first.
+
+        Its parts begin empty, so no row may be charged to them meanwhile.
+        """
         amounts = usable_amounts(machine)
         self.learn_resources(amounts)
         slot = self.slot_of.get(machine.machine_id)
@@ -135,8 +154,18 @@ class Fleet:
         facts[col.SERIAL, slot], facts[col.RANK, slot] = serial, self._rank(serial)
         facts[col.GENERATION, slot] = machine.hardware_generation
         facts[col.PRESENT, slot], facts[col.ENABLED, slot] = True, state == "enabled"
+        facts[col.CPU_PERCENT, slot] = max(machine.cpu_overcommit_percent, 100)
+        if machine.numa_nodes or machine.devices or machine.capacity.gpu_millis or self.has_parts:
+            self._put_parts(slot, parts_of(machine, amounts, self.resources), node_count(machine))
+            facts[col.GPU_PRICE, slot] = self._gpu_price(machine)
         self._redescribe(slot)
         return slot
+
+    def set_gpu_price(self, label: str, price: int) -> None:
+        self.gpu_prices[label] = price
+        for slot in self.tags.slots(LABEL, label).tolist():
+            self.machines.facts[col.GPU_PRICE, slot] = self._gpu_price(self.records[slot])
+            self.touch(slot)
 
     def remove(self, machine_id: str) -> None:
         """The slot stays in its cluster's journal, so that caches learn that it is empty."""
@@ -145,6 +174,7 @@ class Fleet:
         for path in paths_of(self.records.pop(slot)):
             self.topology.leave(path, slot, self.machines.facts.item(col.SCOPE_ROWS[path[0]], slot))
         del self.states[slot]
+        self._put_parts(slot, [], 0)
         free, capacity, facts = self.machines
         free[:, slot] = capacity[:, slot] = 0
         facts[[col.PRESENT, col.ENABLED, col.VM_COUNT, col.ANCHORS], slot] = 0
@@ -164,8 +194,27 @@ class Fleet:
         # Each step is one-to-one, so no two machines share a rank.
         for multiplier in (0x9E3779B, 0x85EBCA7) if self._seed else ():
             serial = (serial + (self._seed & limit)) * multiplier & limit
-            serial ^= serial >> 14
+            serial ^= serial >> 12
         return serial & limit
+
+    def _gpu_price(self, machine: Machine) -> int:
+        return max((self.gpu_prices.get(label, 0) for label in machine.labels), default=0)
+
+    def _put_parts(self, slot: int, parts: list[list[int]], nodes: int) -> None:
+        facts, run = self.machines.facts, [col.FIRST_PART, col.NODES, col.DEVICES]
+        first, had_nodes, had_devices = facts[run, slot].tolist()
+        if had := PER_NODE * had_nodes + had_devices:
+            self._spare_parts.setdefault(had, []).append(first)
+        if spare := self._spare_parts.get(len(parts)):
+            first = spare.pop()
+        else:
+            first, self._parts_used = self._parts_used, self._parts_used + len(parts)
+        if self._parts_used > len(table := self.hardware.parts):
+            longer = np.pad(table, ((0, 2 * self._parts_used - len(table)), (0, 0)))
+            self.hardware, self.layout = self.hardware._replace(parts=longer), self.layout + 1
+        if parts:
+            self.hardware.parts[first : first + len(parts)], self.has_parts = parts, True
+        facts[run, slot] = first, nodes, len(parts) - PER_NODE * nodes
 
     def _redescribe(self, slot: int) -> None:
         self.touch(slot)
@@ -192,6 +241,7 @@ class Fleet:
         free, capacity, largest = (np.insert(table, row, 0, axis=0) for table in self._clusters[:3])
         self._clusters = Clusters(free, capacity, largest, self._clusters.facts)
         self._demands.clear()
+        self.hardware.parts[:, RESOURCE] += self.hardware.parts[:, RESOURCE] >= row
         self.layout += 1
 
     def _take_slot(self, cluster_name: str) -> int:

@@ -5,6 +5,7 @@ by walking it until it meets a revision that it has seen. So a machine that chan
 costs one step, and the journal never overflows.
 """
 
+from allocator.hardware.parts import FAILED, FREE, NODE, PER_NODE, RESOURCE
 from allocator.model import columns as col
 from allocator.model.columns import CLUSTER, NEWER, NEWEST, NOWHERE, OLDER, REVISION, Ints
 from schemas.compiled import formula, kernel
@@ -19,24 +20,36 @@ def _mixed(total: int, value: int) -> int:
 
 
 @formula
-def digest(free: Ints, capacity: Ints, facts: Ints, slot: int) -> int:
+def digest(free: Ints, capacity: Ints, facts: Ints, parts: Ints, slot: int) -> int:
     """A 64-bit hash of all that cached preferences read. Machines that share it score alike."""
     total = 1
     for row in range(len(free)):
         total = _mixed(_mixed(total, free[row, slot]), capacity[row, slot])
     for row in col.SCORED_FACTS:
         total = _mixed(total, facts[row, slot])
+    first = facts[col.FIRST_PART, slot]
+    for row in range(first, first + PER_NODE * facts[col.NODES, slot] + facts[col.DEVICES, slot]):
+        total = _mixed(total, parts[row, FREE])
+        total = _mixed(
+            total, parts[row, RESOURCE] << 8 ^ parts[row, NODE] << 16 ^ parts[row, FAILED]
+        )
     return total
 
 
 @kernel
 def touch(
-    free: Ints, capacity: Ints, facts: Ints, cluster_facts: Ints, revision: Ints, slot: int
+    free: Ints,
+    capacity: Ints,
+    facts: Ints,
+    parts: Ints,
+    cluster_facts: Ints,
+    revision: Ints,
+    slot: int,
 ) -> None:
     cluster = facts[CLUSTER, slot]
     revision[0] += 1
     facts[REVISION, slot] = cluster_facts[REVISION, cluster] = revision[0]
-    facts[col.DIGEST, slot] = digest(free, capacity, facts, slot)
+    facts[col.DIGEST, slot] = digest(free, capacity, facts, parts, slot)
     newest = cluster_facts[NEWEST, cluster]
     if newest == slot:
         return

@@ -7,7 +7,7 @@ import numpy as np
 from allocator.model.columns import Ints
 from schemas.model import Machine
 
-LABEL, IMAGE, RESERVED_FOR, FLAG = range(4)
+LABEL, IMAGE, RESERVED_FOR, TAINT, FLAG = range(5)
 RESERVED, MAINTENANCE_DUE = "reserved", "maintenance_due"
 NO_SLOTS = np.zeros(0, np.int64)
 
@@ -15,6 +15,7 @@ NO_SLOTS = np.zeros(0, np.int64)
 def _tags_of(machine: Machine) -> Iterator[tuple[int, str]]:
     yield from ((LABEL, label) for label in set(machine.labels))
     yield from ((IMAGE, image) for image in set(machine.images))
+    yield from ((TAINT, taint) for taint in set(machine.taints))
     if machine.reserved_for:
         yield from ((RESERVED_FOR, machine.reserved_for), (FLAG, RESERVED))
     if machine.maintenance_due:
@@ -23,7 +24,7 @@ def _tags_of(machine: Machine) -> Iterator[tuple[int, str]]:
 
 class Tags:
     def __init__(self) -> None:
-        self.sets: tuple[dict[str, set[int]], ...] = ({}, {}, {}, {})
+        self.sets: tuple[dict[str, set[int]], ...] = ({}, {}, {}, {}, {})
         """For each kind of tag, the slots by value. None is empty."""
         self._arrays: dict[tuple[int, str], Ints] = {}
 

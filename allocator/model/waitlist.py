@@ -130,7 +130,9 @@ class Waitlist:
         lent_until = -math.inf if waiter.stranded or waiter.until is not None else waiter.deadline
         terms = waiter.request.priority, waiter.sequence, lent_until
         slots = (self._fleet.slot_of[hold.machine_id] for hold in holds)
-        waiter.hold_rows = [self._table.hold(hold.size, next(slots), *terms) for hold in holds]
+        waiter.hold_rows = [
+            self._table.hold(hold.size, next(slots), *terms, hold.seat) for hold in holds
+        ]
 
     def restart_waits(self, now: float) -> None:
         """A wait that began while the clock was ahead would outlast its deadline by as much."""

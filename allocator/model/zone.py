@@ -1,6 +1,7 @@
 """All that is known of a zone. It changes only through `apply`, so the ledger can rebuild it."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from allocator.model.columns import CPU, NOWHERE, SERIAL
@@ -19,7 +20,7 @@ from allocator.table.views import Residents, RunningVms
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
 from schemas.keys import key_of
-from schemas.ledger import Cleared, Event, Held, Remnant, Stranded, Tuned, Verdict, VmChange
+from schemas.ledger import Cleared, Event, Held, Remnant, Seated, Stranded, Tuned, Verdict, VmChange
 from schemas.model import Machine, MachineState, Resources, VmType
 from schemas.releases import FORMAT
 from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
@@ -142,7 +143,9 @@ class Zone:
         if slot is not None and paths_of(self.fleet.records[slot]) != paths_of(machine):
             self.fleet.remove(machine.machine_id)
         before = 0 if slot is None else self._cpu_in_use(slot)
-        slot = self.fleet.put(machine, state, serial)
+        kept = self.fleet.slot_of.get(machine.machine_id)
+        with nullcontext() if kept is None else self.table.rebuilding(kept):
+            slot = self.fleet.put(machine, state, serial)
         self.table.totals[CPU_IN_USE] += self._cpu_in_use(slot) - before
         if self.groups.members:
             self.groups.mark_anchors(slot)
@@ -178,6 +181,9 @@ class Zone:
             waiter = self.waitlist.by_request[key_of(event.vm.tenant, event.request_id)]
             self.waitlist.strand(waiter, event)
             unsaved.waiters.add(waiter.key)
+        elif type(event) is Seated:
+            self.table.set_seat(row := self.table.find(event.tenant, event.vm_id), event.seat)
+            self._note_unsaved_row(row)
         elif type(event) is Setting:
             self.settings = with_setting(self.settings, event.name, event.value)
         elif type(event) is Tuned:
@@ -227,8 +233,11 @@ class Zone:
 
     def _note_start(self, tenant: str, vm_id: str) -> None:
         if self.table.note_start(row := self.table.find(tenant, vm_id)):
-            vm = self.table.vm(row)
-            self.note_unsaved([vm], [self.fleet.slot_of[vm.machine_id]])
+            self._note_unsaved_row(row)
+
+    def _note_unsaved_row(self, row: int) -> None:
+        vm = self.table.vm(row)
+        self.note_unsaved([vm], [self.fleet.slot_of[vm.machine_id]])
 
     def _apply_config(self, change: ConfigChange) -> None:
         unsaved = self.unsaved or Unsaved()

@@ -1,15 +1,13 @@
 """Whether the zone, as it stands, can take an inventory or config change."""
 
-from collections import Counter
-
 from allocator.model.fleet import usable_amounts
 from allocator.model.topology import paths_of
-from allocator.model.zone import Zone, size_of
+from allocator.model.zone import Zone
+from allocator.operations.hardware_checks import check_keeps_their_room
 from allocator.policy import PolicyError, check_policy
 from allocator.refusal import Refusal
 from schemas.inputs import ConfigChange, InventoryChange
 from schemas.model import Machine
-from schemas.units import amounts_of, describe, number_text
 
 # Each resource is a row in every table of the engine.
 MAX_RESOURCES = 64
@@ -56,16 +54,7 @@ def _check_keeps_its_vms(zone: Zone, machine: Machine) -> None:
     vms, before = [*zone.residents_of(machine.machine_id), *copies], zone.fleet.records[slot]
     if vms and paths_of(before) != paths_of(machine):
         raise Refusal("machine_in_use", "a machine that holds VMs cannot change rack or cluster")
-    used: Counter[str] = Counter()
-    for vm in vms:
-        used.update(dict(amounts_of(size_of(vm))))
-    usable, was_usable = usable_amounts(machine), usable_amounts(before)
-    for name, amount in sorted(used.items()):
-        # A machine that was adopted overfull may change, but not for the worse.
-        if usable.get(name, 0) < min(amount, was_usable.get(name, 0)):
-            left = number_text(name, usable.get(name, 0))
-            reason = f"its VMs use {describe(name, amount)}; the change would leave {left}"
-            raise Refusal("machine_in_use", reason)
+    check_keeps_their_room(before, machine, vms)
 
 
 def check_config(zone: Zone, change: ConfigChange) -> None:

@@ -103,14 +103,13 @@ class Drains:
             with Trial(zone.table) as trial:
                 lift_holds(zone, trial, vm.priority, [] if vm.vm.groups else [vm])
                 plan = self._with_its_group(vm) or [(vm, self._alone(vm))]
+                changes = moves.moving(zone, *zip(*plan, strict=True))
         except Exception as error:
             refusal = self._recorder.refusal_for(error)
             self.stuck.add(vm, refusal.code, refusal.reason, room_would_help=True)
             return
-        changes = []
-        for member, slot in plan:
-            changes.append(moves.moving(zone, member, slot))
-            changes[-1].failed_on = self._failed_on(member) if zone.settings.confirm_moves else ()
+        for change, (member, _) in zip(changes, plan, strict=True):
+            change.failed_on = self._failed_on(member) if zone.settings.confirm_moves else ()
         destinations = [change.machine_id for change in changes]
         if moves.limit_in_the_way(zone, [member for member, _ in plan], destinations):
             self.throttled.add(vm.machine_id)

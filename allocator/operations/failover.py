@@ -3,7 +3,7 @@
 What is left to do follows from the zone alone, so a new leader carries on where the last stopped.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.placing.holds import FIRST, lift_holds
 from allocator.placing.limits import is_free_to_roam
+from allocator.placing.seating import give_seats
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating, evictions
@@ -104,19 +105,15 @@ class Failover:
         for vm in vms:
             self._recorder.duties.current = (*FAILOVERS, vm.machine_id)
             try:
-                slot, victims = self._new_home(vm, refusals)
-                machine_id = self._zone.fleet.records[slot].machine_id
-                changes = [*evictions(victims), changed(vm, "restarted", machine_id)]
+                changes = self._restart(vm, refusals)
             except Exception as error:
                 cause = self._recorder.refusal_for(error).reason
                 changes = [stranding.homeless(vm, f"{vm.machine_id!r} was fenced; {cause}")]
             homeless += [change for change in changes if not change.machine_id]
             yield from changes
 
-    def _new_home(
-        self, vm: VmChange, refusals: dict[Hashable, Refusal]
-    ) -> tuple[int, list[VmChange]]:
-        """A slot, and the VMs to evict there. `refusals` has what was refused in this step."""
+    def _restart(self, vm: VmChange, refusals: dict[Hashable, Refusal]) -> list[VmChange]:
+        """Any evictions, and then the restart. `refusals` has what was refused in this step."""
         if vm.vm.on_failure == "lose":
             raise Refusal("lose", "its on_failure is `lose`")
         creating = self._creating
@@ -124,17 +121,24 @@ class Failover:
         if is_free_to_roam(vm) and kind in refusals:
             raise refusals[kind].with_traceback(None)
         if slots := creating.placer.place([vm]):
-            return slots[0], []
+            return self._changes(vm, slots)
         with Trial(self._zone.table) as trial:
             # It has been running, so it goes ahead of all that wait at its own priority.
             any_lifted = lift_holds(self._zone, trial, vm.priority, [vm], FIRST)
             if any_lifted and (slots := creating.placer.place([vm])):
-                return slots[0], []
+                return self._changes(vm, slots)
             # Victims that get notice are evicted once it waits.
             if not self._zone.settings.confirm_release and (plan := creating.preemption.plan([vm])):
                 refusals.clear()
-                return plan[0][0], plan[1]
+                return self._changes(vm, *plan)
             refusal = creating.refusals.of([vm])
         if is_free_to_roam(vm):
             refusals[kind] = refusal
         raise refusal
+
+    def _changes(
+        self, vm: VmChange, slots: list[int], victims: Sequence[VmChange] = ()
+    ) -> list[VmChange]:
+        restart = changed(vm, "restarted", self._zone.fleet.records[slots[0]].machine_id)
+        give_seats(self._zone, [restart], slots, victims)
+        return [*evictions(victims), restart]

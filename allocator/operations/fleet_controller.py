@@ -14,10 +14,11 @@ from allocator.operations.failover import Failover
 from allocator.operations.group_closure import by_priority
 from allocator.operations.health import Health
 from allocator.operations.host_reports import HostReports
+from allocator.operations.late_seats import seat_residents
 from allocator.operations.mass_fence import MassFence
 from allocator.placing.claims import claim_again
 from allocator.recorder import Recorder, changed
-from allocator.requests.creating import Creating, Plan
+from allocator.requests.creating import Creating
 from allocator.waiting import stranding
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
@@ -126,6 +127,8 @@ class FleetController:
             self._drains.machines.discard(machine_id)
         elif change.op == "put":
             recorder.record_verdict(change, "applied")
+            if slot in zone.residents:
+                seat_residents(recorder, [machine_id])
         else:
             before = zone.fleet.states[slot]
             is_back_on = before == "fenced" != STATE_AFTER[change.op]
@@ -182,9 +185,8 @@ class FleetController:
             waiter = own.get(remnant.generation)
             if waiter and (claims := self._claims_at_home(waiter, machine_id)):
                 recorder.note(cleared(remnant))
-                self._creating.carry_out(
-                    waiter.request, claims, Plan([zone.fleet.slot_of[machine_id]])
-                )
+                plan = self._creating.settled(claims, [zone.fleet.slot_of[machine_id]])
+                self._creating.carry_out(waiter.request, claims, plan)
             else:
                 recorder.note(*ordered_to_stop(zone, remnant))
 

@@ -5,6 +5,7 @@ from allocator.model.leaving import cleared
 from allocator.operations import moves
 from allocator.operations.health import Health
 from allocator.placing.holds import lift_holds
+from allocator.placing.seating import give_seats
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -78,7 +79,7 @@ class HostReports:
         try:
             if len(failed_on) >= self._zone.settings.start_attempts:
                 raise Refusal("start_failed", f"it failed to start on {len(failed_on)} machines")
-            change = changed(vm, "restarted", self._other_machine(vm, failed_on))
+            change = self._on_another_machine(vm, failed_on)
         except Exception as error:
             if vm.vm.on_failure == "lose" and not isinstance(error, Refusal):
                 raise  # it cannot wait, and a fault must not cost it
@@ -86,11 +87,13 @@ class HostReports:
         change.failed_on, change.unstarted = failed_on, vm.unstarted
         return change
 
-    def _other_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> str:
+    def _on_another_machine(self, vm: VmChange, failed_on: tuple[str, ...]) -> VmChange:
         with Trial(self._zone.table) as trial:
             lift_holds(self._zone, trial, vm.priority, [vm])
             trial.take_out(vm)
             slot = self._creating.placer.choose(vm, moves.excluding(self._zone, failed_on))
-        if slot == NOWHERE:
-            raise Refusal("start_failed", "no machine on which it has not failed can take it")
-        return self._zone.fleet.records[slot].machine_id
+            if slot == NOWHERE:
+                raise Refusal("start_failed", "no machine on which it has not failed can take it")
+            restart = changed(vm, "restarted", self._zone.fleet.records[slot].machine_id)
+            give_seats(self._zone, [restart], [slot])
+        return restart

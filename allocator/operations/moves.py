@@ -9,13 +9,14 @@ from allocator.model.columns import NOWHERE
 from allocator.model.zone import Zone
 from allocator.placing.funnel import refusal_on
 from allocator.placing.limits import Limit, domains_of
+from allocator.placing.seating import give_seats, whole_seat
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
 from schemas.inputs import InventoryChange
 from schemas.keys import key_of
-from schemas.ledger import VmChange
+from schemas.ledger import Cause, VmChange
 from schemas.model import OUT_OF_TOUCH
 
 
@@ -45,9 +46,13 @@ def named_vm(zone: Zone, change: InventoryChange) -> VmChange:
     return vm
 
 
-def moving(zone: Zone, vm: VmChange, slot: int) -> VmChange:
-    machine_id = zone.fleet.records[slot].machine_id
-    return changed(vm, "moving" if zone.settings.confirm_moves else "moved", machine_id)
+def moving(zone: Zone, vms: Sequence[VmChange], slots: Sequence[int]) -> list[VmChange]:
+    """Call it in the trial in which the slots were found."""
+    cause: Cause = "moving" if zone.settings.confirm_moves else "moved"
+    machine_ids = (zone.fleet.records[slot].machine_id for slot in slots)
+    changes = [changed(vm, cause, next(machine_ids)) for vm in vms]
+    give_seats(zone, changes, slots)
+    return changes
 
 
 def arrived(vm: VmChange) -> VmChange:
@@ -60,7 +65,9 @@ def returned(zone: Zone, vm: VmChange) -> VmChange:
     """As it was before the move, which may have been a resize."""
     source = zone.remnants.sources[key_of(vm.tenant, vm.vm.vm_id)].copy
     failed_on = (*vm.failed_on, vm.machine_id)
-    return replace(changed(vm, "returned", source.machine_id), vm=source.vm, failed_on=failed_on)
+    back = replace(changed(vm, "returned", source.machine_id), vm=source.vm, failed_on=failed_on)
+    back.seat = whole_seat(zone, source)
+    return back
 
 
 def excluding(zone: Zone, machine_ids: Collection[str]) -> list[Limit]:
@@ -111,7 +118,7 @@ def move(recorder: Recorder, creating: Creating, change: InventoryChange) -> Non
                 slot = placer.choose(vm, excluding(zone, [vm.machine_id]))
             if slot == NOWHERE:
                 raise Refusal("no_other_machine", "no other machine can take the VM")
-    departure = moving(zone, vm, slot)
+        (departure,) = moving(zone, [vm], [slot])
     if setting := limit_in_the_way(zone, [vm], [departure.machine_id]):
         limit = getattr(zone.settings, setting)
         raise Refusal("too_many_moves", f"{setting} is {limit}, and that many are in flight")

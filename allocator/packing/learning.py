@@ -10,14 +10,14 @@ import numpy as np
 
 from allocator.model import columns as col
 from allocator.model.columns import EVERY, Floats
-from allocator.packing import counting, scarcity
+from allocator.packing import counting, hardware_mix, scarcity
 from allocator.packing.forecasts import CENSUS, COHORTS, TENANTS, Forecaster, class_of
 from allocator.packing.lifetimes_table import GENERATION_SECONDS
 from allocator.table import layout as at
 from allocator.table.table import Table
 from schemas.compiled import direct
 from schemas.ledger import Tuned, VmChange
-from schemas.model import Resources, VmType
+from schemas.model import Needs, Resources, VmType
 
 _forecast, _count_bursts = direct(counting.forecast), direct(counting.count_bursts)
 
@@ -75,6 +75,8 @@ class Packing:
             wanted = {vm_type.size: 0 for vm_type in types} | self._sizes()
             steps += scarcity.scarcity_steps(self.fleet, self.tuning)
             steps += scarcity.guarding_steps(self.fleet, self.tuning, wanted)
+            if self.fleet.has_parts:
+                steps += hardware_mix.mix_steps(self.fleet, self._running(), self.tuning)
             steps.append(Tuned(_MEASURED, counts))
         return steps
 
@@ -83,6 +85,11 @@ class Packing:
         if step.name in (CENSUS, COHORTS, TENANTS):
             self._forecaster.read(self.tuning)
             self._age()
+        elif step.name.startswith(hardware_mix.GPU_PRICE):
+            self.fleet.set_gpu_price(step.name.removeprefix(hardware_mix.GPU_PRICE), *step.values)
+        elif step.name.startswith("mix:"):
+            hardware_mix.fill_tables(self.fleet.hardware.bench.view(np.recarray)[0], self.tuning)
+            self.version += 1
         elif step.name != _MEASURED:
             self._parameters = scarcity.parameters_of(self.tuning, self.fleet.resources)
             self.version += 1
@@ -95,10 +102,20 @@ class Packing:
             generation, born, state.rows["forecast"][running], tenants
         )
 
-    def _sizes(self) -> dict[Resources, int]:
-        sizes, residents = Counter[Resources](), self._table.state().shapes["residents"]
+    def _running(self) -> hardware_mix.Running:
+        counts, residents = (
+            Counter[tuple[Resources, Needs | None]](),
+            self._table.state().shapes["residents"],
+        )
         for shape in np.flatnonzero(residents).tolist():
-            sizes[self._table.shapes[shape].vm.size or Resources()] += residents.item(shape)
+            vm = self._table.shapes[shape].vm
+            counts[vm.size or Resources(), vm.needs] += residents.item(shape)
+        return counts
+
+    def _sizes(self) -> dict[Resources, int]:
+        sizes = Counter[Resources]()
+        for (size, _), count in self._running().items():
+            sizes[size] += count
         return sizes
 
     def _age(self) -> None:

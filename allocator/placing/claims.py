@@ -91,6 +91,14 @@ def over_quota(zone: Zone, claims: Sequence[VmChange]) -> Refusal | None:
     return zone.quotas.refusal(first.tenant, [size_of(claim) for claim in claims], None)
 
 
+def are_alike(claims: Sequence[VmChange]) -> bool:
+    first = claims[0].vm
+    return all(
+        (c.vm.size, c.vm.needs, c.vm.groups) == (first.size, first.needs, first.groups)
+        for c in claims
+    )
+
+
 def check_groups_agree(zone: Zone, claims: Sequence[VmChange]) -> None:
     first_seen: dict[tuple[str, str], Group] = {}
     for claim in claims:

@@ -9,7 +9,11 @@ import numpy as np
 
 from allocator.engine.lru import Lru
 from allocator.engine.rulebook import INVALID, ArrayRule
+from allocator.hardware import fitting, objections
+from allocator.hardware.fitting import parts_matter
+from allocator.hardware.parts import NO_SEAT
 from allocator.model.columns import NOWHERE, PRESENT, Ints, Mask
+from allocator.model.fleet import Fleet
 from allocator.model.zone import size_of
 from allocator.placing.limits import Limit, is_free_to_roam
 from allocator.placing.placer import Placer, largest_first
@@ -18,6 +22,9 @@ from allocator.rules import enough_resources as room
 from allocator.table.layout import HELD
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
+from schemas.model import Needs, Resources
+
+OF_PARTS = ("dedicated_cores", "numa_nodes", "devices")
 
 
 class Sieve(NamedTuple):
@@ -49,6 +56,28 @@ def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
         "enough_resources",
         lambda slots: room.enough_resources(fleet.machines.free, slots, fleet.demand(size)),
         lambda slots: room.objection(fleet, slots, size) + _among(limits),
+    )
+    if parts_matter(fleet, claim.vm.needs):
+        yield from _sieves_of_parts(fleet, size, claim.vm.needs)
+
+
+def _sieves_of_parts(fleet: Fleet, size: Resources, needs: Needs | None) -> Iterator[Sieve]:
+    def seats(size: Resources, needs: Needs | None) -> Callable[[Ints], Mask]:
+        return lambda slots: fitting.seat_costs(fleet, slots, size, needs) != NO_SEAT
+
+    cores, nodes, devices = OF_PARTS
+    if needs and needs.dedicated_cores:
+        alone = Resources(size.cpu_millis), Needs(dedicated_cores=True)
+        yield Sieve(cores, seats(*alone), lambda slots: objections.of_cores(fleet, slots, size))
+    if needs and needs.numa_nodes:
+        in_nodes = fitting.part_in_nodes(size)
+        yield Sieve(
+            nodes,
+            seats(in_nodes, needs),
+            lambda slots: objections.of_nodes(fleet, slots, size, needs),
+        )
+    yield Sieve(
+        devices, seats(size, needs), lambda slots: objections.of_devices(fleet, slots, size)
     )
 
 
@@ -100,7 +129,13 @@ class Refusals:
         placer, claim = self._placer, claims[0]
         if len(claims) == 1 and is_free_to_roam(claim):
             engine = placer.engine
-            key = (engine.fleet.revision, engine.rulebook, claim.vm.size, engine.traits_of(claim))
+            key = (
+                engine.fleet.revision,
+                engine.rulebook,
+                claim.vm.size,
+                engine.traits_of(claim),
+                fitting.terms_of(claim.vm.needs),
+            )
             return Refusal(*(self._recent.get(key) or self._recent.put(key, self._of_one(claim))))
         with Trial(placer.zone.table) as trial:
             stuck = add_until_stuck(placer, claims, trial)
@@ -139,7 +174,11 @@ class Refusals:
         for sieve in (sieve for sieve in sieves(placer, claim) if sieve.rule not in passed):
             left = slots[sieve.passes(slots)]
             if not len(left):
-                note = self._note_on_held_room(slots) if sieve.rule == "enough_resources" else ""
+                note = (
+                    self._note_on_held_room(slots)
+                    if sieve.rule in ("enough_resources", *OF_PARTS)
+                    else ""
+                )
                 return sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}{note}"
             slots = left
         raise AssertionError("a machine passes every validator, but the engine found none")

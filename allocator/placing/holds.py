@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
+from allocator.hardware.fitting import could_hold, parts_matter
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, Ints, Mask
 from allocator.model.waitlist import Waiter
@@ -165,26 +167,27 @@ def holds_on(zone: Zone, claims: Sequence[VmChange], slots: Sequence[int]) -> tu
     if sum(len(a.name.encode()) + 10 for c in claims for a in size_of(c).custom) > _MAX_NAME_BYTES:
         return ()
     machines = (zone.fleet.records[slot] for slot in slots)
-    return tuple(Hold(m.machine_id, size_of(c)) for m, c in zip(machines, claims, strict=True))
+    pairs = zip(machines, claims, strict=True)
+    return tuple(Hold(machine.machine_id, size_of(claim), claim.seat) for machine, claim in pairs)
 
 
 def choose_holds(placer: Placer, waiter: Waiter, claims: Sequence[VmChange]) -> tuple[Hold, ...]:
     """For each VM, the machine that is nearest to fitting it in time. None unless all have one."""
     zone, limiter, chosen = placer.zone, placer.limiter, []
-    claims = [claims[index] for index in largest_first(claims)]
+    claims = [replace(claims[index]) for index in largest_first(claims)]
     terms = waiter.request.priority, waiter.sequence, float(waiter.deadline)
     with Trial(zone.table) as trial:
         trial.lift(waiter.hold_rows)
         for claim in claims:
-            allowed, demand = (
-                limiter.allowed(claim, limiter.hard(claim)),
-                zone.fleet.demand(size_of(claim)),
-            )
+            allowed, size = limiter.allowed(claim, limiter.hard(claim)), size_of(claim)
+            if parts_matter(zone.fleet, claim.vm.needs):
+                allowed = could_hold(zone.fleet, allowed, size, claim.vm.needs)
+            demand = zone.fleet.demand(size)
             slot = _nearest_machine(
                 zone.table.state(), allowed, demand, terms, np.empty_like(demand)
             )
             if slot == NOWHERE:
                 return ()
-            trial.add(claim, slot)
+            claim.seat = zone.table.seat_of(trial.add(claim, slot))
             chosen.append(slot)
     return holds_on(zone, claims, chosen)

@@ -1,16 +1,20 @@
 """Works out the limits that a VM's pin and groups put on it, as the zone now stands."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
 from allocator.engine.base import Engine
 from allocator.engine.lru import Lru
+from allocator.hardware.fitting import could_hold, most_copies, terms_of
 from allocator.model.columns import EVERY, NOWHERE, SCOPE_ROWS, Ints, Mask
 from allocator.model.groups import Members, Tally
 from allocator.model.zone import size_of
+from allocator.placing.claims import are_alike
+from allocator.placing.closeness import closest, room_on
 from allocator.placing.limits import Domains, Limit, Limits, domains_of
-from allocator.rules.enough_resources import enough_resources
 from allocator.rules.room_to_grow import roomiest_domain
 from schemas.ledger import VmChange
 from schemas.model import Group
@@ -43,10 +47,11 @@ class Limiter:
             allowed &= limit.mask(self._fleet, EVERY)
         return allowed
 
-    def from_best(self, claim: VmChange, avoid: Collection[int] = ()) -> Iterator[Limits]:
+    def from_best(self, claim: VmChange, avoid: Collection[int] | None = ()) -> Iterator[Limits]:
         """The hard limits with every soft one, then with fewer, the last group's giving way first.
 
-        A `together` group that has no member yet does not start in the domains to `avoid`.
+        A `together` group that has no member yet does not start in the domains to `avoid`. With
+        None, the caller has chosen where such groups go.
         """
         hard = self.hard(claim)
         soft = [list(self._soft_limits(claim, group, hard, avoid)) for group in claim.vm.groups]
@@ -88,12 +93,14 @@ class Limiter:
         return {domain for domain, count in tally.items() if count > own.get(domain, 0)}
 
     def _soft_limits(
-        self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int]
+        self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int] | None
     ) -> Iterator[Limit]:
         members = self._groups.members.get((claim.tenant, group.name))
+        if avoid is None and group.rule == "together":
+            return
         if members is None:
             if group.rule == "together":
-                yield from self._start(claim, group, hard, avoid)
+                yield from self._start(claim, group, hard, avoid or ())
             return
         tally = members.by_domain
         if group.rule == "domains" and (own := members.by_fault_domain.get(group.fault_domain)):
@@ -120,21 +127,64 @@ class Limiter:
     def _start(
         self, claim: VmChange, group: Group, hard: Limits, avoid: Collection[int]
     ) -> Iterator[Limit]:
-        allowed = self.allowed(claim, hard)
-        demand = self._fleet.demand(size_of(claim))
-        anchors = self._groups.anchors
-        domain = roomiest_domain(self._fleet, group.scope, demand, allowed, anchors, avoid)
-        if domain != NOWHERE:
-            yield Limit(group.rule, group.name, group.scope, {domain}, inside=True)
+        for allowed in self._without_gpus_first(claim, self.allowed(claim, hard)):
+            terms = group.scope, claim.vm, allowed, self._groups.anchors, avoid
+            if (domain := roomiest_domain(self._fleet, *terms)) != NOWHERE:
+                yield Limit(group.rule, group.name, group.scope, {domain}, inside=True)
+                return
+
+    def _without_gpus_first(self, claim: VmChange, allowed: Mask) -> Iterator[Mask]:
+        if self._engine.spares_gpus(claim):
+            yield allowed & ~self._has_gpus()
+        yield allowed
+
+    def _has_gpus(self) -> Mask:
+        has_gpus: Mask = self._fleet.machines.capacity[self._fleet.resources.index("gpu")] > 0
+        return has_gpus
+
+    def close_together(self, claims: Sequence[VmChange]) -> list[Limit]:
+        """For a gang's next VM and the like ones after it, if they have a `together` group."""
+        claim, fleet = claims[0], self._fleet
+        groups = [group for group in claim.vm.groups if group.rule == "together"]
+        if not groups or any(g.scope != "machine" for g in claim.vm.groups if g not in groups):
+            return []
+        group = min(groups, key=lambda group: list(SCOPE_ROWS).index(group.scope))
+        members = self._groups.members.get((claim.tenant, group.name))
+        alike = len(list(takewhile(lambda other: are_alike([claim, other]), claims)))
+        if alike == 1 and (members or len(claims) == 1):
+            return []
+        count = self._as_copies([c for c in claims if group in c.vm.groups])
+        lowest = "machine" if group.scope == "machine" else "rack"
+        for allowed in self._without_gpus_first(claim, self.allowed(claim, self.hard(claim))):
+            slots = np.flatnonzero(allowed)
+            copies = most_copies(fleet, slots, size_of(claim), claim.vm.needs)
+            most = 1 if any(g.rule == "apart" for g in claim.vm.groups) else 1 << 20
+            room = room_on(fleet, slots, np.minimum(copies, most))
+            homes = members.by_domain if members else ()
+            domains = closest(fleet, room, count, group.scope, lowest, homes)
+            if len(domains) >= alike:
+                return [Limit(group.rule, group.name, lowest, {d}, True) for d in domains[:alike]]
+        return []
+
+    def _as_copies(self, claims: Sequence[VmChange]) -> int:
+        """How many of the first would need as much as all of them."""
+        sizes, demand = Counter(map(size_of, claims)), self._fleet.demand(size_of(claims[0]))
+        total = sum(self._fleet.demand(size) * float(count) for size, count in sizes.items())
+        shares = np.divide(total, demand, out=np.ones(len(demand)), where=demand > 0)
+        return min(int(np.ceil(shares.max() - 1e-9)), len(claims))
 
     def eligible_domains(self, claim: VmChange, scope: str) -> Ints:
-        """Those with a machine that could take the VM if it were empty."""
+        """Those with a machine that could take the VM if it were empty.
+
+        For a VM that needs no GPU, machines with GPUs count only if no others do.
+        """
         fleet, book, size = self._fleet, self._engine.rulebook, size_of(claim)
         revision = fleet.revision if book.reads_usage else fleet.described
-        key = (book, revision, scope, size, self._engine.traits_of(claim))
+        key = (book, revision, scope, size, self._engine.traits_of(claim), terms_of(claim.vm.needs))
         if (eligible := self._eligible.get(key)) is None:
-            able = self._engine.suitable(claim)
-            able &= enough_resources(fleet.machines.capacity, EVERY, fleet.demand(size))
+            able = could_hold(fleet, self._engine.suitable(claim), size, claim.vm.needs)
+            if "gpu" in fleet.resources and not size.gpu_millis:
+                able = plain if (plain := able & ~self._has_gpus()).any() else able
             domains = np.bincount(fleet.machines.facts[SCOPE_ROWS[scope]][able])
             eligible = self._eligible.put(key, np.flatnonzero(domains))
         return eligible

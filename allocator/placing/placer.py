@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from allocator.engine.base import Engine
 from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
 from allocator.model.zone import size_of
+from allocator.placing.claims import are_alike
 from allocator.placing.limiter import Limiter
 from allocator.placing.limits import Limit, Limits, is_free_to_roam
 from allocator.placing.rack_spread import spread_over_racks
@@ -27,14 +28,6 @@ def largest_first(claims: Sequence[VmChange]) -> list[int]:
     return sorted(range(len(claims)), key=order, reverse=True)
 
 
-def are_alike(claims: Sequence[VmChange]) -> bool:
-    first = claims[0].vm
-    return all(
-        (c.vm.size, c.vm.needs, c.vm.groups) == (first.size, first.needs, first.groups)
-        for c in claims
-    )
-
-
 class Placer:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.zone = engine, engine.zone
@@ -47,16 +40,24 @@ class Placer:
                 slots = self.search(claims, trial)
                 # The trial holds just the claims, in the order in which they were placed.
                 rows = dict(zip(largest_first(claims), trial.rows(), strict=False))
-                return slots and spread_over_racks(self.engine, claims, slots, rows, trial)
+                spread = slots and spread_over_racks(self.engine, claims, [*slots], rows, trial)
+            if spread and spread != slots and self.zone.fleet.has_parts:
+                # Seats are given in the order of placing, which the spreading did not keep.
+                return self._checked(claims, spread) or slots
+            return spread
         claim = claims[0]
         slot = self.engine.best(claim) if is_free_to_roam(claim) else self.choose(claim)
         return None if slot == NOWHERE else [slot]
 
-    def choose(self, claim: VmChange, also: Limits = (), avoid: Sequence[int] = ()) -> int:
+    def choose(self, claim: VmChange, also: Limits = (), avoid: Sequence[int] | None = ()) -> int:
+        """A soft rule gives way before a VM that needs no GPU takes a machine that has some."""
+        last_resort = NOWHERE
         for limits in self.limiter.from_best(claim, avoid):
             if (slot := self.engine.best(claim, [*limits, *also])) != NOWHERE:
-                return slot
-        return NOWHERE
+                if not self.engine.is_last_resort(claim, slot):
+                    return slot
+                last_resort = slot if last_resort == NOWHERE else last_resort
+        return last_resort
 
     def verify(self, claims: Sequence[VmChange], machine_ids: Sequence[str]) -> list[int] | None:
         """The slots of someone else's choice, if every validator and hard rule still allows it."""
@@ -66,7 +67,9 @@ class Placer:
             return [slot] if self.admits(claims[0], slot) else None
         if len(claims) != len(machine_ids):
             return None
-        slots = [slot_of.get(machine_id, NOWHERE) for machine_id in machine_ids]
+        return self._checked(claims, [slot_of.get(name, NOWHERE) for name in machine_ids])
+
+    def _checked(self, claims: Sequence[VmChange], slots: list[int]) -> list[int] | None:
         with Trial(self.zone.table) as trial:
             for index in largest_first(claims):
                 if not self.admits(claims[index], slots[index]):
@@ -98,13 +101,18 @@ class _Search:
         # Such VMs get in each other's way equally wherever they go, so the first try is exact.
         self._alike = not claims[0].vm.groups and are_alike(claims)
         self._bad_starts: list[int] = []
+        self._close: dict[int, Limit] = {}
+        """Where VMs of a `together` gang should go, by their place in the order."""
+        self._plans_closely = True
 
     def run(self) -> list[int] | None:
         for _ in range(MAX_STARTS):
             known = len(self._bad_starts)
             if slots := self._descend(with_soft=True):
                 return slots
-            if len(self._bad_starts) == known:
+            if self._close:
+                self._close, self._plans_closely, self._bad_starts = {}, False, []
+            elif len(self._bad_starts) == known:
                 break
         # A soft constraint that one VM kept may have left no room for another.
         has_soft = len(self._claims) > 1 and any(claim.vm.groups for claim in self._claims)
@@ -120,7 +128,8 @@ class _Search:
         while len(slots) < len(claims) and choices_left:
             choices_left -= 1
             claim, mark = claims[len(slots)], trial.mark()
-            slot = self._choose(claim, tried[-1], with_soft)
+            slot = NOWHERE if any(tried) else self._as_planned(len(slots))
+            slot = self._choose(claim, tried[-1], with_soft) if slot == NOWHERE else slot
             if slot != NOWHERE:
                 starts += self._groups_started(claim, slot) if not any(tried) else []
                 trial.add(claim, slot)
@@ -138,6 +147,15 @@ class _Search:
         trial.roll_back(start)
         self._bad_starts += set(starts).difference(self._bad_starts)
         return None
+
+    def _as_planned(self, index: int) -> int:
+        claims, claim = self._claims, self._claims[index]
+        if not (claim.vm.groups and self._plans_closely):
+            return NOWHERE
+        if not index or not are_alike(claims[index - 1 : index + 1]):
+            self._close |= enumerate(self._placer.limiter.close_together(claims[index:]), index)
+        limit = self._close.get(index)
+        return self._placer.choose(claim, [limit], avoid=None) if limit else NOWHERE
 
     def _choose(self, claim: VmChange, tried: set[int], with_soft: bool) -> int:
         placer = self._placer

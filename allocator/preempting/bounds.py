@@ -7,13 +7,19 @@ priorities too, so a bound may be too low but never too high.
 
 import numpy as np
 
+from allocator.hardware.charging import charge_seat, cores_of
+from allocator.hardware.fitting import terms_of
+from allocator.hardware.parts import NO_SEAT
+from allocator.hardware.seating import best_seat, needs_a_seat
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, Floats, Ints, Mask
 from allocator.model.zone import Zone
 from allocator.preempting.victims import Cost
+from allocator.rules.enough_resources import enough_resources
 from allocator.table import layout as at
 from allocator.table.layout import NO_ROW, Records, State
-from schemas.compiled import direct, formula, kernel
+from schemas.compiled import direct, formula, kernel, wide
+from schemas.model import Needs
 
 LEVELS = 3
 _NO_LEVEL, _NO_VICTIM = 1 << 40, Cost().highest
@@ -72,15 +78,19 @@ def _sum_up(state: State, sums: tuple[Ints, Ints, Floats], seen: int, below: int
 
 
 @formula
+def _is_better(best: Floats, place: int) -> bool:
+    """Than the row before it."""
+    column = 0
+    while column < _RANK and best[place, column] == best[place - 1, column]:
+        column += 1
+    return bool(best[place, column] < best[place - 1, column])
+
+
+@formula
 def _offer(best: Floats) -> None:
     """The last row is the newcomer."""
     place = len(best) - 1
-    while place:
-        column = 0
-        while column < _RANK and best[place, column] == best[place - 1, column]:
-            column += 1
-        if best[place, column] >= best[place - 1, column]:
-            return
+    while place and _is_better(best, place):
         for column in range(best.shape[1]):
             best[place, column], best[place - 1, column] = (
                 best[place - 1, column],
@@ -90,22 +100,49 @@ def _offer(best: Floats) -> None:
 
 
 @kernel
+def _has_seat_without(state: State, slot: int, demand: Ints, nodes: int, below: int) -> bool:
+    """With the evictable VMs below that priority off their seats. Dedicated cores are left out."""
+    hardware, facts, cost = state.hardware, state.facts, 0.0
+    for sign in range(-1, 2, 2):
+        row = facts[col.FIRST_ROW, slot]
+        while row != NO_ROW:
+            entry = state.rows[row]
+            if entry.flags & at.SEATED and _is_evictable(state, entry, below):
+                its, is_dedicated = state.demands[entry.shape], state.shapes[entry.shape].dedicated
+                cores = cores_of(facts, slot, its, is_dedicated)
+                charge_seat(hardware, facts, slot, state.seats[row], its, cores, sign)
+            row = entry.after
+        if sign < 0:
+            cost = best_seat(hardware, state.free, facts, slot, demand, nodes, nodes < 0, wide(0))
+    return bool(cost != NO_SEAT)
+
+
+@kernel
 def _bound(
     state: State,
     sums: tuple[Ints, Ints, Floats],
     allowed: Mask,
     demand: Ints,
-    terms: tuple[int, int, int],
+    terms: tuple[int, int, int, int],
     best: Floats,
     copies: Ints,
 ) -> None:
-    (priorities, amounts, youngest), (below, paid_for, wanted), free = sums, terms, state.free
+    (priorities, amounts, youngest), (below, paid_for, wanted, nodes), free = (
+        sums,
+        terms,
+        state.free,
+    )
     for slot in range(len(allowed)):
         if not allowed[slot]:
             continue
         # The level to reckon with: the first that is enough, or any above it that is paid for.
         first = level = NOWHERE
-        for each in range(-1, LEVELS):
+        needs_seat = needs_a_seat(state.facts, slot, nodes, False)
+        must_evict = needs_seat and enough_resources(free, slot, demand)
+        must_evict = must_evict and not _has_seat_without(
+            state, slot, demand, nodes, wide(_NO_VICTIM)
+        )
+        for each in range(-1 + must_evict, LEVELS):
             if each >= 0 and priorities[each, slot] >= below:
                 break
             most = _MOST_COPIES
@@ -120,7 +157,7 @@ def _bound(
             copies[slot] = most
         if not copies[slot]:
             continue
-        victims, ganged, served = 0, False, wanted
+        victims, ganged, served = int(must_evict), False, wanted
         for r in range(len(demand) if level >= 0 else 0):
             short = demand[r] - free[r, slot]
             if demand[r] and short > 0:
@@ -140,6 +177,12 @@ def _bound(
         new[_FOR_EACH_COPY], new[_VICTIMS] = victims / served, victims
         new[_AGE] = -youngest[level, slot] if victims else 0.0
         new[_RANK], new[_SLOT] = state.facts[col.RANK, slot], slot
+        if (
+            needs_seat
+            and _is_better(best, len(best) - 1)
+            and not _has_seat_without(state, slot, demand, nodes, below)
+        ):
+            continue
         _offer(best)
 
 
@@ -152,7 +195,14 @@ class EvictionBounds:
         self._made_for, self._seen = (-1, 0), -1
 
     def cheapest(
-        self, allowed: Mask, demand: Ints, below: int, paid: Cost, wanted: int, count: int
+        self,
+        allowed: Mask,
+        demand: Ints,
+        below: int,
+        paid: Cost,
+        wanted: int,
+        count: int,
+        needs: Needs | None = None,
     ) -> tuple[list[tuple[int, Cost]], Ints]:
         """The most promising machines with their bounds, and the most copies that each could take.
 
@@ -171,7 +221,13 @@ class EvictionBounds:
         self._seen = fleet.revision
         best, copies = np.full((count + 1, 8), np.inf), np.zeros(len(allowed), np.int64)
         _find_bounds(
-            state, self._sums, allowed, demand, (below, paid.highest, wanted), best, copies
+            state,
+            self._sums,
+            allowed,
+            demand,
+            (below, paid.highest, wanted, terms_of(needs)[0]),
+            best,
+            copies,
         )
         found = [row for row in best[:-1].tolist() if row[_SLOT] != np.inf]
         return [

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from allocator.hardware.fitting import parts_matter
 from allocator.model.columns import NOWHERE, RANK, SCOPE_ROWS
 from allocator.model.zone import size_of
+from allocator.placing.claims import are_alike
 from allocator.placing.limits import Limit, Limits
-from allocator.placing.placer import Placer, are_alike, largest_first
+from allocator.placing.placer import Placer, largest_first
 from allocator.preempting.bounds import EvictionBounds
 from allocator.preempting.obstacles import Obstacles, evictable_groups
+from allocator.preempting.seat_covers import SeatCovers
 from allocator.preempting.victims import Cost, Victim, cost_of, covers, victims_among
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
@@ -76,6 +79,7 @@ class _Search:
         self._best: tuple[list[int], list[Victim]] | None = None
         self._least = Cost(1 << 40)
         self._are_alike = are_alike(claims)
+        self._has_seats = any(parts_matter(self._fleet, claim.vm.needs) for claim in claims)
         self._extra = min(
             max(_MACHINES_READ // max(len(self._fleet.records), 1), _LEAST_EXTRA), _MOST_EXTRA
         )
@@ -149,7 +153,7 @@ class _Search:
         demand, machines = self._fleet.demand(size_of(claim)), []
         for allowed in self._obstacles.machines_for(claim, limiter.allowed(claim, confines)):
             machines += self._bounds.cheapest(
-                allowed, demand, self._below, paid, wanted, MACHINES_COMPARED
+                allowed, demand, self._below, paid, wanted, MACHINES_COMPARED, claim.vm.needs
             )[0]
         for slot, bound in dict(machines).items():
             if paid.plus(bound) < self._least:
@@ -163,6 +167,11 @@ class _Search:
                             break  # its first cover is its cheapest
 
     def _covers_on(self, slot: int, claim: VmChange, gone: list[Victim]) -> Iterator[list[Victim]]:
+        if self._has_seats:
+            here = victims_among(self._table, self._table.rows_on(slot), self._below)
+            return SeatCovers(self._table, slot, claim, gone).among(
+                [v for v in here if v not in gone]
+            )
         demand, demands = self._fleet.demand(size_of(claim)), self._table.state().demands
         shortfall = demand - self._fleet.machines.free[:, slot]
         for victim in gone:
@@ -183,11 +192,12 @@ class _Search:
             if (cost := cost_of(victims + more)) < self._least:
                 with Trial(self._table) as trial:
                     trial.lift(victim.row for victim in more)
-                    if not self._obstacles.has_peers or self._is_valid(slots, rows):
+                    is_sure = not (self._obstacles.has_peers or self._has_seats)
+                    if is_sure or self._is_valid(slots, rows):
                         self._best, self._least = (slots, victims + more), cost
 
     def _is_valid(self, slots: list[int], rows: list[int]) -> bool:
-        """Victims go before any VM comes, which may leave a `spread` group less even."""
+        """Victims go before any VM comes, which may unsettle a `spread` group, or change seats."""
         with Trial(self._table) as trial:
             trial.lift(rows)
             machine_ids = [self._fleet.records[slot].machine_id for slot in slots]
@@ -210,11 +220,11 @@ class _Search:
                     victim.slot in used
                     and (self._fleet.machines.free[used[victim.slot], victim.slot] < 0).any()
                 )
-                is_peer = self._obstacles.is_peer(victim)
+                is_unsure = self._has_seats or self._obstacles.is_peer(victim)
                 if (
                     is_short
                     or self._obstacles.quota_excess().any()
-                    or (is_peer and not self._is_valid(slots, rows))
+                    or (is_unsure and not self._is_valid(slots, rows))
                 ):
                     trial.roll_back(mark)
                     needed.append(victim)

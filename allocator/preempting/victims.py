@@ -64,14 +64,19 @@ def covers(
     `amounts` has for each shape what it frees of the things that are short.
     """
     seen: set[frozenset[Victim]] = set()
+    for pool in pools([victim for victim in victims if any(amounts[victim.shape])]):
+        for cover in sorted(_minimal_covers(pool, amounts, shortfall), key=cost_of):
+            if frozenset(cover) not in seen:
+                seen.add(frozenset(cover))
+                yield cover
+
+
+def pools(victims: Sequence[Victim]) -> Iterator[list[Victim]]:
+    """Up to each priority in turn: the lone VMs, and then all."""
     for highest in sorted({victim.priority for victim in victims}):
-        allowed = [v for v in victims if v.priority <= highest and any(amounts[v.shape])]
+        allowed = [victim for victim in victims if victim.priority <= highest]
         lone = [victim for victim in allowed if not victim.ganged]
-        for pool in (lone, allowed) if len(lone) < len(allowed) else (allowed,):
-            for cover in sorted(_minimal_covers(pool, amounts, shortfall), key=cost_of):
-                if frozenset(cover) not in seen:
-                    seen.add(frozenset(cover))
-                    yield cover
+        yield from (lone, allowed) if len(lone) < len(allowed) else (allowed,)
 
 
 def _minimal_covers(

@@ -19,7 +19,6 @@ def change(recorder: Recorder, request: Request) -> None:
     for asked in request.vms:
         before = _settled_vm(recorder.zone, request.tenant, asked.vm_id)
         after = changed(before, "changed", before.machine_id)
-        after.seat = before.seat
         if terms := request.change:
             after.vm, after.confirmed = _on_new_terms(before.vm, terms), before.is_confirmed
             after.priority = before.priority if terms.priority is None else terms.priority

@@ -7,6 +7,7 @@ from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.funnel import Refusals
 from allocator.placing.holds import holds_on, lift_holds
 from allocator.placing.placer import Placer
+from allocator.placing.seating import give_seats
 from allocator.preempting.planner import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
@@ -51,7 +52,7 @@ class Creating:
             slots = self.placer.verify(claims, machine_ids)
         contested = bool(machine_ids) and not (slots or excess)
         if not excess and (slots := slots or self.placer.place(claims)):
-            self.carry_out(request, claims, Plan(slots), contested)
+            self.carry_out(request, claims, self.settled(claims, slots), contested)
             return
         with Trial(zone.table) as trial:
             plan = self.with_more_room(claims, trial, bool(excess))
@@ -71,7 +72,7 @@ class Creating:
         """For claims that fit nowhere as things stand. It leaves the holds that give way lifted."""
         any_lifted = lift_holds(self._zone, trial, claims[0].priority, claims)
         slots = self.placer.place(claims) if any_lifted and not is_over_quota else None
-        return Plan(slots) if slots else self.by_force(claims, is_over_quota)
+        return self.settled(claims, slots) if slots else self.by_force(claims, is_over_quota)
 
     def by_force(
         self, claims: list[VmChange], is_over_quota: bool, has_evicted: bool = False
@@ -86,9 +87,20 @@ class Creating:
                     zone.remnants.rows_being_freed(zone.now - zone.settings.stop_timeout_seconds)
                 )
                 if trial.mark() and not is_over_quota and (slots := self.placer.place(claims)):
-                    return Plan(slots, waits=True)
+                    return self.settled(claims, slots, waits=True)
             found = self.preemption.plan(claims, is_over_quota)
-            return found and Plan(*found, waits and bool(found[1] or trial.mark()))
+            return found and self.settled(claims, *found, waits and bool(found[1] or trial.mark()))
+
+    def settled(
+        self,
+        claims: list[VmChange],
+        slots: list[int],
+        victims: Sequence[VmChange] = (),
+        waits: bool = False,
+    ) -> Plan:
+        """Gives the claims their seats, so call it in the trial in which the slots were found."""
+        give_seats(self._zone, claims, slots, victims)
+        return Plan(slots, victims, waits)
 
     def carry_out(
         self, request: Request, claims: list[VmChange], plan: Plan, contested: bool = False

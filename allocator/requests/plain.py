@@ -17,6 +17,7 @@ from allocator.requests import plain_kernel as k
 from allocator.table import layout as at
 from allocator.table.interning import terms_of
 from allocator.table.layout import CREATE, DELETE, NO_HINT, PACKED, ROW, SHORT_HASH
+from allocator.table.table import no_seats
 from schemas.compiled import direct
 from schemas.inputs import Request
 from schemas.ledger import VmChange
@@ -92,6 +93,7 @@ class PlainRequests:
             self.vms.append(vm)
         self._requests, self.rows = requests, np.frombuffer(bytearray().join(packed), ROW)
         """A create's row as it was added, and a delete's as it was until then."""
+        self.seats = no_seats(len(requests))
         self.results = np.zeros((len(requests), 2), np.int64)
         owners = [request.tenant for request in requests] if zone.quotas.records else []
         self._limits = zone.quotas.limits_for(owners) if owners else _NO_LIMITS
@@ -120,7 +122,7 @@ class PlainRequests:
                 )
             terms[k.EPOCH], terms[k.FORECAST_MASK] = engine.epoch, engine.rulebook.forecast_mask
             known = engine.caches, self._zone.packing.forecasts, self._links, *self._limits, terms
-            start, why = _decide(state, *known, self.rows, start, self.results)
+            start, why = _decide(state, *known, self.rows, self.seats, start, self.results)
             table.tell_groups()
             is_enough = (links := links + 1) > _LINKS_IN_A_RUN and start > first
             if why != k.NEEDS_EVALUATION or is_enough or not self._link(start):

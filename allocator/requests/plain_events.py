@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from allocator.recorder import Recorder
 from allocator.requests.plain import PlainRequests
 from allocator.requests.plain_kernel import CONTESTED, ROW
-from allocator.table.layout import CREATE, GANGED, NO_HINT, UNSTARTED
+from allocator.table.layout import CREATE, GANGED, NO_HINT, SEATED, UNSTARTED
 from schemas.digests import digest_of
 from schemas.inputs import Request
 from schemas.ledger import Outcome, Verdict, VmChange
@@ -61,5 +62,8 @@ def record_plain(
         changes.append(change)
         sequence += 2
     # fmt: on
+    for index in np.flatnonzero((rows["flags"] >= SEATED) & (rows["cause"] == CREATE)).tolist():
+        words = plain.seats[at.start + index].tolist()
+        changes[index].seat = zone.table.seats.record(columns[1][index], words)
     zone.sequence = sequence
     recorder.took_effect(changes, columns[1])

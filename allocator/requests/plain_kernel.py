@@ -2,6 +2,8 @@
 
 from allocator.engine import search
 from allocator.engine.search import Caches
+from allocator.hardware.parts import BEST, SHARES, UNEVEN
+from allocator.hardware.seating import needs_a_seat
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, Ints
 from allocator.packing import counting
@@ -61,6 +63,7 @@ def decide(
     limits_of: Ints,
     terms: Ints,
     asked: Records,
+    seats: Records,
     start: int,
     results: Ints,
 ) -> tuple[int, int]:
@@ -102,10 +105,19 @@ def decide(
                 slot = search.best_machine(caches, number, how, results[:0], limits_of[:0], *span)
             if slot == NOWHERE:
                 return index, NOT_PLAIN
+            shape = state.shapes[vm.shape]
+            if needs_a_seat(state.facts, slot, shape.numa_nodes, shape.dedicated):
+                search.admits(caches, number, slot)
+                seat = state.hardware.bench[0].seats[BEST]
+                if seat[SHARES] == UNEVEN:
+                    return index, NOT_PLAIN
+                for word in range(len(seat)):
+                    seats[index, word] = seat[word]
+                    vm.flags |= at.SEATED * (seat[word] > 0)
             vm.slot, vm.forecast = slot, counting.on_arrival(state.facts, slot, vm.forecast)
             vm.generation = terms[GENERATION]
             kind, effects = (PROPOSED, PLACED) if terms[PROPOSES] else (RUNNING, PLACED | at.LISTED)
-            row = applying.add(state, asked, index, wide(kind), wide(effects))
+            row = applying.add(state, asked, seats, index, wide(kind), wide(effects))
         results[index, ROW] = row
         terms[GENERATION] += 2  # each is a verdict and a change
     return len(asked), DONE

@@ -3,13 +3,15 @@
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.hardware.fitting import parts_matter
 from allocator.model.columns import NOWHERE
 from allocator.model.zone import Zone, size_of
 from allocator.operations import moves
 from allocator.placing.claims import resolve_type
-from allocator.placing.funnel import refusal_on
+from allocator.placing.funnel import OF_PARTS, refusal_on
 from allocator.placing.holds import lift_holds
 from allocator.placing.placer import Placer
+from allocator.placing.seating import keeps_its_seat
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -36,15 +38,19 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
         raise refusal
     home = zone.fleet.slot_of[before.machine_id]
     with Trial(zone.table) as trial:
-        trial.take_out(before)
         lift_holds(zone, trial, before.priority)
-        if refusal := _refusal_in_place(creating.placer, before, after, home):
+        stays = not parts_matter(zone.fleet, after.vm.needs) and not before.seat
+        stays = stays or keeps_its_seat(zone, before, after)
+        trial.take_out(before)
+        if refusal := _refusal_in_place(creating.placer, before, after, home, stays):
             if not request.allow_move:
                 raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")
             moves.check_free_to_move(zone, before)
             if (slot := creating.placer.choose(after)) == NOWHERE:
                 raise creating.refusals.of([after])
-            after = replace(moves.moving(zone, before, slot), vm=after.vm)
+            (after,) = moves.moving(zone, [replace(before, vm=after.vm)], [slot])
+        elif not stays:
+            after.seat = zone.table.seats.choose(home, size_of(after), after.vm.needs)
     recorder.record_verdict(request, "resized", [after])
 
 
@@ -73,7 +79,7 @@ def _own_needs(zone: Zone, vm: Vm) -> Needs | None:
 
 
 def _refusal_in_place(
-    placer: Placer, before: VmChange, after: VmChange, home: int
+    placer: Placer, before: VmChange, after: VmChange, home: int, keeps_seat: bool
 ) -> Refusal | None:
     """Staying put changes no group, and only what grows needs room or an enabled machine."""
     fleet = placer.zone.fleet
@@ -82,4 +88,4 @@ def _refusal_in_place(
     waived = [*_GROUP_RULES] if growing.any() else [*_GROUP_RULES, "enabled"]
     if enough_resources(fleet.machines.free, home, growing):
         waived.append("enough_resources")
-    return refusal_on(placer, after, home, waived)
+    return refusal_on(placer, after, home, [*waived, *(OF_PARTS if keeps_seat else ())])

@@ -11,6 +11,7 @@ from allocator.rules.cluster_fuller import fuller
 from allocator.rules.hardware_shape import hardware_shape
 from allocator.rules.keeps_balance import keeps_balance
 from allocator.rules.least_stranded import least_stranded
+from allocator.rules.least_waste import least_waste
 from allocator.rules.most_free import most_free
 from allocator.rules.non_empty import non_empty
 from allocator.rules.room_for_groups import room_for_groups
@@ -32,6 +33,7 @@ MACHINE_PREFERENCES = (
     "room_for_large",
     "brief_apart",
     "settled",
+    "least_waste",
 )
 COMPILED_PREFERENCES = (*MACHINE_PREFERENCES, ends_together.NAME)
 READERS_OF_BRIEF = ("brief_apart", "settled")
@@ -42,7 +44,7 @@ NUMBER, BUCKETS, STRIDE = 0, 1, 2
 
 
 @formula
-def machine_score(number: int, machines: Machines, m: Each, ask: Ask) -> Each:
+def machine_score(number: int, machines: Machines, m: Each, ask: Ask, seat_cost: Each) -> Each:
     if number == 0:
         return non_empty(machines, m, ask)
     if number == 1:
@@ -63,7 +65,9 @@ def machine_score(number: int, machines: Machines, m: Each, ask: Ask) -> Each:
         return room_for_large(machines, m, ask)
     if number == 9:
         return brief_apart(machines, m, ask)
-    return settled(machines, m, ask)
+    if number == 10:
+        return settled(machines, m, ask)
+    return least_waste(seat_cost)
 
 
 @formula
@@ -78,11 +82,11 @@ def bucket_of(score: Each, buckets: int) -> Each:
 
 
 @formula
-def machine_buckets(plan: Ints, machines: Machines, m: Each, ask: Ask) -> Each:
+def machine_buckets(plan: Ints, machines: Machines, m: Each, ask: Ask, seat_cost: Each) -> Each:
     """The buckets as the digits of one number, so that the least is the best in strict order."""
     total: Each = 0
     for step in range(len(plan)):
-        score = machine_score(plan[step, NUMBER], machines, m, ask)
+        score = machine_score(plan[step, NUMBER], machines, m, ask, seat_cost)
         total = total + bucket_of(score, plan[step, BUCKETS]) * plan[step, STRIDE]
     return total
 

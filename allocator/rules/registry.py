@@ -10,7 +10,10 @@ from allocator.rules.hardware_generation import HardwareGeneration
 from allocator.rules.healthy import Healthy
 from allocator.rules.labels import Labels
 from allocator.rules.no_maintenance import NoMaintenance
+from allocator.rules.preferred_labels import PreferredLabels
 from allocator.rules.reserved import Reserved
+from allocator.rules.spare_gpus import SpareGpus
+from allocator.rules.taints import Taints
 from allocator.rules.traits import READERS
 
 # These keep promises, so no policy can leave them out.
@@ -19,9 +22,12 @@ VALIDATORS: dict[str, Validator] = {
     "reserved": Reserved(),
     "hardware_generation": HardwareGeneration(),
     "labels": Labels(),
+    "taints": Taints(),
 }
 PREFERENCES: dict[str, type[Preference]] = {
     "healthy": Healthy,
+    "preferred_labels": PreferredLabels,
+    "spare_gpus": SpareGpus,
     "no_maintenance": NoMaintenance,
     "cached_image": CachedImage,
 }

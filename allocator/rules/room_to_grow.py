@@ -4,10 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 
+from allocator.hardware.fitting import most_copies, parts_matter
 from allocator.model.columns import NOWHERE, RANK, SCOPE_ROWS, Floats, Ints, Mask
 from allocator.model.fleet import Fleet
 from allocator.rules.enough_resources import enough_resources
 from schemas.compiled import kernel
+from schemas.model import Resources, Vm
 
 _MOST_COPIES = 4096.0
 _RULED_OUT = -np.inf
@@ -21,11 +23,16 @@ def _roomiest(
     domain_of: Ints,
     rank: Ints,
     anchors: Ints,
+    seated: Ints,
     copies: Floats,
 ) -> int:
     for slot in range(len(allowed)):
-        if allowed[slot] and enough_resources(free, slot, demand):
-            fit = _MOST_COPIES
+        if (
+            allowed[slot]
+            and enough_resources(free, slot, demand)
+            and (not len(seated) or seated[slot])
+        ):
+            fit = min(_MOST_COPIES, seated[slot]) if len(seated) else _MOST_COPIES
             for resource in range(len(demand)):
                 if demand[resource]:
                     fit = min(fit, free[resource, slot] / demand[resource])
@@ -42,7 +49,7 @@ def _roomiest(
 
 
 def roomiest_domain(
-    fleet: Fleet, scope: str, demand: Ints, allowed: Mask, anchors: Ints, avoid: Collection[int]
+    fleet: Fleet, scope: str, vm: Vm, allowed: Mask, anchors: Ints, avoid: Collection[int]
 ) -> int:
     """Room is shared with the groups that already live there. Ties go by the machines' rank.
 
@@ -51,4 +58,8 @@ def roomiest_domain(
     free, _, facts = fleet.machines
     copies = np.zeros(len(anchors))
     copies[list(avoid)] = _RULED_OUT
-    return _roomiest(free, demand, allowed, facts[SCOPE_ROWS[scope]], facts[RANK], anchors, copies)
+    size, seated = vm.size or Resources(), np.zeros(0, np.int64)
+    if parts_matter(fleet, vm.needs):
+        seated = most_copies(fleet, np.arange(len(allowed)), size, vm.needs)
+    domains = facts[SCOPE_ROWS[scope]], facts[RANK], anchors
+    return _roomiest(free, fleet.demand(size), allowed, *domains, seated, copies)

@@ -20,6 +20,9 @@ class Traits:
     forbids: tuple[str, ...]
     min_hardware_generation: int
     image: str
+    tolerates: tuple[str, ...]
+    prefers: tuple[str, ...]
+    needs_gpu: bool
     reservation: str
     """The tenant if any machine is reserved for it, else empty. Far fewer values than `tenant`."""
 
@@ -41,6 +44,9 @@ READERS: dict[str, Callable[[VmChange, Fleet], Hashable]] = {
         (claim.vm.needs or NO_NEEDS).min_hardware_generation
     ),
     "image": lambda claim, _: (claim.vm.needs or NO_NEEDS).image,
+    "tolerates": lambda claim, _: (claim.vm.needs or NO_NEEDS).tolerates,
+    "prefers": lambda claim, _: (claim.vm.needs or NO_NEEDS).prefers,
+    "needs_gpu": lambda claim, _: bool(claim.vm.size and claim.vm.size.gpu_millis),
     "reservation": lambda claim, fleet: claim.tenant if claim.tenant in fleet.reservations else "",
 }
 

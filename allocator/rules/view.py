@@ -37,6 +37,9 @@ class MachineView:
     def has_image(self, image: str) -> Mask:
         return self._tagged(tags.IMAGE, [image])
 
+    def has_taint_but(self, tolerated: Iterable[str]) -> Mask:
+        return self._tagged(tags.TAINT, self._fleet.tags.sets[tags.TAINT].keys() - tolerated)
+
     def open_to(self, tenant: str) -> Mask:
         """Whether it is reserved for that tenant, or for none."""
         return self._tagged(tags.RESERVED_FOR, [tenant]) | ~self._tagged(tags.FLAG, [tags.RESERVED])

@@ -1,5 +1,7 @@
 """The kernel that applies rows. Nothing else writes free room, usage or what packing counts."""
 
+from allocator.hardware.charging import charge_seat, cores_of
+from allocator.hardware.parts import SEAT_WORDS
 from allocator.model import columns as col
 from allocator.model import journal
 from allocator.model.columns import NOWHERE, Ints, summand
@@ -16,10 +18,13 @@ def _count(state: State, row: int, effects: int, sign: int) -> None:
     slot, demand = entry.slot, state.demands[entry.shape]
     if effects & at.ROOM:
         cluster = facts[col.CLUSTER, slot]
+        cores = cores_of(facts, slot, demand, state.shapes[entry.shape].dedicated)
         for resource in range(len(demand)):
-            before = state.free[resource, slot]
-            after = state.free[resource, slot] = before - sign * demand[resource]
+            before, amount = state.free[resource, slot], demand[resource] if resource else cores
+            after = state.free[resource, slot] = before - sign * amount
             state.cluster_free[resource, cluster] += summand(after) - summand(before)
+        if entry.flags & at.SEATED:
+            charge_seat(state.hardware, facts, slot, state.seats[row], demand, cores, sign)
     if effects & at.RESIDENT:
         facts[col.VM_COUNT, slot] += sign
         state.shapes[entry.shape].residents += sign
@@ -55,9 +60,17 @@ def _switch(state: State, row: int, effects: int) -> bool:
 
 @formula
 def _touch(state: State, slot: int) -> None:
-    journal.touch(
-        state.free, state.capacity, state.facts, state.cluster_facts, state.revision, slot
-    )
+    machines, parts = (state.free, state.capacity, state.facts), state.hardware.parts
+    journal.touch(*machines, parts, state.cluster_facts, state.revision, slot)
+
+
+@formula
+def _fill(state: State, row: int, given: Records, seats: Records, index: int, kind: int) -> None:
+    state.rows[row] = given[index]
+    state.rows[row].kind, state.rows[row].effects, state.rows[row].ticket = kind, 0, 0
+    for word in range(SEAT_WORDS if given[index].flags & at.SEATED else 0):
+        state.seats[row, word] = seats[index, word]
+    link(state, row)
 
 
 @kernel
@@ -67,14 +80,12 @@ def set_effects(state: State, row: int, effects: int) -> None:
 
 
 @kernel
-def add(state: State, given: Records, index: int, kind: int, effects: int) -> int:
+def add(state: State, given: Records, seats: Records, index: int, kind: int, effects: int) -> int:
     row = state.totals[at.FREE_ROW]
     # Rows that were never used follow one another.
     state.totals[at.FREE_ROW] = state.rows[row].chained or row + 1
     state.totals[at.ROWS] += 1
-    state.rows[row] = given[index]
-    state.rows[row].kind, state.rows[row].effects, state.rows[row].ticket = kind, 0, 0
-    link(state, row)
+    _fill(state, row, given, seats, index, kind)
     set_effects(state, row, effects)
     return int(row)
 
@@ -90,24 +101,23 @@ def drop(state: State, row: int) -> None:
 
 
 @formula
-def _confirm(state: State, row: int, placed: Records) -> None:
+def _confirm(state: State, row: int, given: Records, seats: Records, index: int) -> None:
     """A proposal has committed. If it did so as proposed, the caches need not hear of it."""
     entry = state.rows[row]
     slot, ticket, effects = wide(entry.slot), entry.ticket, wide(entry.effects)
     _switch(state, row, wide(0))
     unlink(state, row)
-    state.rows[row] = placed
-    entry.kind, entry.effects, entry.ticket = RUNNING, 0, ticket
-    link(state, row)
+    _fill(state, row, given, seats, index, wide(RUNNING))
+    entry.ticket = ticket
     _switch(state, row, effects | LISTED)
     for each in (slot, wide(entry.slot)):
-        scored = journal.digest(state.free, state.capacity, state.facts, each)
+        scored = journal.digest(state.free, state.capacity, state.facts, state.hardware.parts, each)
         if scored != state.facts[col.DIGEST, each]:
             _touch(state, each)
 
 
 @kernel
-def follow(state: State, changes: Records, results: Ints) -> None:
+def follow(state: State, changes: Records, seats: Records, results: Ints) -> None:
     """Applies changes of VMs. Each result is the VM's row, and the slot that it had before."""
     for index in range(len(changes)):
         change = changes[index]
@@ -118,9 +128,9 @@ def follow(state: State, changes: Records, results: Ints) -> None:
         if change.cause < at.FIRST_GONE:
             row = find(state, change, PROPOSED)
             if row == NO_ROW:
-                row = add(state, changes, index, wide(RUNNING), wide(PLACED | LISTED))
+                row = add(state, changes, seats, index, wide(RUNNING), wide(PLACED | LISTED))
             else:
-                _confirm(state, row, change)
+                _confirm(state, row, changes, seats, index)
         results[index, 0] = row
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from allocator.hardware.parts import Hardware
 from allocator.model.columns import Floats, Ints
 from schemas.ledger import Cause
 
@@ -35,6 +36,7 @@ PLACED = ROOM | RESIDENT | QUOTA | GROUPS
 
 # A row's flags.
 UNSTARTED, HAS_MOVED, GANGED, CONFIRMED = 1, 2, 4, 8
+SEATED = 128
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 CAUSE_NUMBERS = {cause: number for number, cause in enumerate(CAUSES)}
@@ -73,7 +75,15 @@ PACKED = struct.Struct(f"{_FORMAT}{ROW.itemsize - struct.calcsize(_FORMAT)}x")
 NAME = struct.Struct("=qq24xi")  # only what `find` reads
 
 SHAPE = np.dtype(
-    [("priority", "i"), ("size_class", "i"), ("residents", "i"), ("grouped", "?")], align=True
+    [
+        ("priority", "i"),
+        ("size_class", "i"),
+        ("residents", "i"),
+        ("numa_nodes", "i"),
+        ("grouped", "?"),
+        ("dedicated", "?"),
+    ],
+    align=True,
 )
 
 # The places in `State.totals`.
@@ -90,7 +100,9 @@ class State(NamedTuple):
     cluster_free: Ints
     cluster_facts: Ints
     revision: Ints
+    hardware: Hardware
     rows: Records
+    seats: Records  # for each row, in words
     buckets: Records  # the index: the first row for each hash of a name
     shapes: Records
     demands: Ints  # for each shape, by resource

@@ -1,11 +1,16 @@
 """The table as Python sees it: VMs go in as rows, and come out as records."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
 
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.hardware import fitting
+from allocator.hardware.parts import SEAT_WORDS, SHARES
+from allocator.hardware.seats import Seats
 from allocator.model.columns import NOWHERE, Ints
 from allocator.model.fleet import Fleet
 from allocator.packing.forecasts import class_of, first_cohort_of
@@ -16,7 +21,7 @@ from allocator.table.interning import TERMS, Numbering, Shape, ShapeKey, terms_o
 from allocator.table.layout import NO_HINT, NO_ROW, PACKED, ROW, RUNNING, Records, State
 from schemas.compiled import direct
 from schemas.ledger import VmChange
-from schemas.model import Pair, Resources, Vm
+from schemas.model import Pair, Resources, Seat, Vm
 from schemas.units import amounts_of
 
 _add, _drop = direct(applying.add), direct(applying.drop)
@@ -26,6 +31,7 @@ _find, _rows_on = direct(index.find_named), direct(index.rows_on)
 _index_again = direct(index.index_again)
 
 _FIRST_SIZE = 64
+_seat_of = attrgetter("seat")
 
 
 def _longer(array: Records, length: int) -> Records:
@@ -35,6 +41,10 @@ def _longer(array: Records, length: int) -> Records:
     return longer
 
 
+def no_seats(count: int) -> Records:
+    return np.zeros((count, SEAT_WORDS), np.uint32)
+
+
 class Table:
     def __init__(self, fleet: Fleet, regroup: Callable[[Shape, int, int, int], None]) -> None:
         """`regroup` hears of each change to a member of a group: its slot, effects and sign."""
@@ -42,6 +52,7 @@ class Table:
         self.shapes: list[Shape] = []
         self.shape_numbers = Numbering(self._describe_shape)
         self.tenants = Numbering(self._describe_tenant)
+        self.seats = Seats(fleet)
         self.numbering = 0
         """Grows when the numbers of shapes are given out anew."""
         self.names: list[str] = [""] * _FIRST_SIZE
@@ -55,12 +66,13 @@ class Table:
         self._spare_rows = self._forget_at = 0
         self._packed = bytearray(ROW.itemsize)
         self._one, self._result = np.frombuffer(self._packed, ROW), np.zeros((1, 2), np.int64)
-        self._found = np.zeros(_FIRST_SIZE, np.int64)
+        self._found, self._one_seat = np.zeros(_FIRST_SIZE, np.int64), no_seats(1)
         self.totals = np.zeros(at.TOTALS, np.int64)
         self.totals[[at.FREE_ROW, at.BURST_GENERATION]] = 1, at.NEVER
         self._state = State(
             *fleet.written_by_rows(),
             rows=np.zeros(_FIRST_SIZE, ROW),
+            seats=no_seats(_FIRST_SIZE),
             buckets=np.zeros(_FIRST_SIZE, np.int32),
             shapes=np.zeros(_FIRST_SIZE, at.SHAPE),
             demands=np.zeros((_FIRST_SIZE, len(self._resources)), np.int64),
@@ -103,7 +115,8 @@ class Table:
             change.forecast,
             hash(change.request_id) & at.SHORT_HASH,
             at.CAUSE_NUMBERS[change.cause],
-            change.unstarted * at.UNSTARTED
+            (0 if change.seat is None or slot == NOWHERE else at.SEATED)
+            | change.unstarted * at.UNSTARTED
             | change.ganged * at.GANGED
             | change.confirmed * at.CONFIRMED
             | (at.HAS_MOVED if has_moved else 0),
@@ -115,7 +128,8 @@ class Table:
             # Its machine may be gone, and with it the zone's only one of some resource.
             self.fleet.learn_resources(name for name, _ in amounts_of(vm.vm.size))
         self._packed[:] = self.pack(vm, slot)
-        row = _add(self.state(1), self._one, 0, kind, effects)
+        seats = self._seats_of([vm], self._one) if vm.seat else self._one_seat
+        row = _add(self.state(1), self._one, seats, 0, kind, effects)
         self.tell_groups()
         return row
 
@@ -126,8 +140,11 @@ class Table:
         priority: int = 0,
         sequence: int = 0,
         lent_until: float = -math.inf,
+        seat: Seat | None = None,
     ) -> int:
-        held = VmChange("placed", "", Vm("", size), "", "", "", priority, sequence, lent_until)
+        held = VmChange(
+            "placed", "", Vm("", size), "", "", "", priority, sequence, lent_until, seat=seat
+        )
         return self.add(held, slot, at.HELD, at.ROOM)
 
     def set_effects(self, row: int, effects: int) -> None:
@@ -152,7 +169,9 @@ class Table:
         else:
             given = np.frombuffer(bytearray().join(packed), ROW)
             results = np.empty((len(changes), 2), np.int64)
-        _follow(self.state(len(changes)), given, results)
+        is_seated = any(map(_seat_of, changes))
+        seats = self._seats_of(changes, given) if is_seated else self._one_seat
+        _follow(self.state(len(changes)), given, seats, results)
         self.tell_groups()
         rows, slots = results.T.tolist()
         for row, change in zip(rows, changes, strict=True):
@@ -221,7 +240,38 @@ class Table:
             unstarted=bool(flags & at.UNSTARTED),
             ganged=bool(flags & at.GANGED),
             confirmed=bool(flags & at.CONFIRMED),
+            seat=self.seat_of(row) if flags & at.SEATED else None,
         )
+
+    def seat_of(self, row: int) -> Seat | None:
+        entry = self._state.rows[row]
+        is_seated = entry["flags"] & at.SEATED
+        return (
+            self.seats.record(int(entry["slot"]), self._state.seats[row].tolist())
+            if is_seated
+            else None
+        )
+
+    def set_seat(self, row: int, seat: Seat | None) -> None:
+        effects, entry = self.effects_of(row), self._state.rows[row]
+        self.set_effects(row, effects & ~at.ROOM)
+        self._state.seats[row] = self.seats.words(int(entry["slot"]), seat)
+        entry["flags"] = int(entry["flags"]) & ~at.SEATED | (at.SEATED if seat else 0)
+        self.set_effects(row, effects)
+
+    @contextmanager
+    def rebuilding(self, slot: int) -> Iterator[None]:
+        """While a machine's parts or its overcommit change, its rows take no room."""
+        rows = [
+            row for kind in range(RUNNING, at.ON_TRIAL) for row in self.rows_on(slot, kind).tolist()
+        ]
+        before = [(row, self.effects_of(row), self.seat_of(row)) for row in rows]
+        for row, effects, _ in before:
+            self.set_effects(row, effects & ~at.ROOM)
+        yield
+        for row, effects, seat in before:
+            self.set_seat(row, seat)
+            self.set_effects(row, effects)
 
     def note_start(self, row: int) -> bool:
         """Returns whether that is news."""
@@ -236,15 +286,22 @@ class Table:
 
     def forget_unused(self) -> None:
         """Frees the numbers of shapes and tenants that no row has. Call it between batches."""
-        if len(self.shape_numbers) + len(self.tenants) > self._forget_at:
+        if self._numbers() > self._forget_at:
             rows = self._state.rows
             in_use = rows["kind"] > 0
             self.shape_numbers.keep_only(rows["shape"][in_use])
+            self.seats.forget_unused(self._state.seats[rows["flags"] * in_use >= at.SEATED, SHARES])
             self.tenants.keep_only(rows["tenant"][in_use])
-            self._forget_at = (
-                2 * (len(self.shape_numbers) + len(self.tenants)) + len(rows) // 16 + 1024
-            )
+            self._forget_at = 2 * self._numbers() + len(rows) // 16 + 1024
             self.numbering += 1
+
+    def _numbers(self) -> int:
+        return len(self.shape_numbers) + len(self.tenants) + len(self.seats.shares)
+
+    def _seats_of(self, vms: Sequence[VmChange], packed: Records) -> Records:
+        return np.array(
+            [*map(self.seats.words, packed["slot"].tolist(), [vm.seat for vm in vms])], np.uint32
+        )
 
     def _describe_shape(self, number: int, key: ShapeKey) -> None:
         state, vm = self.state(), Vm("", **dict(zip(TERMS, key[0], strict=True)))
@@ -252,7 +309,11 @@ class Table:
             longer = (_longer(array, 2 * number) for array in (state.shapes, state.demands))
             state = self._state = state._replace(shapes=next(longer), demands=next(longer))
         self.shapes[number : number + 1] = [Shape(vm, *key[1:])]
-        state.shapes[number] = key[1], class_of(vm.size or Resources()), 0, bool(vm.groups)
+        size_class, (nodes, dedicated) = (
+            class_of(vm.size or Resources()),
+            fitting.terms_of(vm.needs),
+        )
+        state.shapes[number] = key[1], size_class, 0, nodes, bool(vm.groups), dedicated
         state.demands[number] = self.fleet.demand(vm.size or Resources())
 
     def _describe_tenant(self, number: int, tenant: str) -> None:
@@ -284,7 +345,9 @@ class Table:
         if (needed := self.totals.item(at.ROWS) + new_rows + 2) > end:
             rows = _longer(state.rows, needed * 5 // 4)
             buckets = np.zeros(1 << (len(rows) - 1).bit_length(), np.int32)
-            state = state._replace(rows=rows, buckets=buckets)
+            is_used = self.fleet.has_parts or state.shapes["numa_nodes"].any()
+            seats = _longer(state.seats if is_used else no_seats(0), len(rows))
+            state = state._replace(rows=rows, seats=seats, buckets=buckets)
             self.names += [""] * (len(rows) - end)
             _index_again(state, end)
         self._state, self._spare_rows = state, len(state.rows) - needed

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Self
 
+from msgspec.structs import replace
+
 from allocator.table.layout import ON_TRIAL, PLACED
 from allocator.table.table import Table
 from schemas.ledger import VmChange
@@ -32,6 +34,13 @@ class Trial:
             self._table.drop(row) if effects is None else self._table.set_effects(row, effects)
 
     def add(self, claim: VmChange, slot: int) -> int:
+        """It takes its best seat there, or else the one that overfills least."""
+        seats, vm = self._table.seats, claim.vm
+        if vm.size and (claim.seat or seats.are_needed_on(slot, vm.needs)):
+            claim = replace(claim, seat=seats.choose(slot, vm.size, vm.needs, force=True))
+        return self.add_seated(claim, slot)
+
+    def add_seated(self, claim: VmChange, slot: int) -> int:
         return self._added(self._table.add(claim, slot, ON_TRIAL, PLACED))
 
     def hold(self, size: Resources, slot: int) -> int:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.columns import EVERY, Mask
+from allocator.hardware.fitting import could_hold
+from allocator.model.columns import Mask
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone, size_of
+from allocator.placing.claims import are_alike
 from allocator.placing.funnel import add_until_stuck
-from allocator.placing.placer import are_alike
 from allocator.requests.creating import Creating
-from allocator.rules.enough_resources import enough_resources
 from allocator.table.interning import terms_of
 from allocator.table.trial import Trial
 from schemas.keys import key_of
@@ -73,6 +73,6 @@ def machines_to_watch(
     hard = placer.limiter.hard(first)
     limits = [limit for limit in hard if limit.rule != "together" or limit.subject not in new]
     allowed = placer.limiter.allowed(first, limits)
-    allowed &= enough_resources(fleet.machines.capacity, EVERY, fleet.demand(size_of(first)))
+    allowed = could_hold(fleet, allowed, size_of(first), first.vm.needs)
     allowed |= placer.engine.rulebook.reads_usage
     return allowed

@@ -144,7 +144,7 @@ class Queueing(Listener):
             trial.lift(waiter.hold_rows)
             lift_holds(zone, trial, waiter.request.priority, claims, waiter.sequence)
             if not excess and (slots := self._place(waiter, claims)):
-                return Plan(slots)
+                return creating.settled(claims, slots)
             plan = (
                 creating.by_force(claims, bool(excess), waiter.until is not None)
                 if may_evict

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
-from allocator.placing.placer import MAX_EXTRA_CHOICES, are_alike
+from allocator.placing.claims import are_alike
+from allocator.placing.placer import MAX_EXTRA_CHOICES
 from schemas.ledger import VmChange
 
 # From so many choices on, after so many tries, it rests: for so many of the zone's events for each

@@ -41,7 +41,7 @@ def test_it_counts_what_each_rule_removed_and_changes_nothing(bench):
     }
     assert (found.winner.machine_id, found.winner.buckets) == (
         "used",
-        {"healthy": 0, "non_empty": 0},
+        {"healthy": 0, "preferred_labels": 0, "non_empty": 0},
     )
     assert [standing.machine_id for standing in found.runners_up] == ["twin", "empty"]
     assert (bench.zone.fleet.machines.free == before).all()
