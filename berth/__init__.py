@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from berth.client import AsyncClient, Client
 from berth.client.hosts import Adoption, Answer
 from berth.client.sizes import size
+from schemas.access import Dispatcher, Tenant, Token, new_token
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee
 from schemas.metadata import dict_of, pairs_of
@@ -50,6 +51,7 @@ __all__ = [
     "BrokerDown",
     "Client",
     "Decision",
+    "Dispatcher",
     "DrainPlan",
     "Explanation",
     "Group",
@@ -71,6 +73,8 @@ __all__ = [
     "StopOrder",
     "StreamError",
     "TaskStatus",
+    "Tenant",
+    "Token",
     "Traits",
     "UsageReport",
     "UsageRow",
@@ -80,6 +84,7 @@ __all__ = [
     "VmView",
     "Window",
     "dict_of",
+    "new_token",
     "pairs_of",
     "size",
 ]

@@ -80,6 +80,16 @@ services:
     <<: *reconciler
     volumes: ["reconciler-2:/var/lib/berth"]
 
+  # Plain HTTP is safe here only because its port is published on loopback.
+  gateway:
+    <<: *service
+    command:
+      [gateway, --zone=default, --state=/var/lib/berth/state, --host=0.0.0.0, --port=9100,
+       --api-host=0.0.0.0, --api-port=6067, --behind-tls-proxy]
+    healthcheck: *healthcheck
+    ports: ["127.0.0.1:6067:6067"]
+    volumes: ["gateway:/var/lib/berth"]
+
   observer:
     <<: *service
     command: [observer, --zone=default, --state=/var/lib/berth/state, --host=0.0.0.0, --port=9100]
@@ -119,6 +129,7 @@ volumes:
   agent:
   reconciler-1:
   reconciler-2:
+  gateway:
   observer:
   job-scheduler:
   prometheus:

@@ -5,7 +5,7 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
-from schemas.inputs import Input, Invalid, Request
+from schemas.inputs import ConfigChange, Input, Invalid, Request
 from schemas.outputs import Decision
 from schemas.releases import FORMAT
 
@@ -17,10 +17,12 @@ def digest_of(content: Input | Invalid) -> int:
     """For a record as it was decoded. Who sent it, and why, is left out."""
     if isinstance(content, Invalid):
         return FORMAT << 32
-    if type(content) is Request and content.zones:
-        content = replace(content, zones=(), actor="", reason="")  # the first order holds
-    elif content.actor or content.reason:
+    if type(content) is ConfigChange:
         content = replace(content, actor="", reason="")
+    elif type(content) is Request and content.zones:  # the first order holds
+        content = replace(content, zones=(), actor="", reason="", proven=False)
+    elif content.actor or content.reason or content.proven:  # type: ignore[union-attr]
+        content = replace(content, actor="", reason="", proven=False)
     return FORMAT << 32 | crc32(_encode(content))
 
 

@@ -1,7 +1,8 @@
 """The records of the three input topics."""
 
-from typing import Literal
+from typing import Literal, get_args
 
+from schemas.access import Dispatcher, Tenant, Token
 from schemas.model import Machine, MachineState, OnFailure, Pair, Quota, Record, Vm, VmType, Window
 
 RequestOp = Literal["create", "delete", "resize", "cancel", "route", "stop", "start", "change"]
@@ -9,9 +10,18 @@ StateOp = Literal["enable", "cordon", "drain", "unreachable", "fenced"]
 HostAnswer = Literal["started", "start_failed", "stopped"]
 FleetOp = Literal["confirm_failover", "maintenance", "move", "cancel_move", "adopt"]
 InventoryOp = Literal["put", "remove", StateOp, HostAnswer, FleetOp]
-ConfigOp = Literal[
-    "put_type", "remove_type", "put_quota", "remove_quota", "put_policy", "put_setting"
+AccessOp = Literal[
+    "put_tenant",
+    "remove_tenant",
+    "put_token",
+    "remove_token",
+    "put_dispatcher",
+    "remove_dispatcher",
 ]
+ConfigOp = Literal[
+    "put_type", "remove_type", "put_quota", "remove_quota", "put_policy", "put_setting", AccessOp
+]
+ACCESS_OPS = frozenset(get_args(AccessOp))
 
 STATE_AFTER: dict[str, MachineState] = {
     "enable": "enabled",
@@ -26,6 +36,8 @@ FAILOVER_ID = "failover@"
 
 # Answers to inventory and config changes are filed under a name that no tenant can have.
 OPERATOR = ""
+# What a request says when its sender has left the tenant out.
+UNNAMED_TENANT = "default"
 
 
 class Change(Record):
@@ -67,11 +79,13 @@ class Request(Record):
     zones: tuple[str, ...] = ()
     """For a route: the order proposed."""
     actor: str = ""
-    """Who asks, as claimed by the sender."""
+    """Who asks. Unless `proven`, it is the sender's claim."""
     reason: str = ""
     """Why, as claimed by the sender."""
     change: Change | None = None
     """For a change: what it does to each VM."""
+    proven: bool = False
+    """A gateway has proven who sent it, and has set `actor` itself."""
 
 
 class VmRef(Record):
@@ -110,7 +124,7 @@ class InventoryChange(Record):
     machine: Machine | None = None
     """For `put`. For `adopt`, the machine to add if the zone lacks it."""
     actor: str = ""
-    """Who asks, as claimed by the sender."""
+    """Who asks. Unless `proven`, it is the sender's claim."""
     reason: str = ""
     """Why, as claimed by the sender."""
     vm: VmRef | None = None
@@ -123,6 +137,8 @@ class InventoryChange(Record):
     """For `adopt`: the state of the machine, if it is added."""
     with_disk: bool = False
     """For `move`: the operator chooses to move a VM that only its local disk keeps in place."""
+    proven: bool = False
+    """A gateway has proven who sent it, and has set `actor` itself."""
 
     @property
     def subject(self) -> str:
@@ -138,7 +154,7 @@ class ConfigChange(Record):
     request_id: str = ""
     """Names the answer. If empty, it is `config@PARTITION:OFFSET`."""
     name: str = ""
-    """The type or the tenant, for the two removals. The setting, for `put_setting`."""
+    """What a removal removes; a token goes by its digest. The setting, for `put_setting`."""
     vm_type: VmType | None = None
     """For `put_type`."""
     quota: Quota | None = None
@@ -151,6 +167,12 @@ class ConfigChange(Record):
     """Why, as claimed by the sender."""
     value: str = ""
     """For `put_setting`: `true`, `false`, a number or `null`."""
+    rights: Tenant | None = None
+    """For `put_tenant`."""
+    token: Token | None = None
+    """For `put_token`."""
+    dispatcher: Dispatcher | None = None
+    """For `put_dispatcher`."""
 
 
 class Invalid(Record):

@@ -1,5 +1,6 @@
 """A zone's state, as it is kept in RocksDB and copied to Kafka."""
 
+from schemas.access import Dispatcher, Tenant, Token
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.ledger import Hold, Position, Remnant, Stranded, Tuned, VmChange
@@ -68,6 +69,9 @@ StateItem = (
     | Tuned
     | Remnant
     | MachineStatus
+    | Tenant
+    | Token
+    | Dispatcher
 )
 
 

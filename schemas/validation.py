@@ -1,5 +1,6 @@
 """What makes an input valid, whatever the state of the zone. Each check raises InvalidInput."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
@@ -39,6 +40,14 @@ _TAKEN_BY = {
     "windows": ("maintenance",),
     "adoptees": ("adopt",),
     "with_disk": ("move",),
+}
+_NEEDED_BY = {
+    "put_type": "vm_type",
+    "put_quota": "quota",
+    "put_policy": "policy",
+    "put_tenant": "rights",
+    "put_token": "token",
+    "put_dispatcher": "dispatcher",
 }
 
 
@@ -306,6 +315,28 @@ def _check_quota(quota: Quota) -> None:
     _check_amounts(Resources(custom=quota.custom))
 
 
+def _check_access(change: ConfigChange) -> None:
+    for field in ("rights", "token", "dispatcher"):
+        if getattr(change, field) and _NEEDED_BY.get(change.op) != field:
+            raise InvalidInput(f"{change.op} takes no {field}")
+    if tenant := change.rights:
+        check_name("the tenant's name", tenant.name)
+        if tenant.name == "*":
+            raise InvalidInput("a tenant cannot be named *, which in quotas stands for all")
+        _check_range("max_priority", tenant.max_priority, -MAX_PRIORITY, MAX_PRIORITY)
+        _check_range("rate", tenant.rate, 1, MAX_PRIORITY)
+    if token := change.token:
+        if not re.fullmatch("[0-9a-f]{64}", token.digest):
+            raise InvalidInput("a token's digest is its SHA-256, as 64 digits of lower-case hex")
+        check_name("tenant", token.tenant)
+        _check_text("the token's name", token.name, 200)
+        _check_range("expires", token.expires or 0, 0, int(_LAST_TIME))
+    if dispatcher := change.dispatcher:
+        if not re.fullmatch("[A-Za-z0-9_-]{1,64}", dispatcher.name):
+            raise InvalidInput("a dispatcher's name is 1 to 64 letters, digits, - and _")
+        _check_names("machines", dispatcher.machines)
+
+
 def _check_config(change: ConfigChange) -> None:
     _check_text("request_id", change.request_id)
     _check_text("name", change.name)
@@ -316,8 +347,8 @@ def _check_config(change: ConfigChange) -> None:
         _check_needs(change.vm_type.needs or Needs())
     if change.quota is not None:
         _check_quota(change.quota)
-    needed = {"put_type": "vm_type", "put_quota": "quota", "put_policy": "policy"}
-    field = needed.get(change.op, "name")
+    _check_access(change)
+    field = _NEEDED_BY.get(change.op, "name")
     if not getattr(change, field):
         raise InvalidInput(f"{change.op} needs a {field}")
     _check_text("value", change.value)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from allocator.model.columns import SERIAL
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Unsaved, Zone
+from schemas.access import Dispatcher, Tenant, Token
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
@@ -40,6 +41,8 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
             zone.types[item.name] = item
         elif isinstance(item, Quota):
             zone.quotas.put(item)
+        elif isinstance(item, Tenant | Token | Dispatcher):
+            zone.access.put(item)
         elif isinstance(item, Tuned):
             zone.packing.tune(item)
         elif isinstance(item, Checkpoint):
@@ -87,5 +90,7 @@ def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
         yield layout.TYPES + name.encode(), zone.types.get(name)
     for tenant in unsaved.quotas:
         yield layout.QUOTAS + tenant.encode(), zone.quotas.records.get(tenant)
+    for kind, name in unsaved.access:
+        yield layout.ACCESS + f"{kind}/{name}".encode(), zone.access.get(kind, name)
     for name in unsaved.tuning:
         yield layout.TUNING + name.encode(), Tuned(name, zone.packing.tuning[name])

@@ -13,6 +13,7 @@ from schemas.outputs import Decision
 from schemas.snapshots import StateEntry, StateItem
 
 CHECKPOINT = b"a"
+ACCESS = b"g"  # tenant, token or dispatcher; a slash; its name
 MACHINES = b"m"  # cluster, NUL, machine
 QUOTAS = b"q"
 REMNANTS = b"r"  # generation, machine

@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 NEED_TOOLS = (
     "dashboard/test_page*.py",
     "fleet/test_dispatcher*.py",
+    "gateway/test_isolation.py",
     "infra/test_files.py",
     "infra/test_go_example.py",
     "infra/test_kubernetes.py",

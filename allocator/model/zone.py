@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from allocator.model.access import Access
 from allocator.model.columns import CPU, NOWHERE, SERIAL
 from allocator.model.fleet import Fleet
 from allocator.model.groups import Groups
@@ -18,7 +19,7 @@ from allocator.table.layout import CPU_ALLOCATED, CPU_IN_USE
 from allocator.table.table import Table
 from allocator.table.views import Residents, RunningVms
 from schemas.hosts import MachineStatus
-from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange, Request
+from schemas.inputs import ACCESS_OPS, STATE_AFTER, ConfigChange, InventoryChange, Request
 from schemas.keys import key_of
 from schemas.ledger import Cleared, Event, Held, Remnant, Seated, Stranded, Tuned, Verdict, VmChange
 from schemas.model import Machine, MachineState, Resources, VmType
@@ -48,6 +49,7 @@ class Unsaved:
     tuning: set[str] = field(default_factory=set)
     remnants: set[Identity] = field(default_factory=set)
     statuses: set[str] = field(default_factory=set)
+    access: set[tuple[str, str]] = field(default_factory=set)
 
 
 class Zone:
@@ -62,6 +64,7 @@ class Zone:
         self.remnants = Remnants(self.table)
         self.statuses = Statuses(self.fleet)
         self.settings = Settings()
+        self.access = Access()
         self.packing = Packing(self.table)
         self.types: dict[str, VmType] = {}
         self.policy_text = ""
@@ -243,6 +246,8 @@ class Zone:
         unsaved = self.unsaved or Unsaved()
         if change.op == "put_policy":
             self.set_policy(change.policy, self.policy_version + 1)
+        elif change.op in ACCESS_OPS:
+            unsaved.access.update(self.access.apply(change))
         elif change.op == "put_setting":
             self.settings = with_setting(self.settings, change.name, change.value)
         elif change.op == "put_type" and change.vm_type:

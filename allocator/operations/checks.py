@@ -6,7 +6,7 @@ from allocator.model.zone import Zone
 from allocator.operations.hardware_checks import check_keeps_their_room
 from allocator.policy import PolicyError, check_policy
 from allocator.refusal import Refusal
-from schemas.inputs import ConfigChange, InventoryChange
+from schemas.inputs import ACCESS_OPS, ConfigChange, InventoryChange
 from schemas.model import Machine
 
 # Each resource is a row in every table of the engine.
@@ -63,6 +63,8 @@ def check_config(zone: Zone, change: ConfigChange) -> None:
             check_policy(change.policy)
         except PolicyError as error:
             raise Refusal("invalid", f"the policy is not usable: {error}"[:2000]) from None
+    elif change.op in ACCESS_OPS:
+        zone.access.check(change)
     elif change.op == "remove_type" and change.name not in zone.types:
         raise Refusal("unknown_type", f"the catalog has no VM type {change.name!r}")
     elif change.op == "remove_quota" and change.name not in zone.quotas.records:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from schemas.inputs import Input
+from berth.client.own_route import OwnRoute, find_own_route
+from schemas.inputs import UNNAMED_TENANT, Input
+from schemas.keys import split_key
 from schemas.outputs import Decision, ZoneSummary
 from streams.client import views
 from streams.client.exchange import Ticket, encoded
@@ -38,26 +40,52 @@ def existing_zone(connection: Connection) -> str:
 
 
 class Link:
-    def __init__(self, connection: Connection, zone: str | None, region: str | None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        zone: str | None,
+        region: str | None,
+        tenant: str = UNNAMED_TENANT,
+        timeout: float = 30.0,
+        own_topics: bool = False,
+    ) -> None:
         if zone and region:
             raise ValueError("give a zone or a region, not both")
         self.connection, self.region, self._zone = connection, region, zone
         self.names_a_zone = bool(zone)
+        self._asked_for = tenant, timeout, own_topics
+        self._own: OwnRoute | None = None
+        self._is_direct = False
         self._session: Session | None = None
         self._lock = threading.Lock()
         self._summaries: list[ZoneSummary] = []
         self._summaries_at = -float("inf")
 
     @property
-    def session(self) -> Session:
+    def own(self) -> OwnRoute | None:
+        """Set if it goes through a gateway. That is settled once it has seen topics to use."""
         with self._lock:
-            self._session = self._session or Session(self.connection)
+            if not (self._own or self._is_direct):
+                tenant, timeout, is_wanted = self._asked_for
+                self._is_direct = not is_wanted and bool(list_zones(self.connection))
+                if not self._is_direct:
+                    self._own = find_own_route(self.connection, tenant, timeout, is_wanted)
+            return self._own
+
+    @property
+    def session(self) -> Session:
+        own = None if self._session else self.own
+        with self._lock:
+            self._session = self._session or Session(
+                self.connection, own.exchange() if own else None
+            )
             return self._session
 
     def zone(self) -> str:
         if self.region:
             raise ValueError("this needs a client for one zone, not for a region")
-        self._zone = self._zone or existing_zone(self.connection)
+        if not self._zone:
+            self._zone = self.own.only_zone() if self.own else existing_zone(self.connection)
         return self._zone
 
     def zones(self) -> list[str]:
@@ -66,11 +94,17 @@ class Link:
     def summaries(self) -> list[ZoneSummary]:
         assert self.region
         if time.monotonic() - self._summaries_at > _SUMMARY_SECONDS:
-            self._summaries = views.region_summaries(self.connection, self.region)
+            self._summaries = (
+                views.in_region(self.own.summaries(), self.region)
+                if self.own
+                else views.region_summaries(self.connection, self.region)
+            )
             self._summaries_at = time.monotonic()
         return self._summaries
 
     def make_zone(self) -> None:
+        if self.own:
+            return
         if not self.region:
             self._zone = self._zone or views.only_zone(self.connection)
         if self.zone() not in list_zones(self.connection):
@@ -87,10 +121,13 @@ class Link:
     def send(self, send: Send) -> list[Future[Decision]]:
         """Nothing is sent unless every record is valid."""
         values = [encoded(record) for _, record in send.records]
-        session = self.session
-        for zone in {zone for zone, _ in send.records}:
+        session, records = self.session, send.records
+        if own := self._own:
+            records = [(zone, own.as_its_own(record)) for zone, record in records]
+            values = [encoded(record) for _, record in records]
+        for zone in {zone for zone, _ in records}:
             session.listen(zone)
-        pairs = zip(send.records, values, strict=True)
+        pairs = zip(records, values, strict=True)
         return [session.send(zone, record, value) for (zone, record), value in pairs]
 
     def look_back(self, ticket: Ticket, future: Future[Decision]) -> Decision | None:
@@ -98,8 +135,12 @@ class Link:
         try:
             return future.result(_LOOK_BACK_AFTER_SECONDS)
         except TimeoutError:
+            if self.own:
+                return self.own.questions(ticket[0]).past_decision(split_key(ticket[1])[1])
             return views.past_decision(self.connection, *ticket)
 
     def close(self) -> None:
+        if self._own:
+            self._own.close()
         if self._session:
             self._session.close()

@@ -14,6 +14,7 @@ from berth.client.conversations import Conversation, in_region, in_zone
 from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
+from schemas.access import Dispatcher, Tenant, Token
 from schemas.inputs import Change, ConfigChange, InventoryChange, Request, RequestOp, StateOp, VmRef
 from schemas.metadata import pairs_of
 from schemas.model import Machine, OnFailure, Quota, Vm, VmType, Window
@@ -61,10 +62,14 @@ class Operations(ABC, Generic[One, Many]):
         kafka_settings: Mapping[str, str] | None = None,
         schema_registry: str | None = None,
         timeout: float = 30.0,
+        own_topics: bool = False,
     ) -> None:
-        """With neither zone nor region, it speaks to the only zone. It connects on first use."""
+        """With neither zone nor region, it speaks to the only zone. It connects on first use.
+
+        It goes through a gateway, by a tenant's own topics, if told to or if it may see no others.
+        """
         connection = connection_from(bootstrap, prefix, kafka_settings, schema_registry)
-        self._link = Link(connection, zone, region)
+        self._link = Link(connection, zone, region, tenant, timeout, own_topics)
         self._queries = Queries(self._link, tenant)
         self._tenant, self._timeout = tenant, timeout
         self._actor = os_user() if actor is None else actor
@@ -201,6 +206,26 @@ class Operations(ABC, Generic[One, Many]):
 
     def remove_quota(self, tenant: str) -> One:
         return self._configure(ConfigChange("remove_quota", name=tenant))
+
+    def put_tenant(self, tenant: Tenant) -> One:
+        """Lets gateways serve it, with these rights."""
+        return self._configure(ConfigChange("put_tenant", rights=tenant))
+
+    def remove_tenant(self, name: str) -> One:
+        """Its tokens go with it. Its VMs stay."""
+        return self._configure(ConfigChange("remove_tenant", name=name))
+
+    def put_token(self, token: Token) -> One:
+        return self._configure(ConfigChange("put_token", token=token))
+
+    def remove_token(self, digest: str) -> One:
+        return self._configure(ConfigChange("remove_token", name=digest))
+
+    def put_dispatcher(self, dispatcher: Dispatcher) -> One:
+        return self._configure(ConfigChange("put_dispatcher", dispatcher=dispatcher))
+
+    def remove_dispatcher(self, name: str) -> One:
+        return self._configure(ConfigChange("remove_dispatcher", name=name))
 
     def apply_policy(self, toml: str) -> One:
         return self._configure(ConfigChange("put_policy", policy=toml))

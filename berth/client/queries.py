@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from berth.client.link import Link, Send
+from berth.client.own_vms import placement_from
 from berth.client.views import Views
 from berth.client.vm_listing import running_and_stranded
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
+from schemas.questions import Question
 from schemas.settings import Settings, settings_in
 from streams.client import fleet_views, views
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from allocator.placing.explain import Explanation
     from berth.client.draining import DrainPlan
 
+T = TypeVar("T")
 _REMEMBERED_SUBMITS = 100_000
 
 
@@ -39,22 +42,33 @@ class Queries:
         if future := self._submitted.pop(request_id, None):
             return future, None
         self._link.connect()
-        ticket = self._link.zone(), key_of(self._tenant, request_id)
+        tenant = self._link.own.tenant if self._link.own else self._tenant
+        ticket = self._link.zone(), key_of(tenant, request_id)
         future = self._link.session.expect(ticket)
         return future, self._link.look_back(ticket, future)
 
     def vms(self, stranded: bool) -> list[Placement]:
         connection, zones, tenant = self._link.connection, self._link.zones(), self._tenant
+        if self._link.own:
+            found = self.views.list_vms((), None, "", False)
+            return [
+                placement_from(vm)
+                for vm in found
+                if vm.machine_id or (stranded and vm.state == "stranded")
+            ]
         if stranded:
             return [vm for zone in zones for vm in running_and_stranded(connection, zone, tenant)]
         prefix = key_of(tenant, "")
         return [vm for zone in zones for vm in views.running_vms(connection, zone, prefix)]
 
     def machine_statuses(self) -> list[MachineStatus]:
+        if self._link.own:
+            return self._ask(Question("machines"), list[MachineStatus])
         return fleet_views.machine_statuses(self._link.connection, self._link.zone())
 
     def settings(self) -> Settings:
-        summary = views.zone_summary(self._link.connection, self._link.zone())
+        own, zone = self._link.own, self._link.zone()
+        summary = own.summary(zone) if own else views.zone_summary(self._link.connection, zone)
         return settings_in(summary.settings if summary else ())
 
     def dry_run_drain(self, machine_ids: Sequence[str]) -> "DrainPlan":
@@ -66,10 +80,24 @@ class Queries:
     def explain(self, request_id: str, machine_id: str) -> "Explanation":
         from berth.client.asking import explain_past  # loads Numba
 
-        link = self._link
+        if (link := self._link).own:
+            return self._explained(
+                Question("explanation", request_id=request_id, machine_id=machine_id)
+            )
         return explain_past(link.connection, link.zone(), self._tenant, request_id, machine_id)
 
     def dry_run(self, request: Request, machine_id: str) -> "Explanation":
         from berth.client.asking import dry_run  # loads Numba
 
+        if self._link.own:
+            return self._explained(Question("dry_run", request=request, machine_id=machine_id))
         return dry_run(self._link.connection, self._link.zone(), request, machine_id)
+
+    def _explained(self, question: Question) -> "Explanation":
+        from allocator.placing.explain import Explanation
+
+        return self._ask(question, Explanation)
+
+    def _ask(self, question: Question, kind: type[T]) -> T:
+        assert self._link.own
+        return self._link.own.questions(self._link.zone()).ask(question, kind)

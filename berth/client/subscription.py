@@ -11,6 +11,7 @@ import msgspec
 from berth.client.link import Link
 from schemas.hosts import StopOrder
 from schemas.outputs import Placement
+from streams.client.own_events import event_in
 from streams.client.views import placement_in
 from streams.kafka.encoding import decoder
 from streams.kafka.reading import Gap, Message, TopicReader
@@ -35,7 +36,10 @@ class Subscription(Generic[Event]):
         from_start: bool,
         after: str | None,
     ) -> None:
-        self._decode = decode
+        self._decode, self._key_start = decode, b""
+        if link.own:  # its one topic holds all kinds of event
+            self._decode = lambda message, _: event_in(message)
+            self._key_start, name = name.removesuffix("s").encode() + b"/", link.own.owner.events
         self._readers: dict[str, TopicReader] = {}
         self._offsets: _Offsets = {}
         self._arrived: deque[tuple[Message, str]] = deque()
@@ -91,6 +95,8 @@ class Subscription(Generic[Event]):
             seconds = _POLL_SECONDS / max(len(self._readers), 1)
             for zone, reader in self._readers.items():
                 messages = reader.to_end() if to_end else reader.poll(seconds)
+                if self._key_start:
+                    messages = [m for m in messages if m.key().startswith(self._key_start)]
                 self._arrived.extend((message, zone) for message in messages)
         return len(self._arrived)
 

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from berth.client.link import Link
+from berth.client.own_vms import OwnVms
 from berth.client.vm_listing import PlacedVms
+from schemas.questions import Question
 from schemas.views import UsageReport, VmPage, VmView
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
@@ -107,6 +109,9 @@ class Views:
         self, since: float | None, until: float | None, by: Sequence[str], all_tenants: bool
     ) -> UsageReport:
         check_groups(by)
+        if own := self._link.own:
+            question = Question("usage", since=since, until=until, by=tuple(by))
+            return own.questions(self._link.zone()).ask(question, UsageReport)
         with _opened(UsageIndex, self._link.connection, self._link.zone()) as index:
             index.catch_up()
             return index.report(since, until, by, None if all_tenants else self._tenant)
@@ -122,6 +127,8 @@ class Views:
         return sources
 
     def _source(self, zone: str) -> VmSource:
+        if own := self._link.own:
+            return OwnVms(own.questions(zone))
         connection = self._link.connection
         if connection.topic(zone, "ledger") in connection.metadata().topics:
             return _opened(VmIndex, connection, zone)

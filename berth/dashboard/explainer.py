@@ -47,7 +47,7 @@ class Explainer:
                 return {"state": "busy"}
             for known in finished[:-_REMEMBERED]:
                 del self._asked[known]
-            task = self._asked[question] = asyncio.create_task(self._answer(question))
+            task = self._asked[question] = asyncio.create_task(self.answer(question))
         if not task.done():
             return {"state": "working"}
         if task.result()["state"] == "failed":
@@ -68,7 +68,7 @@ class Explainer:
             *("--", question.request_id),
         ]
 
-    async def _answer(self, question: Question) -> Answer:
+    async def answer(self, question: Question) -> Answer:
         try:
             async with self._turn, asyncio.timeout(_LONGEST_SECONDS):
                 return {"state": "done", "explanation": await self._run(question)}

@@ -45,10 +45,14 @@ class LoadDriver:
     """`watch` is called while waiting, and raises if waiting is pointless."""
 
     def __init__(
-        self, connection: Connection, zones: Iterable[str], watch: Callable[[], None]
+        self,
+        connection: Connection,
+        zones: Iterable[str],
+        watch: Callable[[], None],
+        exchange: Exchange | None = None,
     ) -> None:
         self._connection, self._watch = connection, watch
-        self._exchange = Exchange(connection, _LINGER_MS)
+        self._exchange = exchange or Exchange(connection, _LINGER_MS)
         self.on_answer: Callable[[Decision], object] | None = None
         self.passed_on: set[Ticket] = set()
         """Rejections after which a regional request went on to another zone."""

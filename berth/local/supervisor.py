@@ -1,6 +1,6 @@
-"""What `berth up` runs beside its agent and reconciler: the observer, and job schedulers.
+"""What `berth up` runs beside its agent and reconciler: a gateway, an observer, job schedulers.
 
-Each is given its zones when it starts, so they are started again as zones come and go. VMs are
+The last two are given their zones at the start, and start again as zones come and go. VMs are
 placed without them, so one that fails is started again too.
 """
 
@@ -28,8 +28,11 @@ def is_listening(port: int) -> bool:
 
 
 class Supervisor:
-    def __init__(self, processes: Processes, dashboard_port: int | None) -> None:
-        """Without a port there is no observer."""
+    def __init__(
+        self, processes: Processes, dashboard_port: int | None, api_port: int | None = None
+    ) -> None:
+        """Without its port there is no observer, or no gateway."""
+        self._api_port = api_port
         self._processes, self._port = processes, dashboard_port
         self._running: dict[str, list[str]] = {}
         self._failed_at: dict[str, float] = {}
@@ -53,6 +56,14 @@ class Supervisor:
                 if name not in self._running and is_due:
                     self._start(name, role, zones)
 
+    def await_gateway(self) -> None:
+        """Until it listens, or has failed."""
+        child = self._processes.children.get("gateway")
+        while (
+            self._api_port and child and child.poll() is None and not is_listening(self._api_port)
+        ):
+            time.sleep(0.05)
+
     def _wanted(self) -> dict[str, tuple[str, list[str]]]:
         """A zone gets a scheduler once a job or a worker has made its job topics."""
         connection = self._processes.connection
@@ -61,6 +72,7 @@ class Supervisor:
             create_zone(connection, zone)  # so that the dashboard and `berth jobs` find it
         zones = sorted({*zones, *with_jobs})
         wanted = {"observer": ("observer", zones)} if self._port and zones else {}
+        wanted |= {"gateway": ("gateway", [])} if self._api_port else {}
         return wanted | {f"job-scheduler-{zone}": ("jobs scheduler", [zone]) for zone in with_jobs}
 
     def _stop_all_but(self, wanted: dict[str, tuple[str, list[str]]]) -> None:
@@ -79,5 +91,11 @@ class Supervisor:
             arguments += [f"--port={self._port}", "--log-level=warning", "--log-format=text"]
             for zone in zones:
                 create_zone(self._processes.connection, zone)  # a client may be halfway through
+        elif role == "gateway":
+            arguments += [
+                f"--api-port={self._api_port}",
+                "--log-level=warning",
+                "--log-format=text",
+            ]
         self._processes.launch(name, [*role.split(), *arguments])
         self._running[name] = zones

@@ -7,6 +7,7 @@ resources:
   - namespace.yaml
   - agent.yaml
   - reconciler.yaml
+  - gateway.yaml
   - observer.yaml
   - job-scheduler.yaml
 

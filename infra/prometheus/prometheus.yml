@@ -9,4 +9,5 @@ scrape_configs:
   - job_name: berth
     static_configs:
       - targets:
-          ["agent:9100", "reconciler-1:9100", "reconciler-2:9100", "observer:9100", "job-scheduler:9100"]
+          ["agent:9100", "gateway:9100", "reconciler-1:9100", "reconciler-2:9100",
+           "observer:9100", "job-scheduler:9100"]

@@ -106,15 +106,7 @@ class Exchange:
 
     def receive_values(self, timeout: float, once: bool = True) -> tuple[list[Ticket], list[bytes]]:
         """The same, with the answers left undecoded."""
-        while self._unassigned:
-            partition = self._unassigned.popleft()
-            with suppress(KafkaException):  # else it learns of the topic only at its next timer
-                self._consumer.list_topics(partition.topic, timeout=1)
-            self._consumer.incremental_assign([partition])
-        self._producer.poll(0)
-        if self._failure:
-            failure, self._failure = self._failure, ""
-            raise StreamError(failure)
+        self._prepare_to_receive()
         tickets, values, awaited = [], [], self.awaited
         for message in records_among(self._gate.admit(take(self._consumer, 2048, timeout))):
             key = (message.key() or b"").decode(errors="replace")
@@ -132,6 +124,17 @@ class Exchange:
         self._producer.poll(0)
         self._consumer.close()
         return unsent
+
+    def _prepare_to_receive(self) -> None:
+        while self._unassigned:
+            partition = self._unassigned.popleft()
+            with suppress(KafkaException):  # else it learns of the topic only at its next timer
+                self._consumer.list_topics(partition.topic, timeout=1)
+            self._consumer.incremental_assign([partition])
+        self._producer.poll(0)
+        if self._failure:
+            failure, self._failure = self._failure, ""
+            raise StreamError(failure)
 
     def _failed(self, error: KafkaError | None, message: Message) -> None:
         if error:

@@ -32,9 +32,9 @@ class _Answer(Future[Decision]):
 
 
 class Session:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, exchange: Exchange | None = None) -> None:
         connection.metadata()
-        self.exchange = Exchange(connection)
+        self.exchange = exchange or Exchange(connection)
         self._futures: dict[Ticket, tuple[_Answer, ...]] = {}
         self._on_done = self._forget  # bound once, for all futures
         self._outbox = Outbox(self.exchange)

@@ -7,6 +7,7 @@ from schemas.outputs import Decision, Placement, ZoneSummary
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
 from streams.kafka.errors import StreamError
+from streams.kafka.own_topics import owners_by_zone
 from streams.kafka.reading import Message, TopicReader, read_all
 from streams.kafka.topics import list_zones
 
@@ -71,6 +72,10 @@ def last_summary(connection: Connection, zone: str) -> Message | None:
 
 def region_summaries(connection: Connection, region: str) -> list[ZoneSummary]:
     summaries = [s for zone in list_zones(connection) if (s := zone_summary(connection, zone))]
+    return in_region(summaries, region)
+
+
+def in_region(summaries: list[ZoneSummary], region: str) -> list[ZoneSummary]:
     if found := [summary for summary in summaries if summary.region == region]:
         return found
     regions = ", ".join(sorted({s.region for s in summaries if s.region})) or "none"
@@ -85,4 +90,6 @@ def only_zone(connection: Connection) -> str:
         if len(in_use) != 1:
             raise StreamError(f"name a zone: there are {', '.join(zones)}")
         return in_use[0]
+    if not zones and len(zones := sorted(owners_by_zone(connection))) > 1:  # all that a tenant sees
+        raise StreamError(f"name a zone: there are {', '.join(zones)}")
     return zones[0] if zones else DEFAULT_ZONE

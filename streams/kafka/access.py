@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streams.jobs.topics import JOBS, LOAD, ORDERS, REPORTS, STATE
 from streams.kafka.connection import Connection
+from streams.kafka.own_topics import DISPATCHER, TENANT, Owner
 from streams.kafka.topics import TOPICS
 
 
@@ -15,6 +16,7 @@ class Role(NamedTuple):
     writes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
     """Topics whose settings it reads."""
+    creates: tuple[str, ...] = ()
     trims: tuple[str, ...] = ()
     joins: tuple[str, ...] = ()
     watches: tuple[str, ...] = ()
@@ -41,15 +43,23 @@ _OBSERVED = ("alerts", "observer-clusters", "observer-windows")
 _STATUS = (*_INPUTS, "summary", "heartbeats")
 _SHOWN = (*_STATUS, "decisions", STATE)
 _GROUPS = ("agents",)
+_OWN = (f"{TENANT}.*", f"{DISPATCHER}.*")
 
 # A name that ends in * is a prefix.
 ROLES = {
-    "tenant": Role(_OUTPUTS, ("requests",)),
+    "trusted-client": Role(_OUTPUTS, ("requests",)),
+    "gateway": Role(
+        (*_RECORD, *_OUTPUTS, "stops", "config", "usage", *_OWN),
+        ("requests", "inventory", *_OWN),
+        checks=_ALL,
+        creates=_OWN,
+        joins=("gateways", "gateway-positions"),
+        transacts=("gateway",),
+    ),
     "operator": Role(_ALL, _INPUTS, checks=_ALL, watches=_GROUPS),
-    "dispatcher": Role((*_OUTPUTS, "machines", "stops"), ("inventory",)),
     "auditor": Role(_ALL, checks=_ALL, watches=_GROUPS),
     "trimmer": Role(
-        (*_RECORD, *_INPUTS, "usage"),
+        (*_RECORD, *_INPUTS, "usage", "summary"),
         (*_SNAPSHOTS, "usage"),
         trims=("ledger", "snapshots", *_INPUTS),
     ),
@@ -85,6 +95,7 @@ def grants_for(connection: Connection, zone: str, role_name: str) -> Iterator[Gr
         ("topic", "Read", role.reads),
         ("topic", "Write", role.writes),
         ("topic", "DescribeConfigs", role.checks),
+        ("topic", "Create", role.creates),
         ("topic", "Delete", role.trims),
         ("group", "Read", role.joins),
         ("group", "Describe", role.watches),
@@ -98,3 +109,13 @@ def grants_for(connection: Connection, zone: str, role_name: str) -> Iterator[Gr
         if {"Read", "Write"}.intersection(operations) and "Describe" in operations:
             operations.remove("Describe")  # they imply it
         yield Grant(role_name, resource, name.rstrip("*"), name.endswith("*"), tuple(operations))
+
+
+def own_grants(connection: Connection, zone: str, owner: Owner) -> Iterator[Grant]:
+    """A tenant's or a dispatcher's. They cover no topic that anyone else uses."""
+    role, own_names = owner.kind, connection.topic(zone, f"{owner.kind}.{owner.label}.")
+    yield Grant(role, "topic", connection.topic(zone, owner.requests), False, ("Write",))
+    yield Grant(role, "topic", connection.topic(zone, owner.events), False, ("Read",))
+    yield Grant(role, "group", connection.readers_group, False, ("Describe",))
+    yield Grant(role, "group", own_names, True, ("Read",))
+    yield Grant(role, "transactional-id", own_names, True, ("Write",))

@@ -84,6 +84,12 @@ class Connection:
     def client_id(self) -> str:
         return self.settings.get("client.id", f"berth-{socket.gethostname()}-{os.getpid()}")
 
+    @property
+    def signs_in(self) -> bool:
+        """Whether it has credentials: by SASL, or a client's certificate."""
+        by_sasl = self.settings.get("security.protocol", "").lower().startswith("sasl")
+        return by_sasl or any(name.startswith("ssl.key") for name in self.settings)
+
     def check_settings(self) -> None:
         """Raises ValueError for a setting that no client would take. It connects to nothing."""
         for name in _OWN_TO_A_CLIENT & self.settings.keys():

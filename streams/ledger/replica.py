@@ -64,6 +64,11 @@ class Replica:
         """The last offset that the ledger has handled or deferred, or -1."""
         return self.positions.get((source, partition), -1)
 
+    @property
+    def read_up_to(self) -> int:
+        """The next offset of the ledger, past any markers and aborted records."""
+        return self._ledger.reached[0]
+
     def poll(self, timeout: float) -> Iterator[Commit]:
         """Yields each commit once it is applied."""
         return self._follow(self._commits.poll(timeout))

@@ -27,6 +27,10 @@ _COUNTS = {
         ("rewinds", "rewinds", "Returns to the ledger's positions, after a rebalance or a loss."),
         ("undelivered", "delivery_errors", "Records of proposals that Kafka did not take."),
     ),
+    "gateway": (
+        ("relayed", "relayed", "Records of tenants and dispatchers passed on over Kafka."),
+        ("refused", "refused", "Records of theirs that the gateway has refused."),
+    ),
     "reconciler": (
         ("inputs", "inputs", "Requests, inventory changes and config changes handled."),
         ("commits", "commits", "Transactions committed to the ledger."),

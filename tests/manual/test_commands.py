@@ -21,6 +21,7 @@ pytestmark = pytest.mark.kafka
 # they are only parsed.
 SERVICES = (
     "berth agent",
+    "berth gateway",
     "berth jobs scheduler",
     "berth jobs submit",
     "berth kafka",

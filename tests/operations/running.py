@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,11 +23,13 @@ def berth(*arguments, **environment):
 class Served:
     def __init__(self, process, log):
         self.process, self.log = process, log
+        self.headers = {}
 
     def get(self, path):
         port = eventually(self._port)
         try:
-            with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as answer:
+            request = Request(f"http://127.0.0.1:{port}{path}", headers=self.headers)
+            with build_opener(ProxyHandler({})).open(request) as answer:
                 return answer.status, answer.read().decode()
         except HTTPError as error:
             return error.code, error.read().decode()

@@ -58,7 +58,7 @@ class SecureKafka:
             command = tool_command(f"org.apache.kafka.tools.{_TOOLS[tool]}", *arguments)
             subprocess.run(command, check=True, capture_output=True)
 
-    def grant(self, plan, but):
+    def grant(self, plan, but=""):
         """Quicker than the tools, which start a JVM for each line."""
         bindings = [
             AclBinding(
@@ -79,14 +79,15 @@ class SecureKafka:
 
 
 @contextmanager
-def secure_kafka(folder):
+def secure_kafka(folder, others=()):
+    """Each role has a user, and so has each of `others`."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
     command = ["openssl", *request.split(), *names, "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
     (folder / "keystore.pem").write_text(key.read_text() + certificate.read_text())
-    users = " ".join(f'user_berth-{role}="{password_of(role)}"' for role in ROLES)
+    users = " ".join(f'user_berth-{role}="{password_of(role)}"' for role in (*ROLES, *others))
     settings = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",

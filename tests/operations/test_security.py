@@ -29,8 +29,10 @@ def secure(tmp_path_factory):
         plan = ["topics", "--zone=z1", "--print", "--replicas=1", "--jobs"]
         script = secure.as_administrator(*plan).splitlines()
         ledger = [line for line in script if "--create" in line and ".ledger" in line]
-        secure.run_with_kafkas_tools(ledger + [line for line in script if "berth-tenant" in line])
-        secure.grant(secure.as_administrator(*plan, "--json"), but="tenant")
+        secure.run_with_kafkas_tools(
+            ledger + [line for line in script if "berth-trusted-client" in line]
+        )
+        secure.grant(secure.as_administrator(*plan, "--json"), but="trusted-client")
         secure.as_administrator("topics", "--zone=z1", "--create", "--jobs")
         yield secure
 
@@ -57,8 +59,8 @@ def client_of(secure, role):
     return Client(secure.bootstrap, tenant="acme", kafka_settings=secure.settings(role), timeout=60)
 
 
-def test_a_tenant_creates_lists_and_watches(secure, running):
-    with client_of(secure, "tenant") as client, client.placements() as placements:
+def test_a_trusted_client_creates_lists_and_watches(secure, running):
+    with client_of(secure, "trusted-client") as client, client.placements() as placements:
         decision = client.create(Vm("web", size(2, 4)), request_id="first")
         assert decision.outcome == "placed"
         assert client.create(Vm("web", size(2, 4)), request_id="first") == decision
@@ -67,24 +69,24 @@ def test_a_tenant_creates_lists_and_watches(secure, running):
 
 
 def test_the_command_takes_its_settings_from_the_environment(secure, running):
-    settings = secure.settings("tenant").items()
+    settings = secure.settings("trusted-client").items()
     variables = {"BERTH_KAFKA_" + name.upper().replace(".", "_"): v for name, v in settings}
     create = ["vm", "create", "db", "--cpu=1", "--memory=1Gi", f"--bootstrap={secure.bootstrap}"]
     assert "db placed on m1" in berth(*create, **variables).stdout
 
 
 @pytest.mark.parametrize("name", ["config", "inventory", "proposals", "ledger", "placements"])
-def test_a_tenant_cannot_write(secure, name):
-    producer, errors = connection_of(secure, "tenant").producer(), []
+def test_a_trusted_client_cannot_write(secure, name):
+    producer, errors = connection_of(secure, "trusted-client").producer(), []
     producer.produce(f"berth.z1.{name}", b"{}", b"k", on_delivery=lambda e, _: errors.append(e))
     producer.flush(30)
     assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
 
 
-def test_a_tenant_is_told_what_it_may_not_do(secure, running):
+def test_a_trusted_client_is_told_what_it_may_not_do(secure, running):
     with pytest.raises(StreamError, match="ACLs"):
-        list(read_all(connection_of(secure, "tenant"), "z1", "ledger"))
-    with client_of(secure, "tenant") as client, pytest.raises(StreamError, match="uthoriz"):
+        list(read_all(connection_of(secure, "trusted-client"), "z1", "ledger"))
+    with client_of(secure, "trusted-client") as client, pytest.raises(StreamError, match="uthoriz"):
         client.load_machines([Machine("m2", size(1, 1))])
 
 
@@ -101,9 +103,14 @@ def test_an_auditor_and_a_trimmer_can_do_their_work(secure, running):
 
 
 def test_the_observer_signs_in(secure, running):
-    with served("observer", secure.folder, *secure.options("observer")) as observer:
+    refused = berth("observer", "--zone=z1", *secure.options("observer"))
+    assert (refused.exit_code, "on loopback as well" in refused.stderr) == (2, True)
+    options, token = secure.options("observer"), "made-up-dashboard-token"
+    with served("observer", secure.folder, *options, BERTH_DASHBOARD_TOKEN=token) as observer:
+        assert observer.get("/zones/z1")[0] == 401
+        observer.headers = {"Authorization": f"Bearer {token}"}
         eventually(lambda: observer.get("/zones/z1")[0] == 200)
-        with client_of(secure, "tenant") as client:
+        with client_of(secure, "trusted-client") as client:
             client.create(Vm("observed", size(1, 1)))
         eventually(lambda: json.loads(observer.get("/zones/z1")[1])["usage"]["machines"] == 1)
         eventually(lambda: list(read_all(secure.administrator, "z1", "observer-clusters")))

@@ -94,10 +94,10 @@ def test_topics_are_reported_missing_until_they_are_created(kafka, prefix):
     assert requests in json.loads(after.stdout)["topics"]
 
 
-def test_only_the_reconciler_may_write_the_ledger_and_a_tenant_only_requests():
+def test_only_the_reconciler_may_write_the_ledger_and_a_client_only_requests():
     acls = json.loads(berth("topics", "--zone=z1", "--print", "--jobs", "--json").stdout)["acls"]
     writes = {(acl["role"], acl["name"]) for acl in acls if "Write" in acl["operations"]}
-    assert [name for role, name in writes if role == "tenant"] == ["berth.z1.requests"]
+    assert [name for role, name in writes if role == "trusted-client"] == ["berth.z1.requests"]
     assert [role for role, name in writes if name == "berth.z1.ledger"] == ["reconciler"]
 
 
@@ -105,3 +105,14 @@ def test_a_principal_stays_text_in_the_script():
     script = berth("topics", "--print", "--principal=tenant=User:CN=a b,O=$(c)").stdout
     assert "--allow-principal 'User:CN=a b,O=$(c)'" in script
     assert berth("topics", "--print", "--principal=king=User:a").exit_code == 2
+
+
+@pytest.mark.parametrize("asked", ["--tenant=acme", "--principal=tenant=User:acme"])
+def test_a_tenants_acls_cover_no_shared_topic(asked):
+    acls = json.loads(berth("topics", "--zone=z1", "--print", asked, "--json").stdout)["acls"]
+    assert {
+        (a["principal"], a["name"], *a["operations"]) for a in acls if a["resource"] == "topic"
+    } == {
+        ("User:acme", "berth.z1.tenant.acme.requests", "Write"),
+        ("User:acme", "berth.z1.tenant.acme.events", "Read"),
+    }

@@ -54,6 +54,7 @@ class EventRow(Struct):
     claimed_reason: str
     metadata: str
     """The VM's, as a JSON object."""
+    proven_actor: str
 
 
 class MachineRow(Struct):
@@ -121,6 +122,7 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
     time = moment(entry.time)
     for sequence, verdict, tenant, vm, places, priority in subjects:
         given = verdict.input
+        is_proven = isinstance(given, Request | InventoryChange) and given.proven
         yield EventRow(
             commit.offset_of(sequence),
             sequence,
@@ -138,9 +140,10 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
             verdict.code,
             _own_reason(entry, verdict, tenant, vm, places[0]),
             verdict.policy_version,
-            given.actor if given else "",
+            given.actor if given and not is_proven else "",
             given.reason if given else "",
             metadata_cell(vm.metadata),
+            given.actor if given and is_proven else "",
         )
 
 
@@ -221,7 +224,11 @@ def _named_by(entry: Entry) -> Iterator[_Subject]:
         elif given.op == "put_setting":
             reason = verdict.reason or f"{given.name} = {given.value}"
             verdict = structs.replace(verdict, reason=reason)
-        else:
+        elif given.rights:
+            tenant = given.rights.name
+        elif given.token:
+            tenant = given.token.tenant
+        elif given.op not in ("remove_token", "remove_dispatcher"):
             tenant = given.quota.tenant if given.quota else given.name
     for vm in vms:
         yield _Subject(entry.sequence, verdict, tenant, vm, ("", machine_id, ""), priority)

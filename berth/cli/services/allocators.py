@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_options = together(
+service_options = together(
     click.option(
         "--zone",
         "zones",
@@ -59,7 +60,7 @@ _options = together(
 
 
 @click.command()
-@_options
+@service_options
 def agent(**options: Any) -> None:
     """Choose machines for requests, and propose them to the reconciler.
 
@@ -69,11 +70,11 @@ def agent(**options: Any) -> None:
     Example:
       berth agent --zone z1 --bootstrap kafka-1:9092 --state /var/lib/berth
     """
-    _serve(Agent, **options)
+    serve(Agent.role, Agent, **options)
 
 
 @click.command()
-@_options
+@service_options
 def reconciler(**options: Any) -> None:
     """Check proposals against the true state, and commit the answers.
 
@@ -83,11 +84,12 @@ def reconciler(**options: Any) -> None:
     Example:
       berth reconciler --zone z1 --bootstrap kafka-1:9092 --state /var/lib/berth
     """
-    _serve(Reconciler, **options)
+    serve(Reconciler.role, Reconciler, **options)
 
 
-def _serve(
-    kind: type[Worker],
+def serve(
+    role: str,
+    kind: Callable[[Connection, str, Path, int], Worker],
     connection: Connection,
     zones: tuple[str, ...],
     state: Path,
@@ -96,14 +98,16 @@ def _serve(
     log_format: str,
     port: int | None,
     host: str,
+    beside: Callable[[Service], AbstractContextManager[object]] = nullcontext,
 ) -> None:
-    start_logging(kind.role, log_level, log_format == "json", connection.redact)
+    start_logging(role, log_level, log_format == "json", connection.redact)
     names = [check_zone_name(zone) for zone in zones]
     service = Service(connection, names, lambda zone: kind(connection, zone, state, partitions))
     stop_on_signals(service.stopping)
     served = Metrics(connection, service), service.ailments, service.obstacles
     try:
-        with nullcontext() if port is None else serving(*served, host, port):
+        health = nullcontext() if port is None else serving(*served, host, port)
+        with health, beside(service):
             service.run()
     except Exception as error:
         if log_format == "text":

@@ -97,6 +97,11 @@ def observer(
     token = (
         token_file.read_text("utf-8-sig") if token_file else os.environ.get(TOKEN_VARIABLE) or None
     )
+    if token is None and connection.signs_in:
+        raise ValueError(
+            "Kafka asks for credentials, so the observer must too, on loopback as well: "
+            f"set {TOKEN_VARIABLE}, or give --token-file"
+        )
     listener = Listener(host, port, token and token.strip())
     start_logging("observer", log_level, log_format == "json", connection.redact)
     # Faust's own chatter goes to the logger of whichever module subclasses it.

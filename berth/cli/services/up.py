@@ -1,5 +1,6 @@
 """`berth up`: all of Berth on one machine."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -15,8 +16,9 @@ from berth.cli.common.options import (
     prefix_option,
     schema_registry_option,
 )
+from berth.cli.services.gateway import API_PORT
 from berth.cli.services.kafka import DEFAULT_PORT
-from berth.cli.services.observer import DASHBOARD_PORT
+from berth.cli.services.observer import DASHBOARD_PORT, TOKEN_VARIABLE
 from berth.client.connecting import connection_from, kafka_settings
 from berth.local.broker import LocalKafka, data_folder, detached
 from berth.local.broker.settings import free_port, is_free
@@ -52,6 +54,13 @@ from streams.kafka.topics import create_zone, list_zones
     help="The dashboard's port on 127.0.0.1.",
 )
 @click.option("--no-dashboard", is_flag=True, help="Start no observer, as when one runs elsewhere.")
+@click.option(
+    "--api-port",
+    type=click.IntRange(1, 65535),
+    show_default=f"{API_PORT}, or any if that is taken",
+    help="The gateway's port on 127.0.0.1.",
+)
+@click.option("--no-gateway", is_flag=True, help="Start no gateway.")
 @prefix_option
 @kafka_config_option
 @schema_registry_option
@@ -62,14 +71,16 @@ def up(
     bootstrap: str | None,
     dashboard_port: int | None,
     no_dashboard: bool,
+    api_port: int | None,
+    no_gateway: bool,
     prefix: str | None,
     kafka_config: Path | None,
     schema_registry: str | None,
 ) -> None:
-    """Run a broker, an agent, a reconciler and the dashboard until Ctrl-C. The data stays.
+    """Run a broker, an agent, a reconciler, a gateway and the dashboard until Ctrl-C.
 
-    If `berth kafka up` has started a broker, that one is used. A zone that has batch jobs gets a
-    job scheduler.
+    The data stays. If `berth kafka up` has started a broker, that one is used. A zone that has
+    batch jobs gets a job scheduler.
 
     \b
     Example:
@@ -77,7 +88,10 @@ def up(
     """
     names = [check_zone_name(zone) for zone in zones]
     settings = kafka_settings(kafka_config) if bootstrap else {}
-    dashboard_port = None if no_dashboard else _port_to_use(dashboard_port)
+    dashboard_port = (
+        None if no_dashboard else _port_to_use(dashboard_port, DASHBOARD_PORT, "--dashboard-port")
+    )
+    api_port = None if no_gateway else _port_to_use(api_port, API_PORT, "--api-port")
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         click.echo("Starting...", err=True)
         checks: list[Callable[[], None]] = []
@@ -87,6 +101,11 @@ def up(
             kafka = stack.enter_context(LocalKafka(data / "kafka", port))
             bootstrap, checks = kafka.bootstrap, [kafka.check]
         connection = connection_from(bootstrap, prefix, settings, schema_registry)
+        if dashboard_port and connection.signs_in and not os.environ.get(TOKEN_VARIABLE):
+            click.echo(
+                f"There is no dashboard: with this Kafka it needs {TOKEN_VARIABLE}.", err=True
+            )
+            dashboard_port = None
         for zone in names or list_zones(connection):
             create_zone(connection, zone)
         warm_up()  # once here, so that the children find it compiled
@@ -94,11 +113,17 @@ def up(
         processes.start("reconciler")
         processes.start("agent")
         beside = stack.enter_context(Processes(connection, data / "up"))
-        supervisor = stack.enter_context(closing(Supervisor(beside, dashboard_port)))
+        supervisor = stack.enter_context(closing(Supervisor(beside, dashboard_port, api_port)))
         supervisor.tend()
         for zone in list_zones(connection):
             processes.await_agents(zone, 1)
+        supervisor.await_gateway()
         click.echo(f"Berth is up at {bootstrap}. Press Ctrl-C to stop.")
+        if api_port and is_listening(api_port):
+            click.echo(
+                f"The API is at http://{LOOPBACK}:{api_port}/v1, for tenants with a token.",
+                err=True,
+            )
         while True:
             if dashboard_port and is_listening(dashboard_port):
                 click.echo(f"The dashboard is at http://{LOOPBACK}:{dashboard_port}/")
@@ -109,9 +134,9 @@ def up(
             supervisor.tend()
 
 
-def _port_to_use(asked: int | None) -> int:
-    if is_free(port := asked or DASHBOARD_PORT):
+def _port_to_use(asked: int | None, usual: int, option: str) -> int:
+    if is_free(port := asked or usual):
         return port
     if asked:
-        raise click.ClickException(f"port {asked} is taken; give another --dashboard-port")
+        raise click.ClickException(f"port {asked} is taken; give another {option}")
     return free_port()

@@ -135,7 +135,7 @@ def history(
 ) -> None:
     """List what happened to a VM, a machine or a tenant.
 
-    The actor and the reason are as the sender claimed them: Berth does not check either.
+    The reason is the sender's claim. So is the actor, unless it is marked as proven by a gateway.
 
     \b
     Example:
@@ -236,7 +236,8 @@ def _story(row: EventRow) -> tuple[object, ...]:
     request = row.request_id or row.op
     if row.request_tenant not in ("", row.tenant):
         request += f" of {row.request_tenant}"
-    claims = ": ".join(filter(None, (row.claimed_actor, row.claimed_reason)))
+    actor = f"{row.proven_actor} (proven)" if row.proven_actor else row.claimed_actor
+    claims = ": ".join(filter(None, (actor, row.claimed_reason)))
     what = row.change or f"{row.op} {row.outcome}".strip()
     why = row.reason if row.change in _WITH_A_REASON else ""
     return (

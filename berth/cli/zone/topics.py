@@ -5,21 +5,39 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
-from berth.cli.common.options import json_option, with_connection
+from berth.cli.common.options import Decorator, json_option, with_connection
 from berth.cli.common.output import print_json, print_table, say
 from streams.client.views import DEFAULT_ZONE, only_zone
 from streams.jobs.topics import job_topics
-from streams.kafka.access import ROLES, Grant, grants_for
+from streams.kafka.access import ROLES, Grant, grants_for, own_grants
 from streams.kafka.connection import Connection, check_zone_name
+from streams.kafka.own_topics import DISPATCHER, TENANT, Owner, owner_named
 from streams.kafka.topic_checks import topic_faults
 from streams.kafka.topics import DEFAULT_PARTITIONS, TopicSpec, create_topics, durable, zone_topics
 
 
 def _principals(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str, str]]:
     pairs = [(role, name) for role, _, name in (text.partition("=") for text in given)]
-    if any(role not in ROLES or ":" not in name for role, name in pairs):
-        raise click.BadParameter(f"give ROLE=User:NAME; the roles are {', '.join(ROLES)}")
+    roles = (TENANT, DISPATCHER, *ROLES)
+    if any(role not in roles or ":" not in name for role, name in pairs):
+        raise click.BadParameter(f"give ROLE=User:NAME; the roles are {', '.join(roles)}")
     return pairs
+
+
+def _owners(_: object, option: click.Parameter, given: tuple[str, ...]) -> list[tuple[Owner, str]]:
+    kind, parts = option.opts[0].removeprefix("--"), (text.partition("=User:") for text in given)
+    return [(owner_named(kind, name), f"User:{user or name}") for name, _, user in parts]
+
+
+def _owner_option(kind: str) -> Decorator:
+    return click.option(
+        f"--{kind}",
+        f"{kind}s",
+        multiple=True,
+        metavar="NAME[=User:WHO]",
+        callback=_owners,
+        help=f"In place of the zone's: this {kind}'s own topics, and the ACLs of User:NAME.",
+    )
 
 
 @click.command()
@@ -55,6 +73,8 @@ def _principals(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str
     show_default="User:berth-ROLE for each role",
     help="For --print: whom to give a role. Repeat it for each.",
 )
+@_owner_option(TENANT)
+@_owner_option(DISPATCHER)
 @json_option
 @with_connection
 def topics(
@@ -67,6 +87,8 @@ def topics(
     partitions: int,
     replicas: int,
     principals: list[tuple[str, str]],
+    tenants: list[tuple[Owner, str]],
+    dispatchers: list[tuple[Owner, str]],
     as_json: bool,
 ) -> None:
     """Check a zone's topics, create them, or print the commands for those who may.
@@ -84,10 +106,20 @@ def topics(
         )
     zone = check_zone_name(zone or (DEFAULT_ZONE if as_script else only_zone(connection)))
     specs = zone_topics(partitions) | (job_topics(partitions) if jobs else {})
-    if as_script:
+    owners = [*tenants, *dispatchers]
+    if not (principals or owners):
         roles = [role for role in ROLES if jobs or not role.startswith("job-")]
-        holders = principals or [(role, f"User:berth-{role}") for role in roles]
-        _print_plan(connection, zone, specs, replicas, holders, as_json)
+        principals = [(role, f"User:berth-{role}") for role in roles]
+    elif not principals:
+        specs = {}
+    owners += [
+        (owner_named(r, who.partition(":")[2]), who) for r, who in principals if r not in ROLES
+    ]
+    specs |= {name: spec for owner, _ in owners for name, spec in owner.topics().items()}
+    if as_script:
+        grants = [(who, [*grants_for(connection, zone, r)]) for r, who in principals if r in ROLES]
+        grants += [(who, [*own_grants(connection, zone, owner)]) for owner, who in owners]
+        _print_plan(connection, zone, specs, replicas, grants, as_json)
         return
     if create:
         create_topics(connection, zone, specs)
@@ -127,11 +159,10 @@ def _print_plan(
     zone: str,
     specs: Mapping[str, TopicSpec],
     replicas: int,
-    holders: Sequence[tuple[str, str]],
+    grants: Sequence[tuple[str, Sequence[Grant]]],
     as_json: bool,
 ) -> None:
     wanted = {connection.topic(zone, n): durable(spec, replicas) for n, spec in specs.items()}
-    grants = [(who, list(grants_for(connection, zone, role))) for role, who in holders]
     if as_json:
         listed = [{"topic": t, "replicas": replicas, **s._asdict()} for t, s in wanted.items()]
         acls = [{"principal": who, **grant._asdict()} for who, own in grants for grant in own]

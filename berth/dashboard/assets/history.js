@@ -56,6 +56,7 @@ const COLUMNS = [
     "Why",
     (row) => [
       row.reason && h("div", row.reason),
+      row.proven_actor && h("div", faint(`Sent by ${row.proven_actor}`)),
       claimIn(row) && faint(`The sender says: ${claimIn(row)}`),
     ],
   ],

@@ -42,6 +42,7 @@ export const request = {
         Tenant: last.request_tenant || "The operator",
         Cause: causeOf(last),
         Time: when(last.time),
+        "Proven sender": last.proven_actor,
         "The sender says": claimIn(last),
         "Ledger offset": count(last.offset),
         "Policy version": last.policy_version,

@@ -1,0 +1,1 @@
+"""Commands that say who may use a zone through a gateway."""
