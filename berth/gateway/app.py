@@ -1,48 +1,24 @@
 """The web application: the routes, behind the check of who is asking."""
 
 from collections.abc import Callable
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from litestar import Litestar, Response, Router, get
+from litestar import Litestar, Request, Response, Router, get, route
 from litestar.connection import ASGIConnection
 from litestar.datastructures import State
 from litestar.handlers import BaseRouteHandler
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from berth.gateway.callers import Callers
 from berth.gateway.events import Events
+from berth.gateway.openapi import openapi_document
 from berth.gateway.problems import problem_response
-from berth.gateway.routes import ROUTES
+from berth.gateway.routes import ROUTES, ZONE_PATH
 from berth.gateway.zones import Zones
 from schemas.intake import MAX_INPUT_BYTES
 
 Check = Callable[[], list[str]]
-
-_ZONE = "/v1/zones/{zone:str}"
-_ABOUT = (
-    "A tenant's VMs in the zones of a Berth gateway. Amounts are integers: thousandths of a core "
-    "or of a GPU, and bytes. In a path, an id is percent-encoded."
-)
-
-
-@cache
-def openapi_document() -> dict[str, Any]:
-    config = OpenAPIConfig(
-        "Berth",
-        version("berth"),
-        description=_ABOUT,
-        components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
-        security=[{"token": []}],
-        use_handler_docstrings=True,
-        operation_id_creator=lambda handler, *_: handler.handler_name,
-    )
-    routes = [Router(_ZONE, route_handlers=ROUTES)]
-    return Litestar(routes, openapi_config=config, logging_config=None).openapi_schema.to_schema()
 
 
 def application(
@@ -60,6 +36,12 @@ def application(
     async def describe() -> Response[bytes]:
         return Response(document, media_type="application/json")
 
+    @route(["/vms", "/vms/{vm_id:str}"], http_method="OPTIONS", status_code=204)
+    async def list_methods(request: Request[Any, Any, Any]) -> Response[None]:
+        """Where a path has several handlers, Litestar's own answer names only one."""
+        methods = openapi_document()["paths"][request.scope["path_template"]]
+        return Response(None, headers={"Allow": ", ".join([*methods, "options"]).upper()})
+
     @get("/healthz", sync_to_thread=False)
     def healthz() -> Response[str]:
         return _health(ailments)
@@ -69,7 +51,12 @@ def application(
         return _health(obstacles)
 
     app = Litestar(
-        [Router(_ZONE, route_handlers=ROUTES, guards=[signed_in]), describe, healthz, readyz],
+        [
+            Router(ZONE_PATH, route_handlers=[list_methods, *ROUTES], guards=[signed_in]),
+            describe,
+            healthz,
+            readyz,
+        ],
         state=State({"zones": zones, "events": events}),
         exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_INPUT_BYTES,

@@ -28,6 +28,7 @@ from streams.gateway.rates import cost_of
 Body = TypeVar("Body")
 Http = litestar.Request[Caller, None, State]
 
+ZONE_PATH = "/v1/zones/{zone:str}"
 _KEY = "The request id. Sending it again changes nothing, and gives the same answer."
 _LAST_TIME = 1e11
 _LAST_ID = 2**62

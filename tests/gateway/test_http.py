@@ -225,6 +225,11 @@ def test_the_openapi_document_needs_no_token_and_has_every_route_of_the_guide(zo
     assert described - named == {"POST /vms/ID/stop", "POST /vms/ID/start"} and named < described
 
 
+def test_options_names_every_method_of_a_path(picky):
+    allowed = picky("OPTIONS", "vms/a").headers["Allow"].split(", ")
+    assert sorted(allowed) == ["DELETE", "GET", "OPTIONS", "PATCH"]
+
+
 def shell(script, **variables):
     environment = os.environ | variables | {"no_proxy": "127.0.0.1"}
     return subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
