@@ -41,9 +41,10 @@ def kernel(
         "boundscheck": checked or None,
     }
     options["no_cfunc_wrapper"] = True  # which only takes time to compile
+    options["forceinline"] = inline  # if unset, it is taken from whichever caller comes first
     function.options = options
     if inline:
-        return register_jitable(forceinline=True, **options)(function)
+        return register_jitable(**options)(function)
     compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Numba's word for "no folder can be written"
         compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]

@@ -98,5 +98,5 @@ def best_seat(
             mask = _next_with_as_many_bits(mask)
         count += 1
     if len(devices) and devices[0, p.IS_GPU]:
-        least += gpu_cost(bench, free, facts, slot, devices[0, p.RESOURCE], demand, cores)
+        least += gpu_cost(bench, free, slot, devices[0, p.RESOURCE], demand, cores)
     return least

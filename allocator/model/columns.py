@@ -50,10 +50,9 @@ LISTED_VMS = 25  # unlike VM_COUNT, it leaves out trials and proposals
 DIGEST = 26  # of its amounts and its SCORED_FACTS
 FIRST_PART, NODES, DEVICES = 27, 28, 29  # its run among the parts of machines
 CPU_PERCENT = 30  # its overcommit of cores, and at least 100
-GPU_PRICE = 31  # in thousandths: how much its GPUs are wanted by VMs that can use few others
-MACHINE_FACTS = 32
+MACHINE_FACTS = 31
 # All that cached preferences read.
-SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED, NODES, CPU_PERCENT, GPU_PRICE)
+SCORED_FACTS = (VM_COUNT, ANCHORS, AMONG_BRIEF, SETTLED, NODES, CPU_PERCENT)
 
 # Further rows for clusters.
 NEWEST = 6  # the head of its journal

@@ -8,7 +8,7 @@ from allocator.hardware.parts import PER_NODE, RESOURCE, Hardware, no_hardware, 
 from allocator.model import columns as col
 from allocator.model import journal
 from allocator.model.columns import NOWHERE, PAGE, Clusters, Ints, Machines, summand
-from allocator.model.tags import LABEL, RESERVED_FOR, Tags
+from allocator.model.tags import RESERVED_FOR, Tags
 from allocator.model.topology import Topology, paths_of
 from schemas.model import Machine, MachineState, Resources
 from schemas.units import MAX_AMOUNT, amounts_of
@@ -47,8 +47,6 @@ class Fleet:
         self.hardware = no_hardware()
         self.has_parts = False
         """Whether any machine has had NUMA nodes or devices."""
-        self.gpu_prices: dict[str, int] = {}
-        """By label."""
         self._parts_used = 0
         self._spare_parts: dict[int, list[int]] = {}
         self.topology = Topology()
@@ -157,15 +155,8 @@ class Fleet:
         facts[col.CPU_PERCENT, slot] = max(machine.cpu_overcommit_percent, 100)
         if machine.numa_nodes or machine.devices or machine.capacity.gpu_millis or self.has_parts:
             self._put_parts(slot, parts_of(machine, amounts, self.resources), node_count(machine))
-            facts[col.GPU_PRICE, slot] = self._gpu_price(machine)
         self._redescribe(slot)
         return slot
-
-    def set_gpu_price(self, label: str, price: int) -> None:
-        self.gpu_prices[label] = price
-        for slot in self.tags.slots(LABEL, label).tolist():
-            self.machines.facts[col.GPU_PRICE, slot] = self._gpu_price(self.records[slot])
-            self.touch(slot)
 
     def remove(self, machine_id: str) -> None:
         """The slot stays in its cluster's journal, so that caches learn that it is empty."""
@@ -196,9 +187,6 @@ class Fleet:
             serial = (serial + (self._seed & limit)) * multiplier & limit
             serial ^= serial >> 12
         return serial & limit
-
-    def _gpu_price(self, machine: Machine) -> int:
-        return max((self.gpu_prices.get(label, 0) for label in machine.labels), default=0)
 
     def _put_parts(self, slot: int, parts: list[list[int]], nodes: int) -> None:
         facts, run = self.machines.facts, [col.FIRST_PART, col.NODES, col.DEVICES]

@@ -85,9 +85,7 @@ class Packing:
         if step.name in (CENSUS, COHORTS, TENANTS):
             self._forecaster.read(self.tuning)
             self._age()
-        elif step.name.startswith(hardware_mix.GPU_PRICE):
-            self.fleet.set_gpu_price(step.name.removeprefix(hardware_mix.GPU_PRICE), *step.values)
-        elif step.name.startswith("mix:"):
+        elif step.name in hardware_mix.NAMES:
             hardware_mix.fill_tables(self.fleet.hardware.bench.view(np.recarray)[0], self.tuning)
             self.version += 1
         elif step.name != _MEASURED:

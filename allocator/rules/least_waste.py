@@ -8,7 +8,7 @@ the places that are lost to sizes for which the zone is short of them.
 import numpy as np
 
 from allocator.hardware.parts import FREE, IS_GPU, PER_NODE, Bench
-from allocator.model.columns import CPU, GPU_PRICE, MEMORY, Each, Ints
+from allocator.model.columns import CPU, MEMORY, Each, Ints
 from schemas.compiled import formula
 from schemas.hardware import WHOLE
 
@@ -35,12 +35,10 @@ def device_cost(mix: Bench, device: Ints, amount: int, whole: int) -> float:
 
 
 @formula
-def gpu_cost(
-    mix: Bench, free: Ints, facts: Ints, slot: int, gpu: int, demand: Ints, cores: int
-) -> float:
+def gpu_cost(mix: Bench, free: Ints, slot: int, gpu: int, demand: Ints, cores: int) -> float:
     """The part that is the same on whichever device the VM sits."""
     cpu, memory, gpus = free[CPU, slot], free[MEMORY, slot], free[gpu, slot]
-    cost = demand[gpu] * facts[GPU_PRICE, slot] / WHOLE
+    cost = 0.0
     for size in mix.gpu_sizes:
         if not size[0]:
             break
