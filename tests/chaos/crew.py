@@ -2,18 +2,16 @@
 
 import shutil
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 from berth.client.connecting import environment_for
 from berth.local.processes import Processes
 from streams.kafka.errors import StreamError
+from tests.chaos.forking import Forked
+from tests.chaos.troubles import KINDS, cause, read_link
 
 ZONE = "z1"
 PATIENCE_SECONDS = 120
-_CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 class Stalled(StreamError):
@@ -50,7 +48,7 @@ class Crew(Processes):
         """With SIGTERM, which must end it cleanly."""
         child = self.children[name]
         self.stop(name)
-        # A process that is still importing has no handler yet, or only the general one.
+        # A process that is still starting has no handler yet, or only the general one.
         if child.returncode not in (0, -signal.SIGTERM, 128 + signal.SIGTERM):
             raise Stalled(f"on SIGTERM the {name} ended with status {child.returncode}")
 
@@ -62,6 +60,15 @@ class Crew(Processes):
         for name in names:
             del self.paused[name]
             self.children[name].send_signal(signal.SIGCONT)
+
+    def trouble(self, name, kind, seconds, amount=1):
+        cause(self.folder, name, kind, seconds, amount)
+
+    def heal(self):
+        self.wake(*self.paused)
+        for name in self.children:
+            for kind in KINDS:
+                self.trouble(name, kind, 0)
 
     def delete_state(self, name):
         shutil.rmtree(self.folder / "state" / name, ignore_errors=True)
@@ -113,18 +120,10 @@ class Crew(Processes):
         end = time.monotonic() + seconds
         self.until(lambda: time.monotonic() > end, "time to pass")
 
-    def _named_in(self, file):
-        pid = int(file.read_text()) if file.exists() else None
-        return next((name for name, child in self.children.items() if child.pid == pid), None)
+    def _named_in(self, link):
+        pid = read_link(link)
+        return next((name for name, child in self.children.items() if str(child.pid) == pid), None)
 
     def _spawn(self, name, arguments):
-        launcher = ["-m", "tests.chaos.launcher", str(self.folder), self._without]
-        with (self.folder / f"{name}.log").open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, *launcher, *arguments],
-                stdin=subprocess.PIPE,
-                stderr=log,
-                cwd=_CHECKOUT,
-                env=environment_for(self.connection),
-                start_new_session=True,
-            )
+        log, environment = self.folder / f"{name}.log", environment_for(self.connection)
+        return Forked(log, environment, self.folder, name, self._without, arguments)

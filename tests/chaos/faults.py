@@ -1,9 +1,13 @@
 """The faults. Most return without waiting for the zone to recover, so that they overlap."""
 
+import os
 import random
 import signal
+import threading
 
+from schemas.inputs import ConfigChange
 from tests.chaos.launcher import STEPS
+from tests.chaos.troubles import OWN_RULE_POLICY
 
 # How often each comes in a round.
 ROUND = {
@@ -22,10 +26,26 @@ ROUND = {
     "send reused-ids": 1,
     "send garbage": 2,
     "send proposals": 1,
-    "broker restart": 1,
+    "send waiters": 2,
+    "send flood": 2,
+    "open transaction": 2,
+    "wrong-clock leader": 1,
+    "wrong-clock reconciler": 1,
+    "wrong-clock agent": 1,
+    "missing-rule reconciler": 1,
+    "missing-rule agent": 1,
+    "full-disk leader": 1,
+    "full-disk reconciler": 1,
+    "full-disk agent": 1,
+    "freeze broker": 1,
+    "restart broker": 1,
     **{f"crash-after {step}": 1 for step in STEPS},
     **{f"freeze-after {step}": 1 for step in STEPS},
 }
+
+
+# The first two are too small to be refused.
+_SKEWS = (-3, 3, -45, 45, -3600, 3600, -30 * 86400, 30 * 86400)
 
 
 def schedule(seed, count):
@@ -40,11 +60,20 @@ class Faults:
     def __init__(self, kafka, crew, load, seed):
         self._kafka, self._crew, self._load = kafka, crew, load
         self._random = random.Random(seed)
+        self._thawed = threading.Event()
+        self._thawed.set()
 
     def inject(self, fault):
         verb, target = fault.split()
         getattr(self, "_" + verb.replace("-", "_"))(target)
-        self._crew.idle(self._random.uniform(0.1, 0.8))
+        self._crew.check()
+
+    def await_broker(self):
+        self._crew.until(self._thawed.is_set, "the broker to thaw")
+
+    def _seconds(self):
+        """Less than a session's timeout, or more."""
+        return self._random.uniform(0.5, 4)
 
     def _choose(self, target):
         crew = self._crew
@@ -60,10 +89,43 @@ class Faults:
         self._crew.hire(*names)
 
     def _pause(self, target):
-        """For less than a session's timeout, or for more."""
-        self._crew.pause(self._choose(target), self._random.uniform(0.5, 6))
+        self._crew.pause(self._choose(target), self._seconds())
+
+    def _wrong_clock(self, target):
+        self._crew.trouble(
+            self._choose(target), "clock", self._seconds(), self._random.choice(_SKEWS)
+        )
+
+    def _full_disk(self, target):
+        self._crew.trouble(self._choose(target), "disk", self._seconds())
+
+    def _missing_rule(self, target):
+        """A process starts without the rule that the policy has just been given."""
+        name, seconds = self._choose(target), 1 + self._seconds()
+        self._load.send(ConfigChange("put_policy", policy=OWN_RULE_POLICY))
+        self._crew.next_to_commit()
+        self._crew.trouble(name, "rule", seconds)
+        self._crew.kill(name)
+        self._crew.hire(name)
+        self._load.send(ConfigChange("put_policy"), after=seconds)
+
+    def _open(self, _):
+        self._load.open_transaction(self._seconds(), commits=self._random.random() < 0.5)
+
+    def _freeze(self, _):
+        """A timer wakes it, so that other faults go on meanwhile."""
+
+        def thaw():
+            os.killpg(group, signal.SIGCONT)
+            self._thawed.set()
+
+        self.await_broker()
+        self._thawed.clear()
+        os.killpg(group := self._kafka.pid(), signal.SIGSTOP)
+        threading.Timer(1.5 * self._seconds(), thaw).start()
 
     def _terminate(self, target):
+        self.await_broker()
         name = self._choose(target)
         self._crew.retire(name)
         self._crew.hire(name)
@@ -84,10 +146,15 @@ class Faults:
             "reused-ids": load.reuse_ids,
             "garbage": load.send_garbage,
             "proposals": load.replay_proposals,
+            "waiters": load.send_stuck_waiters,
+            "flood": load.send_flood,
         }
+        if what == "proposals":
+            self.await_broker()
         senders[what](random.Random(self._random.random()))
 
-    def _broker(self, _):
+    def _restart(self, _):
+        self.await_broker()
         self._crew.next_to_commit()
         self._random.choice((self._kafka.kill, self._kafka.kill, self._kafka.stop))()
         self._kafka.start()

@@ -1,9 +1,7 @@
 """Runs the `berth` command with traps between its commit steps, and with a safeguard off if asked.
 
-    python -m tests.chaos.launcher FOLDER WITHOUT ARGUMENTS...
-
 A trap is a file in FOLDER named STEP.SIGNAL. The first leader to finish that step takes the file,
-and sends itself the signal. Each leader writes its process id to FOLDER/leader after a commit.
+and sends itself the signal. Each leader links FOLDER/leader to its process id after a commit.
 """
 
 import os
@@ -11,7 +9,6 @@ import signal
 import sys
 import uuid
 from contextlib import suppress
-from pathlib import Path
 
 from allocator import reconcile
 from allocator.placing.placer import Placer
@@ -19,9 +16,11 @@ from berth.cli import main
 from streams.kafka.connection import Connection
 from streams.ledger import replica
 from streams.ledger.replica import Replica
-from streams.reconciler import snapshotter
+from streams.reconciler import lanes, snapshotter
 from streams.reconciler.committer import Committer
 from streams.reconciler.leader import Leader
+from streams.runtime import meter
+from tests.chaos.troubles import Troubles, write_link
 
 # The steps of a commit that a method of the committer ends. Saving to RocksDB follows them.
 _METHODS = {
@@ -40,15 +39,15 @@ class Traps:
     def lay(self):
         start_commit, save_answers = Leader._start_commit, Replica.save_answers
 
-        def started(leader, batch, arrivals, has_news):
+        def started(leader, batch, progress, has_news):
             """A transaction that holds only a summary springs no trap."""
             self._leader = leader if has_news else None
-            start_commit(leader, batch, arrivals, has_news)
+            start_commit(leader, batch, progress, has_news)
 
         def saved(replica, *arguments):
             save_answers(replica, *arguments)
             if self._leader and self._leader._replica is replica:
-                self._publish("leader", self._folder / f"{os.getpid()}.draft")
+                self._publish("leader")
                 self._spring("save")
 
         Leader._start_commit, Replica.save_answers = started, saved
@@ -67,14 +66,13 @@ class Traps:
     def _spring(self, step):
         for number in (signal.SIGKILL, signal.SIGSTOP):
             with suppress(FileNotFoundError):
-                taken = (self._folder / f"{step}.{number.name}").rename(self._folder / "taken")
+                (self._folder / f"{step}.{number.name}").rename(self._folder / "taken")
                 self._leader._committer._producer.flush(5)  # so the broker has the open records
-                self._publish("sprung", taken)
+                self._publish("sprung")
                 signal.raise_signal(number)
 
-    def _publish(self, name, draft):
-        draft.write_text(str(os.getpid()))
-        draft.rename(self._folder / name)
+    def _publish(self, name):
+        write_link(self._folder / name, str(os.getpid()))
 
 
 def switch_off_fencing():
@@ -100,11 +98,15 @@ def switch_off_conflict_check():
 
 SWITCHES = {"fencing": switch_off_fencing, "conflict-check": switch_off_conflict_check}
 
-if __name__ == "__main__":
-    folder, without = sys.argv.pop(1), sys.argv.pop(1)
-    Traps(Path(folder)).lay()
+
+def launch(folder, name, without, arguments):
+    Traps(folder).lay()
+    Troubles(folder, name).heed()
     snapshotter.LEAST_EVENTS_BETWEEN = 2000  # so that faults meet snapshots, and rebuilds use them
     replica._SAVE_EVERY_EVENTS = 1000
+    if name.startswith("reconciler"):  # so that they meet deferred requests, in memory and not
+        meter.TURN_SECONDS, lanes.MOST_BYTES = 0.005, 50_000
     if without:
         SWITCHES[without]()
+    sys.argv[1:] = arguments
     main()

@@ -2,14 +2,18 @@
 
 import random
 import threading
+import time
 from collections import Counter, deque
+from contextlib import suppress
 from itertools import count
+
+from confluent_kafka import KafkaException
 
 from schemas.codec import codec
 from schemas.hosts import StopOrder
 from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request, VmRef
 from schemas.keys import key_of, split_key
-from schemas.model import Quota, Vm
+from schemas.model import Group, Quota, Resources, Vm
 from schemas.outputs import Placement
 from streams.kafka.reading import TopicReader, read_all
 from tests.audit.histories import Inputs
@@ -25,7 +29,6 @@ _SETTINGS = {
     "confirm_release": "true",
     "notice_seconds": "0.2",
     "stop_timeout_seconds": "1",
-    "failover_wait_seconds": "2",
     "failover_hold_percent": "2",
     "failover_hold_seconds": "3",
     "avoid_seconds": "3",
@@ -46,7 +49,8 @@ class Load:
             for topic in ("decisions", "placements", "stops")
         }
         self._answered, self._ids = set(), count()
-        self.asked, self.undelivered = set(), []
+        self.asked, self.aborted, self.undelivered = set(), set(), []
+        self._delayed, self._senders = deque(), []
 
     def __enter__(self):
         quota = ConfigChange("put_quota", "quota", quota=Quota("bank", 60, 150_000))
@@ -64,7 +68,64 @@ class Load:
 
     def stop(self):
         self._stopping.set()
-        self._thread.join()
+        for thread in (self._thread, *self._senders):
+            thread.join()
+
+    def send(self, record, after=0.0, partition=None):
+        record.request_id = f"s{next(self._ids)}"
+        self._delayed.append((time.monotonic() + after, record, partition))
+
+    def send_stuck_waiters(self, rng):
+        """For more racks than there are, and for more cores than a machine has."""
+        for number in range(100):
+            name, small = f"w{next(self._ids)}", Resources(1000, 1)
+            vms = (Vm(name, Resources(64_000 + number, 1)),)
+            if number % 10 == 0:
+                vms = tuple(
+                    Vm(f"{name}-{n}", small, groups=(Group(name, "apart", "rack"),))
+                    for n in range(_MACHINES)
+                )
+            self.send(Request("create", "", "waits", vms, wait_seconds=rng.uniform(1, 5)))
+
+    def send_flood(self, rng):
+        """Gangs in one partition, each with its delete behind it."""
+        partition = rng.randrange(PARTITIONS)
+        for _ in range(12):
+            names = [f"f{next(self._ids)}" for _ in range(40)]
+            vms = tuple(
+                Vm(name, Resources(1 + n % 7, 1), groups=(Group("f", "spread", "rack"),))
+                for n, name in enumerate(names)
+            )
+            self.send(Request("create", "", "flood", vms), partition=partition)
+            self.send(Request("delete", "", "flood", tuple(map(Vm, names))), partition=partition)
+
+    def open_transaction(self, seconds, commits):
+        """Nothing behind its request can be read from that partition until it ends."""
+        number = next(self._ids)
+        request, partition = (
+            Request("delete", f"x{number}", "t", (Vm("none"),)),
+            number % PARTITIONS,
+        )
+        topic, key = self._connection.topic(ZONE, "requests"), key_of("t", request.request_id)
+
+        def transact():
+            producer = self._connection.producer(
+                transactional_id=f"{topic}.{number}", transaction_timeout_ms=10_000
+            )
+            if not commits:
+                self.aborted.add(key)
+            with suppress(KafkaException):  # the broker is away, and will abort it
+                producer.init_transactions(10)
+                producer.begin_transaction()
+                producer.produce(topic, codec(Request).encode(request), partition=partition)
+                producer.flush(10)
+                self._stopping.wait(seconds)
+                (producer.commit_transaction if commits else producer.abort_transaction)(10)
+                if commits:
+                    self.asked.add(key)
+
+        self._senders.append(threading.Thread(target=transact))
+        self._senders[-1].start()
 
     def send_again(self, rng):
         """As clients do that got no answer in time, to any partition."""
@@ -108,9 +169,9 @@ class Load:
         return not self._producer.flush(0) and self.asked <= self._answered
 
     def answers_to_each(self):
-        """How many requests have no answer, how many have one, and so on."""
+        """How many requests have no answer, one and so on; and the aborted ones that have any."""
         keys = Counter(m.key().decode() for m in read_all(self._connection, ZONE, "decisions"))
-        return Counter(keys[key] for key in self.asked)
+        return Counter(keys[key] for key in self.asked), self.aborted & keys.keys()
 
     def _run(self):
         while not self._stopping.wait(_TICK_SECONDS):
@@ -120,9 +181,18 @@ class Load:
                     self._send(Request("delete", f"d{next(self._ids)}", tenant, (Vm(vm_id),)))
                 else:
                     self._send(self._inputs.next())
+            self._send_what_is_due()
             self._producer.poll(0)
             self._read(lambda reader: reader.poll(0, 100_000))
             self._answer_as_hosts(share=0.2)
+
+    def _send_what_is_due(self):
+        for _ in range(len(self._delayed)):
+            due, record, partition = entry = self._delayed.popleft()
+            if due <= time.monotonic():
+                self._send(record, partition)
+            else:
+                self._delayed.append(entry)
 
     def _answer_as_hosts(self, share):
         fleet = self._inputs.fleet
@@ -146,10 +216,8 @@ class Load:
         if message.value():
             placement = codec(Placement).decode(message.value())
             self._inputs.fleet.see_placement(placement, vm_id)
-            if placement.cause in ("placed", "adopted"):
+            if placement.cause in ("placed", "adopted") and tenant != "flood":
                 self._running.append((tenant, vm_id))
-        elif (headers := dict(message.headers()))["cause"] == b"stranded":
-            self.asked.add(key_of(tenant, f"failover@{int(headers['generation'])}"))
 
     def _send(self, record, partition=None):
         tenant = getattr(record, "tenant", OPERATOR)

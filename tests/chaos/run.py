@@ -58,14 +58,14 @@ class Outcome:
 
 
 @contextmanager
-def zone_under_load(bootstrap, prefix, folder, *, seed=0, without="", names=EVERYONE):
+def zone_under_load(bootstrap, prefix, folder, *, seed=0, without="", names=EVERYONE, rate=100):
     """Yields the crew, the load and an outcome, which is filled in at the end."""
     connection, outcome = Connection(bootstrap, prefix, QUICK_SESSIONS), Outcome()
     create_zone(connection, ZONE, PARTITIONS)
     with Crew(connection, folder, without) as crew:
         crew.hire(*names)
         crew.await_agents(ZONE, len(crew.awake("agent")))
-        with Load(connection, seed) as load:
+        with Load(connection, seed, rate) as load:
             try:
                 crew.next_to_commit()
                 yield crew, load, outcome
@@ -84,11 +84,12 @@ def run_chaos(kafka, prefix, folder, faults, *, seed=0, **options):
         for fault in faults:
             injector.inject(fault)
             outcome.faults[fault] += 1
+        injector.await_broker()
     return outcome
 
 
 def _settle(crew, load):
-    crew.wake(*crew.paused)
+    crew.heal()
     crew.next_to_commit()
     load.stop()
     load.send_barriers()
@@ -100,7 +101,9 @@ def _settle(crew, load):
 def _judge(connection, crew, load, outcome):
     crew.kill(*crew.children)
     outcome.audit = audit_zone(connection, ZONE, settled=not outcome.problems)
-    outcome.answers = load.answers_to_each()
+    outcome.answers, aborted = load.answers_to_each()
+    if aborted:
+        outcome.problems.append(f"{min(aborted)} is answered, though its transaction was aborted")
     if outcome.audit.violation:
         outcome.problems.append(f"the audit found: {outcome.audit.violation}")
     else:
@@ -109,6 +112,8 @@ def _judge(connection, crew, load, outcome):
         outcome.problems.append("room is still held, though every host has answered")
     if outcome.notable["faults_in_berth"]:
         outcome.problems.append("Berth failed on an input; the reconcilers' logs say how")
+    if count := outcome.notable["vms_ended_unasked"]:
+        outcome.problems.append(f"{count} VMs were lost or preempted that did not ask to be")
     if set(outcome.answers) != {1}:
         outcome.problems.append("not every request has exactly one answer")
 
@@ -119,14 +124,22 @@ def _notable(connection):
             yield REUSED
     with TopicReader(connection, ZONE, "ledger") as reader:
         commits = CommitReader(reader, Checkpoint()).to_end()
-        events = (e for commit in commits for record in commit.records for e in record.events)
-        for event in events:
-            yield from (name for name, applies in _marks(event).items() if applies)
+        for record in (record for commit in commits for record in commit.records):
+            yield from ("deferrals" for position in record.positions if position.deferred)
+            for event in record.events:
+                yield from (name for name, applies in _marks(event).items() if applies)
+
+
+def is_ended_unasked(change):
+    """Under the default settings, which the load keeps in this."""
+    if change.cause == "lost":
+        return change.vm.on_failure != "lose"
+    return change.cause == "preempted" and change.priority >= 0
 
 
 def _marks(event):
     if type(event) is VmChange:
-        return {f"vms_{event.cause}": True}
+        return {f"vms_{event.cause}": True, "vms_ended_unasked": is_ended_unasked(event)}
     if type(event) is Remnant:
         return {"stop_orders": event.kind == "stopping"}
     if type(event) is MachineStatus:

@@ -4,25 +4,34 @@ from collections import Counter
 import pytest
 
 from berth.local.broker import LocalKafka
+from schemas.ledger import VmChange
+from schemas.model import Vm
 from streams.audit.run import audit_zone
 from streams.client.status import zone_status
 from streams.kafka.topics import TOPICS, create_topics
 from tests.chaos.crew import ZONE
 from tests.chaos.faults import ROUND, schedule
 from tests.chaos.launcher import STEPS
-from tests.chaos.run import run_chaos, zone_under_load
 from tests.streams.live import eventually
+from tests.chaos.run import is_ended_unasked, run_chaos, zone_under_load
 
 SHORT_RUN = [
     "send garbage",
+    "send waiters",
+    "open transaction",
     "kill agent",
     "pause agent",
+    "send flood",
     *(f"crash-after {step}" for step in STEPS),
     "send duplicates",
     "send reused-ids",
     "wipe agent",
-    "broker restart",
+    "restart broker",
     "send proposals",
+    "wrong-clock agent",
+    "missing-rule agent",
+    "full-disk leader",
+    "freeze broker",
     "wipe reconciler",
     "terminate reconciler",
 ]
@@ -39,6 +48,20 @@ def test_a_seed_fixes_the_faults_and_a_round_has_every_kind():
     size = sum(ROUND.values())
     assert schedule(1, 200) == schedule(1, 200) != schedule(2, 200)
     assert Counter(schedule(1, size)) == ROUND
+
+
+@pytest.mark.parametrize(
+    ("cause", "on_failure", "priority", "unasked"),
+    [
+        ("lost", "lose", 0, False),
+        ("lost", None, -1, True),
+        ("preempted", None, -1, False),
+        ("preempted", "lose", 0, True),
+    ],
+)
+def test_a_run_knows_which_vms_asked_to_be_ended(cause, on_failure, priority, unasked):
+    change = VmChange(cause, "t", Vm("x", on_failure=on_failure), "", "A", "r", priority, 1, 0)
+    assert is_ended_unasked(change) == unasked
 
 
 @pytest.mark.kafka
