@@ -28,6 +28,7 @@ from schemas.proposals import Proposals
 from streams.agent.gathering import Gatherer
 from streams.agent.pacing import Pacer
 from streams.kafka.encoding import intake_of
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.reading import Message, records_among
 from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
@@ -56,7 +57,8 @@ class Agent(Worker):
 
     def work(self, replica: Replica) -> None:
         group = self.connection.topic(self.zone, "agents")
-        with closing(self.connection.member(group)) as consumer:
+        lifeline = Lifeline()
+        with closing(self.connection.member(group, **lifeline.settings)) as consumer:
             session = _Session(self, replica, consumer)
             self.proposer = session.proposer
             policy, lack = None, ""
@@ -67,6 +69,7 @@ class Agent(Worker):
                         self.report_obstacle(lack)
                         self.ready.set()
                     session.step()
+                    lifeline.check()
                     self.report_obstacle(session.undelivered or lack)
             finally:
                 self.proposer = None
@@ -101,7 +104,10 @@ class _Session:
         self._proposals = connection.topic(zone, "proposals")
         self._partition_count = len(partitions_of(connection, zone, "requests"))
         self._name = uuid.uuid4().hex[:8]
-        self._producer = connection.producer(linger_ms=1, message_timeout_ms=_REWIND_SECONDS * 1000)
+        self._lifeline = Lifeline()
+        self._producer = connection.producer(
+            linger_ms=1, message_timeout_ms=_REWIND_SECONDS * 1000, **self._lifeline.settings
+        )
         self._gatherer = Gatherer(consumer)
         self._gate = SchemaGate(connection, consumer)
         self._intake = intake_of(connection, Request)
@@ -133,6 +139,7 @@ class _Session:
         elif messages := self._gate.admit(messages):
             self._propose(records_among(messages))
         self._producer.poll(0)
+        self._lifeline.check()
 
     def _follow_ledger(self, timeout: float) -> None:
         for commit in self._replica.poll(timeout):

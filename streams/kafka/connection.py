@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import socket
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -63,6 +64,10 @@ class Connection:
 
     Those that start with `schema.registry.` are for the registry's client instead.
     """
+    _retired: deque[AdminClient] = field(
+        default_factory=lambda: deque(maxlen=16), init=False, repr=False, compare=False
+    )
+    """Other threads may still wait for their answers."""
     _refusals: list[str] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -135,10 +140,13 @@ class Connection:
         return AdminClient(self._config({}, {"error_cb": note}))
 
     def metadata(self) -> ClusterMetadata:
+        admin = self.admin
         try:
-            return self.admin.list_topics(timeout=REACH_SECONDS)
+            return admin.list_topics(timeout=REACH_SECONDS)
         except KafkaException as error:
-            self.admin.poll(0)
+            admin.poll(0)
+            self._retired.append(admin)
+            vars(self).pop("admin", None)  # it may never connect again: see `lifeline`
             if self._refusals:
                 cause = self.redact(self._refusals.pop())
                 raise BrokerDown(f"cannot sign in to Kafka at {self.bootstrap}: {cause}") from None
@@ -175,7 +183,7 @@ class Connection:
         }
         return self._made(Consumer, self._config(defaults, safety | required))
 
-    def member(self, group_id: str) -> Consumer:
+    def member(self, group_id: str, **required: Any) -> Consumer:
         """A consumer whose partitions pass to another within seconds of its death."""
         return self.consumer(
             group_id,
@@ -184,6 +192,7 @@ class Connection:
             heartbeat_interval_ms=self.settings.get("heartbeat.interval.ms", 500),
             # A fetch is unpacked whole, and what tenants send may have shrunk 250 times.
             max_partition_fetch_bytes=self.settings.get("max.partition.fetch.bytes", 65536),
+            **required,
         )
 
     def _made(self, kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:

@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from streams.kafka.connection import REACH_SECONDS, Connection
 from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.schema_gate import SchemaGate
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.topics import partitions_of
 
 log = logging.getLogger(__name__)
@@ -65,12 +66,17 @@ def bounds_of(consumer: Consumer, topic: str, partition: int) -> tuple[int, int]
 
 
 class TopicReader:
-    def __init__(self, connection: Connection, zone: str, name: str, decodes: bool = True) -> None:
-        """One that `decodes` no values does not wait for a schema registry."""
-        self._decodes = decodes
+    def __init__(self, connection: Connection, zone: str, name: str, decodes: bool = True, is_watched: bool = False) -> None:
+        """One that `decodes` no values does not wait for a schema registry.
+
+        One that `is_watched` raises BrokerDown if it can never read again. Keep polling it.
+        """
+        self._decodes, self._lifeline = decodes, Lifeline()
         self.topic = connection.topic(zone, name)
         self.partitions = partitions_of(connection, zone, name)
-        self._consumer = connection.consumer(enable_partition_eof=True)
+        self._consumer = connection.consumer(
+            enable_partition_eof=True, **(self._lifeline.settings if is_watched else {})
+        )
         self.connection, self._gate = connection, SchemaGate(connection, self._consumer)
         self._reached: dict[int, int] = {}
 
@@ -120,6 +126,7 @@ class TopicReader:
         self._consumer.unassign()
 
     def poll(self, timeout: float, limit: int = 1000) -> list[Message]:
+        self._lifeline.check()
         messages = take(self._consumer, limit, timeout)
         if self._decodes:
             messages = self._gate.admit(messages)

@@ -43,7 +43,7 @@ class Replica:
         self._connection, self.name, self._keeps_answers = connection, name, keeps_answers
         self.store = ZoneStore(folder, name)
         try:
-            self._ledger = TopicReader(connection, name, "ledger")
+            self._ledger = TopicReader(connection, name, "ledger", is_watched=True)
         except BaseException:
             self.store.close()
             raise
@@ -81,7 +81,7 @@ class Replica:
         self.zone.apply_all(events)
 
     def stop_following(self) -> None:
-        """For the leader, whose zone is ahead of the ledger."""
+        """For the leader, whose zone is ahead of the ledger. `poll` then yields nothing."""
         self._ledger.stop()
 
     def committed(self, offset: int, positions: Iterable[Position]) -> None:

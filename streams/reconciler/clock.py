@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
@@ -21,7 +22,10 @@ class CheckedClock:
 
     def __init__(self, connection: Connection, zone: str) -> None:
         self._topic = connection.topic(zone, "heartbeats")
-        self._producer = connection.producer(linger_ms=0, message_timeout_ms=REACH_SECONDS * 1000)
+        self._connect = partial(
+            connection.producer, linger_ms=0, message_timeout_ms=REACH_SECONDS * 1000
+        )
+        self._producer = self._connect()
         self._epoch = self._compared_at = -float("inf")
         """The wall clock less the monotonic one, when it was last found right."""
 
@@ -53,6 +57,7 @@ class CheckedClock:
         self._producer.flush(REACH_SECONDS + 1)
         if not reports or reports[0][0]:
             cause = reports[0][0].str() if reports else "no answer"
+            self._producer = self._connect()  # the old one may never connect again
             raise BrokerDown(f"cannot read the broker's time from {self._topic}: {cause}")
         kind, milliseconds = reports[0][1].timestamp()
         if kind != TIMESTAMP_LOG_APPEND_TIME:

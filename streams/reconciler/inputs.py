@@ -19,6 +19,7 @@ from schemas.proposals import Proposals
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import intake_of
 from streams.kafka.errors import FatalError
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.reading import Gap, Message, bounds_of, records_among, take
 from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
@@ -69,7 +70,8 @@ class Arrivals:
 class Inputs:
     def __init__(self, connection: Connection, replica: Replica, counts: Counter[str]) -> None:
         self._replica, self._counts = replica, counts
-        self._consumer = connection.consumer()
+        self._lifeline = Lifeline()
+        self._consumer = connection.consumer(**self._lifeline.settings)
         self._gate = SchemaGate(connection, self._consumer)
         self._requests = intake_of(connection, Request)
         self._intakes = {
@@ -115,6 +117,7 @@ class Inputs:
             if len(messages) < _MESSAGES_AT_A_TIME:
                 break
             timeout = 0
+        self._lifeline.check()
         self.positions |= arrivals.moved
         return arrivals
 

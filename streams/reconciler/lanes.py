@@ -1,5 +1,6 @@
 """The leader's deferred requests. What memory has no room for is read from `requests` again."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
@@ -7,6 +8,7 @@ from itertools import islice
 from schemas.codec import codec
 from schemas.deferrals import Deferrals, Lane
 from schemas.inputs import Unreadable
+from streams.kafka.errors import BrokerDown
 from streams.kafka.reading import TopicReader
 from streams.reconciler.inputs import AsSent
 
@@ -16,6 +18,7 @@ MOST_BYTES = 32 << 20
 _BYTES_FOR_AN_ENTRY = 200
 _BYTES_IN_A_REFILL, _OFFSETS_IN_A_REFILL = 8 << 20, 16_384
 _RECORDS_AT_A_TIME = 4096
+_STALLED_SECONDS = 30
 
 
 class Lanes:
@@ -27,6 +30,7 @@ class Lanes:
         self._reader: TopicReader | None = None
         self._wanted: deque[int] = deque()
         self._partition = self._allowance = 0
+        self._heard_at = 0.0
 
     def add(self, lane: Lane, offset: int, value: bytes) -> None:
         is_first = lane not in self.deferrals.lanes
@@ -59,7 +63,11 @@ class Lanes:
             return
         reader, wanted = self._reader, self._wanted
         assert reader
-        for message in reader.poll(timeout, _RECORDS_AT_A_TIME):
+        if messages := reader.poll(timeout, _RECORDS_AT_A_TIME):
+            self._heard_at = time.monotonic()
+        elif time.monotonic() - self._heard_at > _STALLED_SECONDS:
+            raise BrokerDown(f"nothing has come from {reader.topic} for {_STALLED_SECONDS} s")
+        for message in messages:
             self._give_up_before(message.offset())
             if wanted and wanted[0] == message.offset():
                 self._keep(self._partition, wanted.popleft(), AsSent(message.value() or b""))
@@ -82,7 +90,7 @@ class Lanes:
         if lane is None:
             return False
         reader = self._reader = self._reader or self._open_requests()
-        self._partition = lane[1]
+        self._partition, self._heard_at = lane[1], time.monotonic()
         self._allowance = min(MOST_BYTES // len(lanes), _BYTES_IN_A_REFILL)
         most = min(self._allowance // _BYTES_FOR_AN_ENTRY + 1, _OFFSETS_IN_A_REFILL)
         offsets = islice(self.deferrals.offsets(lane), most)

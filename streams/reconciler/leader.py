@@ -116,6 +116,7 @@ class Leader:
         elif self._in_flight and self._in_flight.committed.done():
             self._await_commit()
         self._snapshotter.step()
+        self._replica.poll(0)  # its idle reader's reports would pile up
 
     def decide(self) -> tuple[Batch, Progress]:
         allocator = self.allocator

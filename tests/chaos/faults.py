@@ -38,6 +38,7 @@ ROUND = {
     "full-disk reconciler": 1,
     "full-disk agent": 1,
     "freeze broker": 1,
+    "suspend broker": 1,
     "restart broker": 1,
     **{f"crash-after {step}": 1 for step in STEPS},
     **{f"freeze-after {step}": 1 for step in STEPS},
@@ -113,6 +114,13 @@ class Faults:
         self._load.open_transaction(self._seconds(), commits=self._random.random() < 0.5)
 
     def _freeze(self, _):
+        self._stop_broker(self._seconds() / 2)
+
+    def _suspend(self, _):
+        """For so long that it is fenced, and tells its clients that there is no broker."""
+        self._stop_broker(5)
+
+    def _stop_broker(self, seconds):
         """A timer wakes it, so that other faults go on meanwhile."""
 
         def thaw():
@@ -122,7 +130,7 @@ class Faults:
         self.await_broker()
         self._thawed.clear()
         os.killpg(group := self._kafka.pid(), signal.SIGSTOP)
-        threading.Timer(1.5 * self._seconds(), thaw).start()
+        threading.Timer(seconds, thaw).start()
 
     def _terminate(self, target):
         self.await_broker()

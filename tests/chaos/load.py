@@ -17,6 +17,7 @@ from schemas.model import Group, Quota, Resources, Vm
 from schemas.outputs import Placement
 from streams.kafka.reading import TopicReader, read_all
 from tests.audit.histories import Inputs
+from tests.chaos.clients import Reader, Sender
 from tests.chaos.crew import ZONE
 
 PARTITIONS = 6
@@ -40,17 +41,16 @@ class Load:
     def __init__(self, connection, seed, rate=100):
         self._connection, self._rate, self._random = connection, rate, random.Random(seed)
         self._inputs = Inputs(seed, _MACHINES, waits=(0.5, 2.0), policies=False, settings=False)
-        self._producer = connection.producer(message_timeout_ms=0, on_delivery=self._delivered)
+        self._sender = Sender(connection)
         self._running, self._recent = deque(), deque(maxlen=5000)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._readers = {
-            topic: TopicReader(connection, ZONE, topic).start_at({0: 0})
-            for topic in ("decisions", "placements", "stops")
+            topic: Reader(connection, topic) for topic in ("decisions", "placements", "stops")
         }
         self._answered, self._ids = set(), count()
-        self.asked, self.aborted, self.undelivered = set(), set(), []
-        self._delayed, self._senders = deque(), []
+        self.asked, self.aborted, self.undelivered = set(), set(), self._sender.undelivered
+        self._delayed, self._transactions = deque(), []
 
     def __enter__(self):
         quota = ConfigChange("put_quota", "quota", quota=Quota("bank", 60, 150_000))
@@ -63,12 +63,11 @@ class Load:
         self.stop()
         for reader in self._readers.values():
             reader.close()
-        self._producer.purge()
-        self._producer.poll(0)
+        self._sender.close()
 
     def stop(self):
         self._stopping.set()
-        for thread in (self._thread, *self._senders):
+        for thread in (self._thread, *self._transactions):
             thread.join()
 
     def send(self, record, after=0.0, partition=None):
@@ -124,8 +123,8 @@ class Load:
                 if commits:
                     self.asked.add(key)
 
-        self._senders.append(threading.Thread(target=transact))
-        self._senders[-1].start()
+        self._transactions.append(threading.Thread(target=transact))
+        self._transactions[-1].start()
 
     def send_again(self, rng):
         """As clients do that got no answer in time, to any partition."""
@@ -164,9 +163,9 @@ class Load:
 
     def is_answered(self):
         """Call it after `stop`, until it is true. The hosts go on answering all that they owe."""
-        self._read(lambda reader: reader.to_end())
+        self._read(to_end=True)
         self._answer_as_hosts(share=1)
-        return not self._producer.flush(0) and self.asked <= self._answered
+        return self._sender.poll() and self.asked <= self._answered
 
     def answers_to_each(self):
         """How many requests have no answer, one and so on; and the aborted ones that have any."""
@@ -182,8 +181,8 @@ class Load:
                 else:
                     self._send(self._inputs.next())
             self._send_what_is_due()
-            self._producer.poll(0)
-            self._read(lambda reader: reader.poll(0, 100_000))
+            self._sender.poll()
+            self._read(to_end=False)
             self._answer_as_hosts(share=0.2)
 
     def _send_what_is_due(self):
@@ -201,13 +200,13 @@ class Load:
             answer.request_id = f"h{next(self._ids)}"
             self._send(answer)
 
-    def _read(self, messages_of):
+    def _read(self, to_end):
         """Decisions first, so that all that they led to is known by the end."""
-        readers, fleet = self._readers, self._inputs.fleet
-        self._answered.update(m.key().decode() for m in messages_of(readers["decisions"]))
-        for message in messages_of(readers["placements"]):
+        fleet = self._inputs.fleet
+        self._answered.update(m.key().decode() for m in self._readers["decisions"].read(to_end))
+        for message in self._readers["placements"].read(to_end):
             self._see_placement(message)
-        for message in messages_of(readers["stops"]):
+        for message in self._readers["stops"].read(to_end):
             order = codec(StopOrder).decode(message.value())
             fleet.see_order(order.machine_id, VmRef(order.tenant, order.vm_id, order.generation))
 
@@ -229,8 +228,4 @@ class Load:
     def _produce(self, topic, value, rng, partition=None):
         if partition is None:
             partition = rng.randrange(PARTITIONS) if topic == "requests" else 0
-        self._producer.produce(self._connection.topic(ZONE, topic), value, partition=partition)
-
-    def _delivered(self, error, _):
-        if error:
-            self.undelivered.append(error)
+        self._sender.send(self._connection.topic(ZONE, topic), value, partition)
