@@ -88,6 +88,8 @@ def examine(
     if not leader and not recreated:
         problems.append(("no_leader", "no reconciler leads"))
         problems += [("unfit", text) for text in unfit]
+    elif leader and leader.obstacle:
+        problems.append(("unfit", f"{leader.client_id}: {leader.obstacle}"))
     problems += _without_agent(agents, pending)
     problems += _stalls(pending, leader, agents, is_explained=bool(problems))
     return ZoneStatus(

@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streams.kafka.connection import REACH_SECONDS, Connection
 from streams.kafka.errors import BrokerDown, StreamError
-from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.lifeline import Lifeline
+from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,14 @@ def bounds_of(consumer: Consumer, topic: str, partition: int) -> tuple[int, int]
 
 
 class TopicReader:
-    def __init__(self, connection: Connection, zone: str, name: str, decodes: bool = True, is_watched: bool = False) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        zone: str,
+        name: str,
+        decodes: bool = True,
+        is_watched: bool = False,
+    ) -> None:
         """One that `decodes` no values does not wait for a schema registry.
 
         One that `is_watched` raises BrokerDown if it can never read again. Keep polling it.

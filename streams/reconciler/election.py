@@ -25,6 +25,7 @@ from streams.kafka.heartbeats import (
     Tally,
     read_tail,
 )
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.reading import Message, TopicReader
 from streams.runtime.worker import Worker
 
@@ -83,12 +84,7 @@ class Election:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._name = worker, uuid.uuid4().hex[:12]
         self._topic = worker.connection.topic(worker.zone, "heartbeats")
-        self._producer = worker.connection.producer(
-            linger_ms=0,
-            enable_idempotence=False,  # a beat may come twice, and no error is then fatal
-            message_timeout_ms=REACH_SECONDS * 1000,
-            reconnect_backoff_max_ms=200,
-        )
+        self._connect()
         self._tally, self._silence, self._pauses = Tally(), Silence(), Pauses()
         self._stuck_seconds = _STUCK_SECONDS
         self._candidacy: object | None = None
@@ -127,11 +123,23 @@ class Election:
         self._producer.flush(1)
         self._producer.purge(blocking=False)
 
+    def _connect(self) -> None:
+        self._lifeline = Lifeline()
+        self._producer = self._worker.connection.producer(
+            linger_ms=0,
+            enable_idempotence=False,  # a beat may come twice, and no error is then fatal
+            message_timeout_ms=REACH_SECONDS * 1000,
+            reconnect_backoff_max_ms=200,
+            **self._lifeline.settings,
+        )
+
     def _run(self) -> None:
         worker = self._worker
         while not self._closing.is_set():
             try:
-                with TopicReader(worker.connection, worker.zone, "heartbeats") as reader:
+                with TopicReader(
+                    worker.connection, worker.zone, "heartbeats", is_watched=True
+                ) as reader:
                     self._tally, self._silence = read_tail(reader), Silence()
                     self._take_part(reader)
             except Exception as error:  # without this thread, the process could never lead
@@ -160,6 +168,8 @@ class Election:
                     self._silence.own_beat_heard(now - heard_at)
                     heard_at, is_under_way, self._refusal = now, False, ""
             self._producer.poll(0)
+            if self._lifeline.is_cut:
+                self._connect()
             now, used = time.monotonic(), time.process_time()
             self._pauses.note(now, now - looked_at, used - cpu)
             looked_at, cpu = now, used

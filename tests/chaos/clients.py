@@ -51,7 +51,9 @@ class Sender:
 
 class Reader:
     def __init__(self, connection, topic):
-        self._open = lambda offsets: TopicReader(connection, ZONE, topic, True).start_at(offsets)
+        self._open = lambda offsets: TopicReader(connection, ZONE, topic, is_watched=True).start_at(
+            offsets
+        )
         self._reader = self._open({0: 0})
 
     def read(self, to_end):

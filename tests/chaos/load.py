@@ -50,6 +50,8 @@ class Load:
         }
         self._answered, self._ids = set(), count()
         self.asked, self.aborted, self.undelivered = set(), set(), self._sender.undelivered
+        self.placed = set()
+        """The requests that have been."""
         self._delayed, self._transactions = deque(), []
 
     def __enter__(self):
@@ -215,6 +217,8 @@ class Load:
         if message.value():
             placement = codec(Placement).decode(message.value())
             self._inputs.fleet.see_placement(placement, vm_id)
+            if placement.cause == "placed":
+                self.placed.add((tenant, placement.request_id))
             if placement.cause in ("placed", "adopted") and tenant != "flood":
                 self._running.append((tenant, vm_id))
 

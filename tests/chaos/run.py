@@ -1,8 +1,9 @@
 """One run: a zone under load, faults, and then the verdict."""
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from schemas.codec import codec
 from schemas.digests import REUSED
@@ -12,7 +13,7 @@ from schemas.outputs import Decision
 from schemas.snapshots import Checkpoint
 from streams.audit.run import AuditReport, audit_zone
 from streams.kafka.connection import Connection
-from streams.kafka.errors import StreamError
+from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.reading import TopicReader, read_all
 from streams.kafka.topics import create_zone
 from streams.ledger.commits import CommitReader
@@ -22,6 +23,7 @@ from tests.chaos.load import PARTITIONS, Load
 
 # A shorter session than the default only makes room for more faults in a minute.
 QUICK_SESSIONS = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}
+LEAST_PLACED = 20
 EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
 _NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
 _NOTABLE_OPS += ("started", "start_failed", "stopped")
@@ -77,7 +79,8 @@ def zone_under_load(bootstrap, prefix, folder, *, seed=0, without="", names=EVER
             _judge(connection, crew, load, outcome)
 
 
-def run_chaos(kafka, prefix, folder, faults, *, seed=0, **options):
+def run_chaos(kafka, prefix, folder, faults, *, seed=0, awaits=(), **options):
+    """After the faults, the load goes on until it has drawn out all that it `awaits`."""
     zone = zone_under_load(kafka.bootstrap, prefix, folder, seed=seed, **options)
     with zone as (crew, load, outcome):
         injector = Faults(kafka, crew, load, seed)
@@ -85,12 +88,23 @@ def run_chaos(kafka, prefix, folder, faults, *, seed=0, **options):
             injector.inject(fault)
             outcome.faults[fault] += 1
         injector.await_broker()
+        seen = set()
+        for name in sorted(awaits):
+            crew.until(partial(_has_shown, crew, seen, name), f"the load to draw out {name}")
     return outcome
+
+
+def _has_shown(crew, seen, name):
+    if name not in seen:
+        with suppress(BrokerDown):
+            seen.update(_notable(crew.connection))
+    return name in seen
 
 
 def _settle(crew, load):
     crew.heal()
     crew.next_to_commit()
+    crew.until(lambda: len(load.placed) > LEAST_PLACED, "enough placements to judge by")
     load.stop()
     load.send_barriers()
     for _ in range(2):  # a commit's markers reach its topics one by one

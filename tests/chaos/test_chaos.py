@@ -12,8 +12,8 @@ from streams.kafka.topics import TOPICS, create_topics
 from tests.chaos.crew import ZONE
 from tests.chaos.faults import ROUND, schedule
 from tests.chaos.launcher import STEPS
+from tests.chaos.run import LEAST_PLACED, is_ended_unasked, run_chaos, zone_under_load
 from tests.streams.live import eventually
-from tests.chaos.run import is_ended_unasked, run_chaos, zone_under_load
 
 SHORT_RUN = [
     "send garbage",
@@ -35,12 +35,25 @@ SHORT_RUN = [
     "wipe reconciler",
     "terminate reconciler",
 ]
+NOTABLE = {
+    *(
+        "conflicts",
+        "gangs",
+        "grouped",
+        "over_quota",
+        "stale",
+        "stopped",
+        "start_failed",
+        "deferrals",
+    ),
+    *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted", "request_id_reused"),
+}
 ONE_AGENT = ("agent-1", "reconciler-1", "reconciler-2")
 
 
 def assert_clean(outcome):
     assert outcome.problems == []
-    assert outcome.audit.outcomes["placed"] > 20
+    assert outcome.audit.outcomes["placed"] > LEAST_PLACED
     assert set(outcome.answers) == {1}
 
 
@@ -67,13 +80,10 @@ def test_a_run_knows_which_vms_asked_to_be_ended(cause, on_failure, priority, un
 @pytest.mark.kafka
 def test_a_short_run_of_faults_loses_nothing(tmp_path):
     with LocalKafka() as kafka:
-        outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN)
+        outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN, awaits=NOTABLE)
     assert_clean(outcome)
     assert outcome.audit.dead_letters > 0
-    assert set(outcome.notable) >= {
-        *("conflicts", "gangs", "grouped", "over_quota", "stale", "stopped", "start_failed"),
-        *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted", "request_id_reused"),
-    }
+    assert set(outcome.notable) >= NOTABLE
     assert str(outcome).startswith(f"chaos passed: faults={len(SHORT_RUN)} ")
 
 

@@ -13,6 +13,7 @@ from schemas.inputs import Request
 from schemas.outputs import Decision
 from schemas.proposals import Proposals
 from streams.audit.run import audit_zone
+from streams.client.status import zone_status
 from streams.ledger.trim import plan_trim, take_snapshot, trim
 from streams.runtime.meter import BATCH_SECONDS
 from tests.streams.live import eventually
@@ -81,7 +82,8 @@ def test_a_failover_that_breaks_the_leader_again_is_suspended_and_named(live, mo
     monkeypatch.setattr(Recorder, "_change", faulty)
     live.produce("inventory", b'{"op": "fenced", "machine_id": "A"}')
     worker = live.workers["reconciler"]
-    eventually(lambda: "suspended failovers: A, after repeated IndexError" in worker.obstacle)
+    cause = "suspended failovers: A, after repeated IndexError"
+    eventually(lambda: cause in "".join(zone_status(live.connection, live.name).problems))
     assert live.client.create(Vm("y", size(1))).outcome == "placed"
     assert worker.counts["faults"] == 2
 
