@@ -25,6 +25,7 @@ _MACHINES = 80
 # Beyond this many, the oldest are deleted, so that room keeps changing hands.
 _VMS_KEPT = 150
 _TICK_SECONDS = 0.1
+_RIVALS_IN_A_TICK = 0.1
 # Short, so that every kind of wait runs out during a run.
 _SETTINGS = {
     "confirm_release": "true",
@@ -182,10 +183,19 @@ class Load:
                     self._send(Request("delete", f"d{next(self._ids)}", tenant, (Vm(vm_id),)))
                 else:
                     self._send(self._inputs.next())
+            if self._random.random() < _RIVALS_IN_A_TICK:
+                self._send_rivals()
             self._send_what_is_due()
             self._sender.poll()
             self._read(to_end=False)
             self._answer_as_hosts(share=0.2)
+
+    def _send_rivals(self):
+        """Alike and at once in every partition, so that the agents choose the same machine."""
+        for partition in range(PARTITIONS):
+            name = f"v{next(self._ids)}"
+            vms = (Vm(name, Resources(8000, 1)),)
+            self._send(Request("create", name, f"rival{partition}", vms), partition)
 
     def _send_what_is_due(self):
         for _ in range(len(self._delayed)):
@@ -219,7 +229,9 @@ class Load:
             self._inputs.fleet.see_placement(placement, vm_id)
             if placement.cause == "placed":
                 self.placed.add((tenant, placement.request_id))
-            if placement.cause in ("placed", "adopted") and tenant != "flood":
+            if placement.cause == "placed" and tenant.startswith("rival"):
+                self.send(Request("delete", "", tenant, (Vm(vm_id),)), after=0.5)
+            elif placement.cause in ("placed", "adopted") and tenant != "flood":
                 self._running.append((tenant, vm_id))
 
     def _send(self, record, partition=None):
