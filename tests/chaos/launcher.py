@@ -105,7 +105,7 @@ def launch(folder, name, without, arguments):
     snapshotter.LEAST_EVENTS_BETWEEN = 2000  # so that faults meet snapshots, and rebuilds use them
     replica._SAVE_EVERY_EVENTS = 1000
     if name.startswith("reconciler"):  # so that they meet deferred requests, in memory and not
-        meter.TURN_SECONDS, lanes.MOST_BYTES = 0.005, 50_000
+        meter.TURN_SECONDS, lanes.MOST_BYTES = 0.005, 500_000
     if without:
         SWITCHES[without]()
     sys.argv[1:] = arguments

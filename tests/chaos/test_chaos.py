@@ -80,7 +80,7 @@ def test_a_run_knows_which_vms_asked_to_be_ended(cause, on_failure, priority, un
 @pytest.mark.kafka
 def test_a_short_run_of_faults_loses_nothing(tmp_path):
     with LocalKafka() as kafka:
-        outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN, awaits=NOTABLE)
+        outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN, awaits=NOTABLE, rate=60)
     assert_clean(outcome)
     assert outcome.audit.dead_letters > 0
     assert set(outcome.notable) >= NOTABLE
