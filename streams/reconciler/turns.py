@@ -25,13 +25,15 @@ Steps = Callable[[Sequence[Input | Invalid], Sequence[Sequence[str]]], Iterator[
 # Inputs are checked and looked up a chunk at a time, which is wasted on those that it stops before.
 _LEAST_IN_A_CHUNK, _MOST_IN_A_CHUNK, _BYTES_IN_A_CHUNK = 64, 8192, 256 << 10
 _REFILL_SECONDS = 0.005
+# A burst is read ahead of the lanes' turn, to reach the requests behind it, but not for ever.
+_BYTES_IN_A_BURST, _MOST_BURSTS_IN_A_ROW = 256 << 10, 16
 
 
 class Progress:
     """What a batch has done with the inputs."""
 
     def __init__(self) -> None:
-        self.inputs = self.deferred_inputs = 0
+        self.inputs = self.deferred_inputs = self.deferred_bytes = 0
         self.letters: list[DeadLetter] = []
         self.moved: dict[Place, int] = {}
         self.deferred = Deferrals()
@@ -54,6 +56,7 @@ class Turns:
         self._positions = dict(inputs.positions)
         self._arrivals, self._next, self._chunk = Arrivals(), 0, _MOST_IN_A_CHUNK
         self._is_lanes_turn = self._is_singly = False
+        self._bursts = 0
         self.only_input: Duty = ()
         """That of the last batch, if it was to have just one."""
 
@@ -77,9 +80,12 @@ class Turns:
         self._meter.start()
         if not (self._is_lanes_turn and self._lanes.ready()):
             self._serve_arrivals()
+        if progress.deferred_bytes >= _BYTES_IN_A_BURST and self._bursts < _MOST_BURSTS_IN_A_ROW:
+            self._bursts, self._is_lanes_turn = self._bursts + 1, False
+            return progress
         if not progress.inputs:  # which would have to wait for a costly request
             self._serve_lanes()
-        self._is_lanes_turn = not progress.resumed
+        self._bursts, self._is_lanes_turn = 0, not progress.resumed
         if not (self._has_arrivals or self._lanes.deferrals.lanes):
             self._meter.forgive(math.inf)
         return progress
@@ -142,6 +148,7 @@ class Turns:
         self._lanes.add(lane, offset, arrivals.values[index])
         self._progress.deferred.add(lane, offset, offset)
         self._progress.deferred_inputs += 1
+        self._progress.deferred_bytes += len(arrivals.values[index])
 
     def _serve_lanes(self) -> None:
         meter, lanes, inputs, most = self._meter, self._lanes, self._inputs, 1

@@ -108,7 +108,7 @@ class Faults:
         self._crew.trouble(name, "rule", seconds)
         self._crew.kill(name)
         self._crew.hire(name)
-        self._load.send(ConfigChange("put_policy"), after=seconds)
+        self._load.send(ConfigChange("put_policy", policy="# the default"), after=seconds)
 
     def _open(self, _):
         self._load.open_transaction(self._seconds(), commits=self._random.random() < 0.5)

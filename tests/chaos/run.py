@@ -26,7 +26,7 @@ QUICK_SESSIONS = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}
 LEAST_PLACED = 20
 EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
 _NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
-_NOTABLE_OPS += ("started", "start_failed", "stopped")
+_NOTABLE_OPS += ("started", "start_failed", "stopped", "put_policy")
 _NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover")
 
 

@@ -46,6 +46,7 @@ NOTABLE = {
         "start_failed",
         "deferrals",
     ),
+    "put_policy",
     *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted", "request_id_reused"),
 }
 ONE_AGENT = ("agent-1", "reconciler-1", "reconciler-2")

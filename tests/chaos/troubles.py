@@ -13,8 +13,8 @@ from importlib.metadata import EntryPoint, EntryPoints
 from allocator.rules import registry
 
 KINDS = ("clock", "rule", "disk")
-OWN_RULE_POLICY = 'preferences = [{ rule = "non_empty" }, { rule = "own_fit" }]'
-_OWN_RULE = EntryPoint("own_fit", "allocator.rules.best_fit:BestFit", "berth.rules")
+OWN_RULE_POLICY = 'preferences = [{ rule = "non_empty" }, { rule = "own_rule" }]'
+_OWN_RULE = EntryPoint("own_rule", "allocator.rules.cached_image:CachedImage", "berth.rules")
 
 
 def write_link(link, text):

@@ -126,6 +126,16 @@ def test_a_bystander_goes_ahead_of_a_flood_in_its_own_partition():
     assert rig.time_of("flood") >= 19 * COSTLY
 
 
+def test_a_burst_is_read_to_its_end_before_its_next_turn(monkeypatch):
+    monkeypatch.setattr(turns, "_BYTES_IN_A_BURST", 1000)
+    rig = Rig()
+    rig.send("flood", COSTLY, 2000)
+    rig.send("bystander", PLAIN)
+    while ("bystander", 2000) not in rig.batch():
+        pass
+    assert rig.time_of("flood") <= 2 * COSTLY
+
+
 def test_time_is_shared_by_cost_and_a_tenant_alone_gets_all_of_it():
     rig = Rig()
     rig.send("large", COSTLY, 60)
