@@ -40,6 +40,10 @@ def size_and_needs(zone: Zone, vm: Vm) -> tuple[Resources | None, Needs | None]:
         max(own.min_hardware_generation, typical.min_hardware_generation),
         own.image or typical.image,
         own.machine_id or typical.machine_id,
+        own.numa_nodes or typical.numa_nodes,
+        own.dedicated_cores or typical.dedicated_cores,
+        own.tolerates + typical.tolerates,
+        own.prefers + typical.prefers,
     )
 
 
@@ -153,6 +157,8 @@ def _covers(kept: Needs, asked: Needs) -> bool:
         and set(kept.forbids) >= set(asked.forbids)
         and kept.min_hardware_generation >= asked.min_hardware_generation
         and asked.machine_id in ("", kept.machine_id)
+        and asked.numa_nodes in (0, kept.numa_nodes)
+        and kept.dedicated_cores >= asked.dedicated_cores
     )
 
 

@@ -14,6 +14,7 @@ from schemas.ledger import (
     LedgerRecord,
     Position,
     Remnant,
+    Seated,
     Stranded,
     Verdict,
     VmChange,
@@ -21,7 +22,7 @@ from schemas.ledger import (
 from schemas.settings import Setting
 from streams.audit.findings import Finding
 
-Note = Remnant | Cleared | MachineStatus | Stranded | Setting | Fault
+Note = Remnant | Cleared | MachineStatus | Stranded | Setting | Fault | Seated
 
 # A leader checks its clock against one broker, and another may stamp the ledger.
 _MOST_AHEAD_SECONDS = 2 * MAX_SKEW_SECONDS

@@ -81,6 +81,8 @@ def of_placement(placement: Placement) -> int:
         placement.image,
         placement.priority,
         placement.stopped,
+        placement.seat,
+        placement.dedicated_cores,
         placement.metadata,
     )
     return crc32(_pack(fields))
@@ -143,6 +145,8 @@ def of_change(change: VmChange, time: float) -> int:
         vm.needs.image if vm.needs else "",
         change.priority,
         vm.stopped,
+        change.seat,
+        vm.needs.dedicated_cores if vm.needs else False,
         vm.metadata,
     )
     return crc32(_pack(fields))

@@ -8,7 +8,7 @@ from schemas.ledger import VmChange
 from schemas.model import Group
 from streams.audit.commits import Entry
 from streams.audit.findings import Report
-from streams.audit.hosts import Domain
+from streams.audit.hosts import Domain, Host
 from streams.audit.zone import Members, Zone
 
 
@@ -117,16 +117,21 @@ class GroupChecks:
     ) -> bool:
         """Whether a domain that counts for this VM has fewer members than the floor."""
         needs = change.vm.needs and replace(change.vm.needs, machine_id="")  # a pin excuses nothing
-        for host in self._zone.hosts.values():
+        size, hosts = change.vm.size, self._zone.hosts.values()
+
+        def could_take(host: Host) -> bool:
+            return not host.objection(change.tenant, needs) and host.fits_when_empty(change.vm)
+
+        has_one_with_gpus = False
+        for host in hosts:
             domain = host.domain(members.group.scope)
             there = members.counts.get(domain)
-            if (
-                (there.total() if there else 0) + left.get(domain, 0) < floor
-                and not host.objection(change.tenant, needs)
-                and host.fits_when_empty(change.vm.size)
-            ):
-                return True
-        return False
+            if (there.total() if there else 0) + left.get(domain, 0) < floor and could_take(host):
+                if "gpu" not in host.usable or (size and size.gpu_millis):
+                    return True
+                has_one_with_gpus = True
+        # For a VM that needs no GPU, machines with GPUs count only if no others do.
+        return has_one_with_gpus and not any(could_take(h) for h in hosts if "gpu" not in h.usable)
 
 
 def breach_in(members: Members, here: Counter[str], most_domains: int) -> str:

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from functools import lru_cache
 
-from schemas.model import Machine, Needs, Quota, Resources
+from schemas.ledger import VmChange
+from schemas.model import Machine, Needs, Quota, Resources, Vm
+from streams.audit.parts import Part, Parts
 
 VmKey = tuple[str, str]
 """The tenant, and the VM's id."""
@@ -11,6 +13,7 @@ Domain = tuple[str, ...]
 Amounts = tuple[tuple[str, int], ...]
 
 _LARGEST_AMOUNT = 2**53
+_NO_PARTS = Parts(Machine("", Resources()), {})
 
 
 def _named(size: Resources | Quota) -> list[tuple[str, int | None]]:
@@ -59,13 +62,35 @@ class Cluster:
 
 
 class Host:
-    __slots__ = ("cluster", "free", "machine", "state", "usable", "vms")
+    __slots__ = ("cluster", "free", "machine", "parts", "state", "usable", "vms")
 
     def __init__(self, machine: Machine, state: str, cluster: Cluster) -> None:
         self.machine, self.state, self.cluster = machine, state, cluster
         self.usable = _usable(machine)
         self.free = defaultdict(int, self.usable)
         self.vms: set[VmKey] = set()
+        has_parts = machine.numa_nodes or machine.devices or machine.capacity.gpu_millis
+        self.parts = Parts(machine, self.usable) if has_parts else _NO_PARTS
+
+    def taken_by(self, vm: Vm) -> Amounts:
+        """A dedicated core takes all that overcommit would make of it."""
+        if not (vm.needs and vm.needs.dedicated_cores):
+            return amounts(vm.size)
+        percent = max(self.machine.cpu_overcommit_percent, 100)
+        return tuple((r, -(-n * percent // 100) if r == "cpu" else n) for r, n in amounts(vm.size))
+
+    def parts_taken_by(self, change: VmChange) -> dict[Part, int]:
+        return self.parts.taken_by(dict(self.taken_by(change.vm)), change.seat)
+
+    def charge(self, change: VmChange, step: int) -> None:
+        free, used = self.free, self.cluster.used
+        for name, amount in self.taken_by(change.vm):
+            amount *= step
+            free[name] -= amount
+            used[name] += amount
+        if change.seat:
+            for part, amount in self.parts_taken_by(change).items():
+                self.parts.free[part] -= step * amount
 
     def domain(self, scope: str) -> Domain:
         machine = self.machine
@@ -86,6 +111,9 @@ class Host:
             return "enabled", f"is {self.state}"
         if machine.reserved_for and machine.reserved_for != tenant:
             return "reserved", f"is reserved for {machine.reserved_for!r}"
+        for taint in machine.taints:
+            if not (needs and taint in needs.tolerates):
+                return "taints", f"has the taint {taint!r}"
         return self.unmet(needs) if needs else None
 
     def unmet(self, needs: Needs) -> tuple[str, str] | None:
@@ -102,5 +130,7 @@ class Host:
                 return "labels", f"has the forbidden label {label!r}"
         return None
 
-    def fits_when_empty(self, size: Resources | None) -> bool:
-        return all(amount <= self.usable.get(name, 0) for name, amount in amounts(size))
+    def fits_when_empty(self, vm: Vm) -> bool:
+        asked, wanted = dict(self.taken_by(vm)), vm.needs.numa_nodes if vm.needs else 0
+        fits = all(amount <= self.usable.get(name, 0) for name, amount in asked.items())
+        return fits and self.parts.have_seat(asked, wanted, self.parts.usable)

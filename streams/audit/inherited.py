@@ -4,6 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
+from schemas.inputs import InventoryChange
+from schemas.ledger import Seated
 from schemas.units import describe
 from streams.audit.commits import Entry
 from streams.audit.groups import breach_in
@@ -24,8 +26,15 @@ class Inherited:
         self._machines = {name for name, host in zone.hosts.items() if excess_on(host)}
         self._groups = {key for key, members in zone.groups.items() if _breach(members)}
 
-    def note_adoption(self, entry: Entry) -> None:
-        for _, change in entry.changes:
+    def note_facts(self, entry: Entry) -> None:
+        """Of an adoption, or of VMs that ran before their nodes and devices were known."""
+        if entry.verdict.op == "put" and type(given := entry.verdict.input) is InventoryChange:
+            host = self._zone.hosts.get(given.subject)
+            self._machines.update([given.subject] if host and host.parts.excess() else ())
+        for _, note in entry.notes:
+            if type(note) is Seated and (vm := self._zone.vms.get((note.tenant, note.vm_id))):
+                self._machines.add(vm.machine_id)
+        for _, change in entry.changes if entry.verdict.op == "adopt" else ():
             self._machines.add(change.machine_id)
             self._groups.update((change.tenant, group.name) for group in change.vm.groups)
 
@@ -49,7 +58,7 @@ def excess_on(host: Host, resource: str = "") -> str:
         if host.free[name] < 0:
             usable = host.usable.get(name, 0)
             return f"{describe(name, usable - host.free[name])}; it offers {describe(name, usable)}"
-    return ""
+    return "" if resource else host.parts.excess()
 
 
 def _breach(members: Members) -> str:

@@ -82,8 +82,8 @@ class LedgerAudit:
                 check(entry)
             if found:
                 break
-            if entry.verdict.op == "adopt":
-                self.inherited.note_adoption(entry)
+            if entry.verdict.op in ("adopt", "put") or entry.notes:
+                self.inherited.note_facts(entry)
         else:
             self._safety.end_commit()
             self.answers.end_commit(commit)

@@ -1,13 +1,12 @@
 """A VM is without a machine only while none can take it, and goes back to its own if it can."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 
 from schemas.ledger import VmChange
 from streams.audit.commits import Entry
-from streams.audit.hosts import amounts
 from streams.audit.rejections import within_quota
-from streams.audit.room import HoldsAgainst, Room, copies_on, held_amounts
+from streams.audit.room import HoldsAgainst, Room, copies_on, holds_by_machine
 from streams.audit.zone import Zone
 
 
@@ -94,15 +93,12 @@ class LossChecks:
         return ""
 
     def _fits(
-        self, vm: VmChange, machine_id: str, rank: int, victims: Iterable[VmChange] = ()
+        self, vm: VmChange, machine_id: str, rank: int, victims: Sequence[VmChange] = ()
     ) -> bool:
-        host, asked = self._zone.hosts.get(machine_id), amounts(vm.vm.size)
+        host = self._zone.hosts.get(machine_id)
         if host is None or host.objection(vm.tenant, vm.vm.needs):
             return False
-        taken: Counter[str] = Counter()
-        for victim in victims:
-            taken.subtract(dict(amounts(victim.vm.size)))
-        if not copies_on(host, asked, taken):
+        if not copies_on(host, vm.vm, (), victims):
             return False
-        taken.update(held_amounts(self._holds_against(rank, ())).get(machine_id, {}))
-        return bool(copies_on(host, asked, taken))
+        held = holds_by_machine(self._holds_against(rank, ())).get(machine_id, ())
+        return bool(copies_on(host, vm.vm, held, victims))

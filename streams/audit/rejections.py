@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Stranded, Verdict
 from schemas.model import OUT_OF_TOUCH, Vm
+from schemas.units import resources_of
 from streams.audit.asked import size_and_needs
 from streams.audit.hosts import VmKey, amounts, limits
-from streams.audit.room import HoldsAgainst, Room, copies_on, held_amounts
+from streams.audit.room import HoldsAgainst, Room, copies_on, holds_by_machine
 from streams.audit.terms import is_migratable, keeps_quota
 from streams.audit.zone import Zone
 
@@ -16,6 +17,7 @@ _LACK_OF_ROOM = frozenset(
     (
         *("enough_resources", "enabled", "labels", "reserved", "hardware_generation"),
         *("pinned", "no_machines", "apart", "together", "domains", "spread"),
+        *("taints", "numa_nodes", "devices", "dedicated_cores"),
     )
 )
 
@@ -90,10 +92,13 @@ class RejectionChecks:
             return ""
         self.searched += 1
         host, had = self._zone.hosts[running.machine_id], dict(amounts(running.vm.size))
-        growth = tuple((n, a - had.get(n, 0)) for n, a in amounts(size) if a > had.get(n, 0))
+        growth = resources_of({name: max(n - had.get(name, 0), 0) for name, n in amounts(size)})
         holds = list(self._holds_against(running.priority, ()))
-        held = held_amounts(holds).get(running.machine_id, Counter())
-        if not host.objection(request.tenant, running.vm.needs) and copies_on(host, growth, held):
+        held, needs = holds_by_machine(holds).get(running.machine_id, ()), running.vm.needs
+        vm, gone = (Vm("", size, needs=needs), [running])
+        if not host.parts.usable:
+            vm.size, gone = growth, []  # so that what is overused, and does not grow, is no bar
+        if not host.objection(request.tenant, needs) and copies_on(host, vm, held, gone):
             return _had_room([running.machine_id])
         if not request.allow_move or running.vm.groups or host.state in OUT_OF_TOUCH:
             return ""

@@ -63,7 +63,7 @@ class ReleaseChecks:
             fault = f"has a {remnant.kind} copy {where} that no change left there"
         elif owed.kind != remnant.kind:
             fault = f"has a copy {where} that is {remnant.kind}, where it should be {owed.kind}"
-        elif (copy.tenant, copy.vm) != (owed.copy.tenant, owed.copy.vm):
+        elif (copy.tenant, copy.vm, copy.seat) != (owed.copy.tenant, owed.copy.vm, owed.copy.seat):
             fault = f"has a copy {where} that is not the VM as it ran there"
         elif remnant.stop_at < owed.stop_at:
             check, fault = "notice", f"gets {owed.stop_at - remnant.stop_at:g} s too little notice"

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 
-from schemas.ledger import Cleared, Hold
+from schemas.ledger import Cleared, Hold, VmChange
 from schemas.model import Needs, Resources, Vm
 from streams.audit.commits import Entry
-from streams.audit.hosts import Amounts, Host, amounts
+from streams.audit.hosts import Host, amounts
+from streams.audit.parts import Part
 from streams.audit.zone import Zone
 
 HoldsAgainst = Callable[[int, Sequence[Vm]], Iterable[Hold]]
@@ -56,11 +57,11 @@ class Room:
         but: Container[str] = (),
     ) -> list[str]:
         """Machines that together take that many copies beside the holds. Empty if none do."""
-        held = held_amounts(holds)
+        held, vm = holds_by_machine(holds), Vm("", size, needs=needs)
         found = []
         for host in self._with_room(tenant, size, needs):
             machine_id = host.machine.machine_id
-            fitting = copies_on(host, amounts(size), held.get(machine_id, Counter()))
+            fitting = copies_on(host, vm, held.get(machine_id, ()))
             if fitting and machine_id not in but:
                 found.append(machine_id)
                 copies -= fitting
@@ -85,13 +86,24 @@ class Room:
         return found
 
 
-def held_amounts(holds: Iterable[Hold]) -> dict[str, Counter[str]]:
-    held: dict[str, Counter[str]] = {}
+def holds_by_machine(holds: Iterable[Hold]) -> dict[str, list[Hold]]:
+    held: dict[str, list[Hold]] = {}
     for hold in holds:
-        held.setdefault(hold.machine_id, Counter()).update(dict(amounts(hold.size)))
+        held.setdefault(hold.machine_id, []).append(hold)
     return held
 
 
-def copies_on(host: Host, asked: Amounts, held: Counter[str]) -> int:
-    fitting = ((host.free.get(name, 0) - held[name]) // amount for name, amount in asked)
-    return max(0, min(fitting, default=1))
+def copies_on(host: Host, vm: Vm, holds: Iterable[Hold], gone: Iterable[VmChange] = ()) -> int:
+    """How many are sure to fit. On nodes or devices, the first one's seat may shut out a second."""
+    asked, wanted = dict(host.taken_by(vm)), vm.needs.numa_nodes if vm.needs else 0
+    free, free_parts = Counter(host.free), Counter[Part](host.parts.free)
+    for hold in holds:
+        free.subtract(held := dict(amounts(hold.size)))
+        free_parts.subtract(host.parts.taken_by(held, hold.seat))
+    for change in gone:
+        free.update(dict(host.taken_by(change.vm)))
+        free_parts.update(host.parts_taken_by(change))
+    copies = max(0, min((free[name] // amount for name, amount in asked.items()), default=1))
+    if copies and (wanted or host.parts.devices_needed(asked)):
+        return int(host.parts.have_seat(asked, wanted, free_parts))
+    return copies

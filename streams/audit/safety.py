@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import InventoryChange
-from schemas.ledger import Cleared, Remnant, Stranded, VmChange
+from schemas.ledger import Cleared, Remnant, Seated, Stranded, VmChange
 from schemas.model import OUT_OF_TOUCH
 from schemas.settings import Setting
 from schemas.units import describe
@@ -18,6 +18,7 @@ from streams.audit.hosts import Host, amounts, limits
 from streams.audit.inherited import excess_on
 from streams.audit.releases import ReleaseChecks
 from streams.audit.replies import fault_in_reply
+from streams.audit.seats import fault_in_seat, fault_in_seating
 from streams.audit.settings import SettingChecks
 from streams.audit.stranding import StrandingChecks
 from streams.audit.terms import is_to_wait, keeps_quota
@@ -85,6 +86,9 @@ class SafetyChecks:
                 self._stranding.check_note(entry, sequence, event)
             elif isinstance(event, Setting):
                 self._settings.check(sequence, event)
+            elif isinstance(event, Seated) and (fault := fault_in_seating(self._zone, event)):
+                about_vm = f"VM {event.vm_id!r} of tenant {event.tenant!r}"
+                self._report("continuity", sequence, f"{about_vm} {fault}")
             self._zone.take_note(event)
 
     def _change(self, entry: Entry, sequence: int, change: VmChange) -> None:
@@ -143,6 +147,8 @@ class SafetyChecks:
     def _replace_machine(self, entry: Entry, before: Host) -> None:
         zone, sequence, machine_id = self._zone, entry.sequence, before.machine.machine_id
         remnants, free = zone.remnants.on(machine_id), dict(before.free)
+        free_parts = dict(before.parts.free)
+        in_use = {part for part, left in free_parts.items() if left < before.parts.usable[part]}
         members = len(before.vms) + sum(remnant.kind == "source" for remnant in remnants)
         zone.change_setup(entry.verdict)
         after = zone.hosts.get(machine_id)
@@ -157,6 +163,13 @@ class SafetyChecks:
             worse = (name for name, left in after.free.items() if left < min(0, free.get(name, 0)))
             if name := next(worse, ""):
                 self._report("capacity", sequence, f"the change {_overfull(after, name)}")
+            for part in sorted(in_use):
+                if part not in after.parts.free:
+                    fault = f"loses {part}, which is in use"
+                    self._report("continuity", sequence, f"machine {machine_id!r} {fault}")
+                elif after.parts.free[part] < min(0, free_parts[part]):
+                    fault = f"brings machine {machine_id!r} to {after.parts.excess(part)}"
+                    self._report("capacity", sequence, f"the change {fault}")
 
     def _arrive(self, sequence: int, change: VmChange, before: VmChange | None, host: Host) -> None:
         zone = self._zone
@@ -165,9 +178,11 @@ class SafetyChecks:
             had = dict(amounts(before.vm.size))
             grown = tuple((name, amount) for name, amount in taken if amount > had.get(name, 0))
         needs = change.vm.needs
-        if before is not None and before.machine_id == change.machine_id:
-            taken = grown
-            objection = host.unmet(needs) if needs and needs != before.vm.needs else None
+        here = before if before is not None and before.machine_id == change.machine_id else None
+        if here is not None:
+            had = dict(host.taken_by(here.vm))
+            taken = tuple((r, n) for r, n in host.taken_by(change.vm) if n > had.get(r, 0))
+            objection = host.unmet(needs) if needs and needs != here.vm.needs else None
             if grown and host.state != "enabled":
                 objection = "enabled", f"is {host.state} and lets no VM grow"
         else:
@@ -185,6 +200,9 @@ class SafetyChecks:
             if host.free[name] < 0:
                 self._fail("capacity", sequence, change, _overfull(host, name))
                 break
+        may_have_seat = change.seat or host.parts.usable or (needs and needs.numa_nodes)
+        if may_have_seat and zone.format > 1 and (finding := fault_in_seat(host, change, here)):
+            self._fail(finding[0], sequence, change, finding[1])
         if zone.quotas and not is_in_quota and (before is not None or change.cause == "placed"):
             names = [name for name, _ in grown]
             self._check_quota(sequence, change, names if before else ["vms", *names])

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
-from schemas.ledger import Cleared, Remnant, Stranded, Verdict, VmChange
-from schemas.model import Group, Machine, Quota, VmType
+from schemas.ledger import Cleared, Remnant, Seated, Stranded, Verdict, VmChange
+from schemas.model import Group, Machine, Needs, Quota, Resources, VmType
 from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 from streams.audit.commits import Note
 from streams.audit.hosts import Cluster, Domain, Host, VmKey, amounts
@@ -49,6 +49,8 @@ class Zone:
         """For each tenant with VMs, running or stranded, its resources and its `vms`. Kept from the
         first quota on, since few zones need it."""
         self._counts_usage = False
+        self.kinds: defaultdict[tuple[Resources | None, Needs | None], int] = defaultdict(int)
+        """How many VMs run with each size and needs."""
         self.types: dict[str, VmType] = {}
         self.quotas: dict[str, Quota] = {}
         self.policy = ""
@@ -155,6 +157,9 @@ class Zone:
             self._unstrand(key := (note.vm.tenant, note.vm.vm.vm_id))
             self.stranded[key] = note
             self._count_waiting(note, 1)
+        elif isinstance(note, Seated):
+            if vm := self.vms.get((note.tenant, note.vm_id)):
+                self.change_vm(replace(vm, seat=note.seat))
         elif isinstance(note, Setting):
             self._put_setting(note.name, note.value)
         elif isinstance(note, MachineStatus):
@@ -180,10 +185,8 @@ class Zone:
             self._count_remnant(remnant, -1)
 
     def _count_remnant(self, remnant: Remnant, step: int) -> None:
-        host = self.hosts[remnant.copy.machine_id]
-        for name, amount in amounts(remnant.copy.vm.size) if remnant.kind != "away" else ():
-            host.free[name] -= step * amount
-            host.cluster.used[name] += step * amount
+        if remnant.kind != "away":
+            self.hosts[remnant.copy.machine_id].charge(remnant.copy, step)
 
     def _take_out(self, machine_id: str) -> list[VmChange]:
         """Removes a machine, and returns the VMs that went with it."""
@@ -207,11 +210,10 @@ class Zone:
 
     def _count_vm(self, key: VmKey, change: VmChange, step: int) -> None:
         host, vm = self.hosts[change.machine_id], change.vm
-        free, used = host.free, host.cluster.used
-        for name, amount in amounts(vm.size):
-            amount *= step
-            free[name] -= amount
-            used[name] += amount
+        host.charge(change, step)
+        self.kinds[kind := (vm.size, vm.needs)] += step
+        if not self.kinds[kind]:
+            del self.kinds[kind]
         host.cluster.vms += step
         if step > 0:
             host.vms.add(key)

@@ -6,7 +6,7 @@ import msgspec
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import Cleared, Fault, Remnant, Stranded, VmChange
+from schemas.ledger import Cleared, Fault, Remnant, Seated, Stranded, VmChange
 from schemas.model import Machine, Quota, Resources, VmType
 from schemas.settings import Setting, Settings
 from streams.audit.commits import Entry, Note
@@ -80,7 +80,9 @@ class ChangedRows:
             if self._zone.stranded and not change.previous_machine_id:
                 self._touch(("stranded", change.tenant, change.vm.vm_id))
         for _, note in entry.notes:
-            if not isinstance(note, Fault):
+            if isinstance(note, Seated):
+                self._touch(("vm", note.tenant, note.vm_id))
+            elif not isinstance(note, Fault):
                 self._touch(_name_of(note))
         given = entry.verdict.input
         if type(given) is InventoryChange:

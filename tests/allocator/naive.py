@@ -2,17 +2,21 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, Request
-from schemas.ledger import Cleared, Fault, Held, Remnant, Stranded, Verdict, VmChange
+from schemas.ledger import Cleared, Fault, Held, Remnant, Seated, Stranded, Verdict, VmChange
 from schemas.model import OUT_OF_TOUCH
 from schemas.settings import Setting, Settings, with_setting
 from tests.allocator.naive_hosts import NaiveHosts
 from tests.allocator.naive_owners import NaiveOwners, is_migratable, on_failure
-from tests.allocator.naive_room import RULES, NaiveRoom, amounts, usable
+from tests.allocator.naive_parts import amounts, judge_seat, usable
+from tests.allocator.naive_room import RULES, NaiveRoom
 
 ROOM_CODES = {"enough_resources", "enabled", "reserved", "hardware_generation", "labels", "pinned"}
-ROOM_CODES |= {*RULES, "no_machines", "stop_unconfirmed"}
+ROOM_CODES |= {*RULES, "no_machines", "stop_unconfirmed", "taints", "numa_nodes", "devices"}
+ROOM_CODES |= {"dedicated_cores"}
 FLAGS = ("failover_held", "avoided_until", "maintenance_due")
 
 
@@ -169,6 +173,10 @@ class NaiveZone(NaiveRoom):
             key = event.vm.tenant, event.vm.vm.vm_id
             self.seen["failures forgotten"] += self.stranded[key].retry_at is not None
             self.stranded[key] = event
+        elif type(event) is Seated:
+            key = event.tenant, event.vm_id
+            self.vms[key] = replace(self.vms[key], seat=event.seat)
+            self.seen["seated later"] += 1
         elif type(event) is Setting:
             self.settings = with_setting(self.settings, event.name, event.value)
             self.seen["hosts heard"] += 1
@@ -188,8 +196,11 @@ class NaiveZone(NaiveRoom):
                 self.settings = with_setting(self.settings, change.name, change.value)
         elif change.op == "put" or (change.machine and change.subject not in self.machines):
             before = self.machines.get(change.subject, change.machine)
-            assert usable(before) & self.used(change.subject) <= usable(change.machine), "shrunk"
+            self.machines[change.subject] = before
+            excess = self.used(change.subject) - usable(before)
             self.machines[change.subject] = change.machine
+            worse = self.used(change.subject) - usable(change.machine) - excess
+            assert not worse.keys() & usable(before), "shrunk"  # new nodes may come overfull
             self.states.setdefault(change.subject, change.state)
         elif change.op == "remove":
             assert not self.used(change.machine_id)
@@ -216,8 +227,12 @@ class NaiveZone(NaiveRoom):
         if home and change.cause not in ("adopted", "returned"):
             stays = before is not None and before.machine_id == home
             assert stays or self._suits(change.tenant, change.vm.needs, home)
-            free, asked = self._free(home, ahead), amounts(change.vm.size)
-            grown = asked - amounts(before.vm.size) if stays else asked
+            free, asked = self._free(home, ahead), self.taken(change)
+            grown = asked - self.taken(before) if stays else asked
+            if not stays:
+                is_alone = verdict.op == "create" and len(verdict.input.vms) == 1
+                is_plain = is_alone and not (self.holds or stranded)
+                judge_seat(self.machines[home], free if is_plain else None, change)
             assert all(asked[name] <= free[name] for name in grown), f"{home} is over capacity"
         if home:
             self.vms[key] = change
@@ -244,7 +259,7 @@ class NaiveZone(NaiveRoom):
         assert not self._would_fit(request, ahead, but=freeing), "preempted, though it would fit"
         for victim in victims if len(changes) > len(victims) else ():
             home = victim.previous_machine_id
-            came = [amounts(c.vm.size) for c in changes if c.machine_id == home]
+            came = [self.taken(c) for c in changes if c.machine_id == home]
             room = self._free(home, ahead, but=keys - {(victim.tenant, victim.vm.vm_id)})
             if not sum(came, Counter()) <= +room:
                 continue

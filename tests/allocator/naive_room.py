@@ -5,19 +5,9 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from schemas.model import Needs
-from schemas.units import amounts_of
+from tests.allocator.naive_parts import amounts, charged, copies, usable
 
 RULES = ("apart", "together", "domains", "spread")
-
-
-def amounts(size):
-    return Counter(dict(amounts_of(size))) if size else Counter()
-
-
-def usable(machine):
-    left = amounts(machine.capacity) - amounts(machine.reserve)
-    left["cpu"] = left["cpu"] * machine.cpu_overcommit_percent // 100
-    return left
 
 
 class NaiveRoom:
@@ -32,7 +22,11 @@ class NaiveRoom:
     def used(self, machine_id, but=()):
         vms = [vm for key, vm in self.vms.items() if key not in but]
         vms += [r.copy for key, r in self.remnants.items() if r.kind != "away" and key not in but]
-        return sum((amounts(vm.vm.size) for vm in vms if vm.machine_id == machine_id), Counter())
+        return sum((self.taken(vm) for vm in vms if vm.machine_id == machine_id), Counter())
+
+    def taken(self, change):
+        machine = self.machines[change.machine_id]
+        return charged(machine, change.vm.size, change.vm.needs, change.seat)
 
     def _members(self, but=()):
         """Each hard group's (domain, fault domain, VM). A moving VM may be in two domains."""
@@ -87,7 +81,7 @@ class NaiveRoom:
         free.subtract(self.used(machine_id, but))
         for hold in (hold for key in holders for hold in self.holds.get(key, ())):
             if hold.machine_id == machine_id:
-                free.subtract(amounts(hold.size))
+                free.subtract(charged(self.machines[machine_id], hold.size, seat=hold.seat))
         return free
 
     def _domain(self, machine_id, scope):
@@ -103,6 +97,7 @@ class NaiveRoom:
             and machine.hardware_generation >= needs.min_hardware_generation
             and set(needs.requires) <= set(machine.labels)
             and not set(needs.forbids) & set(machine.labels)
+            and set(machine.taints) <= set(needs.tolerates)
             and needs.machine_id in ("", machine_id)
         )
 
@@ -117,15 +112,15 @@ class NaiveRoom:
         )
         if not same or (len(request.vms) > 1 and any(vm.groups for vm in request.vms)):
             return False
-        copies = 0
+        fitting = 0
         for name in self.machines.keys() - set(failed_on):
             if self._suits(request.tenant, needs, name) and all(
                 self._group_allows(request.tenant, group, name, size, needs, but)
                 for group in first.groups
             ):
                 free = self._free(name, holders, but)
-                copies += max(0, min(free[r] // amount for r, amount in amounts_of(size)))
-        return copies >= len(request.vms)
+                fitting += copies(self.machines[name], free, size, needs)
+        return fitting >= len(request.vms)
 
     def _group_allows(self, tenant, group, machine_id, size, needs, but):
         here = self._domain(machine_id, group.scope)
@@ -134,11 +129,14 @@ class NaiveRoom:
         if group.rule == "spread":
             needs = needs and replace(needs, machine_id="")  # a pin is no way round the rule
             able = [
-                counts[self._domain(name, group.scope)]
+                machine
                 for name, machine in self.machines.items()
-                if self._suits(tenant, needs, name) and amounts(size) <= usable(machine)
+                if self._suits(tenant, needs, name)
+                and copies(machine, usable(machine), size, needs)
             ]
-            return counts[here] + 1 - min(able, default=0) <= group.max_skew
+            able = [m for m in able if size.gpu_millis or not m.capacity.gpu_millis] or able
+            levels = (counts[self._domain(machine.machine_id, group.scope)] for machine in able)
+            return counts[here] + 1 - min(levels, default=0) <= group.max_skew
         return {
             "apart": here not in counts,
             "together": set(counts) <= {here},

@@ -19,7 +19,7 @@ from streams.audit.snapshots import difference_from
 from streams.audit.start import Start, start_of
 from tests.allocator.bench import Bench
 from tests.allocator.naive import NaiveZone
-from tests.allocator.naive_room import usable
+from tests.allocator.naive_parts import usable
 from tests.allocator.random_inputs import RandomInputs
 from tests.audit.fleet_inputs import SETTINGS, answer
 
@@ -41,9 +41,9 @@ class Stored:
 
 
 class Play:
-    def __init__(self, seed):
+    def __init__(self, seed, inputs=RandomInputs):
         self.rng = rng = random.Random(seed)
-        self.inputs = RandomInputs(rng, machines=rng.choice([3, 6, 6, 14]))
+        self.inputs = inputs(rng, machines=rng.choice([3, 6, 6, 14]))
         self.bench, self.model, self.audit = Bench(), NaiveZone(), LedgerAudit(Start())
         self.sent, self.ledger = [], []
         self._step, self._guesses = rng.choice([1, 3, math.inf]), seed % 2
@@ -118,8 +118,8 @@ class Play:
         bench.allocator = Allocator(bench.zone, bench.decisions.get, failover_step=self._step)
 
 
-def play(seed, steps=220):
-    run = Play(seed)
+def play(seed, steps=220, inputs=RandomInputs):
+    run = Play(seed, inputs)
     rng, inputs, model = run.rng, run.inputs, run.model
     inputs.lean()
     run.send(*(inputs.put(f"m{n}") for n in range(inputs.machines)))

@@ -13,8 +13,12 @@ from tests.allocator.random_inputs import RandomInputs
 
 @pytest.mark.parametrize("seed", range(12))
 def test_caches_never_change_an_answer(seed):
+    compare_engines(seed, RandomInputs)
+
+
+def compare_engines(seed, kind_of_inputs):
     rng = random.Random(seed)
-    inputs = RandomInputs(rng, machines=rng.choice([6, 30, 150]))
+    inputs = kind_of_inputs(rng, machines=rng.choice([6, 30, 150]))
     plain = Bench(FullScanEngine)
     others = [Bench(CachedEngine), Bench(partial(CachedEngine, cache_bytes=6000))]
     records = [inputs.put(f"m{n}") for n in range(inputs.machines * 2 // 3)]
