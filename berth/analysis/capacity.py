@@ -13,11 +13,14 @@ from allocator.model.fleet import usable_amounts
 from allocator.model.zone import Zone
 from berth.analysis.demand import peak_demand
 from berth.analysis.simulate import Simulation
+from berth.analysis.stranding import free_room, stranded_in
 from berth.analysis.trace import Trace
+from berth.files import Profile
 from berth.progress import progress
 from schemas.ledger import Verdict, VmChange
-from schemas.model import Machine, Resources, Vm, VmType
+from schemas.model import Machine, Needs, Resources, Vm, VmType
 from schemas.units import amounts_of
+from streams.observer.room import shape_of
 
 # The search gives up at this many times the given fleet, or the least that demand allows.
 _MOST_GROWTH = 8
@@ -30,7 +33,12 @@ class Room(Struct):
     fits: int
     """If no other VM comes. Quotas and groups may allow fewer."""
     runs_out_first: str
-    """A resource, or `machines` if none is open to the type."""
+    """A resource, `numa_nodes` if only they shut it out, or `machines` if none is open to it."""
+    numa_nodes: int = 0
+    dedicated_cores: bool = False
+    tolerates: tuple[str, ...] = ()
+    stranded: dict[str, float] = {}
+    """In the zone, of the resources that the type asks for: in cores, GiB or units."""
 
 
 class SmallestFleet(Struct):
@@ -41,8 +49,10 @@ class SmallestFleet(Struct):
     machines: list[Machine]
 
 
-def room_in(name: str, zone: Zone, types: Iterable[VmType], tenant: str) -> Iterator[Room]:
+def room_in(name: str, zone: Zone, types: Sequence[VmType], tenant: str) -> Iterator[Room]:
     engine, fleet = CachedEngine(zone), zone.fleet
+    room = free_room(fleet, np.arange(fleet.machines.free.shape[1]))
+    stranded = stranded_in(zone, types)
     for vm_type in types:
         vm = Vm("", vm_type.size, vm_type.name, vm_type.needs)
         slots = np.flatnonzero(
@@ -50,20 +60,28 @@ def room_in(name: str, zone: Zone, types: Iterable[VmType], tenant: str) -> Iter
         )
         if vm_type.needs and (pin := vm_type.needs.machine_id):
             slots = slots[slots == fleet.slot_of.get(pin)]
-        free = dict(zip(fleet.resources, np.maximum(fleet.machines.free[:, slots], 0), strict=True))
-        copies = {
-            resource: free.get(resource, np.zeros_like(slots)) // amount
-            for resource, amount in amounts_of(vm_type.size)
-        }
-        fits = sum(np.min(list(copies.values()), axis=0).tolist())
-        first = min(copies, key=lambda resource: copies[resource].sum(dtype=float))
-        yield Room(name, vm_type.name, vm_type.size, fits, first if len(slots) else "machines")
+        shape = shape_of(vm_type.size, vm_type.needs)
+        fits = int(room.copies(shape)[slots].sum())
+        copies = {name: each[slots] for name, each in room.copies_by_resource(shape).items()}
+        first = min(copies, key=lambda resource: copies[resource].sum())
+        if not fits and np.min(list(copies.values()), axis=0).any():
+            first = "numa_nodes"
+        first = first if len(slots) else "machines"
+        lost = {resource: stranded.get(resource, 0) for resource in copies}
+        terms = *shape[1:], (vm_type.needs or Needs()).tolerates
+        yield Room(name, vm_type.name, vm_type.size, fits, first, *terms, lost)
 
 
-def types_of(sizes: Iterable[Resources | None]) -> list[VmType]:
-    """For a zone with no catalog: a nameless type for each size."""
-    distinct = (size for size in set(sizes) if size)
-    return [VmType("", size) for size in sorted(distinct, key=amounts_of)]
+def types_of(vms: Iterable[Vm | Profile]) -> list[VmType]:
+    """For a zone with no catalog: a nameless type for each size, as it asks for hardware."""
+    kinds = {(vm.size, vm.needs or Needs()) for vm in vms}
+    distinct = {(s, n.numa_nodes, n.dedicated_cores, n.tolerates) for s, n in kinds if s}
+    return [
+        VmType("", size, Needs(numa_nodes=nodes, dedicated_cores=dedicated, tolerates=taints))
+        for size, nodes, dedicated, taints in sorted(
+            distinct, key=lambda k: (amounts_of(k[0]), k[1:])
+        )
+    ]
 
 
 def smallest_fleet(trace: Trace, zone: str, policy: str) -> SmallestFleet:

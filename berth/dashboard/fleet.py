@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from berth.dashboard.heat import natural, paged, states_of, totals_of
 from schemas.ledger import Remnant, Stranded, VmChange
-from streams.audit.hosts import amounts
+from streams.audit.hosts import Host, amounts
 from streams.audit.terms import is_migratable, on_failure
 from streams.audit.zone import Zone
 from streams.observer.columns import Columns
@@ -38,6 +38,7 @@ def vm_of(zone: Zone, change: VmChange) -> dict[str, Any]:
         "vm": change.vm,
         "size": dict(amounts(change.vm.size)),
         "machine_id": change.machine_id,
+        "seat": change.seat,
         "moving_from": move.copy.machine_id if move else None,
         "priority": change.priority,
         "request_id": change.request_id,
@@ -75,6 +76,7 @@ def machine_of(columns: Columns, machine_id: str, page: int) -> dict[str, Any]:
         "machine": host.machine,
         "state": host.state,
         "status": zone.statuses.get(machine_id),
+        "parts": _parts_of(host),
         "residents": paging | {"rows": [vm_of(zone, change) for change in shown]},
         "copies": [_copy(zone, remnant) for remnant in paged(held, 1)[0]],
     }
@@ -125,6 +127,23 @@ def places_named(columns: Columns, start: str, limit: int) -> list[dict[str, str
         racks = columns.layout(cluster).racks
         found += ({"cluster": cluster, "rack": rack} for rack in racks if rack.startswith(start))
     return found[:limit]
+
+
+def _parts_of(host: Host) -> list[dict[str, Any]]:
+    """Each node's amounts, and then the devices."""
+    parts = host.parts
+    in_order = sorted(parts.usable.keys() - parts.devices.keys(), key=lambda part: part[::-1])
+    return [
+        {
+            "name": part.resource,
+            "number": part.number,
+            "usable": parts.usable[part],
+            "used": parts.usable[part] - parts.free[part],
+            "device": parts.devices.get(part),
+        }
+        for part in (*in_order, *parts.devices)
+        if parts.usable[part] or parts.free[part]
+    ]
 
 
 def _brief_status(zone: Zone, machine_id: str) -> object:

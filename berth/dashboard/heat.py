@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streams.observer.columns import STATES, Columns, Layout
-from streams.observer.stranding import Floats
+from streams.observer.room import Floats
 
 FULLEST, STRANDED = "fullest", "stranded"
 PAGE = 240

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from schemas.inputs import InventoryChange
-from schemas.ledger import Cleared, Remnant
+from schemas.ledger import Cleared, Remnant, Seated
 from streams.audit.commits import Entry
 from streams.audit.hosts import Cluster
 from streams.audit.zone import Zone
@@ -95,6 +95,8 @@ class Windows:
         for _, note in entry.notes:
             if isinstance(note, Remnant | Cleared):
                 touch([note.copy.machine_id if isinstance(note, Remnant) else note.machine_id])
+            elif isinstance(note, Seated) and (vm := self.zone.vms.get((note.tenant, note.vm_id))):
+                touch([vm.machine_id])
         for _, change in entry.changes:
             touch((change.machine_id, change.previous_machine_id))
             _add(whole.changes, change.cause)

@@ -57,7 +57,7 @@ def test_columns_that_catch_up_equal_new_ones_and_agree_with_the_engine(seed):
     assert last.density == pytest.approx(engines.packing_density)
 
 
-def test_what_is_stranded_is_what_the_running_mix_cannot_use():
+def test_what_is_stranded_is_what_no_running_size_can_use():
     script = Script()
     for name in "abc":
         put = InventoryChange("put", machine=Machine(name, Resources(8000, 32 * GIB)))
@@ -66,10 +66,10 @@ def test_what_is_stranded_is_what_the_running_mix_cannot_use():
         Vm("y", Resources(4000, 16 * GIB)), "b"
     )
     *_, watch = watching(script.records)
-    # The mix has 2 GiB for each core, so b's 4 free cores can use 8 of its 16 free GiB.
-    assert watch.windows.series("", 60, 0)[-1].stranded == {"cpu": 0, "memory": (24 + 8) * GIB}
+    # Another y would use all that b has free.
+    assert watch.windows.series("", 60, 0)[-1].stranded == {"cpu": 0, "memory": 24 * GIB}
     (tile,) = heat.zone_map(watch.windows.columns(), heat.STRANDED, 1)["groups"]
-    assert list(tile["cell_levels"]) == [75, 25, 0]
+    assert list(tile["cell_levels"]) == [75, 0, 0]
 
 
 def test_levels_are_empty_or_full_only_when_exactly_so():

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from allocator.jobs.warm_up import warm_up
-from berth import Machine, Vm, size
+from berth import Device, Machine, Vm, size
 from berth.jobs.client import JobClient
 from streams.jobs.service import JobService
 from streams.jobs.worker import Host, TaskWorker
@@ -51,7 +51,11 @@ def zone(kafka, tmp_path_factory):
     ):
         zone.start("agent", "reconciler")
         plain = [Machine(f"m{n}", size(4, 16), "east", f"r{n // 5}") for n in range(10)]
-        marked = Machine(MACHINE, size(16, 64), CLUSTER, RACK, reserved_for=TENANT)
+        marked = Machine(MACHINE, size(16, 64, gpu=1), CLUSTER, RACK, reserved_for=TENANT)
+        marked.numa_nodes, marked.devices = (
+            (size(4, 32), size(12, 32)),
+            (Device("gpu", 0, 1, True),),
+        )
         zone.client.load_machines([marked, *plain])
         tenant.create(Vm(VM, size(12, 8)), request_id=REQUEST, reason=REASON)
         zone.client.create(Vm("giant", size(99)), request_id="too-big")
@@ -224,6 +228,14 @@ def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
     expect(stat(page, "Fenced")).to_have_text("2")
     page.get_by_role("link", name="Alerts").click()
     expect(page.locator("main")).to_contain_text("No violations")
+
+
+def test_it_shows_a_machines_nodes_and_devices(page):
+    page.visit("machine", id=MACHINE)
+    parts = card(page, "NUMA nodes and devices")
+    expect(parts).to_contain_text("Node 1 CPU12 of 12 cores")
+    expect(parts).to_contain_text("GPU 0 node 10 of 1 GPU failed")
+    expect(card(page, "VMs")).to_contain_text("node 1")
 
 
 def test_it_shows_a_stranded_vm_with_its_reason(page, zone):

@@ -46,7 +46,8 @@ def test_exactly_as_many_vms_as_are_counted_can_be_placed(asked, needs, fits, fi
 def test_room_in_files_is_counted_at_the_last_start_or_at_a_given_time(tmp_path):
     inputs = files(tmp_path, MACHINES, workload("4,4,0,50", "4,4,10,50", "4,4,60,"))
     assert [room["fits"] for room in berth_json("capacity", *inputs)] == [7]
-    assert berth("capacity", *inputs, "--at", 20).stdout.split()[-2:] == ["6", "cpu"]
+    _, row, stranded = berth("capacity", *inputs, "--at", 20).stdout.splitlines()
+    assert row.split()[-2:] == ["6", "cpu"] and stranded.endswith(": 24 GiB of memory")
 
 
 @pytest.mark.parametrize(("count", "least"), [(2, 2), (9, 6)])

@@ -7,7 +7,7 @@ import pytest
 from allocator.model.zone import Zone
 from allocator.policy import PRESETS
 from berth.analysis.compare.meter import MOST_SAMPLES, Meter
-from berth.analysis.compare.stranding import stranded, stranded_in
+from berth.analysis.stranding import stranded_in
 from tests.allocator.bench import Bench, vm
 from tests.packing.support import berth, berth_json, files
 from tests.streams.live import LiveZone
@@ -16,15 +16,12 @@ MACHINES = "machine_id,cpu,memory_gib\na,8,32\nb,8,32\n"
 VMS = "vm_id,cpu,memory_gib,start,end\nv1,2,8,0,\nv2,2,8,10,\nv3,8,32,40,\n"
 
 
-@pytest.mark.parametrize(("gib_a_cpu", "cpus_stranded"), [(10, 3.2), (8, 0)])
+@pytest.mark.parametrize(("gib_a_cpu", "cpus_stranded"), [(10, 4), (8, 0)])
 def test_memory_that_runs_out_first_strands_cpus(gib_a_cpu, cpus_stranded):
-    machine = np.array([[16], [128]])
-    cpus, memory = stranded(machine, machine, np.array([1.0, gib_a_cpu]))[:, 0]
-    assert (cpus, memory) == pytest.approx((cpus_stranded, 0))
     bench = Bench()
     bench.machine("m", 16, 128)
     bench.create(vm("job", 1, gib_a_cpu))
-    assert stranded_in(bench.zone) == pytest.approx({"cpu": cpus_stranded, "memory": 0})
+    assert stranded_in(bench.zone) == {"cpu": cpus_stranded, "memory": 128 % gib_a_cpu}
 
 
 def test_gpus_are_stranded_by_cpus_and_a_machine_without_gpus_strands_nothing_for_that():

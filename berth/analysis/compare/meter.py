@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from allocator.model.zone import Zone
-from berth.analysis.compare.stranding import stranded_in
+from berth.analysis.stranding import stranded_in
 from schemas.inputs import Request
 from schemas.ledger import Event, Verdict, VmChange
 from schemas.model import Vm

@@ -1,6 +1,6 @@
 """`berth capacity`."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from itertools import takewhile
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from berth.analysis.capacity import Room, room_in, smallest_fleet, types_of
 from berth.analysis.simulate import Simulation
 from berth.analysis.trace import Trace, load_trace
 from berth.cli.common import options
+from berth.cli.common.hardware import hardware_text
 from berth.cli.common.options import FILE
 from berth.cli.common.output import print_json, print_table, say, size_text
 from berth.files import (
@@ -24,6 +25,7 @@ from berth.files import (
 )
 from berth.files.policies import policy_text
 from berth.progress import progress
+from schemas.units import per_unit, resources_of
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
@@ -62,7 +64,7 @@ def capacity(
     zone: str | None,
     as_json: bool,
 ) -> None:
-    """Show how many more VMs of each type fit, and which resource runs out first.
+    """Show how many more VMs of each type fit, what runs out first, and what is stranded.
 
     \b
     Example:
@@ -80,7 +82,7 @@ def capacity(
         zone = zone or only_zone(connection)
         live = zone_now(connection, zone)
         zones, catalog = {zone: live}, catalog or list(live.types.values())
-        catalog = catalog or types_of(vm.vm.size for vm in live.vms.values())
+        catalog = catalog or types_of(vm.vm for vm in live.vms.values())
     else:
         if vms:
             trace = load_trace(machines, vms, types=catalog)
@@ -91,7 +93,7 @@ def capacity(
             _size_fleet(trace, text, out, as_json)
             return
         zones = zones_at(trace, text, trace.last_start if at is None else parse_time("--at", at))
-        catalog = catalog or types_of(profile.size for profile in trace.vms.profiles)
+        catalog = catalog or types_of(trace.vms.profiles)
     if not catalog:
         raise click.UsageError("there are no VM types to count, and no VMs: give --types")
     rooms = [room for name, each in zones.items() for room in room_in(name, each, catalog, tenant)]
@@ -110,10 +112,22 @@ def _print_rooms(rooms: list[Room], as_json: bool) -> None:
         print_json(rooms)
         return
     rows = (
-        (room.zone, room.type or "-", size_text(room.size), f"{room.fits:,}", room.runs_out_first)
+        (room.zone, room.type or "-", _shape_text(room), f"{room.fits:,}", room.runs_out_first)
         for room in rooms
     )
     print_table(("zone", "type", "size", "more that fit", "runs out first"), rows)
+    stranded: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for room in rooms:
+        for name, amount in room.stranded.items():
+            stranded[room.zone][name] = round(amount * per_unit(name))
+    for zone, amounts in stranded.items():
+        if text := size_text(resources_of(amounts)):
+            say(f"Stranded in {zone}, which no size can use: {text}")
+
+
+def _shape_text(room: Room) -> str:
+    terms = hardware_text(room.numa_nodes, room.dedicated_cores, room.tolerates)
+    return size_text(room.size) + (f" ({terms})" if terms else "")
 
 
 def _size_fleet(trace: Trace, policy: str, out: Path | None, as_json: bool) -> None:

@@ -36,7 +36,7 @@ export function amount(resource, ...amounts) {
         : Math.min(Math.max(Math.floor(Math.log2(last / 10) / 10) - 2, 1), 4);
     [scale, unit] = [2 ** (20 + 10 * step), BYTES[step]];
   } else if (NAMES.has(resource)) unit += last === 1000 ? "" : "s";
-  else unit = resource;
+  else unit = resource === "huge_pages" ? "GiB of huge pages" : resource;
   const text = (value) => (value >= 100 ? whole : value >= 1 ? rough : fine).format(value);
   return `${amounts.map((value) => text(value / scale)).join(" of ")} ${unit}`;
 }
@@ -47,6 +47,16 @@ export function size(amounts) {
     .filter(([, value]) => value)
     .map(part)
     .join(", ");
+}
+
+/** A VM's nodes and devices: "node 0, GPU 2, GPU 3". */
+export function seat(where) {
+  if (!where) return "";
+  return [
+    ...where.numa_nodes.map((node) => `node ${node}`),
+    ...where.gpu_devices.map((index) => `GPU ${index}`),
+    ...where.other_devices.map(({ resource, index }) => `${resource} ${index}`),
+  ].join(", ");
 }
 
 export function duration(seconds) {

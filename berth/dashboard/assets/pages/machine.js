@@ -1,7 +1,7 @@
 // One machine: its VMs, the room held on it, and its history.
 
 import { h, hideTip, showTip } from "../dom.js";
-import { amount, count, percent, plural, resourceName, size, sum } from "../format.js";
+import { amount, count, percent, plural, resourceName, seat, size, sum } from "../format.js";
 import { historyCard } from "../history.js";
 import {
   card,
@@ -18,6 +18,7 @@ import {
   rackLink,
   requestLink,
   table,
+  track,
   vmLink,
   when,
 } from "../parts.js";
@@ -63,6 +64,20 @@ function roomCard({ resources, residents, copies }) {
   return card("Room", null, h("div.meters.worded.small", resources.map(bar)), legendOf(legend));
 }
 
+function partsCard({ parts }) {
+  function bar({ name, number, used, usable, device }) {
+    const free = device?.failed ? [(usable - used) / usable, "stranded"] : [0, "empty"];
+    const label = device
+      ? [`${resourceName(name)} ${number}`, device.numa_node >= 0 && faint(` node ${device.numa_node}`)]
+      : `Node ${number} ${resourceName(name)}`;
+    return meter(label, track([used / usable, "heat-4"], free), [
+      amount(name, used, usable),
+      device?.failed && [" ", pill("failed")],
+    ]);
+  }
+  return card("NUMA nodes and devices", null, h("div.meters.worded.small", parts.map(bar)));
+}
+
 function aboutCard({ machine, status }) {
   const overcommit = ["cpu", "memory", "disk"]
     .map((name) => [resourceName(name), machine[`${name}_overcommit_percent`]])
@@ -79,6 +94,7 @@ function aboutCard({ machine, status }) {
       Region: machine.region,
       "Hardware generation": machine.hardware_generation || null,
       Labels: machine.labels.join(", "),
+      Taints: machine.taints.join(", "),
       "Reserved for": machine.reserved_for,
       Overcommit: overcommit.map(([name, share]) => `${name} ${share}%`).join(", "),
       "Cached images": machine.images.join(", "),
@@ -97,6 +113,7 @@ const RESIDENTS = [
   ],
   ["Tenant", (row) => row.tenant],
   ["Size", (row) => [size(row.size), row.vm.type && faint(` (${row.vm.type})`)]],
+  ["Seat", (row) => seat(row.seat)],
   ["Groups", (row) => row.vm.groups.map((group) => group.name).join(", ")],
   ["#Priority", (row) => count(row.priority)],
   ["Created", (row) => when(row.created)],
@@ -130,6 +147,7 @@ export const machine = {
         pill(found.state),
       ),
       h("div.split.even.wide-first", roomCard(found), aboutCard(found)),
+      found.parts.length > 0 && partsCard(found),
       found.status?.left.length > 0 &&
         card("VMs that the drain cannot move", null, table(found.status.left, LEFT)),
       found.copies.length > 0 && card("Copies that are leaving", null, table(found.copies, COPIES)),

@@ -3,7 +3,7 @@
 import { Refused } from "../api.js";
 import { h } from "../dom.js";
 import { explanationCard, loadExplanation } from "../explanation.js";
-import { count, size } from "../format.js";
+import { count, seat, size } from "../format.js";
 import { claimIn, eventIn, historyCard } from "../history.js";
 import { card, facts, heading, machineLink, pill, requestLink, when } from "../parts.js";
 
@@ -73,10 +73,14 @@ function about(found) {
   return {
     ...place(found),
     Size: size(found.size),
+    Seat: seat(found.seat),
+    Cores: vm.needs?.dedicated_cores && "dedicated",
     Type: vm.type,
     Groups: vm.groups.map(group).join(", "),
     Requires: vm.needs?.requires.join(", "),
     Forbids: vm.needs?.forbids.join(", "),
+    Prefers: vm.needs?.prefers.join(", "),
+    Tolerates: vm.needs?.tolerates.join(", "),
     "Pinned to": machineLink(vm.needs?.machine_id),
     Priority: found.priority,
     "On failure": found.on_failure + (found.migratable ? "" : "; not migratable"),
