@@ -10,7 +10,21 @@ from schemas.access import Dispatcher, Tenant, Token, new_token
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee
 from schemas.metadata import dict_of, pairs_of
-from schemas.model import Amount, Group, Machine, Needs, Pair, Quota, Resources, Vm, VmType, Window
+from schemas.model import (
+    Amount,
+    Device,
+    DeviceRef,
+    Group,
+    Machine,
+    Needs,
+    Pair,
+    Quota,
+    Resources,
+    Seat,
+    Vm,
+    VmType,
+    Window,
+)
 from schemas.outputs import Assignment, Decision, Placement
 from schemas.settings import Settings
 from schemas.validation import InvalidInput
@@ -51,6 +65,8 @@ __all__ = [
     "BrokerDown",
     "Client",
     "Decision",
+    "Device",
+    "DeviceRef",
     "Dispatcher",
     "DrainPlan",
     "Explanation",
@@ -68,6 +84,7 @@ __all__ = [
     "Preference",
     "Quota",
     "Resources",
+    "Seat",
     "ServerLoad",
     "Settings",
     "StopOrder",

@@ -8,7 +8,7 @@ import libvirt
 
 from berth import Placement
 
-from . import disks, domains
+from . import disks, domains, seating
 from .background import in_background
 from .book import Book, Copy, Task, Volume
 from .host import Host
@@ -57,6 +57,8 @@ class Arrivals:
         if home and not definition:
             raise refusal(f"its domain was never seen on {home!r}, where it was adopted")
         definition = definition or domains.new_definition(placement, host.domain_type)
+        if home != placement.machine_id:
+            definition = seating.seated(definition, placement, host.connection)
         # On its own machine it has its disks, or it fails to start.
         lacking = [] if home == placement.machine_id else disks.local_disks(definition, placement)
         if lacking and home and placement.cause not in ("placed", "restarted"):

@@ -4,9 +4,19 @@ import json
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from berth import Answer, Placement, Resources, StopOrder, dict_of, pairs_of
+from berth import (
+    Amount,
+    Answer,
+    DeviceRef,
+    Placement,
+    Resources,
+    Seat,
+    StopOrder,
+    dict_of,
+    pairs_of,
+)
 
 Task = Placement | StopOrder
 
@@ -223,7 +233,9 @@ def _text(task: Task) -> str:
     fields = {name: getattr(task, name) for name in task.__struct_fields__}
     if isinstance(task, Placement):
         fields["metadata"] = dict_of(task.metadata)
-    return json.dumps(fields, default=lambda s: [s.cpu_millis, s.memory_bytes, s.disk_bytes])
+    return json.dumps(
+        fields, default=lambda part: [getattr(part, n) for n in part.__struct_fields__]
+    )
 
 
 def _task(is_stop_order: bool, text: str) -> Task:
@@ -231,4 +243,15 @@ def _task(is_stop_order: bool, text: str) -> Task:
     if is_stop_order:
         return StopOrder(**fields)
     fields["metadata"] = pairs_of(fields.get("metadata", {}))
-    return Placement(**fields | {"size": fields["size"] and Resources(*fields["size"])})
+    if fields.get("seat"):
+        nodes, shares, gpus, others = fields["seat"]
+        devices = tuple(DeviceRef(*device) for device in others)
+        fields["seat"] = Seat(tuple(nodes), tuple(map(_size, shares)), tuple(gpus), devices)
+    return Placement(**fields | {"size": fields["size"] and _size(fields["size"])})
+
+
+def _size(values: list[Any]) -> Resources:
+    named = tuple(Amount(*amount) for amounts in values[4:] for amount in amounts)
+    return Resources(
+        **dict(zip(Resources.__struct_fields__, values[:4], strict=False)), custom=named
+    )

@@ -28,7 +28,14 @@ class Stamp(NamedTuple):
 def shape_of(placement: Placement) -> Shape:
     size = placement.size
     assert size is not None
-    return Shape(max(-(-size.cpu_millis // 1000), 1), -(-size.memory_bytes // 2**20) * 1024)
+    memory = huge_pages_of(placement) or size.memory_bytes
+    return Shape(max(-(-size.cpu_millis // 1000), 1), -(-memory // 2**20) * 1024)
+
+
+def huge_pages_of(placement: Placement) -> int:
+    """In bytes. They are all of a guest's memory, and leave its `memory` to QEMU itself."""
+    amounts = placement.size.custom if placement.size else ()
+    return sum(each.millis for each in amounts if each.name == "huge_pages") * 2**30 // 1000
 
 
 def uuid_of(event: Placement | StopOrder) -> str:

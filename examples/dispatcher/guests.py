@@ -8,7 +8,7 @@ import libvirt
 
 from berth import Answer, Placement, StopOrder
 
-from . import domains
+from . import domains, pinning, seating
 from .arrivals import Arrivals, NotYet, Transfer
 from .attachments import attached
 from .book import Book, Copy, Volume
@@ -145,12 +145,11 @@ class Guests:
         self._off_by.pop(self._own(placement), None)
         if not domain.isActive():
             host.check_memory(shape.memory_kib)
-        if domains.must_be_reshaped(domain, placement):
-            domain = host.connection.defineXML(
-                domains.reshaped(domains.definition_of(domain), shape)
-            )
+        if definition := _changed_definition(domain, placement, host):
+            domain = host.connection.defineXML(definition)
             if not placement.stopped:
                 host.shut_down(self._own(placement))
+        pinning.settle(host.connection)
         if not (placement.stopped or domain.isActive()):
             if domain.UUIDString() == domains.uuid_of(placement):  # an adopted one keeps its own
                 before = domains.definition_of(domain)
@@ -191,6 +190,19 @@ class Guests:
             self._book.give_up_volumes_in(domain.XMLDesc(), copy)
         self._hosts[copy.machine_id].remove(copy, for_good=not self._book.lives(copy))
         self._book.forget_copy(copy)
+
+
+def _changed_definition(domain: libvirt.virDomain, placement: Placement, host: Host) -> str:
+    """Empty if the domain can stay as it is. Only a resize restarts a guest for its seat."""
+    before = domains.definition_of(domain)
+    if domains.must_be_reshaped(domain, placement):
+        reshaped = domains.reshaped(before, domains.shape_of(placement))
+        return seating.seated(reshaped, placement, host.connection)
+    is_ours = domain.UUIDString() == domains.uuid_of(placement)
+    if not (placement.cause == "resized" or (is_ours and not domain.isActive())):
+        return ""
+    after = seating.seated(before, placement, host.connection)
+    return after if seating.needs_a_restart(before, after) else ""
 
 
 def _recency(domain: libvirt.virDomain) -> tuple[bool, int]:

@@ -8,7 +8,7 @@ import libvirt
 
 from berth import Placement
 
-from . import disks, domains
+from . import disks, domains, seating
 from .book import Copy
 from .host import Host
 
@@ -36,16 +36,17 @@ class Move(NamedTuple):
         """False if the driver cannot move a running guest."""
         flags = libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_PERSIST_DEST
         parameters: dict[str, object] = {}
+        running = self.domain.XMLDesc(
+            libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE
+        )
+        there = seating.seated(running, self.placement, self.new.connection, is_running=True)
         if self.paths:
             flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK
-            running = self.domain.XMLDesc(
-                libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE
-            )
-            parameters = {
-                libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS: list(self.paths),
-                libvirt.VIR_MIGRATE_PARAM_DEST_XML: disks.with_paths(running, self.paths),
-                libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: disks.with_paths(running, self.paths),
-            }
+            parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = list(self.paths)
+            there = disks.with_paths(there, self.paths)
+        if there != running:
+            parameters[libvirt.VIR_MIGRATE_PARAM_DEST_XML] = there
+            parameters[libvirt.VIR_MIGRATE_PARAM_PERSIST_XML] = there
         try:
             self.domain.migrate3(self.new.connection, parameters, flags)
         except libvirt.libvirtError as error:
@@ -60,6 +61,7 @@ class Move(NamedTuple):
         definition = domains.definition_of(self.domain)
         if self.placement.cause in ("moving", "moved") and (state := self._immovable(definition)):
             raise libvirt.libvirtError(f"a cold move would lose its {state}")
+        definition = seating.seated(definition, self.placement, self.new.connection)
         volumes = {
             self.paths[disk.target]: disks.whole_volume(self.old.connection, disk)
             for disk in self.local_disks
