@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from allocator.model.zone import Zone
 from berth.adopt.listing import Finding, Listing
+from berth.files.hardware import hardware_cells
 from schemas.model import OUT_OF_TOUCH, Machine, Resources
 from schemas.units import amounts_of, describe
 
@@ -40,9 +41,15 @@ def _of_machines(zone: Zone, listing: Listing) -> Iterator[Finding]:
 
 def _differences(known: Machine, listed: Machine) -> Iterator[str]:
     for field in Machine.__struct_fields__ if known != listed else ():
-        ours, theirs = (_text(getattr(machine, field)) for machine in (known, listed))
+        ours, theirs = (_text(_field(machine, field)) for machine in (known, listed))
         if field not in _NOT_COMPARED and ours != theirs:
             yield f"{field} {ours} in the zone, listed as {theirs}"
+
+
+def _field(machine: Machine, name: str) -> object:
+    if name == "numa_nodes":
+        return " + ".join(map(_text, machine.numa_nodes))
+    return hardware_cells(machine)[name] if name == "devices" else getattr(machine, name)
 
 
 def _text(value: object) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from berth.adopt.listing import Listing
+from berth.adopt.nova_hardware import has_huge_pages
 from berth.files.errors import FilePath, InputError, shown
 from berth.importers import openstack
 from schemas.model import Machine, Resources
@@ -57,7 +58,9 @@ def add_hypervisors(
         if name in described:
             continue
         machine = _changed(known.get(name) or Machine(name, Resources()), **fields)
-        if capacity and capacity.cpu_millis and capacity.memory_bytes:
+        # Nova's figures leave out dedicated cores, and count huge pages as memory.
+        is_detailed = machine.numa_nodes or has_huge_pages(machine.capacity)
+        if capacity and capacity.cpu_millis and capacity.memory_bytes and not is_detailed:
             cpu, memory = capacity.cpu_millis, capacity.memory_bytes
             machine.capacity = replace(machine.capacity, cpu_millis=cpu, memory_bytes=memory)
         elif name not in known:

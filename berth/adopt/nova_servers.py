@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone, size_of
 from berth.adopt.listing import Finding, Listing, Resident
+from berth.adopt.nova_hardware import with_hardware
 from berth.adopt.nova_hosts import HostNames, machines_known
 from berth.files.errors import FilePath, InputError, shown
 from berth.importers import openstack
@@ -37,7 +38,8 @@ class ServerReader:
         self, listing: Listing, zone: Zone, servers: Iterable[Server], path: FilePath
     ) -> None:
         """`path` is for messages."""
-        names = HostNames([*machines_known(listing, zone), *listing.elsewhere])
+        machines = machines_known(listing, zone)
+        names = HostNames([*machines, *listing.elsewhere])
         # A server's id is unique in its cloud, so it is the same VM with a project or without.
         known = {vm.vm.vm_id: vm for vm in zone.vms.values()}
         listing.vms, unsized, unowned = {}, set[str](), 0
@@ -55,6 +57,7 @@ class ServerReader:
             own = self._own_flavor(server, zone)
             if flavor := own or self._namesake(server, zone, before):
                 vm = self._vm(server, flavor, zone)
+                vm = with_hardware(vm, flavor.hardware, machines.get(machine_id))
                 listing.vms[key] = Resident(machine_id, Adoptee(tenant, vm))
                 unowned += not (before or server.project_id)
                 if not (own or before):

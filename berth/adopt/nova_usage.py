@@ -9,8 +9,9 @@ from allocator.model.zone import Zone
 from berth.adopt.listing import Listing
 from berth.adopt.nova_hosts import machines_known
 from berth.importers.openstack import MIB
+from schemas.hardware import HUGE_PAGES
 from schemas.model import Resources
-from schemas.units import amounts_of, describe, number_text
+from schemas.units import GIB, amounts_of, describe, number_text, per_unit
 
 # The default of Nova's reserved_host_memory_mb.
 _USUAL_RESERVE = 512 * MIB
@@ -25,6 +26,9 @@ def add_doubts(listing: Listing, zone: Zone) -> None:
     by_name = set()
     for key, (machine_id, adoptee) in (listing.vms or {}).items():
         listed[machine_id].update(dict(amounts_of(adoptee.vm.size or Resources())))
+        listed[machine_id]["memory"] += (
+            listed[machine_id].pop(HUGE_PAGES, 0) * GIB // per_unit(HUGE_PAGES)
+        )
         if key in listing.sized_by_name:
             by_name.add(machine_id)
     for name, machine in machines_known(listing, zone).items():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from berth.files.errors import FilePath, InputError, shown
+from berth.importers.nova_specs import Hardware, hardware_in
 from berth.importers.openstack_rows import Row, joined, read_rows
 from schemas.model import Group, GroupRule, Resources
 from schemas.units import GIB
@@ -41,6 +42,8 @@ class Flavor(NamedTuple):
     size: Resources
     """With its ephemeral and swap disks, but not its root disk, which a volume may replace."""
     root_disk_bytes: int
+    hardware: Hardware | None = None
+    """None if the listing has no extra specs."""
 
 
 class Server(NamedTuple):
@@ -128,7 +131,10 @@ def _flavor(row: Row, name: str) -> Flavor:
     cpu, memory = row.number("VCPUs") * 1000, row.number("RAM") * MIB
     disk = row.number("Ephemeral", 0) * GIB + row.number("Swap", 0) * MIB
     root = row.number("Disk", 0) * GIB or LEAST_ROOT_DISK_BYTES
-    return Flavor(name, Resources(cpu, memory, disk), root)
+    specs = [
+        hardware_in(row.get(column)) for column in ("Properties", "extra_specs") if row.has(column)
+    ]
+    return Flavor(name, Resources(cpu, memory, disk), root, *specs[:1])
 
 
 def read_flavors(path: FilePath) -> dict[str, Flavor]:
