@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from schemas.model import OnFailure, Resources, Seat
+from schemas.model import Needs, OnFailure, Resources, Seat
 
 VmState = Literal["waiting", "starting", "running", "stopped", "moving", "stranded", "gone"]
 
@@ -38,6 +38,7 @@ class VmView(msgspec.Struct, gc=False):
     """Null until it is first placed, as are `migratable` and `created`."""
     migratable: bool | None = None
     created: float | None = None
+    needs: Needs | None = None
 
 
 class VmPage(msgspec.Struct):

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.ledger import LedgerRecord, Stranded, Verdict, VmChange
+from schemas.ledger import LedgerRecord, Seated, Stranded, Verdict, VmChange
 from schemas.metadata import dict_of
 from schemas.model import OUT_OF_TOUCH
 from schemas.settings import Setting
@@ -90,6 +90,8 @@ class VmRows:
                         self._judge(event, sequence, time)
                 elif type(event) is Stranded:
                     self._strand(event, time)
+                elif type(event) is Seated:
+                    self._seat(event)
                 elif type(event) is MachineStatus:
                     self._note_machine(event.machine_id, event.state)
                 elif type(event) is Setting:
@@ -150,6 +152,11 @@ class VmRows:
             view.state, view.reason = "waiting", "it was preempted"
         self._put(view, note.request_id)
 
+    def _seat(self, note: Seated) -> None:
+        if view := self._get(note.tenant, note.vm_id)[0]:
+            view.seat = note.seat
+            self._put(view)
+
     def _view(self, change: VmChange, time: float) -> VmView:
         vm = change.vm
         return VmView(
@@ -177,6 +184,7 @@ class VmRows:
             vm.failure_action,
             vm.may_move,
             change.created,
+            vm.needs,
         )
 
     def _note_machine(self, machine_id: str, state: str) -> None:

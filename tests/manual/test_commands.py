@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from berth import Machine, Vm, size
 from berth.cli import cli
 from tests.cli.support import parse
-from tests.manual.pages import PAGES, ROOT, name_of, shell_lines
+from tests.manual.pages import PAGES, ROOT, blocks, name_of, shell_lines
 from tests.packing.test_importers import NODES, PODS, azure_file
 from tests.streams.live import LiveZone
 
@@ -51,6 +51,7 @@ def lay_out_files(folder):
     texts = {
         "machines.csv": MACHINES_CSV,
         "out/demo/machines.csv": MACHINES_CSV,
+        "hardware.csv": blocks(ROOT / "docs" / "hardware.md", "csv")[0],
         "vms.csv": VMS_CSV,
         "placed.csv": VMS_CSV,
         "mine.toml": 'preferences = [{ rule = "non_empty" }]',

@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from berth.cli.common.options import Command, together, with_connection, zone_option
 from berth.cli.common.output import say, warn, warn_of_rejections
 from berth.client.link import existing_zone
-from schemas.model import Needs, Resources
+from berth.files.hardware import hardware_cells
+from schemas.model import Machine, Needs, Resources
 from schemas.outputs import Decision
 from schemas.units import amounts_of, number_text
 from streams.kafka.connection import Connection, check_zone_name
@@ -55,7 +56,13 @@ def _values(record: Struct, prefix: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(record, Resources):
         yield from ((prefix + name, number_text(name, n)) for name, n in amounts_of(record))
         return
-    for name, value in structs.asdict(record).items():
+    fields = structs.asdict(record)
+    if isinstance(record, Machine):
+        del fields["numa_nodes"], fields["devices"]
+        fields |= hardware_cells(record)
+    elif isinstance(record, Needs):
+        fields |= {name: fields[name] or None for name in ("numa_nodes", "dedicated_cores")}
+    for name, value in fields.items():
         if isinstance(value, Resources | Needs):
             yield from _values(value, "reserve " if name == "reserve" else "")
         elif text := ";".join(value) if isinstance(value, tuple) else _text(value):

@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import click
+from msgspec.structs import replace
 
+from berth.cli.common.hardware import hardware_options, take_hardware
 from berth.cli.common.options import Command, Decorator, together
 from berth.files import parse_amount, parse_seconds
 from berth.files.cells import one_of
 from berth.files.metadata import metadata_in
+from schemas.hardware import HUGE_PAGES
 from schemas.inputs import SPOT_PRIORITY
 from schemas.metadata import pairs_of
 from schemas.model import Group, GroupRule, Needs, OnFailure, Scope, Vm
@@ -36,7 +39,8 @@ amount_options = together(
     click.option("--cpu", help="Cores, such as 2 or 500m."),
     click.option("--memory", help="GiB, or with a unit, such as 512Mi."),
     click.option("--disk", help="GiB, or with a unit."),
-    click.option("--gpu", help="GPUs."),
+    click.option("--gpu", help="Whole GPUs, or a share of one, such as 0.5."),
+    click.option("--huge-pages", help="GiB, or with a unit. They count apart from --memory."),
     click.option(
         "--resource", "named", multiple=True, metavar="NAME=N", help="Any other resource."
     ),
@@ -87,7 +91,9 @@ _need_options = together(
 
 def take_amount_texts(arguments: dict[str, Any]) -> dict[str, str]:
     """Takes the values of `amount_options` out of a command's arguments."""
-    texts = {name: text for name in STANDARD if (text := arguments.pop(name)) is not None}
+    texts = {
+        name: text for name in (*STANDARD, HUGE_PAGES) if (text := arguments.pop(name)) is not None
+    }
     for pair in arguments.pop("named"):
         name, equals, text = pair.rpartition("=")
         if not equals:
@@ -110,7 +116,7 @@ def with_vm(command: Command) -> Command:
         rest = _take_needs(arguments)
         return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, **rest), **arguments)
 
-    return together(amount_options, type_option, _need_options)(with_maker)
+    return together(amount_options, type_option, hardware_options, _need_options)(with_maker)
 
 
 def with_priority(command: Command) -> Command:
@@ -137,6 +143,7 @@ def with_priority(command: Command) -> Command:
 
 def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
     needs = Needs(*map(arguments.pop, ("requires", "forbids", "min_generation", "image", "pin")))
+    needs = replace(needs, **take_hardware(arguments))
     terms = arguments.pop("fault_domain"), arguments.pop("max_skew")
     groups = _groups(arguments.pop("groups"), True, *terms) + _groups(
         arguments.pop("soft_groups"), False, *terms

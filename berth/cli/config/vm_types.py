@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from berth.cli.common.changes import print_loaded, zone_before_change
+from berth.cli.common.hardware import hardware_text
 from berth.cli.common.options import (
     FILE,
     client_of,
@@ -76,7 +77,7 @@ def list_types(connection: Connection, zone: str, as_json: bool) -> None:
       berth types list --json
     """
     catalog = [entry for _, entry in sorted(zone_now(connection, zone).types.items())]
-    header = ("TYPE", "SIZE", "GENERATION", "REQUIRES", "ON FAILURE", "MIGRATABLE")
+    header = ("TYPE", "SIZE", "GENERATION", "REQUIRES", "ON FAILURE", "MIGRATABLE", "HARDWARE")
     print_json(catalog) if as_json else print_table(header, map(_row, catalog))
 
 
@@ -84,4 +85,5 @@ def _row(entry: VmType) -> tuple[object, ...]:
     needs = entry.needs or Needs()
     hardware = needs.min_hardware_generation, " ".join(needs.requires)
     migratable = {None: "", True: "yes", False: "no"}[entry.migratable]
-    return entry.name, size_text(entry.size), *hardware, entry.on_failure or "", migratable
+    parts = hardware_text(needs.numa_nodes, needs.dedicated_cores, needs.tolerates)
+    return entry.name, size_text(entry.size), *hardware, entry.on_failure or "", migratable, parts

@@ -1,20 +1,27 @@
 """`berth machines show`."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
+from berth.cli.common.hardware import seat_text
 from berth.cli.common.options import json_option, with_zone
 from berth.cli.common.output import print_json, print_table, say, size_text, time_text
 from berth.cli.fleet.drain import print_left, progress_of
 from berth.cli.fleet.maintenance import window_text
 from berth.cli.fleet.moves import print_moves
+from schemas.hardware import NODE_RESOURCES
 from schemas.hosts import MachineStatus
 from schemas.keys import key_of
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Machine
+from schemas.units import describe, number_text
 from streams.kafka.connection import Connection
+
+if TYPE_CHECKING:
+    from berth.analysis.parts import PartUsage
 
 
 class _Report(msgspec.Struct):
@@ -25,6 +32,7 @@ class _Report(msgspec.Struct):
     """In flight, from it or to it."""
     stops: list[Remnant]
     """The copies that it must stop, now or when it is back."""
+    parts: "list[PartUsage]"
 
 
 @click.command()
@@ -32,13 +40,14 @@ class _Report(msgspec.Struct):
 @json_option
 @with_zone
 def show(connection: Connection, zone: str, machine_id: str, as_json: bool) -> None:
-    """Show a machine's state, health, windows, VMs and moves, and what it must stop.
+    """Show a machine's state, health, windows, nodes, devices, VMs and moves, and what to stop.
 
     \b
     Example:
       berth machines show m7
     """
-    from streams.ledger.history import zone_now  # loads Numba
+    from berth.analysis.parts import usage_of_parts  # loads Numba
+    from streams.ledger.history import zone_now
 
     state = zone_now(connection, zone)
     if (slot := state.fleet.slot_of.get(machine_id)) is None:
@@ -50,6 +59,7 @@ def show(connection: Connection, zone: str, machine_id: str, as_json: bool) -> N
         sorted(state.residents_of(machine_id), key=lambda vm: key_of(vm.tenant, vm.vm.vm_id)),
         [vm for vm in moving if machine_id in (vm.machine_id, vm.previous_machine_id)],
         [remnant for remnant in state.remnants.on(machine_id) if remnant.kind != "source"],
+        usage_of_parts(state.fleet, slot),
     )
     print_json(report) if as_json else _print(report)
 
@@ -58,10 +68,23 @@ def _print(report: _Report) -> None:
     say(f"Machine {report.machine.machine_id}: {report.status.state}")
     for name, text in _facts(report.machine, report.status):
         say(f"  {name:<9} {text}")
+    if report.parts:
+        say("")
+        print_table(("PART", "USED", "NOTES"), map(_part_row, report.parts))
     if report.vms:
         say("")
         print_table(
-            ("TENANT", "VM", "SIZE", "PRIORITY", "ON FAILURE", "MIGRATABLE", "CAUSE", "GENERATION"),
+            (
+                "TENANT",
+                "VM",
+                "SIZE",
+                "PRIORITY",
+                "ON FAILURE",
+                "MIGRATABLE",
+                "CAUSE",
+                "GENERATION",
+                "SEAT" if any(vm.seat for vm in report.vms) else "",
+            ),
             map(_vm_row, report.vms),
         )
     if report.moves:
@@ -81,6 +104,8 @@ def _print(report: _Report) -> None:
 def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]:
     yield "place", f"cluster {machine.cluster}" + (f", rack {machine.rack}" if machine.rack else "")
     yield "capacity", size_text(machine.capacity)
+    if machine.taints:
+        yield "taints", ", ".join(machine.taints)
     if status.state == "draining":
         yield "drain", progress_of(status)
     if status.failover_held:
@@ -95,10 +120,28 @@ def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]
         yield "due", "for maintenance, so new VMs go elsewhere if they can"
 
 
+def _part_row(part: "PartUsage") -> tuple[object, ...]:
+    notes = {
+        f"on node {part.numa_node}": part.numa_node >= 0 and part.resource not in NODE_RESOURCES,
+        "failed": part.failed,
+        "overfull": part.used > part.usable,
+    }
+    used = f"{number_text(part.resource, part.used)} of {describe(part.resource, part.usable)}"
+    return part.name, used, ", ".join(note for note, applies in notes.items() if applies)
+
+
 def _vm_row(change: VmChange) -> tuple[object, ...]:
     vm = change.vm
     terms = (change.priority, vm.failure_action, "yes" if vm.may_move else "no")
-    return (change.tenant, vm.vm_id, size_text(vm.size), *terms, change.cause, change.generation)
+    return (
+        change.tenant,
+        vm.vm_id,
+        size_text(vm.size),
+        *terms,
+        change.cause,
+        change.generation,
+        seat_text(change.seat),
+    )
 
 
 def _stop_row(remnant: Remnant) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ from berth.cli.common.options import (
     with_zone,
 )
 from berth.cli.common.output import exit_unless, print_json, print_table
+from berth.cli.fleet.devices import DEVICE_COMMANDS
 from berth.cli.fleet.drain import drain, progress_of
 from berth.cli.fleet.machine_show import show
 from berth.cli.fleet.machine_states import STATE_COMMANDS, answer, confirm_failover
@@ -114,7 +115,7 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
             for table in (fleet.machines.free, fleet.machines.capacity)
         )
         figures = {"usable": resources_of(usable), "free": resources_of(free), "vms": vms}
-        notes = _notes(state.statuses.of(machine_id), state.remnants.on(machine_id))
+        notes = _notes(machine, state.statuses.of(machine_id), state.remnants.on(machine_id))
         condition = {"state": fleet.states[slot], "notes": notes}
         listed.append({**msgspec.structs.asdict(machine), **condition, **figures})
         shares = (f"{number_text(r, free[r])}/{number_text(r, usable[r])}" for r in fleet.resources)
@@ -132,17 +133,28 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
     print_json(listed) if as_json else print_table(header, rows)
 
 
-def _notes(status: MachineStatus, remnants: list[Remnant]) -> list[str]:
+def _notes(machine: Machine, status: MachineStatus, remnants: list[Remnant]) -> list[str]:
     stops = sum(remnant.kind != "source" for remnant in remnants)
+    failed = [f"{device.resource}:{device.index}" for device in machine.devices if device.failed]
     notes = {
         "failover held": status.failover_held,
         progress_of(status): status.state == "draining",
         f"{stops:,} to stop": stops,
         "avoided": status.avoided_until is not None,
         "maintenance due": status.maintenance_due,
+        f"failed {' '.join(failed)}": failed,
+        f"tainted {' '.join(machine.taints)}": machine.taints,
     }
     return [note for note, applies in notes.items() if applies]
 
 
-for _command in (*STATE_COMMANDS, answer, confirm_failover, drain, maintenance, show):
+for _command in (
+    *STATE_COMMANDS,
+    *DEVICE_COMMANDS,
+    answer,
+    confirm_failover,
+    drain,
+    maintenance,
+    show,
+):
     machines.add_command(_command)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import click
 
+from berth.cli.common.hardware import seat_text
 from berth.cli.common.options import client_of, json_option, tenant_options, with_client, with_zone
 from berth.cli.common.output import print_json, print_table, size_text
 from berth.cli.common.vm_options import metadata_option
@@ -90,13 +91,22 @@ def _ends(vm: VmView) -> str:
 def _print_vms(vms: Sequence[VmView]) -> None:
     header = ("TENANT", "VM", "ZONE", "MACHINE", "STATE", "CAUSE", "SIZE", "TYPE", "PRIORITY")
     names = ["NAME"] * any("name" in vm.metadata for vm in vms)
+    seats = ["SEAT"] * any(vm.seat for vm in vms)
     print_table(
-        (*header, "GENERATION", "REQUEST", *names, "WHY" if any(vm.reason for vm in vms) else ""),
+        (
+            *header,
+            "GENERATION",
+            "REQUEST",
+            *names,
+            *seats,
+            "WHY" if any(vm.reason for vm in vms) else "",
+        ),
         (
             (
                 *(vm.tenant, vm.vm_id, vm.zone, _ends(vm), vm.state, vm.cause),
                 *(size_text(vm.size), vm.type, vm.priority if vm.size or vm.type else ""),
                 *(vm.generation, vm.request_id, *(vm.metadata.get("name", "") for _ in names)),
+                *(seat_text(vm.seat) for _ in seats),
                 vm.reason,
             )
             for vm in vms

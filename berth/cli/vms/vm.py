@@ -4,8 +4,10 @@ import sys
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from berth.cli.common.changes import print_changes, values_of
+from berth.cli.common.hardware import hardware_options, take_hardware
 from berth.cli.common.output import print_decision, refusal, warn
 from berth.cli.common.vm_options import (
     VmMaker,
@@ -20,7 +22,7 @@ from berth.cli.vms.listing import list_vms, show, the_vm
 from berth.cli.vms.requesting import request_options, until_option, wait_for_hosts
 from berth.client import Client
 from berth.files import parse_seconds
-from schemas.model import Resources, Vm
+from schemas.model import Needs, Resources, Vm
 from schemas.units import amounts_of, resources_of
 
 
@@ -79,22 +81,26 @@ def delete(client: Client, vm_ids: tuple[str, ...], as_json: bool, **request: An
 @click.argument("vm_id")
 @amount_options
 @type_option
+@hardware_options
 @click.option("--allow-move", is_flag=True, help="Move it if the new size does not fit in place.")
 @request_options
 def resize(client: Client, vm_id: str, vm_type: str, as_json: bool, **request: Any) -> None:
-    """Change the amounts that are given, and keep the others. A type gives a whole new size.
+    """Change the amounts and needs that are given, and keep the others. A type gives a new size.
 
     \b
     Example:
       berth vm resize web-1 --cpu 4 --memory 8Gi --allow-move
     """
-    if bool(amounts := take_amounts(request)) == bool(vm_type):
+    amounts, hardware = take_amounts(request), take_hardware(request)
+    if bool(amounts or hardware) == bool(vm_type):
         raise click.UsageError("give either the amounts to change, or a type")
-    before = _size_now(client, vm_id)
-    size = resources_of(dict(amounts_of(before)) | amounts) if amounts else None
-    print_decision(client.resize(Vm(vm_id, size, vm_type), **request), as_json)
+    before, had = _as_it_is(client, vm_id)
+    size = None if vm_type else resources_of(dict(amounts_of(before)) | amounts)
+    needs = replace(had, **hardware) if hardware else None
+    print_decision(client.resize(Vm(vm_id, size, vm_type, needs), **request), as_json)
     if not as_json:
-        print_changes(vm_id, values_of(before), values_of(size or _size_now(client, vm_id)))
+        after = {**values_of(size or _as_it_is(client, vm_id)[0]), **values_of(needs or had)}
+        print_changes(vm_id, {**values_of(before), **values_of(had)}, after)
 
 
 @vm.command()
@@ -125,7 +131,7 @@ def _is_on_a_terminal() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty()
 
 
-def _size_now(client: Client, vm_id: str) -> Resources:
+def _as_it_is(client: Client, vm_id: str) -> tuple[Resources, Needs]:
     try:
         found = the_vm(client, vm_id)
     except LookupError as error:
@@ -133,4 +139,4 @@ def _size_now(client: Client, vm_id: str) -> Resources:
     if not (found.machine_id and found.size):
         later = "" if found.state == "gone" else ", and can be resized once it is placed"
         raise refusal(f"{vm_id!r} is {found.state}{later}")
-    return found.size
+    return found.size, found.needs or Needs()
