@@ -39,6 +39,7 @@ class Zones:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._connecting = connection, threading.Lock()
         self._session: Session | None = None
+        self._heard_at = 0.0
         self._threads = ThreadPoolExecutor(_THREADS)
         self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_THREADS_OF_A_TENANT)
@@ -69,8 +70,11 @@ class Zones:
                 while not (await asyncio.wait([answer], timeout=_LOOK_SECONDS))[0]:
                     if _waits_long(caller, request):
                         return None
-                decision = answer.result()
+                decision, self._heard_at = answer.result(), time.monotonic()
         except (TimeoutError, StreamError):
+            if self._session is session and time.monotonic() - self._heard_at > ANSWER_SECONDS:
+                self._session, self._heard_at = None, time.monotonic()
+                self._threads.submit(session.close)  # its clients may never connect again
             detail = "the zone has not answered; send it again with this id as Idempotency-Key"
             raise Refused(503, detail, request_id=request.request_id) from None
         finally:
@@ -91,9 +95,9 @@ class Zones:
 
     def _listening_to(self, zone: str) -> Session:
         with self._connecting:
-            self._session = self._session or Session(self._connection)
-        self._session.listen(zone)
-        return self._session
+            session = self._session = self._session or Session(self._connection)
+        session.listen(zone)
+        return session
 
 
 def _waits_long(caller: Caller, request: Request) -> bool:

@@ -3,14 +3,17 @@
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from streams.kafka.connection import Connection
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.reading import records_among
 
 
 class Election:
     def __init__(self, connection: Connection, zone: str) -> None:
         """Whoever is given partition 0 of `config` has won."""
-        self._won = False
-        self._consumer = connection.member(connection.topic(zone, "gateways"))
+        self._won, self._lifeline = False, Lifeline()
+        self._consumer = connection.member(
+            connection.topic(zone, "gateways"), **self._lifeline.settings
+        )
         self._consumer.subscribe(
             [connection.topic(zone, "config")],
             on_assign=self._assigned,
@@ -21,6 +24,7 @@ class Election:
     def is_won(self) -> bool:
         if message := self._consumer.poll(0):
             records_among([message])
+        self._lifeline.check()
         return self._won
 
     def close(self) -> None:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 from allocator.model.zone import Zone
 from streams.kafka.connection import Connection
-from streams.kafka.errors import StreamError
+from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.reading import TopicReader
 from streams.ledger.replica import Replica
 from streams.views.usage import UsageIndex
@@ -32,7 +33,8 @@ class Follower:
         self.sequence = self.zone.sequence
         """How many events it holds, as of the end of a commit."""
         # A consumer's other calls wait behind its fetch, so another one looks for the end.
-        self._scout = TopicReader(connection, replica.name, "ledger")
+        self._new_scout = partial(TopicReader, connection, replica.name, "ledger")
+        self._scout = self._new_scout()
         self._changed, self._scouting = threading.Condition(), threading.Lock()
         self._end, self._scouted_at, self._is_closed = 0, 0.0, False
         self._awaited: list[tuple[int, Future[None]]] = []
@@ -71,7 +73,7 @@ class Follower:
                 if time.monotonic() - asked_at > CATCH_UP_SECONDS:
                     raise Behind("Kafka is slow to answer the gateway")
                 began = time.monotonic()
-                self._end, self._scouted_at = self._scout.bounds()[1], began
+                self._end, self._scouted_at = self._ledgers_end(), began
             end = self._end
         with self._changed:
             self._changed.wait_for(lambda: self._is_closed or self._has(end), CATCH_UP_SECONDS)
@@ -90,6 +92,14 @@ class Follower:
             self._scout.close()
             self._changed.notify_all()
 
+    def _ledgers_end(self) -> int:
+        try:
+            return self._scout.bounds()[1]
+        except BrokerDown:  # it may never connect again: see `lifeline`
+            old, self._scout = self._scout, self._new_scout()
+            old.close()
+            raise
+
     def _has(self, end: int) -> bool:
         # A commit's marker follows its last record, and the reader learns of it only later.
         return max(self._replica.ledger_offset + 2, self._replica.read_up_to) >= end
@@ -101,10 +111,12 @@ class Kept(Generic[Index]):
     def __init__(self, index: Index, follower: Follower) -> None:
         self._index: Index = index
         self._follower, self._lock, self._is_closed = follower, threading.Lock(), False
+        self._is_stuck = False
 
     def keep_up(self, stopping: threading.Event) -> None:
+        """It also returns if the index can follow no more, and must be opened anew."""
         pause = 0.0
-        while not stopping.wait(pause):
+        while not (self._is_stuck or stopping.wait(pause)):
             began, pause = time.thread_time(), _IDLE_SECONDS
             with self._lock, suppress(StreamError):  # whoever asks next is told
                 if self._index.sequence < self._follower.sequence and self._index.poll(0.01):
@@ -115,8 +127,11 @@ class Kept(Generic[Index]):
         self._follower.catch_up()
         sequence, deadline = self._follower.sequence, time.monotonic() + CATCH_UP_SECONDS
         with self._lock:
+            before, began = self._index.sequence, time.monotonic()
             while self._is_closed or self._index.sequence < sequence:
                 if self._is_closed or time.monotonic() > deadline:
+                    has_tried = time.monotonic() - began > CATCH_UP_SECONDS / 2
+                    self._is_stuck |= has_tried and 0 < before == self._index.sequence
                     raise Behind("the gateway's index is behind the zone")
                 self._index.poll(0.05)
             yield self._index

@@ -21,6 +21,7 @@ from streams.gateway.rates import Budget, cost_of
 from streams.gateway.replies import Replies
 from streams.gateway.routes import Route, Routes
 from streams.kafka.connection import REACH_SECONDS, Connection
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.own_topics import QUESTION_KEY
 from streams.kafka.reading import Message, take
 from streams.kafka.topics import partitions_of
@@ -53,9 +54,12 @@ class Relay:
         self._outbound = Outbound(connection, zone, self._routes)
         self._inbound = Inbound(connection, follower, self._outbound)
         self._outputs = {connection.topic(zone, name): name for name in OUTPUTS}
+        self._lifeline = Lifeline()
         # What has expired from a topic cannot be waited for.
         self._consumer = connection.consumer(
-            connection.topic(zone, "gateway-positions"), auto_offset_reset="earliest"
+            connection.topic(zone, "gateway-positions"),
+            auto_offset_reset="earliest",
+            **self._lifeline.settings,
         )
         self._answering = ThreadPoolExecutor(_ANSWERING_THREADS)
         self._backlogged: dict[Route, None] = {}
@@ -80,6 +84,7 @@ class Relay:
         outputs: dict[str, list[Message]] = {name: [] for name in OUTPUTS}
         timeout = _BUSY_SECONDS if self._backlogged else _IDLE_SECONDS
         messages = self._sound(take(self._consumer, _AT_A_TIME, timeout))
+        self._lifeline.check()
         for topic, run in groupby(messages, methodcaller("topic")):
             if topic in self._outputs:
                 outputs[self._outputs[topic]] += run

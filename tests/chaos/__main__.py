@@ -13,7 +13,7 @@ from allocator.warm_up import warm_up
 from berth.local.broker import LocalKafka
 from tests.chaos.faults import schedule
 from tests.chaos.launcher import SWITCHES
-from tests.chaos.run import run_chaos
+from tests.chaos.run import EVERYONE, GATEWAYS, run_chaos
 
 
 @click.command()
@@ -49,7 +49,14 @@ def chaos(faults, minutes, rate, seed, without):
             tqdm(schedule(seed, faults), "Injecting", unit=" faults"),
         )
         outcome = run_chaos(
-            kafka, "chaos", folder, planned, seed=seed, rate=rate, without=without or ""
+            kafka,
+            "chaos",
+            folder,
+            planned,
+            seed=seed,
+            rate=rate,
+            names=(*EVERYONE, *GATEWAYS),
+            without=without or "",
         )
     for fault, count in sorted(outcome.faults.items()):
         click.echo(f"{count:5}  {fault}")

@@ -1,4 +1,4 @@
-"""A zone's agents and reconcilers as processes that can be killed, paused and trapped."""
+"""A zone's agents, reconcilers and gateways as processes that can be killed, paused and trapped."""
 
 import shutil
 import signal
@@ -32,7 +32,9 @@ class Crew(Processes):
 
     def hire(self, *names):
         for name in names:
-            self.start(name.split("-")[0], name)
+            role = name.split("-")[0]
+            options = ["--api-port=0"] if role == "gateway" else []
+            self.launch(name, [role, "--log-format=text", *self._arguments, *options])
 
     def awake(self, role):
         return sorted(n for n in self.children if n.startswith(role) and n not in self.paused)

@@ -1,7 +1,7 @@
 """One run: a zone under load, faults, and then the verdict."""
 
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,11 +20,13 @@ from streams.ledger.commits import CommitReader
 from tests.chaos.crew import ZONE, Crew
 from tests.chaos.faults import Faults
 from tests.chaos.load import PARTITIONS, Load
+from tests.chaos.tenant import GatedTenant
 
 # A shorter session than the default only makes room for more faults in a minute.
 QUICK_SESSIONS = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}
 LEAST_PLACED = 20
 EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
+GATEWAYS = ("gateway-1", "gateway-2")
 _NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
 _NOTABLE_OPS += ("started", "start_failed", "stopped", "put_policy")
 _NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover")
@@ -70,13 +72,34 @@ def zone_under_load(bootstrap, prefix, folder, *, seed=0, without="", names=EVER
         with Load(connection, seed, rate) as load:
             try:
                 crew.next_to_commit()
-                yield crew, load, outcome
-                _settle(crew, load)
+                with _gated_tenant(crew, load, outcome) as await_its_answers:
+                    yield crew, load, outcome
+                    await_its_answers()
+                    _settle(crew, load)
             except StreamError as error:
                 outcome.problems.append(str(error))
             load.stop()
             outcome.problems += [f"not delivered: {error}" for error in load.undelivered[:1]]
             _judge(connection, crew, load, outcome)
+
+
+@contextmanager
+def _gated_tenant(crew, load, outcome):
+    """Where there are gateways. Its requests count among the outcome's."""
+    if not crew.awake("gateway"):
+        yield lambda: None
+        return
+
+    def await_its_answers():
+        crew.heal()
+        tenant.stop()
+        crew.until(tenant.is_answered, "the gateways to answer every request")
+
+    with closing(GatedTenant(crew, load)) as tenant:
+        yield await_its_answers
+        crew.until(tenant.has_every_placement, "the gateways to pass on each placement once")
+        outcome.answers.update(answers := tenant.answers_to_each())
+        outcome.notable["through_gateways"] = len(answers)
 
 
 def run_chaos(kafka, prefix, folder, faults, *, seed=0, awaits=(), **options):
@@ -115,7 +138,8 @@ def _settle(crew, load):
 def _judge(connection, crew, load, outcome):
     crew.kill(*crew.children)
     outcome.audit = audit_zone(connection, ZONE, settled=not outcome.problems)
-    outcome.answers, aborted = load.answers_to_each()
+    answers, aborted = load.answers_to_each()
+    outcome.answers.update(answers)
     if aborted:
         outcome.problems.append(f"{min(aborted)} is answered, though its transaction was aborted")
     if outcome.audit.violation:

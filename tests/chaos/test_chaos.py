@@ -12,7 +12,7 @@ from streams.kafka.topics import TOPICS, create_topics
 from tests.chaos.crew import ZONE
 from tests.chaos.faults import ROUND, schedule
 from tests.chaos.launcher import STEPS
-from tests.chaos.run import LEAST_PLACED, is_ended_unasked, run_chaos, zone_under_load
+from tests.chaos.run import GATEWAYS, LEAST_PLACED, is_ended_unasked, run_chaos, zone_under_load
 from tests.streams.live import eventually
 
 SHORT_RUN = [
@@ -162,3 +162,20 @@ def test_nothing_is_lost_with_the_broker_that_leads_the_ledger(tmp_path):
         late = crew.connection.metadata().topics["three.late.ledger"].partitions[0]
         assert len(late.replicas) == 3
     assert_clean(outcome)
+
+
+@pytest.mark.kafka
+def test_each_request_has_one_answer_though_the_leading_gateway_is_killed(kafka, prefix, tmp_path):
+    names = ("agent-1", "reconciler-1", *GATEWAYS)
+    zone = zone_under_load(kafka.bootstrap, prefix, tmp_path, names=names, rate=20)
+    with zone as (crew, _, outcome):
+
+        def leader():
+            return next((n for n in crew.awake("gateway") if "leads the" in crew.log(n)), None)
+
+        first = crew.until(leader, "a gateway to lead")
+        crew.next_to_commit()
+        crew.kill(first)
+        crew.until(leader, "the other gateway to lead")
+    assert_clean(outcome)
+    assert outcome.notable["through_gateways"] > 0
