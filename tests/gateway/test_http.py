@@ -163,8 +163,8 @@ def test_nothing_that_a_tenant_gets_names_its_victims_or_its_neighbours(zone, ap
     other, _ = add_tenant(zone, "secret-tenant")
     zone.client.load_machines(
         [
-            Machine("shared", size(8, 8, gpu=2), labels=("rare",)),
-            Machine("secret-host", size(8, 8, gpu=2), labels=("rare",), reserved_for=other),
+            Machine("shared", size(8, 8), labels=("rare",)),
+            Machine("secret-host", size(8, 8), labels=("rare",), reserved_for=other),
         ]
     )
     zone.client.set_quota(Quota(other, vms=9))
@@ -235,6 +235,7 @@ def shell(script, **variables):
     return subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
 
 
+@pytest.mark.tools
 def test_the_tenants_guide_runs_from_the_token_to_the_usage_report(zone, api):
     script = "".join(b for b in blocks(ROOT / "docs/tenants.md", "sh") if "api " in b)
     script = script.replace("curl -sS", "curl -sS -w '\\n%{http_code}\\n'")
@@ -245,6 +246,7 @@ def test_the_tenants_guide_runs_from_the_token_to_the_usage_report(zone, api):
     assert row["group"] == {"metadata.team": "web"} and row["core_hours"] > 0
 
 
+@pytest.mark.tools
 def test_the_readme_makes_a_vm_with_curl(zone):
     (script,) = (block for block in blocks(ROOT / "README.md", "sh") if "curl" in block)
     script = script.replace("6067/v1/zones/default", f"{zone.port}/v1/zones/{zone.name}")

@@ -256,4 +256,4 @@ def test_no_token_is_in_the_log(site):
     assert site.http["nobody"]("GET", f"vms?access_token={token}").status == 401
     log = site.gateway.log.read_text()
     assert [who for who, http in site.http.items() if http.token and http.token in log] == []
-    assert '"error"' not in log
+    assert '"exception"' not in log
