@@ -38,3 +38,23 @@ def test_on_a_generated_workload_hints_help_and_the_default_keeps_up_with_first_
         > density(trace)
         > density(trace, preset_text("first-fit")) - 0.01
     )
+
+
+def played(shared, name):
+    folder = shared / "data" / name
+    simulation = Simulation(load_trace(folder / "machines.csv", next(folder.glob("vms.csv*"))))
+    rejected = int(outcome(simulation).split()[-2].replace(",", ""))
+    (allocator,) = simulation.allocators.values()
+    return allocator.zone.fleet, rejected
+
+
+@pytest.mark.parametrize(("pods", "least"), [("default", 96), ("cpu250", 94.5)])
+def test_the_default_allocates_more_gpus_than_the_published_best(shared, pods, least):
+    fleet, _ = played(shared, f"alibaba-gpu/{pods}")
+    free, capacity = (table[fleet.resources.index("gpu")].sum() for table in fleet.machines[:2])
+    assert 100 - 100 * free / capacity >= least
+
+
+@pytest.mark.parametrize(("name", "most"), [("huawei-numa", 20), ("huawei-numa-tight", 235)])
+def test_the_default_rejects_few_vms_on_numa_nodes(shared, name, most):
+    assert played(shared, name)[1] <= most
