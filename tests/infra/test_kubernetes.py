@@ -24,7 +24,7 @@ def test_the_manifests_apply_and_their_pods_meet_the_restricted_standard():
         strictly = ["--server-side", "--validate=strict", "--warnings-as-errors"]
         run("kubectl", *where, "apply", *strictly, "--kustomize", INFRA / "kubernetes")
         pods = [pod_of(each) for each in of_kind("StatefulSet")]
-        assert len(pods) == 4
+        assert len(pods) == 5
         for pod in pods:
             status, answer = plane.request("POST", PODS, pod)
             assert status == 201, answer
@@ -37,6 +37,7 @@ def test_services_and_budgets_select_their_own_pods():
         each["metadata"]["name"]: each["spec"]["template"]["metadata"]["labels"]
         for each in of_kind("StatefulSet")
     }
-    assert {s["metadata"]["name"]: s["spec"]["selector"] for s in of_kind("Service")} == labels
+    selectors = {s["metadata"]["name"]: s["spec"]["selector"] for s in of_kind("Service")}
+    assert selectors == labels | {"berth-api": labels["berth-gateway"]}
     for budget in of_kind("PodDisruptionBudget"):
         assert budget["spec"]["selector"]["matchLabels"] == labels[budget["metadata"]["name"]]
