@@ -10,7 +10,7 @@ from allocator.hardware.parts import BEST, NO_SEAT, SEAT_WORDS, WORD_BITS
 from allocator.model.columns import DEVICES, NODES, Ints
 from allocator.model.fleet import Fleet
 from allocator.table.interning import Numbering
-from schemas.hardware import NODE_RESOURCES, devices_of
+from schemas.hardware import NODE_RESOURCES, WHOLE, devices_of
 from schemas.model import DeviceRef, Needs, Resources, Seat
 from schemas.units import amounts_of, resources_of
 
@@ -69,7 +69,9 @@ class Seats:
     def words(self, slot: int, seat: Seat | None) -> Words:
         if seat is None or slot < 0:
             return UNSEATED
-        bits = sum(1 << index for index in seat.gpu_devices)
+        # A hold, or a copy that is away, may name a device that its machine has lost since.
+        gpu_millis = self._fleet.records[slot].capacity.gpu_millis
+        bits = sum(1 << index for index in seat.gpu_devices if index * WHOLE < gpu_millis)
         for place, device in enumerate(
             devices_of(self._fleet.records[slot]) if seat.other_devices else ()
         ):

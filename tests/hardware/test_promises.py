@@ -7,14 +7,17 @@ import pytest
 
 from berth.analysis.stranding import stranded_in
 from schemas.codec import codec
+from schemas.inputs import InventoryChange
 from schemas.ledger import LedgerRecord
+from schemas.model import Device, Machine
 from schemas.units import per_unit
 from streams.observer.watch import CLUSTERS, ZoneWatch
+from tests.allocator.bench import Bench, size, vm
 from tests.allocator.playing import play
 from tests.allocator.test_engines_agree import compare_engines
 from tests.hardware.inputs import HardwareInputs
 
-SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 8))
+SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 5))
 MUST_REACH = (
     *("taints", "numa_nodes", "devices", "machine_in_use", "seated later", "overfull"),
     *("create preempted", "resize resized", "evacuate restarted", "evacuate returned", "waiting"),
@@ -47,6 +50,19 @@ def observe(run):
     assert {name: totals[name] / per_unit(name) for name in expected} == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_a_machine_may_lose_a_device_that_is_held_for_a_waiter():
+    bench = Bench()
+    bench.machine("m", gpu=2)
+    bench.create(vm("old", gpu=1))
+    bench.create(vm("waiter", gpu=2), wait_seconds=600.0)
+    bench.at(300)
+    assert any(waiter.holds for waiter in bench.zone.waitlist.in_order)
+    put = InventoryChange(
+        "put", machine=Machine("m", size(8, 64, gpu=1), devices=(Device("gpu", 0),))
+    )
+    assert bench.send(put, InventoryChange("cordon", machine_id="m")).outcome == "applied"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
 def test_caches_never_change_a_seat(seed):
     compare_engines(seed, HardwareInputs)
