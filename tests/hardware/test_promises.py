@@ -7,12 +7,11 @@ import pytest
 
 from berth.analysis.stranding import stranded_in
 from schemas.codec import codec
-from schemas.inputs import InventoryChange
 from schemas.ledger import LedgerRecord
-from schemas.model import Device, Machine
+from schemas.model import Device
 from schemas.units import per_unit
 from streams.observer.watch import CLUSTERS, ZoneWatch
-from tests.allocator.bench import Bench, size, vm
+from tests.allocator.bench import Bench, vm
 from tests.allocator.playing import play
 from tests.allocator.test_engines_agree import compare_engines
 from tests.hardware.inputs import HardwareInputs
@@ -50,17 +49,17 @@ def observe(run):
     assert {name: totals[name] / per_unit(name) for name in expected} == pytest.approx(expected)
 
 
-def test_a_machine_may_lose_a_device_that_is_held_for_a_waiter():
+def test_a_fenced_machine_may_come_back_without_a_device_that_a_vm_had_there():
     bench = Bench()
+    bench.settings(confirm_release=True)
     bench.machine("m", gpu=2)
-    bench.create(vm("old", gpu=1))
-    bench.create(vm("waiter", gpu=2), wait_seconds=600.0)
-    bench.at(300)
-    assert any(waiter.holds for waiter in bench.zone.waitlist.in_order)
-    put = InventoryChange(
-        "put", machine=Machine("m", size(8, 64, gpu=1), devices=(Device("gpu", 0),))
-    )
-    assert bench.send(put, InventoryChange("cordon", machine_id="m")).outcome == "applied"
+    bench.create(vm("old", gpu=2))
+    bench.inventory("fenced", "m")
+    bench.inventory("confirm_failover", "m")
+    assert bench.machine("m", gpu=1, devices=(Device("gpu", 0),)).outcome == "applied"
+    assert bench.inventory("enable", "m").outcome == "applied"
+    assert bench.orders == [("m", "old")]
+    assert bench.inventory("cordon", "m").outcome == "applied"
 
 
 @pytest.mark.parametrize("seed", [1, 2])
