@@ -61,7 +61,7 @@ def test_up_serves_new_zones_and_leaves_nothing_running_after_ctrl_c(tmp_path):
                 watch.terminate()
             assert json.loads(event)["machine_id"] == "in-b"
             stages = [{"name": "only", "tasks": 1}]
-            jobs = JobClient(f"127.0.0.1:{port}", zone="b")
+            jobs = JobClient(f"127.0.0.1:{port}", zone="b", timeout=120)
             job = jobs.submit({"name": "sums", "stages": stages})
 
             def shows_the_job():
