@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-HEADLINES = ("codec", "engine", "mixed", "pipeline", "memory", "audit")
+HEADLINES = ("codec", "engine", "mixed", "hardware", "pipeline", "memory", "audit")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or HEADLINES:

@@ -45,20 +45,18 @@ def main(*files: str) -> None:
     trace = (
         load_trace(*files) if files else generate(Recipe(machines=1000, hours=72, cluster_size=200))
     )
+    densities = []
     with LocalKafka() as kafka, TemporaryDirectory() as out:
         for agents in (1, 4):
             connection = Connection(kafka.bootstrap, f"agents-{agents}")
             summary = run_trace(connection, kafka.description, trace, Path(out), agents=agents)
+            densities.append(density(trace, Path(out) / "decisions.csv"))
             figure(
                 f"{agents} agents: requests a second, rejected, conflicts, density",
                 f"{len(trace) / summary['seconds']:,.0f}, {summary['rejected']}, "
-                f"{summary['conflicts']:,}, {density(trace, Path(out) / 'decisions.csv'):.3f}",
+                f"{summary['conflicts']:,}, {densities[-1]:.3f}",
             )
-    target(
-        "percent of proposed creates in conflict",
-        100 * summary["conflicts"] / trace.vm_count,
-        most=2,
-    )
+    target("density with four agents, below that with one", densities[0] - densities[1], most=0.01)
 
 
 if __name__ == "__main__":

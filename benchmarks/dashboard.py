@@ -68,8 +68,8 @@ class Site:
     def __init__(self, stack: ExitStack, connection: Connection, machines: int, fill: float):
         trace, self._port = generate(Recipe(machines, hours=2, fill=fill)), free_port()
         self._later = list(islice((step for step in trace.steps() if step.time > 0), 200))
-        self._processes, self._pump = stack.enter_context(running_zone(connection, trace))
-        self._pump.play(takewhile(lambda step: step.time <= 0, trace.steps()))
+        self._processes, self._driver = stack.enter_context(running_zone(connection, trace))
+        self._driver.play(takewhile(lambda step: step.time <= 0, trace.steps()))
         options = [f"--zone={ZONE}", f"--port={self._port}", "--log-level=error"]
         self.observer = self._processes.launch("observer", ["observer", *options])
         self.address, self._last_create = f"http://{LOOPBACK}:{self._port}", ""
@@ -82,7 +82,7 @@ class Site:
         before, step = self._sequence(), self._later.pop(0)
         if isinstance(request := step.record, Request) and request.op == "create":
             self._last_create = f"tenant={request.tenant}&id={request.request_id}"
-        self._pump.play([step])
+        self._driver.play([step])
         self._await(lambda: self._sequence() > before, 0.02)
 
     def get(self, path: str) -> bytes:

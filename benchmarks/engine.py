@@ -11,7 +11,7 @@ import numpy as np
 
 from allocator.engine.cached import CachedEngine
 from allocator.engine.full_scan import FullScanEngine
-from allocator.engine.rulebook import ArrayRule, Marks
+from allocator.engine.rulebook import ArrayRule, Scores
 from allocator.model.columns import EVERY, RANK, Ints, Mask
 from allocator.model.fleet import RANK_BITS
 from allocator.model.zone import Zone
@@ -58,6 +58,10 @@ class Churn:
     def _play(self, steps: Iterator[Step]) -> None:
         deque(self.simulation.play(steps), maxlen=0)
 
+    def singly(self) -> None:
+        """From now on each choice is a call of the engine, which can be timed."""
+        self.allocator._plain = None
+
     def round(self) -> None:
         steps = list(islice(self._steps, STEPS_IN_A_ROUND))
         began = time.process_time()
@@ -84,9 +88,9 @@ class PlainScan(FullScanEngine):
     def suitable(self, claim: VmChange) -> Mask:
         return self._cached.suitable(claim)
 
-    def marks(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Marks:
+    def scores(self, rule: ArrayRule, claim: VmChange, slots: Ints) -> Scores:
         same_rule = self._cached.rulebook.array_rules[self.rulebook.array_rules.index(rule)]
-        return self._cached.marks(same_rule, claim, slots)
+        return self._cached.scores(same_rule, claim, slots)
 
     def best_of_all(self, claim: VmChange) -> int:
         """Unlike `best`, it scores before it drops invalid machines and other clusters."""
@@ -95,7 +99,7 @@ class PlainScan(FullScanEngine):
         buckets = machine_buckets(book.plan, machines, EVERY, ask, 0.0)
         slots = self.in_kept_clusters(claim, np.flatnonzero(valid))
         keys = buckets[slots] + sum(
-            self.marks(rule, claim, slots) for rule in book.array_rules[len(book.validators) :]
+            self.scores(rule, claim, slots) for rule in book.array_rules[len(book.validators) :]
         )
         return int(slots[np.argmin(keys << RANK_BITS | machines.facts[RANK, slots])])
 
@@ -146,6 +150,8 @@ def main() -> None:
             f"{hits / (hits + misses):.2%}" if hits + misses else "not reached",
         )
     scan = PlainScan(large.engine.zone)
+    large.singly()
+    hinted.singly()
     large.engine.race(scan.best_of_all, scan.best)
     hinted.engine.race()
     for _ in range(ROUNDS // 2):

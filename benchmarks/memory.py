@@ -28,7 +28,7 @@ def main() -> None:
         summary = zone_summary(Connection(kafka.bootstrap), ZONE)
         figure("machines, running VMs", f"{summary.machines:,}, {summary.vms:,}")
         for role, child in processes.children.items():
-            target(f"peak resident GB of the {role}", peak_gigabytes(child.pid), most=1.5)
+            target(f"peak resident GB of the {role}", peak_gigabytes(child.pid), most=0.8)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,13 @@ from confluent_kafka import TopicPartition
 
 from allocator.model.zone import Zone
 from allocator.outputs import decision_of
-from allocator.proposer import MOST_WINDOW
 from allocator.recorder import Batch
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Position, Verdict, VmChange
 from schemas.proposals import Proposals
+from streams.agent.agent import WINDOW
 from streams.agent.gathering import Gatherer
 from streams.kafka.connection import Connection
 from streams.kafka.reading import records_among
@@ -36,7 +36,7 @@ def first_stage(connection: Connection, zone: str) -> None:
     consumer.assign([TopicPartition(requests, partition, 0) for partition in previous])
     gatherer = Gatherer(consumer)
     while True:
-        messages, runs = records_among(gatherer.take(MOST_WINDOW)), []
+        messages, runs = records_among(gatherer.take(WINDOW)), []
         for partition, group in groupby(messages, lambda message: message.partition()):
             run = list(group)
             offsets, values = tuple([m.offset() for m in run]), tuple([m.value() for m in run])

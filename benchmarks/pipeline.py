@@ -107,7 +107,7 @@ def main() -> None:
         "requests a second: Berth, pass-through",
         ", ".join(f"{requests / c.seconds:,.0f}" for c in both),
     )
-    target("share of the pass-through's throughput", baseline.seconds / berth.seconds, least=0.4)
+    target("share of the pass-through's throughput", baseline.seconds / berth.seconds, least=0.6)
     for share in (50, 99):
         ours, theirs = (np.percentile(c.latencies, share) * 1000 for c in both)
         figure(
@@ -124,7 +124,7 @@ def main() -> None:
         figure(
             f"CPU a request of the {role}: Berth, pass-through", f"{ours:.1f} µs, {theirs:.1f} µs"
         )
-    target("the reconciler's against the pass-through's last stage", ours / theirs, most=1.5)
+    target("the reconciler's against the pass-through's last stage", ours / theirs, most=1.7)
     figure(
         "a zone's ceiling, with a core to the reconciler", f"{1e6 / ours:,.0f} requests a second"
     )

@@ -15,9 +15,10 @@ STRATEGIES = {"LeastAllocated": "its default", "MostAllocated": "MostAllocated"}
 def report(name: str, course: Course, result: Result) -> float:
     """Returns the placements a second."""
     course.check(result.machine_of)
-    placements = len(course.timed)
+    placements = len(course.timed) * result.laps
     micros = {process: cpu / placements * 1e6 for process, cpu in result.cpu_seconds.items()}
     print(name)
+    figure("laps, seconds on the clock", f"{result.laps}, {result.seconds:.1f}")
     figure("placements a second", f"{placements / result.seconds:,.0f}")
     figure("CPU for a placement, over all processes", f"{sum(micros.values()):,.0f} µs")
     for process, each in micros.items():
@@ -33,6 +34,7 @@ def main() -> None:
     parser.add_argument("--machines", type=int, default=5000)
     parser.add_argument("--warm-up", type=int, default=10_000, help="requests before the clock")
     parser.add_argument("--requests", type=int, default=50_000, help="requests that are timed")
+    parser.add_argument("--seconds", type=float, default=10, help="the least that Berth is timed")
     options = parser.parse_args()
     try:
         for name in ("etcd", "kube-apiserver", "kube-scheduler"):
@@ -41,12 +43,12 @@ def main() -> None:
     except (FileNotFoundError, ValueError) as error:
         parser.error(str(error))
     spare_the_collector()
-    ours = report("Berth", course, with_berth.run(course))
+    ours = report("Berth", course, with_berth.run(course, options.seconds))
     theirs = [
         report(f"kube-scheduler with {name}", course, with_kubernetes.run(course, strategy))
         for strategy, name in STRATEGIES.items()
     ]
-    target("Berth's throughput against kube-scheduler's better one", ours / max(theirs), least=50)
+    target("Berth's throughput against kube-scheduler's better one", ours / max(theirs), least=130)
 
 
 if __name__ == "__main__":

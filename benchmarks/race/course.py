@@ -43,18 +43,19 @@ class Course:
 @dataclass
 class Result:
     machine_of: dict[str, str] = field(default_factory=dict)
+    laps: int = 0
     seconds: float = 0
-    cpu_seconds: dict[str, float] = field(default_factory=dict)
+    cpu_seconds: Counter[str] = field(default_factory=Counter)
     backlogs: list[int] = field(default_factory=list)
     """At each binding, how many pods were stored and not yet bound. Near 0, the sender lags."""
 
     @contextmanager
     def timing(self, pids: Mapping[str, int]) -> Iterator[None]:
-        """Wraps the time from the first request sent to the last answer read."""
+        """Wraps one lap, from the first request sent to the last answer read."""
         pids = {"sender": os.getpid(), **pids}
         self.backlogs.clear()
         before = {name: cpu_seconds(pid) for name, pid in pids.items()}
         began = time.monotonic()
         yield
-        self.seconds = time.monotonic() - began
-        self.cpu_seconds = {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+        self.laps, self.seconds = self.laps + 1, self.seconds + time.monotonic() - began
+        self.cpu_seconds.update({n: cpu_seconds(pid) - before[n] for n, pid in pids.items()})
