@@ -22,10 +22,6 @@ from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Event, Verdict
 from schemas.validation import InvalidInput, check
 
-# How many proposals may be uncommitted. Few keep a view fresh; many cover a round trip.
-LEAST_WINDOW, MOST_WINDOW = 64, 8192
-_FIRST_GROWTH, _CAREFUL_GROWTH = 2.0, 1.25
-_CONTENDED_SHARE = 0.01
 _LAST_TICKET = 1 << 30
 
 
@@ -42,10 +38,7 @@ class Proposer:
         self.zone, self.engine = zone, CachedEngine(zone)
         self._placer, self._plain = Placer(self.engine), PlainRequests(self.engine, proposes=True)
         self._by_partition: dict[int, deque[_Assumed]] = {}
-        self._ticket, self._growth = 1, _FIRST_GROWTH
-        self._creates = self._conflicts = self._committed = 0
-        self.window = LEAST_WINDOW
-        """How many proposals should be uncommitted at most."""
+        self._ticket = 1
 
     def own(self, partitions: Collection[int]) -> None:
         for lost in self._by_partition.keys() - partitions:
@@ -93,15 +86,13 @@ class Proposer:
 
     def apply(self, events: Sequence[Event]) -> None:
         """Follows the ledger. A change that was proposed is already counted."""
-        verdicts = [event for event in events if type(event) is Verdict]
-        if any(not verdict.tenant and self._upsets_proposals(verdict) for verdict in verdicts):
+        of_operators = [event for event in events if type(event) is Verdict and not event.tenant]
+        if any(map(self._upsets_proposals, of_operators)):
             self.withdraw_all()
-        self._creates += sum([verdict.op == "create" for verdict in verdicts])
-        self._conflicts += sum([verdict.contested for verdict in verdicts])
         self.zone.apply_all(events)
 
-    def passed(self, partition: int, offset: int, proposals: int = 1) -> None:
-        """The ledger has dealt with this partition up to here, and so with that many proposals."""
+    def passed(self, partition: int, offset: int) -> None:
+        """The ledger has dealt with this partition up to here."""
         assumed, passed = self._by_partition.get(partition), []
         while assumed and assumed[0].offsets[0] <= offset:
             offsets, rows = assumed.popleft()
@@ -109,9 +100,6 @@ class Proposer:
                 assumed.appendleft(_Assumed(offsets[count:], rows[count:]))
             passed.append(_Assumed(offsets, rows[:count]))
         self._withdraw(passed)
-        self._committed += proposals
-        if self._committed >= self.window // 2:
-            self._adapt()
 
     def withdraw_all(self) -> None:
         for assumed in self._by_partition.values():
@@ -161,14 +149,3 @@ class Proposer:
                 and (fleet.has_parts or paths_of(fleet.records[slot]) != paths_of(machine))
             )
         return verdict.op == "remove"
-
-    def _adapt(self) -> None:
-        """A conflict is placed anew where later proposals count on room, and so causes more.
-
-        Narrowing the window lets the view catch up, which ends that.
-        """
-        if self._conflicts > _CONTENDED_SHARE * self._creates:
-            self.window, self._growth = max(self.window // 2, LEAST_WINDOW), _CAREFUL_GROWTH
-        else:
-            self.window = min(int(self.window * self._growth), MOST_WINDOW)
-        self._creates = self._conflicts = self._committed = 0

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from allocator.hardware.fitting import could_hold, parts_matter
+from allocator.hardware.charging import cores_of
+from allocator.hardware.fitting import could_hold, parts_matter, terms_of
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, Ints, Mask
 from allocator.model.waitlist import Waiter
@@ -166,9 +167,14 @@ def lift_holds(
 def holds_on(zone: Zone, claims: Sequence[VmChange], slots: Sequence[int]) -> tuple[Hold, ...]:
     if sum(len(a.name.encode()) + 10 for c in claims for a in size_of(c).custom) > _MAX_NAME_BYTES:
         return ()
-    machines = (zone.fleet.records[slot] for slot in slots)
-    pairs = zip(machines, claims, strict=True)
-    return tuple(Hold(machine.machine_id, size_of(claim), claim.seat) for machine, claim in pairs)
+    return tuple(_hold(zone, claim, slot) for claim, slot in zip(claims, slots, strict=True))
+
+
+def _hold(zone: Zone, claim: VmChange, slot: int) -> Hold:
+    """A hold has no needs, so its size has all that dedicated cores take."""
+    size, (_, is_dedicated) = size_of(claim), terms_of(claim.vm.needs)
+    cores = cores_of(zone.fleet.machines.facts, slot, zone.fleet.demand(size), is_dedicated)
+    return Hold(zone.fleet.records[slot].machine_id, replace(size, cpu_millis=cores), claim.seat)
 
 
 def choose_holds(placer: Placer, waiter: Waiter, claims: Sequence[VmChange]) -> tuple[Hold, ...]:

@@ -112,16 +112,6 @@ groups:
           summary: In zone {{ $labels.zone }}, 1% of requests take over a second.
           runbook: docs/runbook.md#berthslowanswers
 
-      - alert: BerthManyConflicts
-        expr: |
-          sum by (zone) (rate(berth_conflicts_total[5m]))
-          / (sum by (zone) (rate(berth_inputs_total[5m])) > 1) > 0.1
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: In zone {{ $labels.zone }}, over 10% of inputs are decided twice.
-          runbook: docs/runbook.md#berthmanyconflicts
-
       - alert: BerthOutOfRoom
         expr: |
           sum by (zone) (rate(berth_rejections_total{rule="enough_resources"}[15m]))

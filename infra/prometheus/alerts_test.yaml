@@ -146,20 +146,6 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{zone="ill"}', value: 1}]
 
-  - name: BerthManyConflicts
-    interval: 1m
-    input_series:
-      - {series: 'berth_conflicts_total{zone="ill"}', values: 0+200x20}
-      - {series: 'berth_conflicts_total{zone="well"}', values: 0+10x20}
-      - {series: 'berth_inputs_total{zone="ill"}', values: 0+1000x20}
-      - {series: 'berth_inputs_total{zone="well"}', values: 0+1000x20}
-      - {series: 'berth_conflicts_total{zone="quiet"}', values: 0+1x20}
-      - {series: 'berth_inputs_total{zone="quiet"}', values: 0+2x20}
-    promql_expr_test:
-      - expr: group by (zone) (ALERTS{alertname="BerthManyConflicts", alertstate="firing"})
-        eval_time: 20m
-        exp_samples: [{labels: '{zone="ill"}', value: 1}]
-
   - name: BerthOutOfRoom
     interval: 1m
     input_series:

@@ -39,9 +39,13 @@ from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
+# So many proposals may be uncommitted. Fewer would not cover a round trip.
+WINDOW = 8192
 _IDLE_SECONDS = 0.05
 # Proposals that the ledger has not dealt with after this long are taken for lost.
 _REWIND_SECONDS = 10
+# Well above what plain requests take. One that it leaves to the reconciler upsets those after it.
+_STEP_SECONDS = 0.25
 _NOTHING_TO_CHOOSE = Request("route", "", "")
 
 
@@ -117,7 +121,7 @@ class _Session:
         """Why Kafka did not take the last proposals. A rewind sends them again."""
         self._latencies = Latencies(agent.seconds)
         self.proposer = Proposer(replica.zone)
-        self._pacer = Pacer(self.proposer, Meter())
+        self._pacer = Pacer(self.proposer, Meter(budget=_STEP_SECONDS))
         replica.apply_events = self.proposer.apply  # type: ignore[method-assign]
         consumer.subscribe(
             [self._requests],
@@ -127,9 +131,7 @@ class _Session:
         )
 
     def step(self) -> None:
-        room = self.proposer.window - sum(
-            len(cursor.uncommitted) for cursor in self._cursors.values()
-        )
+        room = WINDOW - sum(len(cursor.uncommitted) for cursor in self._cursors.values())
         messages = self._gatherer.take(room) if room > 0 else []
         self._follow_ledger(0 if room > 0 else _IDLE_SECONDS)
         if self._rebalanced or self._is_stuck():
@@ -149,9 +151,8 @@ class _Session:
                     self._rebalanced |= position.offset < 0  # the topic was made again
                     self._latencies.passed(position.partition, position.offset)
                     cursor.progressed = time.monotonic()
-                    committed = bisect_right(cursor.uncommitted, position.offset)
-                    del cursor.uncommitted[:committed]
-                    self.proposer.passed(position.partition, position.offset, committed)
+                    del cursor.uncommitted[: bisect_right(cursor.uncommitted, position.offset)]
+                    self.proposer.passed(position.partition, position.offset)
 
     def _propose(self, messages: list[Message]) -> None:
         self._pacer.start(self._replica.deferrals.tenants)
@@ -193,7 +194,7 @@ class _Session:
         counted = self._pacer.in_window(requests, offsets)
         cursor.uncommitted += counted[bisect_right(counted, done) :]
         cursor.last_read = offsets[-1]
-        self.proposer.passed(partition, done, 0)
+        self.proposer.passed(partition, done)
         return values
 
     def _read(self, contents: list[bytes]) -> list[Request]:

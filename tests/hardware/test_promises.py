@@ -25,7 +25,7 @@ MUST_REACH = (
 
 def test_promises_hold_on_nodes_and_devices_and_the_observer_agrees():
     seen = Counter()
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), 39]:  # in which room is held for dedicated cores
         try:
             run = play(seed, inputs=HardwareInputs)
             observe(run)

@@ -80,7 +80,7 @@ class Rig:
     def take_over(self):
         inputs = Partition(self.values, self.position)
         self.lanes = Lanes(Deferrals(self.deferrals.positions(inputs.positions)), lambda: inputs)
-        self.turns = Turns(inputs, self.lanes, Meter(lambda: self.now))
+        self.turns = Turns(inputs, self.lanes, Meter(*[lambda: self.now] * 2))
 
     def batch(self, commits=True, **options):
         decided = []
@@ -229,7 +229,7 @@ def test_an_agent_leaves_a_tenants_choices_to_the_reconciler_once_it_has_had_its
         )
         for n, (tenant, size) in enumerate([("flood", 2)] * 3 + [("waits", 1), ("other", 1)])
     ]
-    pacer = Pacer(proposer, Meter(lambda: now[0]))
+    pacer = Pacer(proposer, Meter(*[lambda: now[0]] * 2))
     pacer.start({"waits"})
     assert pacer.choose(requests, 0, [*range(5)]) == [("m", "m"), (), (), (), ("m",)]
     assert pacer.in_window(requests, [*range(5)]) == [4]
