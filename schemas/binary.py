@@ -1,10 +1,11 @@
-"""Avro's binary encoding, as fastavro writes it."""
+"""Avro's single-object encoding: Apache's library makes the header, and fastavro the body."""
 
 import io
+import json
 from typing import Any
 
+import avro.schema
 import fastavro
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
@@ -16,7 +17,8 @@ class DecodeError(ValueError):
 
 def header_of(schema: Any) -> bytes:
     """What a record starts with in the single-object encoding."""
-    return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+    fingerprint: bytes = avro.schema.parse(json.dumps(schema)).fingerprint()
+    return MARKER + fingerprint
 
 
 def written(schema: Any, value: Any) -> bytes:
