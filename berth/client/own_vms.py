@@ -50,6 +50,11 @@ class OwnVms:
         """The link closes what it uses."""
 
 
+def awaits_return(vm: VmView) -> bool:
+    """Whether it has lost its machine, to a failure or an eviction, and waits for another."""
+    return vm.state == "stranded" or (vm.state, vm.cause) == ("waiting", "preempted")
+
+
 def placement_from(vm: VmView) -> Placement:
     fields = {
         name: value for name, value in asdict(vm).items() if name in Placement.__struct_fields__

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from berth.client.link import Link, Send
-from berth.client.own_vms import placement_from
+from berth.client.own_vms import awaits_return, placement_from
 from berth.client.views import Views
 from berth.client.vm_listing import running_and_stranded
 from schemas.hosts import MachineStatus
@@ -54,7 +54,7 @@ class Queries:
             return [
                 placement_from(vm)
                 for vm in found
-                if vm.machine_id or (stranded and vm.state == "stranded")
+                if vm.machine_id or (stranded and awaits_return(vm))
             ]
         if stranded:
             return [vm for zone in zones for vm in running_and_stranded(connection, zone, tenant)]
