@@ -139,6 +139,8 @@ class InventoryChange(Record):
     """For `move`: the operator chooses to move a VM that only its local disk keeps in place."""
     proven: bool = False
     """A gateway has proven who sent it, and has set `actor` itself."""
+    vm_at_fault: bool = False
+    """For `start_failed`: the cause lies with the VM, so it does not count against the machine."""
 
     @property
     def subject(self) -> str:

@@ -40,6 +40,7 @@ _TAKEN_BY = {
     "windows": ("maintenance",),
     "adoptees": ("adopt",),
     "with_disk": ("move",),
+    "vm_at_fault": ("start_failed",),
 }
 _NEEDED_BY = {
     "put_type": "vm_type",

@@ -46,7 +46,7 @@ class HostReports:
             change = self._placed_again(vm)
             self._recorder.record_verdict(answer, "applied", [change], reason=change.reason)
             stranding.wait(self._recorder, change)
-        if answer.machine_id == vm.machine_id:
+        if answer.machine_id == vm.machine_id and not answer.vm_at_fault:
             self._health.count_failure(answer.machine_id)
         self.note_host()
 

@@ -20,20 +20,35 @@ class Answer(NamedTuple):
     generation: int = 0
     reason: str = ""
     request_id: str = ""
+    vm_at_fault: bool = False
+    """With `start_failed`: the cause lies with the VM, so it does not count against the machine."""
 
     @classmethod
     def to(
-        cls, event: Placement | StopOrder, op: HostAnswer, reason: str = "", machine_id: str = ""
+        cls,
+        event: Placement | StopOrder,
+        op: HostAnswer,
+        reason: str = "",
+        machine_id: str = "",
+        *,
+        vm_at_fault: bool = False,
     ) -> Self:
         """From the event's machine unless another is given. Sending it again changes nothing."""
         host = machine_id or event.machine_id
         # By sequence, since a stop order is given again with the same generation.
         name = uuid.uuid5(uuid.NAMESPACE_OID, f"{op}/{event.sequence}/{host}").hex
-        return cls(op, host, event.tenant, event.vm_id, event.generation, reason, name)
+        return cls(op, host, event.tenant, event.vm_id, event.generation, reason, name, vm_at_fault)
 
     def record(self) -> InventoryChange:
         vm = VmRef(self.tenant, self.vm_id, self.generation)
-        return InventoryChange(self.op, self.request_id, self.machine_id, reason=self.reason, vm=vm)
+        return InventoryChange(
+            self.op,
+            self.request_id,
+            self.machine_id,
+            reason=self.reason,
+            vm=vm,
+            vm_at_fault=self.vm_at_fault,
+        )
 
 
 class Adoption(NamedTuple):

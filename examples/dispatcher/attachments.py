@@ -43,6 +43,15 @@ def attached(definition: str, placement: Placement, pool: str, open_to_all: Coll
     return Xml.tostring(domain, "unicode")
 
 
+def is_at_fault(placement: Placement, failure: str) -> bool:
+    """Whether its metadata is malformed, or libvirt's error is about a thing of the tenant's."""
+    try:
+        names = [*_names(placement, "network"), *_names(placement, "volumes")]
+    except libvirt.libvirtError:
+        return True
+    return any(f"{placement.tenant}.{name}" in failure for name in names)
+
+
 def _names(placement: Placement, key: str) -> list[str]:
     text = dict_of(placement.metadata).get(key, "")
     names = list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))

@@ -10,7 +10,7 @@ from berth import Answer, Placement, StopOrder
 
 from . import domains, pinning, seating
 from .arrivals import Arrivals, NotYet, Transfer
-from .attachments import attached
+from .attachments import attached, is_at_fault
 from .book import Book, Copy, Volume
 from .disks import Volumes
 from .host import SHUTDOWN_SECONDS, Host
@@ -176,7 +176,8 @@ class Guests:
         if not has_run_here:
             self._book.give_up_new_volumes(placement)
             self._remove(own)
-        return Answer.to(placement, "start_failed", reason[:500])
+        vm_at_fault = is_at_fault(placement, reason)
+        return Answer.to(placement, "start_failed", reason[:500], vm_at_fault=vm_at_fault)
 
     def _own(self, placement: Placement) -> Copy:
         known = self._book.copies(placement.tenant, placement.vm_id).get(placement.machine_id)

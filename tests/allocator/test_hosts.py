@@ -4,7 +4,7 @@ import pytest
 
 from allocator.engine.cached import CachedEngine
 from allocator.engine.full_scan import FullScanEngine
-from schemas.inputs import InventoryChange, Request
+from schemas.inputs import InventoryChange, Request, VmRef
 from schemas.model import Window
 from tests.allocator.bench import Bench, vm
 
@@ -54,6 +54,19 @@ def test_a_machine_that_keeps_failing_is_a_last_resort_for_a_while(engine, end):
         "enable": lambda: bench.inventory("enable", "A"),
     }[end]()
     assert bench.create(vm("again")).vms[0].machine_id == "A"
+
+
+def test_a_start_that_fails_by_the_vms_own_fault_counts_against_no_machine():
+    bench = Bench(A=8, B=8, C=8)
+    bench.create(vm("unlucky", machine_id="A"))
+    fail(bench, "unlucky")
+    for name in "xyz":
+        bench.create(vm(name))
+        while host := bench.where().get(name):
+            ref = VmRef("t", name, 0)
+            bench.send(InventoryChange("start_failed", machine_id=host, vm=ref, vm_at_fault=True))
+        assert "failed to start on 3 machines" in bench.stranded()[name]
+    assert [bench.zone.statuses.of(name).failed_starts for name in "ABC"] == [1, 0, 0]
 
 
 def test_new_vms_avoid_a_machine_from_before_its_window_until_the_end():

@@ -15,9 +15,11 @@ from allocator.outputs import order_of, placement_of
 from berth import Adoptee, Adoption, Vm, pairs_of
 from examples.dispatcher import guests
 from examples.dispatcher import host as host_module
+from examples.dispatcher.attachments import is_at_fault
 from examples.dispatcher.host import Host
 from schemas.inputs import Change, InventoryChange, VmRef
 from schemas.ledger import Remnant, VmChange
+from schemas.outputs import Placement
 from tests.allocator.bench import Bench, size, vm
 from tests.fleet.libvirt_site import Crash, Site, crash
 
@@ -477,3 +479,20 @@ def test_metadata_gives_a_guest_only_its_tenants_volumes_and_networks(site):
     change(site, "start")
     site.until()
     assert "names of letters" in site.zone.answers[-1].reason
+    assert site.zone.answers[-1].vm_at_fault
+    assert not site.zone.zone.statuses.of("A").failed_starts
+
+
+@pytest.mark.parametrize(
+    ("failure", "is_the_vms"),
+    [
+        ("Network not found: no network with matching name 't.dmz'", True),
+        ("Storage volume not found: no storage vol with matching name 't.root'", True),
+        ("Network not found: no network with matching name 'public'", False),
+        ("Storage pool not found: no storage pool with matching name 'volumes'", False),
+    ],
+)
+def test_only_what_the_tenant_lacks_is_the_vms_fault(failure, is_the_vms):
+    metadata = pairs_of({"network": "dmz,public", "volumes": "root"})
+    placement = Placement("t", "web", "A", "", "placed", 1, metadata=metadata)
+    assert is_at_fault(placement, failure) == is_the_vms
