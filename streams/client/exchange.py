@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
 from schemas.codec import codec
 from schemas.inputs import OPERATOR, ConfigChange, Input, InventoryChange, Request
@@ -15,7 +15,8 @@ from schemas.validation import check
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import Produce, decoder, publisher
 from streams.kafka.errors import StreamError
-from streams.kafka.reading import Message, bounds_of, records_among, take
+from streams.kafka.reading import bounds_of, records_among, take
+from streams.kafka.renewal import LastingProducer, Pulse
 from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
 
@@ -39,13 +40,10 @@ class Exchange:
     def __init__(self, connection: Connection, linger_ms: int = 10) -> None:
         """Inputs leave at a flush, or else once they have lingered that long."""
         self._connection = connection
-        self._producer = connection.producer(
-            on_delivery=self._failed,
-            delivery_report_only_error=True,
-            message_timeout_ms=30_000,
-            linger_ms=linger_ms,
+        self._producer = LastingProducer(
+            connection, self._failed, message_timeout_ms=30_000, linger_ms=linger_ms
         )
-        self._consumer = connection.consumer()
+        self._consumer, self._pulse = connection.consumer(), Pulse()
         self._gate, self._decode = (
             SchemaGate(connection, self._consumer),
             decoder(connection, Decision),
@@ -54,6 +52,7 @@ class Exchange:
         self._zone_of_topic: dict[str, str] = {}
         self._topics: dict[str, dict[type, str]] = {}
         self._unassigned: deque[TopicPartition] = deque()
+        self._assigned: list[TopicPartition] = []
         self.awaited: set[Ticket] = set()
         self._failure: str = ""
 
@@ -120,8 +119,7 @@ class Exchange:
     def close(self, timeout: float = 5) -> int:
         """Returns how many inputs were left unsent."""
         unsent = self._producer.flush(timeout)
-        self._producer.purge(blocking=False)
-        self._producer.poll(0)
+        self._producer.abandon()
         self._consumer.close()
         return unsent
 
@@ -131,14 +129,30 @@ class Exchange:
             with suppress(KafkaException):  # else it learns of the topic only at its next timer
                 self._consumer.list_topics(partition.topic, timeout=1)
             self._consumer.incremental_assign([partition])
-        self._producer.poll(0)
+            self._assigned.append(partition)
+        if (
+            self.awaited
+            and self._assigned
+            and self._pulse.has_stopped(self._consumer, self._assigned[0].topic)
+        ):
+            self._renew_consumer()
+        self._producer.poll()
         if self._failure:
             failure, self._failure = self._failure, ""
             raise StreamError(failure)
 
-    def _failed(self, error: KafkaError | None, message: Message) -> None:
-        if error:
-            self._failure = f"cannot write to {message.topic()}: {error.str()}"
+    def _renew_consumer(self) -> None:
+        old, self._consumer = self._consumer, self._connection.consumer()
+        self._gate = SchemaGate(self._connection, self._consumer)
+        self._assigned = [
+            TopicPartition(start.topic, start.partition, max(start.offset, now.offset))
+            for start, now in zip(self._assigned, old.position(self._assigned), strict=True)
+        ]
+        self._consumer.incremental_assign(self._assigned)
+        old.close()
+
+    def _failed(self, failure: str) -> None:
+        self._failure = failure
 
 
 def _key(record: Input) -> str:

@@ -1,5 +1,6 @@
 """An exchange over the two topics of a tenant or a dispatcher, which needs no other rights."""
 
+import logging
 import threading
 import time
 import uuid
@@ -23,7 +24,10 @@ from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
 from streams.kafka.own_topics import QUESTION_KEY, Owner
 from streams.kafka.reading import TopicReader, bounds_of, records_among, take
+from streams.kafka.renewal import LastingProducer
 from streams.kafka.topics import partitions_of
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -80,7 +84,8 @@ class Questions:
 
     def __init__(self, connection: Connection, zone: str, owner: Owner, timeout: float) -> None:
         self._reader, self._timeout = TopicReader(connection, zone, owner.events), timeout
-        self._producer, self._topic = connection.producer(), connection.topic(zone, owner.requests)
+        self._producer = LastingProducer(connection, log.warning)
+        self._topic = connection.topic(zone, owner.requests)
         self._zone, self._turn = zone, threading.Lock()
 
     def ask(self, question: Question, kind: type[T]) -> T:
@@ -110,6 +115,7 @@ class Questions:
             try:
                 self._producer.produce(self._topic, msgspec.json.encode(question), QUESTION_KEY, 0)
                 while time.monotonic() < deadline:
+                    self._producer.poll()
                     for message in self._reader.poll(0.1):
                         if message.key() == key:
                             reply: Reply = event_in(message)

@@ -22,6 +22,7 @@ from streams.jobs.topics import JOBS, REPORTS, STATE, create_job_topics, state_o
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder, register
 from streams.kafka.errors import FatalError, StreamError
+from streams.kafka.lifeline import Lifeline
 from streams.kafka.reading import TopicReader, records_among, take
 from streams.kafka.topics import DEFAULT_PARTITIONS
 
@@ -95,7 +96,8 @@ class _Tenure:
         self._changelogs: dict[int, Changelog] = {}
         self._partitions: dict[int, JobPartition] = {}
         # The group only says who owns what. Positions are in the changelog, so readers do the rest.
-        self._member = connection.member(connection.topic(zone, "job-schedulers"))
+        group, self._lifeline = connection.topic(zone, "job-schedulers"), Lifeline()
+        self._member = connection.member(group, **self._lifeline.settings)
         stack.callback(self._member.close)
         stack.push(self._leave)
         self._member.subscribe(
@@ -107,6 +109,7 @@ class _Tenure:
 
     def step(self) -> None:
         records_among(take(self._member, 1000, 0))
+        self._lifeline.check()
         if self._reassigned:
             self._take_over()
         # A task looks late while its report is unread, so a review first reads them all.

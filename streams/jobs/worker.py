@@ -8,8 +8,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import KafkaError
-
 from allocator.jobs.server import ServerQueue
 from schemas.binary import DecodeError
 from schemas.codec import codec
@@ -25,6 +23,7 @@ from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
 from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.reading import Message, TopicReader
+from streams.kafka.renewal import LastingProducer
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ class TaskWorker:
             suspend=host.suspend,
         )
         # A report that never arrived would leave its job waiting, so none times out.
-        self._producer = connection.producer(message_timeout_ms=0)
+        self._producer = LastingProducer(connection, self._failed, message_timeout_ms=0)
         self._decode_placement = decoder(connection, Placement)
         self._vms: dict[bytes, tuple[int, Resources]] = {}
         """Each with its generation."""
@@ -148,7 +147,7 @@ class TaskWorker:
                 LOAD, self._host.name, codec(ServerLoad).encode(self._queue.load(time.time()))
             )
         self._send_task_reports()
-        self._producer.poll(0)
+        self._producer.poll()
         if self._failure:
             raise StreamError(self._failure)
 
@@ -161,11 +160,10 @@ class TaskWorker:
 
     def _send(self, name: str, key: str, value: bytes | None, partition: int = 0) -> None:
         topic = self._connection.topic(self._zone, name)
-        self._producer.produce(topic, value, key, partition=partition, on_delivery=self._delivered)
+        self._producer.produce(topic, value, key, partition)
 
-    def _delivered(self, error: KafkaError | None, message: Message) -> None:
-        if error:
-            self._failure = f"cannot write to {message.topic()}: {error.str()}"
+    def _failed(self, failure: str) -> None:
+        self._failure = failure
 
     def _leave(self) -> None:
         self._queue.shut_down(time.time())

@@ -145,8 +145,7 @@ class Connection:
             return admin.list_topics(timeout=REACH_SECONDS)
         except KafkaException as error:
             admin.poll(0)
-            self._retired.append(admin)
-            vars(self).pop("admin", None)  # it may never connect again: see `lifeline`
+            self.retire_admin()
             if self._refusals:
                 cause = self.redact(self._refusals.pop())
                 raise BrokerDown(f"cannot sign in to Kafka at {self.bootstrap}: {cause}") from None
@@ -156,7 +155,14 @@ class Connection:
             ) from None
 
     def is_answering(self) -> bool:
-        return self.admin.describe_cluster(request_timeout=_PROBE_SECONDS).exception() is None
+        if error := self.admin.describe_cluster(request_timeout=_PROBE_SECONDS).exception():
+            self.retire_admin()
+        return error is None
+
+    def retire_admin(self) -> None:
+        """Call it when `admin` got no answer, since it may never connect again: see `lifeline`."""
+        if (admin := vars(self).pop("admin", None)) is not None:
+            self._retired.append(admin)
 
     def producer(self, **required: Any) -> Producer:
         """In keyword arguments, `_` stands for `.`, but for the names of callbacks."""

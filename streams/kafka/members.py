@@ -40,6 +40,7 @@ def _described(connection: Connection, group: str) -> list[Any]:
                 return connection.admin.list_groups(group, timeout=REACH_SECONDS)
         except KafkaException as error:
             if time.monotonic() > deadline:
+                connection.retire_admin()
                 raise BrokerDown(f"cannot describe {group}: {error.args[0].str()}") from None
             time.sleep(0.1)  # a new coordinator is loading
 

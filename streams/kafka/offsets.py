@@ -29,5 +29,6 @@ def offsets_of(
                 return ends
             cause = "no answer"
         if time.monotonic() > deadline:
+            connection.retire_admin()
             raise BrokerDown(f"cannot learn where {next(iter(latest)).topic} ends: {cause}")
         time.sleep(0.05)  # a new topic, or one whose leader is changing

@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from streams.kafka.connection import REACH_SECONDS, Connection
 from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.lifeline import Lifeline
+from streams.kafka.renewal import Pulse, has_broker
 from streams.kafka.schema_gate import SchemaGate
 from streams.kafka.topics import partitions_of
 
@@ -76,15 +77,14 @@ class TopicReader:
     ) -> None:
         """One that `decodes` no values does not wait for a schema registry.
 
-        One that `is_watched` raises BrokerDown if it can never read again. Keep polling it.
+        If it loses its brokers, it reads on with a new consumer. One that `is_watched` raises
+        BrokerDown instead, for an owner that then starts over. Keep polling that one.
         """
         self._decodes, self._lifeline = decodes, Lifeline()
-        self.topic = connection.topic(zone, name)
+        self._is_watched, self._pulse = is_watched, Pulse()
+        self.connection, self.topic = connection, connection.topic(zone, name)
         self.partitions = partitions_of(connection, zone, name)
-        self._consumer = connection.consumer(
-            enable_partition_eof=True, **(self._lifeline.settings if is_watched else {})
-        )
-        self.connection, self._gate = connection, SchemaGate(connection, self._consumer)
+        self._connect()
         self._reached: dict[int, int] = {}
 
     def __enter__(self) -> Self:
@@ -97,7 +97,12 @@ class TopicReader:
         self._consumer.close()
 
     def bounds(self, partition: int = 0) -> tuple[int, int]:
-        return bounds_of(self._consumer, self.topic, partition)
+        try:
+            return bounds_of(self._consumer, self.topic, partition)
+        except BrokerDown:
+            if not (self._is_watched or has_broker(self._consumer, self.topic)):
+                self._renew()
+            raise
 
     def first_since(self, seconds: float, partition: int = 0) -> int:
         """The first offset with a timestamp from that time on, or else the end."""
@@ -135,6 +140,10 @@ class TopicReader:
     def poll(self, timeout: float, limit: int = 1000) -> list[Message]:
         self._lifeline.check()
         messages = take(self._consumer, limit, timeout)
+        if not (messages or self._is_watched) and self._pulse.has_stopped(
+            self._consumer, self.topic
+        ):
+            self._renew()
         if self._decodes:
             messages = self._gate.admit(messages)
         records = records_among(messages)
@@ -158,6 +167,20 @@ class TopicReader:
                 if self.connection.registry and self._gate.has_held:
                     raise self.connection.registry.outage()
                 raise BrokerDown(f"nothing has come from {self.topic} for {_STALLED_SECONDS} s")
+
+    def _connect(self) -> None:
+        self._consumer = self.connection.consumer(
+            enable_partition_eof=True, **(self._lifeline.settings if self._is_watched else {})
+        )
+        self._gate = SchemaGate(self.connection, self._consumer)
+
+    def _renew(self) -> None:
+        log.info("the reader of %s has no broker, and is made anew", self.topic)
+        old = self._consumer
+        self._connect()
+        if old.assignment():
+            self.start_at(self._reached)
+        old.close()
 
 
 def read_all(connection: Connection, zone: str, name: str) -> Iterator[Message]:

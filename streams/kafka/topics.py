@@ -183,6 +183,7 @@ def topic_ids(connection: Connection, zone: str, names: Iterable[str]) -> dict[s
         try:
             ids[name] = str(answer.result().topic_id)
         except KafkaException as error:
+            connection.retire_admin()
             topic = connection.topic(zone, name)
             raise BrokerDown(f"cannot describe {topic}: {error.args[0].str()}") from None
     return ids
@@ -190,8 +191,8 @@ def topic_ids(connection: Connection, zone: str, names: Iterable[str]) -> dict[s
 
 def origin_of(connection: Connection, zone: str) -> str:
     """Differs between two clusters, and between a ledger and a later one of the same name."""
-    topic = connection.topic(zone, "ledger")
+    cluster, topic = connection.metadata().cluster_id, connection.topic(zone, "ledger")
     described = connection.admin.describe_topics(
         TopicCollection([topic]), request_timeout=_ADMIN_SECONDS
     )
-    return f"{connection.metadata().cluster_id}/{topic}/{described[topic].result().topic_id}"
+    return f"{cluster}/{topic}/{described[topic].result().topic_id}"

@@ -52,4 +52,6 @@ class Lag:
                     request_timeout=REACH_SECONDS,
                 ).values()
                 self.note_end((await asyncio.wrap_future(answer)).offset)
+            if self.silent_seconds > REACH_SECONDS:
+                connection.retire_admin()
             await asyncio.sleep(_PROBE_SECONDS)
