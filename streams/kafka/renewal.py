@@ -87,7 +87,8 @@ class LastingProducer:
         producer.poll(0)
         # Through a mere outage it keeps its producer, which alone can retry without doubling.
         if (
-            len(producer)
+            self._topic
+            and len(producer)
             and self._pulse.has_stopped(producer, self._topic)
             and self._connection.is_answering()
             and not has_broker(producer, self._topic)
