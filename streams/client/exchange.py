@@ -43,7 +43,8 @@ class Exchange:
         self._producer = LastingProducer(
             connection, self._failed, message_timeout_ms=30_000, linger_ms=linger_ms
         )
-        self._consumer, self._pulse = connection.consumer(), Pulse()
+        self._pulse = Pulse()
+        self._consumer = connection.consumer(**self._pulse.settings)
         self._gate, self._decode = (
             SchemaGate(connection, self._consumer),
             decoder(connection, Decision),
@@ -142,7 +143,7 @@ class Exchange:
             raise StreamError(failure)
 
     def _renew_consumer(self) -> None:
-        old, self._consumer = self._consumer, self._connection.consumer()
+        old, self._consumer = self._consumer, self._connection.consumer(**self._pulse.settings)
         self._gate = SchemaGate(self._connection, self._consumer)
         self._assigned = [
             TopicPartition(start.topic, start.partition, max(start.offset, now.offset))

@@ -169,9 +169,8 @@ class TopicReader:
                 raise BrokerDown(f"nothing has come from {self.topic} for {_STALLED_SECONDS} s")
 
     def _connect(self) -> None:
-        self._consumer = self.connection.consumer(
-            enable_partition_eof=True, **(self._lifeline.settings if self._is_watched else {})
-        )
+        watch = self._lifeline if self._is_watched else self._pulse
+        self._consumer = self.connection.consumer(enable_partition_eof=True, **watch.settings)
         self._gate = SchemaGate(self.connection, self._consumer)
 
     def _renew(self) -> None:

@@ -17,6 +17,8 @@ from streams.kafka.errors import StreamError
 log = logging.getLogger(__name__)
 
 ASK_EVERY_SECONDS = 2.0
+# A client that reports no error is seldom asked, since confluent-kafka leaks each exception.
+ASK_ANYWAY_SECONDS = 60.0
 # It connects only on demand, so the first question may just wake it.
 _MISSES_TO_BE_SURE = 3
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
@@ -32,21 +34,31 @@ def has_broker(client: Consumer | Producer, topic: str) -> bool:
 
 
 class Pulse:
-    """Of one client. Ask as often as you like while the client gets nothing done."""
+    """Of one client at a time, which is made with `settings`. Call it as often as you like."""
 
     def __init__(self) -> None:
         self._misses, self._asked_at = 0, time.monotonic()
+        self._is_in_doubt = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"error_cb": self._doubt}
 
     def has_stopped(self, client: Consumer | Producer, topic: str) -> bool:
         """Also true now and then while Kafka is down."""
-        if time.monotonic() - self._asked_at < ASK_EVERY_SECONDS:
+        pause = ASK_EVERY_SECONDS if self._is_in_doubt else ASK_ANYWAY_SECONDS
+        if time.monotonic() - self._asked_at < pause:
             return False
         self._asked_at = time.monotonic()
         self._misses = 0 if has_broker(client, topic) else self._misses + 1
+        self._is_in_doubt = bool(self._misses)
         if self._misses < _MISSES_TO_BE_SURE:
             return False
         self._misses = 0
         return True
+
+    def _doubt(self, _: KafkaError) -> None:
+        self._is_in_doubt = True
 
 
 class LastingProducer:
@@ -67,9 +79,10 @@ class LastingProducer:
                 on_failure(f"cannot write to {message.topic()}: {error.str()}")
 
         self._connection, self._purged = connection, purged
-        self._settings = {**settings, "on_delivery": note, "delivery_report_only_error": True}
-        self._producer = connection.producer(**self._settings)
         self._pulse, self._lock, self._topic = Pulse(), threading.Lock(), ""
+        reports = {"on_delivery": note, "delivery_report_only_error": True}
+        self._settings = settings | reports | self._pulse.settings
+        self._producer = connection.producer(**self._settings)
 
     def produce(
         self, topic: str, value: bytes | None, key: str | bytes | None, partition: int = -1
