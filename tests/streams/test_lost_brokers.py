@@ -39,7 +39,7 @@ def connection(relay, idle):
 def cut_off(relay, topic, *clients):
     def is_told_of_no_brokers(client):
         with suppress(KafkaException):
-            return not client.list_topics(topic, timeout=5).brokers
+            return not client.list_topics(topic, timeout=1).brokers
         return not renewal.has_broker(client, topic)  # it has asked by itself
 
     for client in clients:
