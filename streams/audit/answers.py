@@ -51,7 +51,7 @@ class AnswerChecks:
         """By sequence."""
         self.rejections = RejectionChecks(zone, self._holds_against)
         self.losses = LossChecks(zone, self.rejections.room, self._holds_against)
-        self._cancels = CancelChecks(zone, self._ids)
+        self.cancels = CancelChecks(zone, self._ids)
         self._unrequested: dict[RequestKey, VmChange] = {}
         """Stranded VMs, by the request that Berth has yet to make for each."""
         self._unlinked: dict[RequestKey, VmChange] = {}
@@ -92,8 +92,8 @@ class AnswerChecks:
                 self._unrequested[change.tenant, f"failover@{change.generation}"] = change
         if fault := fault_in(entry, self._zone, stranded):
             self._fail("as_asked", entry, fault)
-        if self._cancels.is_indexed:
-            self._cancels.note(entry)
+        if self.cancels.is_indexed:
+            self.cancels.note(entry)
         if outcome == "rejected":
             if fault := self.rejections.in_rejection(verdict, stranded):
                 self._fail("rejection", entry, fault)
@@ -183,7 +183,7 @@ class AnswerChecks:
         elif code == "internal_error" and zone.format > 1 and not is_due:
             self._fail("rejection", entry, "is rejected for good, for a fault in Berth")
         elif code == "cancelled" and not entry.verdict.op:
-            self._cancels.forestalled = key
+            self.cancels.forestalled = key
         if zone.format == 1:
             self._unlinked.pop(key, None)
         if waiter and waiter.stranded:
@@ -216,7 +216,7 @@ class AnswerChecks:
     def _check_cancel(self, entry: Entry, target: RequestKey) -> None:
         if target in self.waiting:
             self._fail("as_asked", entry, f"leaves request {target[1]!r} waiting")
-        elif self._zone.format > 1 and (vm := self._cancels.survivor_of(target)):
+        elif self._zone.format > 1 and (vm := self.cancels.survivor_of(target)):
             self._fail("as_asked", entry, f"leaves VM {vm.vm.vm_id!r} of request {target[1]!r}")
 
     def _check_loss(self, entry: Entry, sequence: int, vm: VmChange) -> None:

@@ -4,20 +4,21 @@ They are the same in every process. They catch faults, not a forger: whoever can
 topics can write the ledger too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from zlib import adler32, crc32
 
+import numpy as np
 from msgspec import msgpack
+from numpy.typing import NDArray
 
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Request
 from schemas.keys import split_key
-from schemas.ledger import Remnant, VmChange
+from schemas.ledger import Remnant, Verdict, VmChange
 from schemas.model import Resources
 from schemas.outputs import Decision, Placement
-from streams.audit.commits import Entry
 
 _pack = msgpack.Encoder().encode
 
@@ -30,6 +31,12 @@ def _of_size(size: Resources | None) -> int:
 def of_input(value: bytes) -> int:
     """Wider than the others, since an input is looked for among all, and not at one event."""
     return crc32(value) << 32 | adler32(value)
+
+
+def of_inputs(values: Sequence[bytes]) -> NDArray[np.uint64]:
+    """The same for each."""
+    high, low = (np.fromiter(map(f, values), np.uint64, len(values)) for f in (crc32, adler32))
+    return high << np.uint64(32) | low
 
 
 def of_decision(decision: Decision) -> int:
@@ -48,9 +55,9 @@ def of_decision(decision: Decision) -> int:
     return crc32(_pack(fields))
 
 
-def of_verdict(entry: Entry, vms: list[tuple[str, str]]) -> int:
+def of_verdict(verdict: Verdict, vms: list[tuple[str, str]], time: float) -> int:
     """That of the decision that it calls for."""
-    verdict, given = entry.verdict, entry.verdict.input
+    given = verdict.input
     fields = (
         verdict.tenant,
         verdict.request_id,
@@ -61,7 +68,7 @@ def of_verdict(entry: Entry, vms: list[tuple[str, str]]) -> int:
         vms,
         given.zones if verdict.op == "route" and type(given) is Request else (),
         verdict.policy_version,
-        entry.time,
+        time,
     )
     return crc32(_pack(fields))
 

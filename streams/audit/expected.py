@@ -3,6 +3,8 @@
 from array import array
 from bisect import bisect_right
 
+import numpy as np
+
 from schemas.codec import codec
 from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
@@ -37,36 +39,35 @@ class Expected:
 
     def note(self, commit: Commit) -> None:
         outputs, inputs, first = self.outputs, self.inputs, self.first_sequence
-        of_change, of_verdict, of_input = digests.of_change, digests.of_verdict, digests.of_input
+        of_change, of_verdict = digests.of_change, digests.of_verdict
         requests: dict[int, Request] = {}
+        not_sent = self._not_sent
         for column in (outputs, inputs):
             column.frombytes(bytes(column.itemsize * (commit.end - first - len(column))))
         for entry in commit.entries:
-            verdict, vms = entry.verdict, []
+            verdict, event, time, vms = entry.verdict, entry.sequence - first, entry.time, []
             for sequence, change in entry.changes:
-                outputs[sequence - first] = of_change(change, entry.time)
+                outputs[sequence - first] = of_change(change, time)
                 if change.cause != "preempted":
                     vms.append((change.vm.vm_id, change.machine_id or change.previous_machine_id))
             if entry.notes:
                 self._note_notes(entry)
+            given = verdict.input
             if verdict.outcome == "waiting":
                 if verdict.code == "failover":
-                    self._not_sent.add((verdict.tenant, verdict.request_id))
-                elif verdict.input:
-                    self.waited.add(digest_of(verdict.input))
+                    not_sent.add((verdict.tenant, verdict.request_id))
+                elif given:
+                    self.waited.add(digest_of(given))
             elif verdict.request_id:
-                outputs[entry.sequence - first] = of_verdict(entry, vms)
-            if (given := verdict.input) is None or (
-                self._not_sent and (verdict.tenant, verdict.request_id) in self._not_sent
-            ):
+                outputs[event] = of_verdict(verdict, vms, time)
+            if given is None or (not_sent and (verdict.tenant, verdict.request_id) in not_sent):
                 continue
             if type(given) is Request:
-                requests[entry.sequence - first] = given
+                requests[event] = given
             else:
-                inputs[entry.sequence - first] = of_input(codec(type(given)).encode(given))
+                inputs[event] = digests.of_input(codec(type(given)).encode(given))
         values = codec(Request).encode_all(list(requests.values()))
-        for event, value in zip(requests, values, strict=True):
-            inputs[event] = of_input(value)
+        np.frombuffer(inputs, np.uint64)[list(requests)] = digests.of_inputs(values)
         self.commit_ends.append(commit.end)
         self.commit_offsets.append(commit.last_offset)
         self.commit_times.append(commit.time)

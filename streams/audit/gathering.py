@@ -1,22 +1,14 @@
-"""Reads the input and output topics into digests.
+"""Reads the input and output topics into digests."""
 
-That is half of an audit's work and needs nothing of the ledger, so for a large zone a second
-process does it meanwhile.
-"""
-
-import gc
-import pickle
-import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import islice
-from subprocess import PIPE, Popen
+from itertools import compress, groupby, islice
 from typing import Any, NamedTuple
 
-from schemas.codec import codec, use_bulk
+import confluent_kafka
+
+from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
@@ -25,7 +17,6 @@ from streams.audit.findings import Violation
 from streams.audit.repeats import Repeats
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
-from streams.kafka.errors import StreamError
 from streams.kafka.reading import Message, TopicReader
 
 INPUT_TOPICS = ("requests", "inventory", "config")
@@ -40,7 +31,15 @@ OUTPUT_TOPICS: dict[str, Any] = {
 Place = tuple[str, int]
 """A topic less its prefix, and a partition."""
 
-_MESSAGES_AT_A_TIME = 2048
+_Decode = Callable[[bytes], Any]
+_DIGESTS: dict[str, Callable[[Any], int]] = {
+    "decisions": digests.of_decision,
+    "repeats": digests.of_decision,
+    "machines": digests.of_status,
+    "stops": digests.of_stop_order,
+}
+_MESSAGES_AT_A_TIME = 512
+"""Few enough that their records stay in the processor's cache."""
 _UNREADABLE = (ValueError, KeyError, AttributeError, OverflowError)
 
 
@@ -79,12 +78,14 @@ class Gathered:
             with TopicReader(connection, self._zone, topic) as reader:
                 starts = {p: self._start(reader, topic, p) for p in reader.partitions}
                 records = {p: self.records[topic, p] for p in reader.partitions}
-                messages = reader.start_at(starts).to_end(_MESSAGES_AT_A_TIME)
-                if topic in INPUT_TOPICS:
-                    self._read_inputs(records, messages)
-                else:
+                if topic in OUTPUT_TOPICS:
                     decode = decoder(connection, OUTPUT_TOPICS[topic])
-                    self._read_outputs(topic, decode, records, messages)
+                for batch in _batches(reader.start_at(starts).to_end(_MESSAGES_AT_A_TIME)):
+                    if topic in INPUT_TOPICS:
+                        _take_inputs(records[batch[0].partition()], batch)
+                    elif fault := self._first_fault(topic, decode, batch):
+                        self.fault = fault
+                        return
 
     def behind(self, positions: Mapping[Place, int]) -> set[str]:
         """The input topics that have not been read as far as the positions."""
@@ -99,115 +100,88 @@ class Gathered:
         start = self._last_read((topic, partition)) + 1
         return start if topic in INPUT_TOPICS else max(start, reader.bounds(partition)[0])
 
-    @staticmethod
-    def _read_inputs(partitions: Mapping[int, Records], messages: Iterable[Message]) -> None:
-        for message in messages:
-            records = partitions[message.partition()]
-            records.offsets.append(message.offset())
-            records.digests.append(digests.of_input(message.value() or b""))
-
-    def _read_outputs(
-        self,
-        topic: str,
-        decode: Callable[[bytes], Any],
-        partitions: Mapping[int, Records],
-        messages: Iterable[Message],
-    ) -> None:
-        running, zones = self.running, (self._zone, "")
-        for message, record in _with_usual_records(messages, OUTPUT_TOPICS[topic]):
-            partition, offset = message.partition(), message.offset()
-            records = partitions[partition]
-            try:
-                key = message.key().decode()
-                if record is None and message.value() is None and topic == "placements":
-                    headers = dict(message.headers() or ())
-                    sequence, digest = int(headers["sequence"]), digests.of_tombstone(key, headers)
-                    running.pop(key, None)
-                else:
-                    record = record or decode(message.value())
-                    sequence, kind = record.sequence, type(record)
-                    if kind is not MachineStatus and record.zone not in zones:
-                        raise ValueError(f"it names another zone, {record.zone!r}")
-                    if kind is Decision:
-                        own_key = key_of(record.tenant, record.request_id)
-                        digest = digests.of_decision(record)
-                    elif kind is Placement:
-                        own_key = key_of(record.tenant, record.vm_id)
-                        digest = digests.of_placement(record)
-                        running[key] = sequence, digest, record.time, partition, offset
-                    elif kind is StopOrder:
-                        own_key, digest = record.machine_id, digests.of_stop_order(record)
-                    else:
-                        own_key, digest = record.machine_id, digests.of_status(record)
-                    if key != own_key:
-                        raise ValueError(f"it does not belong under the key {key!r}")
-                    if topic == "repeats" and not self.repeats.take(record, partition, offset):
-                        records.last_skipped = offset
-                        continue
-                records.sequences.append(sequence)
-            except _UNREADABLE as error:
-                cause = (
-                    str(error)
-                    if isinstance(error, ValueError)
-                    else "a key, value or header is missing"
-                )
-                self.fault = Violation("unreadable", topic, partition, offset, cause)
-                return
-            records.offsets.append(offset)
-            records.digests.append(digest)
-
-
-def _with_usual_records(messages: Iterable[Message], kind: Any) -> Iterator[tuple[Message, Any]]:
-    """The record is None for each value that must be decoded on its own."""
-    remaining, decode_usual = iter(messages), codec(kind).decode_usual
-    while batch := list(islice(remaining, _MESSAGES_AT_A_TIME)):
-        values = [message.value() or b"" for message in batch]
-        yield from zip(batch, decode_usual(values), strict=True)
-
-
-@contextmanager
-def gathering(
-    connection: Connection, gathered: Gathered, aside: bool
-) -> Iterator[Callable[[], Gathered]]:
-    """Yields what waits for the result. With `aside`, another process has started on it."""
-    if not aside:
-        yield lambda: _gather(connection, gathered)
-        return
-    command = [sys.executable, "-P", "-c", f"import {__name__} as module; module._serve()"]
-    # In a session of its own, Ctrl-C reaches only the parent.
-    with Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True) as helper:
+    def _first_fault(self, topic: str, decode: _Decode, batch: list[Message]) -> Violation | None:
+        """Takes the records before it."""
         try:
-            assert helper.stdin is not None
-            # A copy, without the connection's open clients. A pipe keeps its secrets out of `ps`.
-            pickle.dump((replace(connection), gathered), helper.stdin)
-            helper.stdin.flush()
-            use_bulk()
-            yield lambda: _result_of(helper)
-        finally:
-            helper.kill()
+            self._take_outputs(topic, decode, batch)
+        except _UNREADABLE as error:
+            if len(batch) > 1:
+                faults = (self._first_fault(topic, decode, [message]) for message in batch)
+                return next(filter(None, faults), None)
+            is_clear = isinstance(error, ValueError)
+            cause = str(error) if is_clear else "a key, value or header is missing"
+            return Violation("unreadable", topic, batch[0].partition(), batch[0].offset(), cause)
+        return None
+
+    def _take_outputs(self, topic: str, decode: _Decode, batch: list[Message]) -> None:
+        """If it raises, the same records can be given again."""
+        partition = batch[0].partition()
+        records, offsets = self.records[topic, partition], [m.offset() for m in batch]
+        keys, values = [m.key().decode() for m in batch], [m.value() for m in batch]
+        if topic == "placements":
+            sequences, sums = self._follow_placements(decode, batch, keys, values)
+        else:
+            found = self._decoded(OUTPUT_TOPICS[topic], decode, keys, values)
+            if topic == "repeats":
+                answers = {
+                    offset: decision
+                    for offset, decision in zip(offsets, found, strict=True)
+                    if self.repeats.take(decision, partition, offset)
+                }
+                records.last_skipped = max([records.last_skipped, *{*offsets} - answers.keys()])
+                offsets, found = list(answers), list(answers.values())
+            sequences = array("q", [record.sequence for record in found])
+            sums = list(map(_DIGESTS[topic], found))
+        records.offsets.fromlist(offsets)
+        records.sequences.extend(sequences)
+        records.digests.fromlist(sums)
+
+    def _follow_placements(
+        self, decode: _Decode, batch: list[Message], keys: list[str], values: list[bytes | None]
+    ) -> tuple["array[int]", list[int]]:
+        """Returns the sequence and the digest of each."""
+        has_value = [value is not None for value in values]
+        kept = (list(compress(column, has_value)) for column in (keys, values))
+        placements = iter(self._decoded(Placement, decode, *kept))
+        running, partition, sequences, sums = self.running, batch[0].partition(), array("q"), []
+        for message, key, value in zip(batch, keys, values, strict=True):
+            if value is None:
+                headers = dict(message.headers() or ())
+                sequence, digest = int(headers["sequence"]), digests.of_tombstone(key, headers)
+                running.pop(key, None)
+            else:
+                placement = next(placements)
+                sequence, digest = placement.sequence, digests.of_placement(placement)
+                running[key] = sequence, digest, placement.time, partition, message.offset()
+            sequences.append(sequence)
+            sums.append(digest)
+        return sequences, sums
+
+    def _decoded(self, kind: Any, decode: _Decode, keys: list[Any], values: list[Any]) -> list[Any]:
+        """Each is of this zone, and under its own key."""
+        usual = codec(kind).decode_usual([value or b"" for value in values])
+        found = [record or decode(value) for record, value in zip(usual, values, strict=True)]
+        if kind is not MachineStatus and (others := {r.zone for r in found} - {self._zone, ""}):
+            raise ValueError(f"it names another zone, {others.pop()!r}")
+        if kind is Decision:
+            own_keys = [key_of(record.tenant, record.request_id) for record in found]
+        elif kind is Placement:
+            own_keys = [key_of(record.tenant, record.vm_id) for record in found]
+        else:
+            own_keys = [record.machine_id for record in found]
+        if keys != own_keys:
+            key = next(key for key, own in zip(keys, own_keys, strict=True) if key != own)
+            raise ValueError(f"it does not belong under the key {key!r}")
+        return found
 
 
-def _gather(connection: Connection, gathered: Gathered) -> Gathered:
-    gathered.read_on(connection, (*OUTPUT_TOPICS, *INPUT_TOPICS))
-    return gathered
+def _take_inputs(records: Records, batch: list[Message]) -> None:
+    records.offsets.fromlist([message.offset() for message in batch])
+    records.digests.frombytes(digests.of_inputs([m.value() or b"" for m in batch]).tobytes())
 
 
-def _result_of(helper: Popen[bytes]) -> Gathered:
-    pickled = helper.communicate()[0]
-    if helper.returncode:
-        raise StreamError(f"the audit's second process ended with status {helper.returncode}")
-    result: Gathered | StreamError = pickle.loads(pickled)
-    if isinstance(result, StreamError):
-        raise result
-    return result
-
-
-def _serve() -> None:
-    gc.disable()
-    use_bulk()
-    result: Gathered | StreamError
-    try:
-        result = _gather(*pickle.load(sys.stdin.buffer))
-    except StreamError as error:
-        result = error
-    pickle.dump(result, sys.stdout.buffer)
+def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    """Each is of one partition."""
+    for _, run in groupby(messages, confluent_kafka.Message.partition):
+        while batch := list(islice(run, _MESSAGES_AT_A_TIME)):
+            yield batch

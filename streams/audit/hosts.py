@@ -62,7 +62,7 @@ class Cluster:
 
 
 class Host:
-    __slots__ = ("cluster", "free", "machine", "parts", "state", "usable", "vms")
+    __slots__ = ("cluster", "free", "machine", "parts", "state", "takes_anyone", "usable", "vms")
 
     def __init__(self, machine: Machine, state: str, cluster: Cluster) -> None:
         self.machine, self.state, self.cluster = machine, state, cluster
@@ -71,6 +71,8 @@ class Host:
         self.vms: set[VmKey] = set()
         has_parts = machine.numa_nodes or machine.devices or machine.capacity.gpu_millis
         self.parts = Parts(machine, self.usable) if has_parts else _NO_PARTS
+        self.takes_anyone = not (machine.reserved_for or machine.taints or self.parts.usable)
+        """Whether, while it is enabled, only room decides on a VM with no needs and no seat."""
 
     def taken_by(self, vm: Vm) -> Amounts:
         """A dedicated core takes all that overcommit would make of it."""

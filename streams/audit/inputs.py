@@ -164,4 +164,7 @@ def _is_pending(
 def _among(values: Any, ordered: Any) -> Any:
     if not len(ordered):
         return np.zeros(len(values), bool)
-    return ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+    # Looking them up in order spares the cache, and most often all are there.
+    rising = np.sort(values)
+    absent = rising[ordered[np.searchsorted(ordered, rising).clip(max=len(ordered) - 1)] != rising]
+    return np.isin(values, absent, invert=True)

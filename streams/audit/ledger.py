@@ -6,6 +6,7 @@ from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.findings import Broken, Violation, about
 from streams.audit.inherited import Inherited
+from streams.audit.plain import PlainEntries
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
 from streams.audit.terms import on_failure
@@ -15,7 +16,9 @@ class LedgerAudit:
     """Takes the ledger's records in order, and raises Broken at the first that is wrong."""
 
     def __init__(self, start: Start) -> None:
-        checkpoint, self.zone = start.checkpoint, start.zone
+        checkpoint = start.checkpoint
+        self.zone = start.zone
+        """Its totals by cluster and by kind are not kept up."""
         self.commits = Commits(checkpoint.sequence, checkpoint.time)
         self.sequence = checkpoint.sequence
         """How many events have been checked."""
@@ -29,6 +32,7 @@ class LedgerAudit:
         self.answers = AnswerChecks(start, self._note)
         self.inherited = Inherited(self.zone)
         self._safety = SafetyChecks(self.zone, self._note)
+        self._plain = PlainEntries(self.zone, self._safety, self.answers)
         self._found: list[tuple[str, int, str]] = []
 
     def check(self, offset: int, record: LedgerRecord, stored_at: float = 0) -> Commit | None:
@@ -76,7 +80,7 @@ class LedgerAudit:
         apply, check, found = self._safety.apply, self.answers.check, self._found
         self._safety.begin_commit(commit)
         self.answers.start_commit(commit)
-        for entry in commit.entries:
+        for entry in commit.entries if found else self._plain.others_among(commit.entries):
             apply(entry)
             if not found:
                 check(entry)

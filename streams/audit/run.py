@@ -16,11 +16,12 @@ from schemas.snapshots import Manifest
 from state.layout import ANSWERS, items_in
 from streams.audit.expected import Expected
 from streams.audit.findings import Broken, Violation, fail
-from streams.audit.gathering import OUTPUT_TOPICS, Gathered, gathering
+from streams.audit.gathering import OUTPUT_TOPICS, Gathered
 from streams.audit.inherited import Flaw
 from streams.audit.inputs import Inputs
 from streams.audit.ledger import LedgerAudit
 from streams.audit.outputs import Outputs
+from streams.audit.second_process import gathering
 from streams.audit.snapshots import difference_from
 from streams.audit.start import read_start
 from streams.kafka.connection import Connection
@@ -100,6 +101,9 @@ def _no_collections() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            # This makes them old. Else the very next collection would visit them all.
+            gc.freeze()
+            gc.unfreeze()
             gc.enable()
 
 

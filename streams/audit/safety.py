@@ -37,7 +37,7 @@ class SafetyChecks:
         self.fences = FenceChecks(zone, report)
         self._causes = CauseChecks(zone, self.fences)
         self._groups = GroupChecks(zone, report)
-        self._releases = ReleaseChecks(zone, report)
+        self.releases = ReleaseChecks(zone, report)
         self._stranding = StrandingChecks(zone, report)
         self._settings = SettingChecks(zone, report)
 
@@ -61,8 +61,8 @@ class SafetyChecks:
         if self._groups.arrivals:
             self._groups.judge(entry)
         # A machine that is back deals with its other copies after each VM that returns to it.
-        if self._releases.owed and not entry.before_placing:
-            self._releases.judge(entry)
+        if self.releases.owed and not entry.before_placing:
+            self.releases.judge(entry)
 
     def end_commit(self) -> None:
         self.fences.end_commit()
@@ -77,9 +77,9 @@ class SafetyChecks:
                 self._change(entry, sequence, event)
                 continue
             if isinstance(event, Remnant):
-                self._releases.check_remnant(sequence, event)
+                self.releases.check_remnant(sequence, event)
             elif isinstance(event, Cleared):
-                self._releases.check_cleared(entry, sequence, event)
+                self.releases.check_cleared(entry, sequence, event)
             elif isinstance(event, MachineStatus):
                 self.fences.note_status(sequence, event)
             elif isinstance(event, Stranded):
@@ -105,7 +105,7 @@ class SafetyChecks:
         if fault := self._causes.fault_in(entry, change, before):
             self._fail(fault[0], sequence, change, fault[1])
         if before is not None:
-            self._releases.note_change(entry, sequence, change, before)
+            self.releases.note_change(entry, sequence, change, before)
         if is_to_wait(change):
             self._stranding.note_stranding(change)
         if host is not None and change.cause not in _FACTS:
@@ -142,7 +142,7 @@ class SafetyChecks:
             and (after := zone.hosts.get(machine_id))
             and after.state not in OUT_OF_TOUCH
         ):
-            self._releases.note_return(entry, machine_id)
+            self.releases.note_return(entry, machine_id)
 
     def _replace_machine(self, entry: Entry, before: Host) -> None:
         zone, sequence, machine_id = self._zone, entry.sequence, before.machine.machine_id

@@ -48,7 +48,7 @@ class Zone:
         self.usage: dict[str, defaultdict[str, int]] = {}
         """For each tenant with VMs, running or stranded, its resources and its `vms`. Kept from the
         first quota on, since few zones need it."""
-        self._counts_usage = False
+        self.counts_usage = False
         self.kinds: defaultdict[tuple[Resources | None, Needs | None], int] = defaultdict(int)
         """How many VMs run with each size and needs."""
         self.types: dict[str, VmType] = {}
@@ -113,8 +113,8 @@ class Zone:
 
     def put_quota(self, quota: Quota) -> None:
         self.quotas[quota.tenant] = quota
-        if not self._counts_usage:
-            self._counts_usage = True
+        if not self.counts_usage:
+            self.counts_usage = True
             for change in self.vms.values():
                 self._count_usage(change, 1)
             for note in self.stranded.values():
@@ -177,7 +177,7 @@ class Zone:
             self._count_waiting(note, -1)
 
     def _count_waiting(self, note: Stranded, step: int) -> None:
-        if self._counts_usage and keeps_quota(note):
+        if self.counts_usage and keeps_quota(note):
             self._count_usage(note.vm, step)
 
     def _clear(self, key: RemnantKey) -> None:
@@ -219,7 +219,7 @@ class Zone:
             host.vms.add(key)
         else:
             host.vms.remove(key)
-        if self._counts_usage:
+        if self.counts_usage:
             self._count_usage(change, step)
         for group in vm.groups:
             self._count_member(change.tenant, group, host, step)

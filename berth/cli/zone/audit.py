@@ -1,5 +1,8 @@
 """`berth audit`."""
 
+import atexit
+import gc
+
 import click
 
 from berth.analysis.replay.bars import ledger_progress
@@ -31,6 +34,7 @@ def audit(connection: Connection, zone: str, settled: bool, as_json: bool) -> No
     Example:
       berth audit --zone z1
     """
+    atexit.register(gc.freeze)  # or Python's last collection visits all that the audit kept
     with ledger_progress() as progress:
         report = audit_zone(connection, zone, settled=settled, progress=progress)
     if as_json:
