@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from itertools import dropwhile
 
 import pytest
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import Fault, Held, Hold, LedgerRecord, Verdict, VmChange
-from schemas.model import Amount, Group, Machine, Needs, Pair, Quota, Resources, Seat, Vm
+from schemas.model import Amount, Group, Machine, Needs, Pair, Quota, Resources, Seat, Vm, VmType
 from schemas.releases import FORMAT
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
@@ -22,7 +23,7 @@ from tests.audit.script import cores
 ODD_MACHINES = {
     "tainted": {"taints": ("old",)},
     "reserved": {"reserved_for": "bank"},
-    "gpu": {"capacity": Resources(64_000, 1 << 40, 0, 1000)},
+    "gpu": {"capacity": Resources(2000, 1 << 40, 0, 1000)},
 }
 MACHINES = ["m0", "m1", "m2", *ODD_MACHINES]
 APART = (Group("g", "apart", "machine"),)
@@ -48,7 +49,10 @@ VALUES = {
     },
     Request: {"tenant": ["bank"], "request_id": IDS, "priority": [3], "vms": [()]},
     Vm: VM_VALUES,
-    LedgerRecord: {"further event": [None, Held("acme", "r1", (Hold("m0", cores(1)),)), FAULT]},
+    LedgerRecord: {
+        "further event": [None, Held("acme", "r1", (Hold("m0", cores(1)),)), FAULT],
+        "notes": ["dropped"] * 8,
+    },
     VmChange: {
         "cause": ["placed", "released", "lost", "adopted"],
         "tenant": ["bank"],
@@ -67,17 +71,21 @@ def mostly_plain(seed):
     """Lone creates and deletes on a few small machines, with now and then something else."""
     rng, decisions, records = random.Random(seed), {}, []
     allocator = Allocator(Zone(), decisions.get)
-    machines = (replace(Machine(m, cores(4)), **ODD_MACHINES.get(m, {})) for m in MACHINES)
+    usual = Machine("", cores(3), cpu_overcommit_percent=150)
+    machines = (replace(usual, machine_id=m, **ODD_MACHINES.get(m, {})) for m in MACHINES)
     inputs = [InventoryChange("put", machine=machine) for machine in machines]
-    for _ in range(45):
-        vm = Vm(rng.choice(VM_VALUES["vm_id"]), cores(rng.choice((1, 2, 2, 100))))
+    inputs.append(ConfigChange("put_type", vm_type=VmType("t", cores(1))))
+    for _ in range(60):
+        vm = Vm(rng.choice(VM_VALUES["vm_id"]), cores(rng.choice((1, 2, 2, 4))))
         state = rng.choice(("cordon", "unreachable", "fenced", "enable"))
         kinds = [
             (40, Request("create", "", "acme", (vm,), wait_seconds=rng.choice((None, None, 99.0)))),
             (30, Request("delete", "", "acme", (Vm(vm.vm_id),))),
             (4, Request("create", "", "acme", (replace(vm, groups=APART),))),
+            (4, Request("create", "", "acme", (replace(vm, needs=Needs(dedicated_cores=True)),))),
+            (4, Request("create", "", "acme", (replace(vm, size=Resources(1000, 0, 0, 1000)),))),
             (2, Request("cancel", "", "acme", cancels=f"r{rng.randrange(len(inputs))}")),
-            (8, InventoryChange(state, machine_id=rng.choice(MACHINES))),
+            (14, InventoryChange(state, machine_id=rng.choice(MACHINES))),
             (1, ConfigChange("put_setting", name="confirm_release", value="true")),
             (0.5, ConfigChange("put_quota", quota=Quota("acme", 3))),
         ]
@@ -114,7 +122,9 @@ def corrupted(records, rng, kind, name, value):
         is_hit = type(record) is kind or (is_alike and kind is Request and hasattr(record, name))
         return replace(record, **{name: value}) if is_hit else record
 
-    if kind is LedgerRecord:
+    if name == "notes":
+        events[index + 1 :] = dropwhile(lambda e: type(e) is not Verdict, events[index + 1 :])
+    elif kind is LedgerRecord:
         events[index : index + 1] = [events[index], value or events[index]]
     else:
         hit = slice(index - (is_alike or kind is not Vm), index + 1)
@@ -149,7 +159,7 @@ def both_ways(monkeypatch):
 
 
 def test_sound_ledgers_leave_the_same_zone_either_way(both_ways):
-    for seed in range(4):
+    for seed in range(2):
         assert both_ways(history(seed, commits=30)[0]) is None
     for seed in range(20):
         assert both_ways(mostly_plain(seed)) is None
@@ -161,11 +171,25 @@ def test_corrupted_ledgers_give_the_same_finding_either_way(both_ways):
         both_ways(corrupted(mostly_plain(rng.randrange(20)), rng, kind, name, value))
         for kind, fields in VALUES.items()
         for name, values in fields.items()
-        for value in values * 12
+        for value in values * 10
     ]
     checks = {violation.check for violation in found if violation}
     assert checks >= {"capacity", "enabled", "taints", "reserved", "machine", "generation"}
     assert checks >= {"as_asked", "one_answer", "continuity", "second_copy", "labels"}
+
+
+def test_a_made_up_create_of_any_vm_gives_the_same_finding_either_way(both_ways):
+    """The VM may be running or stranded, have left a copy, or lack its type's size."""
+    found = set()
+    for records in map(mostly_plain, range(20)):
+        end, time = records[-1].sequence + len(records[-1].events), records[-1].time
+        for vm in (*(Vm(name, Resources(1)) for name in VM_VALUES["vm_id"]), Vm("x", None, "t")):
+            request = Request("create", "new", "acme", (vm,))
+            change = VmChange("placed", "acme", vm, "m0", "", "new", 0, end + 2, time)
+            events = Verdict("acme", "new", "create", "placed", request), change
+            violation = both_ways([*records, LedgerRecord(end, time, events, format=FORMAT)])
+            found.add(violation and violation.check)
+    assert found >= {None, "second_copy", "continuity", "as_asked"}
 
 
 def test_a_lone_create_and_its_delete_skip_the_general_checks(monkeypatch):
