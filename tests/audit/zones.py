@@ -15,7 +15,8 @@ from schemas.codec import codec
 from schemas.deferrals import Deferrals
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
-from schemas.model import Vm
+from schemas.model import Machine, Needs, Resources, Vm
+from schemas.units import GIB
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader, read_all
 from streams.kafka.topics import create_zone
@@ -106,6 +107,12 @@ def play_mixture(connection, seed):
             )
             if step == 2:
                 take_snapshot(connection, ZONE)
+        # Which of those wait depends on how the topics interleave. The second of these must.
+        own = Machine("own", Resources(1000, GIB), reserved_for="late")
+        sender.send([InventoryChange("put", machine=own, request_id="own")]).await_handled()
+        vms = (Vm(name, own.capacity, needs=Needs(machine_id="own")) for name in ("l1", "l2"))
+        creates = (Request("create", vm.vm_id, "late", (vm,), wait_seconds=3600.0) for vm in vms)
+        sender.send(creates).await_handled()
 
 
 @functools.cache
