@@ -39,7 +39,9 @@ def test_deferred_requests_outlast_their_leader_its_folder_and_a_trim(live, monk
 
     def costly(allocator, record, *rest):
         if (tenant := getattr(record, "tenant", "")) == "flood":
-            time.sleep(BATCH_SECONDS)
+            end = time.thread_time() + BATCH_SECONDS
+            while time.thread_time() < end:
+                pass
         elif tenant == "bystander":
             live.workers["reconciler"].stopping.set()
         carry_out(allocator, record, *rest)

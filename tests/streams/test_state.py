@@ -157,7 +157,7 @@ def test_a_broken_snapshot_is_passed_over_and_never_trimmed_behind(stopped):
 
 def test_inputs_deleted_before_they_were_handled_are_never_skipped(stopped):
     stopped.produce("inventory", b'{"op": "cordon", "machine_id": "A"}')
-    trim.trim(stopped.connection, "z1", {("inventory", 0): 3})
+    trim.trim(stopped.connection, "z1", {("ledger", 0): 0, ("inventory", 0): 3})
     stopped.start("reconciler")
     assert "lost offset 2" in str(eventually(lambda: stopped.workers["reconciler"].failure))
 
