@@ -10,6 +10,8 @@ import sys
 import uuid
 from contextlib import suppress
 
+from confluent_kafka import KafkaException
+
 from allocator import reconcile
 from allocator.placing.placer import Placer
 from berth.cli import main
@@ -67,7 +69,8 @@ class Traps:
         for number in (signal.SIGKILL, signal.SIGSTOP):
             with suppress(FileNotFoundError):
                 (self._folder / f"{step}.{number.name}").rename(self._folder / "taken")
-                self._leader._committer._producer.flush(5)  # so the broker has the open records
+                with suppress(KafkaException):  # it may have been fenced
+                    self._leader._committer._producer.flush(5)  # so the broker has the open records
                 self._publish("sprung")
                 signal.raise_signal(number)
 
