@@ -110,7 +110,7 @@ class _Session:
         self._name = uuid.uuid4().hex[:8]
         self._lifeline = Lifeline()
         self._producer = connection.producer(
-            linger_ms=1, message_timeout_ms=_REWIND_SECONDS * 1000, **self._lifeline.settings
+            linger_ms=0, message_timeout_ms=_REWIND_SECONDS * 1000, **self._lifeline.settings
         )
         self._gatherer = Gatherer(consumer)
         self._gate = SchemaGate(connection, consumer)
