@@ -114,7 +114,13 @@ class Faults:
         self._crew.hire(name)
         self._load.send(ConfigChange("put_policy", policy="# the default"), after=seconds)
 
+    def _await_senders(self):
+        """A broker that is offline may drop a marker, which hangs a partition (KAFKA-20734)."""
+        self._crew.until(lambda: not self._load.has_open_transactions(), "senders' transactions")
+        self._crew.idle(0.2)
+
     def _open(self, _):
+        self.await_broker()
         self._load.open_transaction(self._seconds(), commits=self._random.random() < 0.5)
 
     def _freeze(self, _):
@@ -122,6 +128,7 @@ class Faults:
 
     def _suspend(self, _):
         """For so long that it is fenced, and tells its clients that there is no broker."""
+        self._await_senders()
         self._stop_broker(5)
 
     def _stop_broker(self, seconds):
@@ -167,6 +174,7 @@ class Faults:
 
     def _restart(self, _):
         self.await_broker()
+        self._await_senders()
         self._crew.next_to_commit()
         self._random.choice((self._kafka.kill, self._kafka.kill, self._kafka.stop))()
         self._kafka.start()

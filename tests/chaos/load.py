@@ -73,6 +73,9 @@ class Load:
         for thread in (self._thread, *self._transactions):
             thread.join()
 
+    def has_open_transactions(self):
+        return any(thread.is_alive() for thread in self._transactions)
+
     def send(self, record, after=0.0, partition=None):
         record.request_id = f"s{next(self._ids)}"
         self._delayed.append((time.monotonic() + after, record, partition))
