@@ -1,7 +1,8 @@
 """An evaluation: for one trait vector, the least key of each page of machines and of each cluster.
 
 A machine's key is its buckets, then its rank, then its place in its page. The least key wins.
-When a machine changes, one key is computed again, or one page if its winner got worse.
+When a machine changes, one key is computed again. A page whose winner got worse is stale: it holds
+the complement of its old key, and is scored again only once that could win.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from allocator.hardware.seating import best_seat, needs_a_seat
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, PAGE, PAGE_BITS, Ask, Ints, Machines
 from allocator.model.fleet import RANK_BITS
-from allocator.rules.dispatch import machine_buckets
+from allocator.rules.dispatch import buckets_up_to
 from allocator.rules.enough_resources import enough_resources
 from schemas.compiled import formula, kernel, wide
 
@@ -51,72 +52,80 @@ def _ranked(buckets: int, facts: Ints, slot: int) -> int:
 
 
 @kernel
-def _buckets(plan: Ints, hardware: Hardware, machines: Machines, slot: int, ask: Ask) -> int:
-    """INVALID if it has no seat. Not inlined, since all the rules are compiled into it."""
+def _buckets(
+    most: int, plan: Ints, hardware: Hardware, machines: Machines, slot: int, ask: Ask
+) -> int:
+    """Past `most` if it has no seat. Not inlined, since all the rules are compiled into it."""
     cost = seat_cost(hardware, machines, slot, ask)
-    if cost == NO_SEAT:
-        return INVALID
-    return int(machine_buckets(plan, machines, slot, ask, cost))
+    return most + 1 if cost == NO_SEAT else buckets_up_to(most, plan, machines, slot, ask, cost)
 
 
 @formula
-def key_of(of: Evaluation, slot: int, score: int) -> int:
+def key_of(of: Evaluation, slot: int, score: int, bound: int) -> int:
+    """NO_KEY if it is invalid, or if its buckets are worse than those of the key `bound`."""
     if score == INVALID or not enough_resources(of.machines.free, slot, of.ask.demand):
         return NO_KEY
-    buckets = _buckets(of.plan, of.hardware, of.machines, wide(slot), of.ask)
-    return NO_KEY if buckets == INVALID else _ranked(score + buckets, of.machines.facts, slot)
+    most = (bound >> BUCKET_SHIFT) - score
+    buckets = _buckets(most, of.plan, of.hardware, of.machines, wide(slot), of.ask)
+    return NO_KEY if buckets > most else _ranked(score + buckets, of.machines.facts, slot)
 
 
 @formula
-def _key_after(of: Evaluation, slot: int, last: int, last_key: int) -> int:
-    """Empty machines stand in long runs of one kind, of which only the first needs scoring."""
+def _key_after(of: Evaluation, slot: int, last: int, last_key: int, bound: int) -> int:
+    """Empty machines stand in long runs of one kind, of which a page scores only the first."""
     facts, scores = of.machines.facts, of.scores
-    is_alike = last != NOWHERE and facts[col.DIGEST, slot] == facts[col.DIGEST, last]
+    is_alike = last >> PAGE_BITS == slot >> PAGE_BITS
+    is_alike = is_alike and facts[col.DIGEST, slot] == facts[col.DIGEST, last]
     if not is_alike or scores[slot] != scores[last]:
-        return key_of(of, slot, scores[slot])
+        return key_of(of, slot, scores[slot], bound)
     return NO_KEY if last_key == NO_KEY else _ranked(last_key >> BUCKET_SHIFT, facts, slot)
 
 
+@kernel
+def score_page(of: Evaluation, first: int) -> int:
+    least, last, key = NO_KEY, NOWHERE, NO_KEY
+    for slot in range(first, first + PAGE):
+        key = _key_after(of, slot, last, key, least)
+        last, least = slot, min(least, key)
+    of.pages[first >> PAGE_BITS] = least
+    return least
+
+
 @formula
-def _score_pages(of: Evaluation, first: int, is_only: bool) -> None:
-    """That page, or else it and the rest of its cluster's."""
-    last, key = NOWHERE, NO_KEY
-    while first != NOWHERE:
-        least = NO_KEY
-        for slot in range(first, first + PAGE):
-            key = _key_after(of, slot, last, key)
-            last, least = slot, min(least, key)
-        of.pages[first >> PAGE_BITS] = least
-        first = NOWHERE if is_only else of.machines.facts[col.NEXT_PAGE, first]
+def bound_of(pages: Ints, slot: int) -> int:
+    """No key of that machine's page is less. It is the least, unless the page is stale."""
+    held = pages[slot >> PAGE_BITS]
+    return int(~held if held < 0 else held)
 
 
 @formula
 def catch_up(of: Evaluation, cluster_facts: Ints, c: int) -> None:
     facts, pages, winner = of.machines.facts, of.pages, of.winners[c]
     winner_got_worse = winner[SEEN] == 0
-    slot, last, last_key = cluster_facts[col.NEWEST, c], NOWHERE, NO_KEY
-    if not winner[SEEN]:
-        _score_pages(of, cluster_facts[col.FIRST_PAGE, c], False)
-        slot = NOWHERE
+    first = cluster_facts[col.FIRST_PAGE, c] if winner_got_worse else NOWHERE
+    while first != NOWHERE:
+        score_page(of, first)
+        first = facts[col.NEXT_PAGE, first]
+    slot, last, key = NOWHERE if winner_got_worse else cluster_facts[col.NEWEST, c], NOWHERE, NO_KEY
     while slot != NOWHERE and facts[col.REVISION, slot] > winner[SEEN]:
-        page, key = slot >> PAGE_BITS, _key_after(of, slot, last, last_key)
-        before, last, last_key = pages[page], slot, key
+        page, before = slot >> PAGE_BITS, bound_of(pages, slot)
+        key, last = _key_after(of, slot, last, key, before), slot
         if key < before:
             pages[page] = key
+            if key < winner[WINNING_KEY]:
+                winner[WINNING_KEY], winner[WINNING_PAGE] = key, page
         elif key > before and before % PAGE == slot % PAGE:
-            _score_pages(of, page * PAGE, True)
+            pages[page] = ~before
             winner_got_worse |= page == winner[WINNING_PAGE]
-        if pages[page] < winner[WINNING_KEY]:
-            winner[WINNING_KEY], winner[WINNING_PAGE] = pages[page], page
         slot = facts[col.OLDER, slot]
     winner[SEEN] = cluster_facts[col.REVISION, c]
-    if winner_got_worse:
-        winner[WINNING_KEY] = NO_KEY
-        first = cluster_facts[col.FIRST_PAGE, c]
+    while winner_got_worse:
+        winner[WINNING_KEY], first = NO_KEY, cluster_facts[col.FIRST_PAGE, c]
         while first != NOWHERE:
-            if pages[first >> PAGE_BITS] < winner[WINNING_KEY]:
-                winner[WINNING_KEY], winner[WINNING_PAGE] = (
-                    pages[first >> PAGE_BITS],
-                    first >> PAGE_BITS,
-                )
+            if bound_of(pages, first) < winner[WINNING_KEY]:
+                winner[WINNING_KEY] = bound_of(pages, first)
+                winner[WINNING_PAGE] = first >> PAGE_BITS
             first = facts[col.NEXT_PAGE, first]
+        winner_got_worse = winner[WINNING_KEY] != NO_KEY and pages[winner[WINNING_PAGE]] < 0
+        if winner_got_worse:
+            score_page(of, winner[WINNING_PAGE] * PAGE)

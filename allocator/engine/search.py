@@ -9,8 +9,10 @@ from allocator.engine.evaluation import (
     WINNING_KEY,
     WINNING_PAGE,
     Evaluation,
+    bound_of,
     catch_up,
     key_of,
+    score_page,
     seat_cost,
 )
 from allocator.engine.rulebook import INVALID
@@ -32,7 +34,7 @@ from allocator.rules.cluster_has_room import has_room
 from allocator.rules.cluster_supports_type import supports_type
 from allocator.rules.dispatch import bucket_of, cluster_buckets
 from allocator.rules.ends_together import ends_together
-from schemas.compiled import formula, kernel
+from schemas.compiled import formula, kernel, wide
 
 # How to search. These are bits.
 IN_THE_ZONE = 1  # else only among the listed machines
@@ -117,13 +119,15 @@ def _offer(best: Ints, key: int, owner: int) -> None:
 @formula
 def _least_allowed(of: Evaluation, first: int, banned: Mask, bound: int) -> tuple[int, int]:
     """The least key of a page, if it is below the bound and no ban rules it out, and its slot."""
-    key = of.pages[first >> PAGE_BITS]
+    key = bound_of(of.pages, first)
+    if key < bound and of.pages[first >> PAGE_BITS] < 0:
+        key = score_page(of, wide(first))
     slot = first + key % PAGE
     if key < bound and _narrow_ban(of.machines.facts, slot, banned):
         key = NO_KEY
         for other in range(first, first + PAGE):
             if not _narrow_ban(of.machines.facts, other, banned):
-                its_key = key_of(of, other, of.scores[other])
+                its_key = key_of(of, other, of.scores[other], key)
                 if its_key < key:
                     key, slot = its_key, other
     return key, slot
@@ -183,12 +187,13 @@ def _offer_others(
             continue
         if n < len(listed):
             score = listed[n, 1]
-        elif of.pages[slot >> PAGE_BITS] < best[_KEY, -1]:
+        elif bound_of(of.pages, slot) < best[_KEY, -1]:
             score = of.scores[slot]
         else:
             continue
         if score != INVALID and not _narrow_ban(facts, slot, caches.banned):
-            _offer(best, key_of(of, slot, score + penalty * (not caches.has_image[slot])), slot)
+            score += penalty * (not caches.has_image[slot])
+            _offer(best, key_of(of, slot, score, best[_KEY, -1]), slot)
 
 
 @formula
@@ -209,7 +214,7 @@ def _offer_pages(caches: Caches, of: Evaluation, penalty: int) -> None:
         for slot in range(best_pages[_OWNER, place], best_pages[_OWNER, place] + PAGE):
             is_out = caches.has_image[slot] or _narrow_ban(facts, slot, caches.banned)
             if not is_out and of.scores[slot] != INVALID:
-                _offer(best, key_of(of, slot, of.scores[slot] + penalty), slot)
+                _offer(best, key_of(of, slot, of.scores[slot] + penalty, best[_KEY, -1]), slot)
 
 
 @formula
@@ -254,7 +259,10 @@ def best_machine(
     search = options[SEARCHES] = options[SEARCHES] + 1
     for n in range(len(listed)):
         slot = listed[n, 0]
-        if not _narrow_ban(facts, slot, caches.banned) and key_of(of, slot, listed[n, 1]) != NO_KEY:
+        if (
+            not _narrow_ban(facts, slot, caches.banned)
+            and key_of(of, slot, listed[n, 1], wide(NO_KEY)) != NO_KEY
+        ):
             caches.per_cluster[LISTED_IN, facts[col.CLUSTER, slot]] = search
             if listed[n, 1] < options[LAST_RESORT]:
                 caches.per_cluster[COUNTED_IN, facts[col.CLUSTER, slot]] = search

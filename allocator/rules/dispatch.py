@@ -92,6 +92,19 @@ def machine_buckets(plan: Ints, machines: Machines, m: Each, ask: Ask, seat_cost
 
 
 @formula
+def buckets_up_to(
+    most: int, plan: Ints, machines: Machines, slot: int, ask: Ask, seat_cost: float
+) -> int:
+    """As `machine_buckets`, but it stops at the first rule that takes them past `most`."""
+    total = 0
+    for step in range(len(plan)):
+        if total <= most:
+            score = machine_score(plan[step, NUMBER], machines, slot, ask, seat_cost)
+            total += bucket_of(score, plan[step, BUCKETS]) * plan[step, STRIDE]
+    return total
+
+
+@formula
 def cluster_buckets(plan: Ints, clusters: Clusters, c: Each) -> Each:
     total: Each = 0
     for step in range(len(plan)):
