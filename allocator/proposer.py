@@ -1,5 +1,6 @@
 """An agent's choices: its uncommitted proposals are rows of the table in its copy of the zone."""
 
+import sys
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
@@ -39,6 +40,13 @@ class Proposer:
         self._placer, self._plain = Placer(self.engine), PlainRequests(self.engine, proposes=True)
         self._by_partition: dict[int, deque[_Assumed]] = {}
         self._ticket = 1
+
+    @property
+    def most_ahead(self) -> int:
+        """Seats are chosen by the mix of sizes so far, which a new zone has yet to learn."""
+        zone = self.zone
+        history = max(zone.sequence - zone.machines_added, 0)
+        return 4 + history // 16 if zone.fleet.has_parts else sys.maxsize
 
     def own(self, partitions: Collection[int]) -> None:
         for lost in self._by_partition.keys() - partitions:

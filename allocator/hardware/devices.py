@@ -26,14 +26,16 @@ def take_devices(bench: Bench, devices: Ints, near: int, demand: Ints, force: in
             end, whole = end + 1, whole + is_whole(devices[end])
         each, count = min(demand[resource], WHOLE), (demand[resource] + WHOLE - 1) // WHOLE
         for _ in range(min(count, end - start) if force else count):
-            best, least = NOWHERE, NO_SEAT
+            best, least, passed = NOWHERE, NO_SEAT, -WHOLE * WHOLE  # as much free costs the same
             for index in range(start, end):
                 device = devices[index]
+                if (device[FREE] < each and not force) or device[FREE] == passed:
+                    continue
                 is_near = device[p.NODE] < 0 or near >> device[p.NODE] & 1
                 if has_device(seat, index):
                     continue
                 if is_near and not device[p.FAILED] and device[FREE] >= each:
-                    its_cost = device_cost(bench, device, each, whole)
+                    its_cost, passed = device_cost(bench, device, each, whole), device[FREE]
                 else:
                     its_cost = OVERFILL * (2 - device[FREE] / WHOLE) if force else NO_SEAT
                 if its_cost < least:

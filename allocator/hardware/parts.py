@@ -43,6 +43,8 @@ BENCH = np.dtype(
         ("whole_waste", "f8", MAX_DEVICES + 1),
         # A weight, and thousandths of a GPU for each unit of cpu and of memory. A 0 ends the list.
         ("gpu_sizes", "f8", (MOST_SIZES, 3)),
+        # What it costs to put an empty machine to use: one with nodes alone, and one with GPUs.
+        ("opening", "f8", 2),
         # A weight, a number of nodes, and VMs for each unit of the node's amounts.
         ("node_sizes", "f8", (MOST_SIZES, 2 + PER_NODE)),
     ]

@@ -95,8 +95,9 @@ def best_seat(
                     break
                 if is_far:
                     return NO_SEAT
-            mask = _next_with_as_many_bits(mask)
+            mask = _next_with_as_many_bits(mask) if known else 2
         count += 1
-    if len(devices) and devices[0, p.IS_GPU]:
+    has_gpus = devices[0, p.IS_GPU] if len(devices) else 0
+    if has_gpus:
         least += gpu_cost(bench, free, slot, devices[0, p.RESOURCE], demand, cores)
-    return least
+    return float(least + (0.0 if facts[col.VM_COUNT, slot] else bench.opening[has_gpus]))

@@ -20,15 +20,20 @@ from schemas.units import amounts_of, resources_of
 
 Running = Mapping[tuple[Resources, Needs | None], int]
 
-NAMES = _GPU_AMOUNTS, _GPU_RATIOS, _NODE_SIZES = "mix:gpus", "mix:ratios", "mix:nodes"
+_GPU_AMOUNTS, _GPU_RATIOS, _NODE_SIZES = "mix:gpus", "mix:ratios", "mix:nodes"
+_LIKENESS = "mix:likeness"
+NAMES = _GPU_AMOUNTS, _GPU_RATIOS, _NODE_SIZES, _LIKENESS
 _MOST_AMOUNTS, _RATIOS = 48, 8
 _SCALE = 10_000
+_DRIFT = 0.02
 # Against a thousandth of a device that nothing will fill, one that a VM of several cannot use.
-_WHOLE_DEVICES_WEIGHT = 0.3
+_WHOLE_DEVICES_WEIGHT = 0.15
 # The chance that no more shares come, against 1 for the next VM. Rare sizes fill few gaps.
 _NO_MORE = 0.02
 # A size is short of places once it has fewer than this many for each of its VMs.
 _PLENTY = 4
+# What it costs to put an empty machine to use: in GPUs, and at most in places.
+_OPENING_WITH_GPUS, _OPENING_WITH_NODES = 0.01, 1.5
 
 
 def mix_steps(fleet: Fleet, running: Running, tuning: Tuning) -> list[Tuned]:
@@ -36,16 +41,42 @@ def mix_steps(fleet: Fleet, running: Running, tuning: Tuning) -> list[Tuned]:
     for (size, _), count in running.items():
         with_gpus[size] += count * (size.gpu_millis > 0)
     steps = [_node_sizes(fleet, running), _gpu_amounts(+with_gpus), _gpu_ratios(+with_gpus)]
-    return [step for step in steps if step.values != tuning.get(step.name, ())]
+    steps.append(_likeness(fleet))
+    return [step for step in steps if _drift(step, tuning.get(step.name, ())) > _DRIFT]
+
+
+def _drift(step: Tuned, before: tuple[int, ...]) -> float:
+    """The share by which it differs. Each step ends the cached evaluations."""
+    if not (step.values and before):
+        return float(step.values != before)
+    if step.name in (_GPU_RATIOS, _LIKENESS):
+        new, old = np.array([step.values, before], float)
+        return float(np.mean(np.abs(new - old) / np.maximum(new, old)))
+    width, weights = 2 if step.name == _GPU_AMOUNTS else 2 + len(NODE_RESOURCES), Counter[object]()
+    for sign, values in ((1, step.values), (-1, before)):
+        for first in range(0, len(values), width):
+            weights[values[first + 1 : first + width]] += sign * values[first]
+    return sum(map(abs, weights.values())) / 2 / _SCALE
+
+
+def _likeness(fleet: Fleet) -> Tuned:
+    """The chance that two machines have the same nodes.
+
+    Among like machines, filling one after another is what keeps large places. Among unlike ones, it
+    spends large machines on small VMs.
+    """
+    kinds = Counter(machine.numa_nodes for machine in fleet.records.values() if machine.numa_nodes)
+    alike = sum(count**2 for count in kinds.values())
+    return Tuned(_LIKENESS, (max(alike * _SCALE // kinds.total() ** 2, 1),) if kinds else ())
 
 
 def _gpu_amounts(sizes: Mapping[Resources, int]) -> Tuned:
-    """Each amount, and its share of the VMs."""
+    """Each amount, after its share of the VMs."""
     counts: Counter[int] = Counter()
     for size, count in sizes.items():
         counts[size.gpu_millis] += count
     common = sorted(counts, key=lambda amount: (-counts[amount], amount))[:_MOST_AMOUNTS]
-    pairs = ((a, max(counts[a] * _SCALE // counts.total(), 1)) for a in sorted(common))
+    pairs = ((max(counts[a] * _SCALE // counts.total(), 1), a) for a in sorted(common))
     return Tuned(_GPU_AMOUNTS, sum(pairs, ()))
 
 
@@ -82,7 +113,9 @@ def _node_sizes(fleet: Fleet, running: Running) -> Tuned:
 def fill_tables(mix: Bench, tuning: Tuning) -> None:
     for table in (mix.device_waste, mix.whole_waste, mix.gpu_sizes, mix.node_sizes):
         table.fill(0)
-    amounts, weights = np.array(tuning.get(_GPU_AMOUNTS, ()), np.int64).reshape(-1, 2).T
+    (likeness,) = tuning.get(_LIKENESS) or (0,)
+    mix.opening[:] = _OPENING_WITH_NODES * likeness / _SCALE, _OPENING_WITH_GPUS
+    weights, amounts = np.array(tuning.get(_GPU_AMOUNTS, ()), np.int64).reshape(-1, 2).T
     if len(amounts):
         shares, whole = weights / weights.sum(), np.arange(len(mix.whole_waste))
         mix.device_waste[:] = _final_waste(np.minimum(amounts, WHOLE), shares) / WHOLE

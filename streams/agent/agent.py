@@ -131,7 +131,9 @@ class _Session:
         )
 
     def step(self) -> None:
-        room = WINDOW - sum(len(cursor.uncommitted) for cursor in self._cursors.values())
+        room = min(self.proposer.most_ahead, WINDOW) - sum(
+            len(cursor.uncommitted) for cursor in self._cursors.values()
+        )
         messages = self._gatherer.take(room) if room > 0 else []
         self._follow_ledger(0 if room > 0 else _IDLE_SECONDS)
         if self._rebalanced or self._is_stuck():
