@@ -91,6 +91,27 @@ def score_page(of: Evaluation, first: int) -> int:
     return least
 
 
+@kernel
+def _score_cluster(of: Evaluation, first: int) -> None:
+    """A page whose machines are all like the last one scored needs only its least rank."""
+    facts, model, key = of.machines.facts, NOWHERE, NO_KEY
+    while first != NOWHERE:
+        digests, ranks = facts[col.DIGEST, first:], facts[col.RANK, first:]
+        scores, digest, score = of.scores[first:], facts[col.DIGEST, model], of.scores[model]
+        differences, least = int(model == NOWHERE), NO_KEY
+        for place in range(PAGE):
+            differences |= digests[place] ^ digest | scores[place] ^ score
+            least = min(least, ranks[place] << PAGE_BITS | place)
+        if differences:
+            score_page(of, first)
+            model = first + PAGE - 1
+            key = key_of(of, model, of.scores[model], wide(NO_KEY))
+        else:
+            buckets = key >> BUCKET_SHIFT << BUCKET_SHIFT
+            of.pages[first >> PAGE_BITS] = NO_KEY if key == NO_KEY else buckets | least
+        first = facts[col.NEXT_PAGE, first]
+
+
 @formula
 def bound_of(pages: Ints, slot: int) -> int:
     """No key of that machine's page is less. It is the least, unless the page is stale."""
@@ -102,10 +123,8 @@ def bound_of(pages: Ints, slot: int) -> int:
 def catch_up(of: Evaluation, cluster_facts: Ints, c: int) -> None:
     facts, pages, winner = of.machines.facts, of.pages, of.winners[c]
     winner_got_worse = winner[SEEN] == 0
-    first = cluster_facts[col.FIRST_PAGE, c] if winner_got_worse else NOWHERE
-    while first != NOWHERE:
-        score_page(of, first)
-        first = facts[col.NEXT_PAGE, first]
+    if winner_got_worse:
+        _score_cluster(of, cluster_facts[col.FIRST_PAGE, c])
     slot, last, key = NOWHERE if winner_got_worse else cluster_facts[col.NEWEST, c], NOWHERE, NO_KEY
     while slot != NOWHERE and facts[col.REVISION, slot] > winner[SEEN]:
         page, before = slot >> PAGE_BITS, bound_of(pages, slot)

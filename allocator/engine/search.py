@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from allocator.engine.evaluation import (
     BUCKET_SHIFT,
     NO_KEY,
@@ -117,9 +119,18 @@ def _offer(best: Ints, key: int, owner: int) -> None:
 
 
 @formula
+def _is_all_banned(facts: Ints, first: int, banned: Mask) -> bool:
+    """A large group rules out whole clusters, one machine at a time. Unsigned indexes are quick."""
+    domains, count = facts[col.IN_MACHINE, first:], 0
+    for place in range(PAGE if banned[domains[0]] else 0):
+        count += banned[np.uint64(domains[place])]
+    return count == PAGE
+
+
+@formula
 def _least_allowed(of: Evaluation, first: int, banned: Mask, bound: int) -> tuple[int, int]:
     """The least key of a page, if it is below the bound and no ban rules it out, and its slot."""
-    key = bound_of(of.pages, first)
+    key = NO_KEY if _is_all_banned(of.machines.facts, first, banned) else bound_of(of.pages, first)
     if key < bound and of.pages[first >> PAGE_BITS] < 0:
         key = score_page(of, wide(first))
     slot = first + key % PAGE
