@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.columns import SCOPE_ROWS, SERIAL, Ints
+from allocator.model.columns import SCOPE_ROWS, SERIAL, Ints, Mask
 from allocator.model.fleet import Fleet
 
 _LEVELS = ("zone", "datacenter", "cluster", "rack", "machine")
@@ -17,7 +17,7 @@ class Room(NamedTuple):
     slots: Ints
     copies: Ints
 
-    def within(self, kept: Ints | np.ndarray) -> "Room":
+    def within(self, kept: Ints | Mask) -> "Room":
         return Room(self.slots[kept], self.copies[kept])
 
 
@@ -40,9 +40,8 @@ def closest(
     if count and len(room.slots):
         neighbours = [next(iter(fleet.topology.slots_in(home))) for home in homes]
         for above in reversed(_LEVELS[1:level]):
-            if confined := _in_one(
-                room, facts[SCOPE_ROWS[scope]], facts[SCOPE_ROWS[above]], count, neighbours
-            ):
+            own, parent = facts[SCOPE_ROWS[scope]], facts[SCOPE_ROWS[above]]
+            if confined := _in_one(room, own, parent, count, neighbours):
                 room = confined
                 break
     return at_home + _packed(fleet, room, count, level, lowest)

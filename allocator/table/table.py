@@ -244,13 +244,8 @@ class Table:
         )
 
     def seat_of(self, row: int) -> Seat | None:
-        entry = self._state.rows[row]
-        is_seated = entry["flags"] & at.SEATED
-        return (
-            self.seats.record(int(entry["slot"]), self._state.seats[row].tolist())
-            if is_seated
-            else None
-        )
+        entry, words = self._state.rows[row], self._state.seats[row].tolist()
+        return self.seats.record(int(entry["slot"]), words) if entry["flags"] & at.SEATED else None
 
     def set_seat(self, row: int, seat: Seat | None) -> None:
         effects, entry = self.effects_of(row), self._state.rows[row]
@@ -309,12 +304,10 @@ class Table:
             longer = (_longer(array, 2 * number) for array in (state.shapes, state.demands))
             state = self._state = state._replace(shapes=next(longer), demands=next(longer))
         self.shapes[number : number + 1] = [Shape(vm, *key[1:])]
-        size_class, (nodes, dedicated) = (
-            class_of(vm.size or Resources()),
-            fitting.terms_of(vm.needs),
-        )
+        size = vm.size or Resources()
+        size_class, (nodes, dedicated) = class_of(size), fitting.terms_of(vm.needs)
         state.shapes[number] = key[1], size_class, 0, nodes, bool(vm.groups), dedicated
-        state.demands[number] = self.fleet.demand(vm.size or Resources())
+        state.demands[number] = self.fleet.demand(size)
 
     def _describe_tenant(self, number: int, tenant: str) -> None:
         state = self._state
@@ -332,10 +325,8 @@ class Table:
             demands = np.zeros((len(state.demands), len(fleet.resources)), np.int64)
             for number, shape in enumerate(self.shapes):
                 demands[number] = fleet.demand(shape.vm.size or Resources())
-            state, self._resources = (
-                state._replace(usage=usage, demands=demands),
-                [*fleet.resources],
-            )
+            state = state._replace(usage=usage, demands=demands)
+            self._resources = [*fleet.resources]
         self._state = state
 
     def _make_room(self, new_rows: int) -> None:

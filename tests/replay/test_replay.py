@@ -8,15 +8,18 @@ from pyarrow import parquet
 
 from allocator.model.zone import Zone
 from berth.analysis.replay.rerun import Rerun, SideBySide
-from berth.analysis.replay.rows import event_rows
+from berth.analysis.replay.rows import event_rows, vm_rows
 from berth.analysis.replay.what_if import WhatIf
 from berth.files.policies import policy_text
 from schemas.ledger import Fault, LedgerRecord, VmChange
 from schemas.settings import Setting
 from streams.audit.commits import Commits
+from streams.audit.ledger import LedgerAudit
+from streams.audit.start import Start
 from streams.client.views import running_vms
 from tests.audit.histories import history
 from tests.audit.script import Script, vm
+from tests.audit.test_contention import evicted
 from tests.audit.test_fleet_checks import confirming, mass_fence, stopped
 from tests.audit.test_ledger_checks import zone
 from tests.audit.zones import ZONE, berth, commit_records, new_zone, recorded_zone, trimmed_zone
@@ -214,6 +217,14 @@ def test_under_another_policy_the_hosts_keep_up_with_the_real_ones():
         for remnant in remnants:
             state = other.fleet.state_of(remnant.destination or remnant.copy.machine_id)
             assert key in recorded.remnants.by_vm or state in ("unreachable", "fenced")
+
+
+def test_a_vm_that_waits_after_its_eviction_is_listed_with_that_cause():
+    audit = LedgerAudit(Start())
+    for offset, record in enumerate(evicted(Script()).waits("spot").records):
+        audit.check(offset, record)
+    reasons = {row.vm_id: row.stranded_because for row in vm_rows(audit.zone)}
+    assert reasons == {"spot": "it was preempted", "x": ""}
 
 
 def test_what_if_on_a_ledger_with_no_vm():

@@ -255,6 +255,6 @@ def vm_rows(zone: Zone) -> Iterator[VmRow]:
             vm.vm.type,
             *_size(vm.vm.size),
             *origin,
-            vm.reason,
+            "" if vm.machine_id else vm.reason or f"it was {vm.cause}",
             metadata_cell(vm.vm.metadata),
         )
