@@ -16,10 +16,21 @@ class Left(Record):
     """The same in words."""
 
 
+class Roll(Record):
+    """Where a machine stands in a rolling maintenance."""
+
+    name: str
+    """The roll."""
+    step: str
+    """While it is any but `done`, VMs go elsewhere if they can."""
+    note: str = ""
+    """What the roll needs to know to go on, or why it has stopped."""
+
+
 class MachineStatus(Record):
     """A record of `machines`, keyed by machine, and an event of the ledger.
 
-    A machine has none until its state, its health or its windows first change.
+    A machine has none until it first has something to report.
     """
 
     machine_id: str
@@ -52,6 +63,20 @@ class MachineStatus(Record):
     """The position of this status among the ledger's events."""
     time: float = 0.0
     """Seconds since 1970."""
+    roll: Roll | None = None
+    """Its step in a rolling maintenance, if it is in one."""
+    empty: bool = False
+    """In a zone that consolidates: it was found with no VM, and no room held."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than having no status does."""
+        is_notable = self.failed_starts or self.windows or self.roll or self.empty
+        return self.state == "removed" or (self.state == "enabled" and not is_notable)
+
+    @property
+    def awaits_maintenance(self) -> bool:
+        return self.maintenance_due or (self.roll is not None and self.roll.step != "done")
 
 
 class StopOrder(Record):

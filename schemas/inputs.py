@@ -3,12 +3,26 @@
 from typing import Literal, get_args
 
 from schemas.access import Dispatcher, Tenant, Token
-from schemas.model import Machine, MachineState, OnFailure, Pair, Quota, Record, Vm, VmType, Window
+from schemas.hosts import Roll
+from schemas.model import (
+    Group,
+    Machine,
+    MachineState,
+    OnFailure,
+    Pair,
+    Quota,
+    Record,
+    Vm,
+    VmType,
+    Window,
+)
 
 RequestOp = Literal["create", "delete", "resize", "cancel", "route", "stop", "start", "change"]
 StateOp = Literal["enable", "cordon", "drain", "unreachable", "fenced"]
 HostAnswer = Literal["started", "start_failed", "stopped"]
-FleetOp = Literal["confirm_failover", "maintenance", "move", "cancel_move", "adopt"]
+FleetOp = Literal[
+    "confirm_failover", "maintenance", "move", "cancel_move", "adopt", "correct", "roll"
+]
 InventoryOp = Literal["put", "remove", StateOp, HostAnswer, FleetOp]
 AccessOp = Literal[
     "put_tenant",
@@ -53,6 +67,13 @@ class Change(Record):
     """As for a create."""
     migratable: bool | None = None
     """As for a create."""
+    groups: tuple[Group, ...] = ()
+    """Groups to join. Each replaces any of that name that the VM is in."""
+    leave_groups: tuple[str, ...] = ()
+    """The names of groups to leave."""
+    as_flaw: bool = False
+    """A hard rule that the VM already breaks is recorded as a flaw, and not refused. No gateway
+    lets a tenant say so."""
 
 
 class Request(Record):
@@ -132,7 +153,8 @@ class InventoryChange(Record):
     windows: tuple[Window, ...] = ()
     """For `maintenance`: replaces the machine's windows."""
     adoptees: tuple[Adoptee, ...] = ()
-    """For `adopt`: VMs on the machine. Those that the zone already has are left as they are."""
+    """For `adopt`: VMs on the machine. Those that the zone already has are left as they are. For
+    `correct`: VMs of the zone that were found on it, with their size if that differs too."""
     state: MachineState = "enabled"
     """For `adopt`: the state of the machine, if it is added."""
     with_disk: bool = False
@@ -141,6 +163,8 @@ class InventoryChange(Record):
     """A gateway has proven who sent it, and has set `actor` itself."""
     vm_at_fault: bool = False
     """For `start_failed`: the cause lies with the VM, so it does not count against the machine."""
+    roll: Roll | None = None
+    """For `roll`: the machine's step in a rolling maintenance. Null takes it out of any."""
 
     @property
     def subject(self) -> str:

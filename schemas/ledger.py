@@ -10,7 +10,15 @@ from schemas.settings import Setting
 Source = Literal["requests", "inventory", "config", "proposals"]
 Outcome = Literal["placed", "released", "resized", "applied", "cancelled", "rejected", "waiting"]
 Running = Literal[
-    "placed", "resized", "moving", "moved", "returned", "restarted", "adopted", "changed"
+    "placed",
+    "resized",
+    "moving",
+    "moved",
+    "returned",
+    "restarted",
+    "adopted",
+    "changed",
+    "corrected",
 ]
 Gone = Literal["released", "preempted", "lost", "stranded"]
 Cause = Literal[Running, Gone]
@@ -23,7 +31,8 @@ class Verdict(Record):
     """What became of one input. The changes that follow it, up to the next verdict, are its own.
 
     An inventory or config change takes effect at its verdict, if that is `applied`. The op
-    `evacuate` has no input and no id: it heads the moves off drained and fenced machines.
+    `evacuate` has no input and no id: it heads the moves off drained and fenced machines. So
+    `consolidate` heads the moves that the zone makes by itself.
     A create that waits with the code `failover` has no input record either: it is Berth's own, for
     a VM that was `stranded`, and a `Stranded` event follows it.
     """
@@ -90,7 +99,7 @@ class VmChange(Record):
     @property
     def is_confirmed(self) -> bool:
         """Some changes only record what a host has done, and need no answer."""
-        return self.confirmed or self.cause in ("adopted", "moved", "returned")
+        return self.confirmed or self.cause in ("adopted", "corrected", "moved", "returned")
 
 
 class Remnant(Record):

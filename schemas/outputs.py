@@ -67,8 +67,8 @@ class Placement(Record):
     previous_machine_id: str
     """Where it ran before, if anywhere."""
     cause: str
-    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted`, `adopted` or `changed`;
-    once it is gone, `released`, `preempted`, `lost` or `stranded`."""
+    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted`, `adopted`, `changed` or
+    `corrected`; once it is gone, `released`, `preempted`, `lost` or `stranded`."""
     generation: int
     """Grows with each change to this VM id, through a delete and a new create too."""
     size: Resources | None = None
@@ -114,6 +114,17 @@ class DeadLetter(Record):
     """Up to 1 KiB of it."""
 
 
+class Flaw(Record):
+    """Something wrong that the zone has been told of, or that departures have left."""
+
+    kind: str
+    """`overfull`, `broken_group`, `skewed_group` or `soft_group`."""
+    subject: str
+    """The machine, or tenant/group."""
+    detail: str
+    """In words."""
+
+
 class ZoneSummary(Record):
     """A record of `summary`, keyed by zone: enough to choose a zone by room."""
 
@@ -151,3 +162,7 @@ class ZoneSummary(Record):
     """Machines that are avoided because starts failed on them."""
     settings: tuple[Setting, ...] = ()
     """The zone's settings."""
+    flaw_count: int = 0
+    """Overfull machines, and groups whose rule does not hold."""
+    flaws: tuple[Flaw, ...] = ()
+    """The first 100 of those, the gravest first."""

@@ -44,6 +44,9 @@ class Settings(Record):
     """How long before a maintenance window new VMs begin to avoid its machine."""
     evictable_below: int = 0
     """Only a VM whose priority is below this may be preempted."""
+    consolidate_moves_per_hour: int = 0
+    """The most moves that the zone starts by itself in any hour, to mend flaws and to empty
+    machines."""
 
 
 class Setting(Record):
@@ -58,6 +61,7 @@ class Setting(Record):
 TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _RANGES = {
     "start_attempts": (1, 32),
+    "consolidate_moves_per_hour": (0, 1_000_000),
     "failover_hold_percent": (0, 100),
     "evictable_below": (-(2**31), 2**31),
 }

@@ -38,7 +38,8 @@ _TAKEN_BY = {
     "machine": ("put", "adopt"),
     "vm": _ABOUT_A_VM,
     "windows": ("maintenance",),
-    "adoptees": ("adopt",),
+    "adoptees": ("adopt", "correct"),
+    "roll": ("roll",),
     "with_disk": ("move",),
     "vm_at_fault": ("start_failed",),
 }
@@ -131,13 +132,18 @@ def _check_request(request: Request) -> None:
         _check_vm(vm, op in ("create", "resize"))
         if vm.metadata and op == "change":
             raise InvalidInput("a change sets no metadata through its vms; give it in `change`")
+        if vm.groups and op == "change":
+            raise InvalidInput("a change sets no groups through its vms; give them in `change`")
 
 
 def _check_change(op: str, change: Change | None) -> None:
     if op not in ("change", "route"):
         raise InvalidInput(f"a {op} takes no change")
-    if change is None or change == Change():
-        raise InvalidInput("a change needs metadata, a priority, on_failure or migratable")
+    if change is None or change == Change(as_flaw=change.as_flaw):
+        raise InvalidInput("a change needs metadata, a priority, on_failure, migratable or groups")
+    _check_groups(change.groups)
+    _check_names("leave_groups", change.leave_groups)
+    _check_distinct("group", (*(group.name for group in change.groups), *change.leave_groups))
     _check_range("priority", change.priority or 0, -MAX_PRIORITY, MAX_PRIORITY)
     check_metadata(change.metadata)
     _check_names("remove_metadata", change.remove_metadata)
@@ -171,10 +177,14 @@ def _check_vm(vm: Vm, sized: bool) -> None:
     if vm.metadata:
         check_metadata(vm.metadata)
     if vm.groups:
-        _check_range("the number of groups of a VM", len(vm.groups), 0, MAX_GROUPS)
-        _check_distinct("group", (group.name for group in vm.groups))
-        for group in vm.groups:
-            _check_group(group)
+        _check_groups(vm.groups)
+
+
+def _check_groups(groups: tuple[Group, ...]) -> None:
+    _check_range("the number of groups of a VM", len(groups), 0, MAX_GROUPS)
+    _check_distinct("group", (group.name for group in groups))
+    for group in groups:
+        _check_group(group)
 
 
 def _check_group(group: Group) -> None:
@@ -296,16 +306,20 @@ def _check_inventory(change: InventoryChange) -> None:
     for window in change.windows:
         if not -_LAST_TIME <= window.start < window.end <= _LAST_TIME:
             raise InvalidInput("a window must end after it starts, in seconds since 1970")
-    if change.adoptees:
-        _check_adoptees(change.adoptees)
+    if change.roll:
+        check_name("the roll's name", change.roll.name)
+        check_name("the roll's step", change.roll.step)
+        _check_text("the roll's note", change.roll.note, MAX_TEXT_BYTES)
+    if change.adoptees or change.op == "correct":
+        _check_adoptees(change.adoptees, change.op)
 
 
-def _check_adoptees(adoptees: tuple[Adoptee, ...]) -> None:
-    _check_range("the number of VMs in an adopt", len(adoptees), 0, MAX_VMS)
+def _check_adoptees(adoptees: tuple[Adoptee, ...], op: str) -> None:
+    _check_range(f"the number of VMs to {op}", len(adoptees), 1, MAX_VMS)
     for adoptee in adoptees:
         check_name("tenant", adoptee.tenant)
         _check_range("priority", adoptee.priority, -MAX_PRIORITY, MAX_PRIORITY)
-        _check_vm(adoptee.vm, sized=adoptee.vm.size is None)
+        _check_vm(adoptee.vm, sized=adoptee.vm.size is None and op == "adopt")
     _check_distinct("VM", (key_of(adoptee.tenant, adoptee.vm.vm_id) for adoptee in adoptees))
 
 

@@ -63,7 +63,7 @@ class Sketch(Trial):
         """VMs on a machine that is due for maintenance, or fails starts, would only move again."""
         for machine_id, slot in self.fleet.slot_of.items():
             status = self.zone.statuses.get(machine_id)
-            troubled = status and (status.maintenance_due or status.avoided_until is not None)
+            troubled = status and (status.awaits_maintenance or status.avoided_until is not None)
             if troubled or self.fleet.records[slot].maintenance_due:
                 self.close(slot)
 

@@ -27,11 +27,10 @@ class Statuses(Mapping[str, MachineStatus]):
 
     def put(self, status: MachineStatus) -> None:
         machine_id = status.machine_id
-        is_plain = status.state == "enabled" and not (status.failed_starts or status.windows)
-        if is_plain or status.state == "removed":
+        if status.is_plain:
             self._by_machine.pop(machine_id, None)
         else:
             self._by_machine[machine_id] = status
         (self.held.add if status.failover_held else self.held.discard)(machine_id)
         self._fleet.flag(self._fleet.avoided, machine_id, status.avoided_until is not None)
-        self._fleet.flag(self._fleet.in_maintenance, machine_id, status.maintenance_due)
+        self._fleet.flag(self._fleet.in_maintenance, machine_id, status.awaits_maintenance)

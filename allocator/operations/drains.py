@@ -117,16 +117,15 @@ class Drains:
             self._recorder.evacuate(changes)
 
     def _alone(self, vm: VmChange) -> int:
-        """A machine that is busy with other moves is given only if no other will do."""
+        """It would rather wait for a busy machine than take one that it must leave again."""
         zone, placer, failed_on = self._zone, self._creating.placer, self._failed_on(vm)
+        busy, due = moves.busy_machines(zone), [*zone.fleet.in_maintenance]
         with Trial(zone.table) as trial:
             trial.take_out(vm)
-            if busy := moves.busy_machines(zone):
-                slot = placer.choose(vm, moves.excluding(zone, [*failed_on, *busy]))
+            for avoided in dict.fromkeys(map(tuple, (busy + due, due, busy, []))):
+                slot = placer.choose(vm, moves.excluding(zone, [*failed_on, *avoided]))
                 if slot != NOWHERE:
                     return slot
-            if (slot := placer.choose(vm, moves.excluding(zone, failed_on))) != NOWHERE:
-                return slot
             if failed_on and placer.choose(vm) != NOWHERE:
                 raise Refusal("move_failed", "it has failed to move to each machine that fits it")
             raise self._creating.refusals.of([vm])

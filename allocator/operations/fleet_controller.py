@@ -76,6 +76,9 @@ class FleetController:
             case "maintenance":
                 recorder.record_verdict(change, "applied")
                 self.health.set_windows(change.machine_id, change.windows)
+            case "roll":
+                recorder.record_verdict(change, "applied")
+                recorder.report(change.machine_id, roll=change.roll)
             case "confirm_failover":
                 recorder.record_verdict(change, "applied")
                 self._fail_over(self._mass_fence.confirm(change.machine_id))
@@ -152,6 +155,8 @@ class FleetController:
             zone.sequence,
             windows=old.windows,
             maintenance_due=old.maintenance_due,
+            roll=old.roll,
+            empty=old.empty,
         )
         if state != "enabled":
             status.failed_starts, status.avoided_until = old.failed_starts, old.avoided_until

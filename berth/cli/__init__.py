@@ -32,6 +32,7 @@ COMMANDS = {
     "jobs": "jobs:jobs",
     "kafka": "services.kafka:kafka",
     "machines": "fleet.machines:machines",
+    "maintenance": "fleet.maintenance:maintenance",
     "moves": "fleet.moves:moves",
     "observer": "services.observer:observer",
     "policy": "config.policy:policy",

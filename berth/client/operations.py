@@ -15,6 +15,7 @@ from berth.client.hosts import Adoption, Answer
 from berth.client.link import Link, Send
 from berth.client.queries import Queries
 from schemas.access import Dispatcher, Tenant, Token
+from schemas.hosts import Roll
 from schemas.inputs import Change, ConfigChange, InventoryChange, Request, RequestOp, StateOp, VmRef
 from schemas.metadata import pairs_of
 from schemas.model import Machine, OnFailure, Quota, Vm, VmType, Window
@@ -155,6 +156,11 @@ class Operations(ABC, Generic[One, Many]):
             InventoryChange("maintenance", machine_id=machine_id, windows=tuple(its_own))
             for machine_id, its_own in windows.items()
         )
+        return self._many(self._signed(changes, reason))
+
+    def set_rolls(self, steps: Mapping[str, Roll | None], *, reason: str = "") -> Many:
+        """Records each machine's step in a rolling maintenance. None takes it out of any."""
+        changes = (InventoryChange("roll", machine_id=m, roll=step) for m, step in steps.items())
         return self._many(self._signed(changes, reason))
 
     def move(

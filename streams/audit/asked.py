@@ -19,7 +19,9 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "move": ("moving", "moved"),
     "cancel_move": ("returned",),
     "adopt": ("adopted",),
-    **dict.fromkeys(("", "put", "remove", "stopped", "maintenance", "confirm_failover"), ()),
+    **dict.fromkeys(
+        ("", "put", "remove", "stopped", "maintenance", "roll", "confirm_failover"), ()
+    ),
     **dict.fromkeys(STATE_AFTER, ("restarted",)),
 }
 _KNOWN_CAUSES = frozenset(cause for causes in _CAUSES_OF_OP.values() for cause in causes)

@@ -164,7 +164,7 @@ class Zone:
             self._put_setting(note.name, note.value)
         elif isinstance(note, MachineStatus):
             self.statuses[note.machine_id] = note
-            if note.state in ("removed", "enabled") and not (note.failed_starts or note.windows):
+            if note.is_plain:
                 del self.statuses[note.machine_id]
 
     def may_still_run(self, vm: VmKey) -> str:

@@ -23,6 +23,8 @@ def admit_request(request: Request, tenant: Tenant, actor: str) -> None:
         _check_priority(request.priority, tenant)
     if request.change and request.change.priority is not None:
         _check_priority(request.change.priority, tenant)
+    if request.change and request.change.as_flaw:
+        raise Forbidden("only an operator may record a broken rule as a flaw")
     if not tenant.may_pin:
         for vm in request.vms:
             if vm.needs and vm.needs.machine_id:
