@@ -88,8 +88,8 @@ class _Berth(click.Group):
 def cli() -> None:
     """Berth decides which machine each VM runs on.
 
-    It exits 0 on success, 1 on a failure, 2 on bad input, 3 if a request was rejected, and 4 if
-    an audit found a violation.
+    It exits 0 on success, 1 on a failure, 2 on bad input, 3 if a request was rejected, 4 if an
+    audit found a violation, and 5 if a zone differs from what it was compared with.
 
     \b
     Example:

@@ -11,6 +11,7 @@ from schemas.outputs import Decision
 from schemas.units import amounts_of, describe
 
 REJECTED = 3
+DIFFERS = 5
 
 
 def printable(text: object) -> str:
