@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.placing.claims import resolve_type
-from berth.files import InputError, Profile, read_machines
+from berth.adopt.fleet_file import FleetFile
+from berth.files import InputError, Profile
 from berth.files.errors import FilePath
 from berth.files.machines import DEFAULT_ZONE
 from schemas.inputs import Adoptee
@@ -60,7 +61,8 @@ class Listing:
 
 def read_fleet(path: FilePath, zone: str | None) -> tuple[str | None, Listing]:
     """One zone of a machines.csv, and its name if that is settled."""
-    fleet = read_machines(path)
+    file = FleetFile(path)
+    fleet = file.machines
     if list(fleet) == [DEFAULT_ZONE]:
         name = DEFAULT_ZONE
     elif zone in fleet or (zone is None and len(fleet) == 1):
@@ -69,7 +71,12 @@ def read_fleet(path: FilePath, zone: str | None) -> tuple[str | None, Listing]:
         raise InputError(path, None, f"give one of its zones as --zone: {', '.join(fleet)}")
     own = {machine.machine_id: machine for machine in fleet[name]}
     others = {machine.machine_id for machines in fleet.values() for machine in machines}
-    return zone, Listing(own, elsewhere=others - own.keys())
+    listing = Listing(own, elsewhere=others - own.keys())
+    for machine_id, state in file.states[name].items():
+        listing.is_up[machine_id] = state != "unreachable"
+        if state != "unreachable":
+            listing.is_enabled[machine_id] = state == "enabled"
+    return zone, listing
 
 
 def unpinned(zone: Zone, profile: Profile, vm_id: str) -> tuple[str, Vm]:

@@ -35,6 +35,7 @@ class Listings:
     def read_machines(self) -> Listing:
         zone, listing = self.shadow.worlds.zone, Listing(self.fleet.machines)
         listing.elsewhere = self.fleet.elsewhere
+        listing.is_up, listing.is_enabled = dict(self.fleet.is_up), dict(self.fleet.is_enabled)
         if self.hypervisors:
             add_hypervisors(listing, zone, self.hypervisors, self.fields)
         if self.services:

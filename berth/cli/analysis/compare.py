@@ -6,14 +6,13 @@ from pathlib import Path
 import click
 
 from allocator.policy import DEFAULT_PRESET, PRESETS
+from berth.analysis.compare.from_files import read_trace
 from berth.analysis.compare.from_ledger import play_ledger
 from berth.analysis.compare.from_trace import play_trace
 from berth.analysis.compare.report import page_of, table_of
-from berth.analysis.trace import load_trace
 from berth.cli.common.options import FILE, json_option, with_connection, zone_option
-from berth.cli.common.output import print_json, print_table, say
+from berth.cli.common.output import print_json, print_table, say, warn
 from berth.cli.common.trace_options import quotas_in
-from berth.files import InputError
 from berth.files.policies import policy_text
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
@@ -26,6 +25,9 @@ from streams.runtime.service import spare_the_collector
 @click.option("--types", type=FILE, help="A catalog of VM types, as CSV.")
 @click.option("--quotas", type=FILE, help="Tenants' quotas, as CSV.")
 @click.option("--lifetimes", type=click.Choice(["known"]), help="Tell the allocator each VM's end.")
+@click.option(
+    "--keep-pins", is_flag=True, help="Take machine_id as a pin even if all VMs have one."
+)
 @click.option("--ledger", is_flag=True, help="In place of files: what a zone has recorded.")
 @zone_option
 @with_connection
@@ -45,6 +47,7 @@ def compare(
     types: Path | None,
     quotas: Path | None,
     lifetimes: str | None,
+    keep_pins: bool,
     ledger: bool,
     zone: str | None,
     connection: Connection,
@@ -59,7 +62,7 @@ def compare(
       berth compare --machines machines.csv --vms vms.csv --out report.html
       berth compare --ledger --policy pack --policy mine.toml
     """
-    if ledger and any((machines, vms, types, quotas, lifetimes)):
+    if ledger and any((machines, vms, types, quotas, lifetimes, keep_pins)):
         raise click.UsageError("--ledger takes machines, VMs and settings from the zone, not files")
     if not ledger and not (machines and vms):
         raise click.UsageError("give --machines and --vms, or --ledger")
@@ -68,9 +71,9 @@ def compare(
         raise click.BadParameter("the name must end in .html", param_hint="--out")
     out.parent.mkdir(parents=True, exist_ok=True)
     if machines and vms:
-        trace = load_trace(machines, vms, None, lifetimes == "known", types)
-        if not trace.vm_count:
-            raise InputError(vms, None, "there are no VMs to place")
+        trace, unpinned = read_trace(machines, vms, types, lifetimes == "known", keep_pins)
+        if unpinned:
+            warn("Every VM has a machine_id, so each is placed afresh; --keep-pins keeps it there.")
         limits, results = quotas_in(quotas), []
         spare_the_collector()
         for name, text in policies.items():
@@ -79,6 +82,7 @@ def compare(
         fleet_size = sum(map(len, trace.machines.values()))
         source = f"{trace.vm_count:,} VMs of {vms.name} on {fleet_size:,} machines"
         source += f" of {machines.name}{', with lifetimes known' if lifetimes else ''}"
+        source += ", placed afresh" if unpinned else ""
     else:
         zone = zone or only_zone(connection)
         results, source = play_ledger(connection, zone, policies), f"The ledger of zone {zone}"
