@@ -1,4 +1,4 @@
-"""Turns public traces into Berth's machines and VMs."""
+"""Turns public traces and other tools' listings into Berth's machines and VMs."""
 
 from berth.importers.alibaba_gpu import import_alibaba_gpu
 from berth.importers.azure_packing import import_azure_packing
