@@ -1,25 +1,36 @@
 """Moves VMs off draining machines, within the limits, and reports what is left."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
+
+import numpy as np
 
 from allocator.duties import DRAINS
 from allocator.model.columns import NOWHERE
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.operations.stuck import Stuck
+from allocator.operations.stuck_causes import fixed_in_place, holds_together, no_place_for
 from allocator.placing.holds import lift_holds
+from allocator.placing.limiter import Limiter
+from allocator.placing.limits import Limit, domains_of
+from allocator.placing.placer import Placer
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
-from schemas.model import Group
 
 _MAX_LEFT = 64
 
 
-def _holds_together(group: Group) -> bool:
-    return group.rule == "together" and group.hard
+class _Shunning(Limiter):
+    """Keeps a search for several VMs off some machines."""
+
+    also: list[Limit]
+
+    def hard(self, claim: VmChange) -> list[Limit]:
+        return super().hard(claim) + self.also
 
 
 class Drains:
@@ -34,6 +45,9 @@ class Drains:
         self.stuck = Stuck(creating.placer.engine)
         recorder.listeners.append(self.stuck)
         self._closure: GroupClosure | None = None
+        self._shunned: list[Limit] | None = None
+        self._searcher = Placer(creating.placer.engine)
+        self._searcher.limiter = self._limiter = _Shunning(creating.placer.engine)
 
     @property
     def has_work(self) -> bool:
@@ -47,7 +61,7 @@ class Drains:
 
     def step(self, budget: float) -> int:
         """Tries about that many VMs, the earliest drain first, and returns how many."""
-        statuses, tried, self._closure = self._zone.statuses, 0, None
+        statuses, tried, self._closure, self._shunned = self._zone.statuses, 0, None, None
         self.due = (self.due | self.stuck.release()) & self.machines
         waiting = self.throttled & self.machines if self.has_move_ended else set()
         for machine_id in sorted(self.due | waiting, key=lambda m: statuses[m].state_sequence):
@@ -91,8 +105,8 @@ class Drains:
     def _reason_to_stay(self, vm: VmChange) -> Refusal | None:
         if vm.cause == "moving":
             return None
-        if not vm.vm.may_move:
-            return moves.not_migratable(vm)
+        if refusal := fixed_in_place(vm):
+            return refusal
         if (failures := len(self._failed_on(vm))) >= self._zone.settings.start_attempts:
             return Refusal("move_failed", f"{failures} moves have failed; drain again to retry")
         return None
@@ -116,38 +130,61 @@ class Drains:
         else:
             self._recorder.evacuate(changes)
 
+    def _choices(self) -> Iterator[list[Limit]]:
+        """First without the machines that fail starts, or that a VM would have to leave again."""
+        fleet = self._zone.fleet
+        if self._shunned is None:
+            self._shunned = []
+            if names := fleet.in_maintenance | fleet.avoided:
+                domains = np.zeros(fleet.topology.domain_count, bool)
+                domains[domains_of(fleet, names)] = True
+                self._shunned = [Limit("apart", "", "machine", domains, inside=False)]
+        if self._shunned:
+            yield self._shunned
+        yield []
+
     def _alone(self, vm: VmChange) -> int:
-        """It would rather wait for a busy machine than take one that it must leave again."""
+        """It would rather wait for a busy machine than take one that is shunned."""
         zone, placer, failed_on = self._zone, self._creating.placer, self._failed_on(vm)
-        busy, due = moves.busy_machines(zone), [*zone.fleet.in_maintenance]
+        busy = moves.busy_machines(zone)
         with Trial(zone.table) as trial:
             trial.take_out(vm)
-            for avoided in dict.fromkeys(map(tuple, (busy + due, due, busy, []))):
-                slot = placer.choose(vm, moves.excluding(zone, [*failed_on, *avoided]))
-                if slot != NOWHERE:
-                    return slot
+            for limits in self._choices():
+                for avoided in (busy, []) if busy else ([],):
+                    slot = placer.choose(vm, limits + moves.excluding(zone, [*failed_on, *avoided]))
+                    if slot != NOWHERE:
+                        return slot
             if failed_on and placer.choose(vm) != NOWHERE:
                 raise Refusal("move_failed", "it has failed to move to each machine that fits it")
-            raise self._creating.refusals.of([vm])
+        tied = (each for each in self._tied_to(vm, self._is_current) if each.cause != "moving")
+        staying = next(((each, why) for each in tied if (why := self._reason_to_stay(each))), None)
+        raise no_place_for(self._creating, vm, self._tied_to(vm, self._can_go), staying)
+
+    def _tied_to(self, vm: VmChange, counts: Callable[[VmChange], bool]) -> list[VmChange]:
+        """It, and those on draining machines that hard `together` groups bind to it."""
+        if not any(map(holds_together, vm.vm.groups)):
+            return [vm]
+        if self._closure is None:
+            residents = (each for name in self.machines for each in self._zone.residents_of(name))
+            self._closure = GroupClosure(residents, holds_together)
+        return self._closure.around([vm], counts)
 
     def _with_its_group(self, vm: VmChange) -> list[tuple[VmChange, int]]:
         """Members of a `together` group can leave their domain only all at once."""
-        if not any(map(_holds_together, vm.vm.groups)):
+        if len(members := self._tied_to(vm, self._can_go)) == 1:
             return []
-        zone, placer = self._zone, self._creating.placer
-        if self._closure is None:
-            residents = (each for name in self.machines for each in zone.residents_of(name))
-            self._closure = GroupClosure(residents, _holds_together)
-        members = self._closure.around([vm], self._can_go)
-        with Trial(zone.table) as trial:
+        with Trial(self._zone.table) as trial:
             for member in members:
                 trial.take_out(member)
-            slots = placer.search(members, trial) if len(members) > 1 else None
-        if slots is None:
-            return []
-        with Trial(zone.table) as trial:
+            for limits in self._choices():
+                self._limiter.also = limits
+                if slots := self._searcher.search(members, trial):
+                    break
+            else:
+                return []
+        with Trial(self._zone.table) as trial:
             trial.take_out(vm)
-            stays_with_the_rest = placer.admits(vm, slots[members.index(vm)])
+            stays_with_the_rest = self._creating.placer.admits(vm, slots[members.index(vm)])
         return [] if stays_with_the_rest else list(zip(members, slots, strict=True))
 
     def _can_go(self, vm: VmChange) -> bool:

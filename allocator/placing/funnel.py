@@ -40,7 +40,10 @@ def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
     limits = placer.limiter.hard(claim)
 
     def of_limit(limit: Limit) -> Sieve:
-        return Sieve(limit.rule, partial(limit.mask, fleet), lambda _: limit.objection())
+        passes = partial(limit.mask, fleet)
+        if limit.rule == "pinned" and limit.subject in fleet.slot_of:
+            return Sieve(limit.rule, passes, lambda _: f"it is pinned to {limit.subject!r}")
+        return Sieve(limit.rule, passes, lambda _: limit.objection())
 
     def of_rule(rule: ArrayRule) -> Sieve:
         return Sieve(

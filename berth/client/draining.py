@@ -1,12 +1,16 @@
 """A drain, played to its end on a copy of the zone whose hosts all answer."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
 import msgspec
 
 from allocator.model.zone import Zone
+from allocator.operations.drains import Drains
+from allocator.operations.group_closure import by_priority
 from allocator.reconcile import Allocator
+from allocator.recorder import Recorder
 from schemas.hosts import Left
 from schemas.inputs import HostAnswer, InventoryChange, VmRef
 from schemas.keys import key_of
@@ -31,40 +35,59 @@ class DrainPlan(msgspec.Struct):
     """For each machine that would not be empty."""
 
 
-def rehearse_drain(zone: Zone, machine_ids: Sequence[str]) -> DrainPlan:
-    """It changes `zone`. As in a real drain, a machine that was out of touch is then back."""
-    chosen = dict.fromkeys(machine_ids)
-    for machine_id in chosen:
-        if machine_id not in zone.fleet.slot_of:
-            raise LookupError(f"the zone has no machine {machine_id!r}")
-    moves = [_planned(zone.vms[key], in_flight=True) for key in zone.remnants.sources]
-    moves += (_planned(change, in_flight=False) for change in _departures(zone, list(chosen)))
-    left = {name: found for name in chosen if (found := list(_left_on(zone, name)))}
-    return DrainPlan(not left, [move for move in moves if move.source in chosen], left)
+class Rehearsal:
+    """Plays inputs on a zone, which it changes. No time passes."""
 
+    def __init__(self, zone: Zone) -> None:
+        self.zone, self._allocator, self._numbers = zone, Allocator(zone), count()
+        self.departures: list[VmChange] = []
+        """Each move that has begun, in order."""
 
-def _departures(zone: Zone, machine_ids: list[str]) -> Iterator[VmChange]:
-    allocator, numbers = Allocator(zone), count()
-    drains = [InventoryChange("drain", machine_id=machine_id) for machine_id in machine_ids]
-    records, has_moved = drains, False
-    while records:
+    def play(self, records: Sequence[InventoryChange]) -> None:
+        """And then the hosts' answers, until nothing more moves."""
+        drains, seen = [r for r in records if r.op == "drain"], len(self.departures)
+        while records:
+            self._commit(records)
+            # Only draining again ends a pause before the next try.
+            if not (records := _answers_owed(self.zone)) and len(self.departures) > seen:
+                records, seen = drains, len(self.departures)
+
+    def left_on(self, machine_ids: Iterable[str]) -> dict[str, list[Left]]:
+        """Of draining machines, once all is played."""
+        # A status names only the first few VMs, so the drains are asked again.
+        drains = Drains(Recorder(self.zone, lambda _: None), self._allocator.creating)
+        drains.step(math.inf)
+        reasons = drains.stuck.reasons
+        return {m: left for m in machine_ids if (left := list(_left_on(self.zone, m, reasons)))}
+
+    def _commit(self, records: Sequence[InventoryChange]) -> None:
         arrivals = {
             key_of(r.vm.tenant, r.vm.vm_id): r.machine_id
             for r in records
             if r.op == "started" and r.vm
         }
         for record in records:
-            record.request_id = f"rehearsal:{next(numbers)}"
-            allocator.handle(record)
-        for event in allocator.take_batch().events:
+            record.request_id = f"rehearsal:{next(self._numbers)}"
+            self._allocator.handle(record)
+        for event in self._allocator.take_batch().events:
             if type(event) is not VmChange or event.cause not in ("moving", "moved"):
                 continue
             if arrivals.get(key_of(event.tenant, event.vm.vm_id)) != event.machine_id:
-                has_moved = True
-                yield event
-        # No time passes here, so only draining again ends a pause before the next try.
-        if not (records := _answers_owed(zone)) and has_moved:
-            records, has_moved = drains, False
+                self.departures.append(event)
+
+
+def rehearse_drain(zone: Zone, machine_ids: Sequence[str]) -> DrainPlan:
+    """It changes `zone`. As in a real drain, a machine that was out of touch is then back."""
+    chosen = dict.fromkeys(machine_ids)
+    for machine_id in chosen:
+        if machine_id not in zone.fleet.slot_of:
+            raise LookupError(f"the zone has no machine {machine_id!r}")
+    moves = [planned(zone.vms[key], in_flight=True) for key in zone.remnants.sources]
+    rehearsal = Rehearsal(zone)
+    rehearsal.play([InventoryChange("drain", machine_id=machine_id) for machine_id in chosen])
+    moves += (planned(change, in_flight=False) for change in rehearsal.departures)
+    left = rehearsal.left_on(chosen)
+    return DrainPlan(not left, [move for move in moves if move.source in chosen], left)
 
 
 def _answers_owed(zone: Zone) -> list[InventoryChange]:
@@ -78,22 +101,14 @@ def _answer(op: HostAnswer, vm: VmChange, generation: int) -> InventoryChange:
     return InventoryChange(op, "", vm.machine_id, vm=VmRef(vm.tenant, vm.vm.vm_id, generation))
 
 
-def _planned(vm: VmChange, in_flight: bool) -> PlannedMove:
+def planned(vm: VmChange, in_flight: bool) -> PlannedMove:
     return PlannedMove(vm.tenant, vm.vm.vm_id, vm.previous_machine_id, vm.machine_id, in_flight)
 
 
-def _left_on(zone: Zone, machine_id: str) -> Iterator[Left]:
-    status = zone.statuses.of(machine_id)
-    yield from status.left
-    told = {(left.tenant, left.vm_id) for left in status.left}
-    others = (
-        ("stuck", f"it cannot move; reasons are kept for {len(told)} VMs of a machine")
-        if status.stuck == status.vms
-        else ("too_many_moves", "it waits behind a move that an unreachable machine must confirm")
-    )
-    for vm in zone.residents_of(machine_id):
-        if (vm.tenant, vm.vm.vm_id) not in told:
-            yield Left(vm.tenant, vm.vm.vm_id, *others)
+def _left_on(zone: Zone, machine_id: str, reasons: Mapping[int, Left]) -> Iterator[Left]:
+    behind = "too_many_moves", "it waits behind a move that an unreachable machine must confirm"
+    for vm in sorted(zone.residents_of(machine_id), key=by_priority):
+        yield reasons.get(vm.generation) or Left(vm.tenant, vm.vm.vm_id, *behind)
     for remnant in zone.remnants.holding_room_on(machine_id):
         reason = "the machine that it is moving to cannot confirm the move"
         yield Left(remnant.copy.tenant, remnant.copy.vm.vm_id, "unreachable", reason)
