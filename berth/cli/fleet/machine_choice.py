@@ -95,8 +95,8 @@ def state_changes(
             yield f"{name}: no longer avoided"
 
 
-def with_machines(or_none: bool = False) -> Decorator:
-    """Adds the selectors and the options of a sender, and passes `client` and `choice`."""
+def with_choice(or_none: bool = False) -> Decorator:
+    """Adds the selectors and the options of a sender, and passes `choice`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -104,9 +104,7 @@ def with_machines(or_none: bool = False) -> Decorator:
             choice = Choice(connection, zone, *map(arguments.pop, Choice._fields[2:]))
             if not (or_none or choice.machine_ids or choice.is_by_place):
                 raise click.UsageError("name machines, a --rack or a --cluster")
-            sender = {name: arguments.pop(name) for name in ("actor", "timeout")}
-            with client_of(connection, zone, **sender) as client:
-                return command(client=client, choice=choice, **arguments)
+            return command(choice=choice, **arguments)
 
         return together(
             click.argument("machine_ids", nargs=-1),
@@ -118,5 +116,19 @@ def with_machines(or_none: bool = False) -> Decorator:
             sender_options,
             with_zone,
         )(chosen)
+
+    return decorate
+
+
+def with_machines(or_none: bool = False) -> Decorator:
+    """The same, and passes `client` in place of the sender's options."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def connected(choice: Choice, actor: str, timeout: float, **arguments: Any) -> Any:
+            with client_of(choice.connection, choice.zone, actor=actor, timeout=timeout) as client:
+                return command(client=client, choice=choice, **arguments)
+
+        return with_choice(or_none)(connected)
 
     return decorate

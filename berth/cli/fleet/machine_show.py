@@ -108,6 +108,8 @@ def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]
         yield "taints", ", ".join(machine.taints)
     if status.state == "draining":
         yield "drain", progress_of(status)
+    if status.roll:
+        yield "roll", f"{status.roll.step} in {status.roll.name!r}; see `berth maintenance show`"
     if status.failover_held:
         yield "failover", "held until `berth machines confirm-failover`"
     health = f"failed starts in a row: {status.failed_starts}" if status.failed_starts else "good"
@@ -116,7 +118,7 @@ def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]
     yield "health", health
     for window in status.windows:
         yield "window", window_text(window)
-    if status.maintenance_due or machine.maintenance_due:
+    if status.awaits_maintenance or machine.maintenance_due:
         yield "due", "for maintenance, so new VMs go elsewhere if they can"
 
 

@@ -1,4 +1,4 @@
-"""`berth machines maintenance`."""
+"""`berth maintenance`, which is also under `berth machines`."""
 
 import time
 from contextlib import suppress
@@ -15,6 +15,7 @@ from berth.cli.common.output import (
     time_text,
 )
 from berth.cli.fleet.machine_choice import Choice, statuses_by_id, with_machines
+from berth.cli.fleet.roll import ROLL_COMMANDS
 from berth.client import Client
 from berth.files import parse_seconds, parse_time
 from berth.files.errors import shown
@@ -26,12 +27,17 @@ _LONGEST_DELAY = 1e9
 
 @click.group()
 def maintenance() -> None:
-    """Plan windows, before and during which new VMs avoid machines. A window moves no VM.
+    """Roll an upgrade through machines, or plan windows in which new VMs avoid them.
 
     \b
-    Example:
-      berth machines maintenance add m7 --start 2031-03-01T22:00Z --for 4h
+    Examples:
+      berth maintenance roll --cluster c1 --racks 1 --run ./upgrade.sh
+      berth maintenance add m7 --start 2031-03-01T22:00Z --for 4h
     """
+
+
+for _command in ROLL_COMMANDS:
+    maintenance.add_command(_command)
 
 
 @maintenance.command()
@@ -49,7 +55,7 @@ def add(
     end: str | None,
     length: str | None,
 ) -> None:
-    """Give machines one more window.
+    """Give machines one more window. It moves no VM.
 
     \b
     Example:

@@ -1,0 +1,1 @@
+"""Rolling maintenance. All that a roll must remember is in its machines' statuses."""

@@ -1,0 +1,14 @@
+import tempfile
+
+import pytest
+
+from tests.fleet.conftest import zone
+
+__all__ = ["zone"]
+
+
+@pytest.fixture(autouse=True)
+def _locks(tmp_path, monkeypatch):
+    """A roll that is killed leaves its lock files."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
