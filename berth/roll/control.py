@@ -155,3 +155,10 @@ def release(site: Site, machine_ids: Collection[str]) -> list[Host]:
         "enable", [name for name in whole if site.zone.statuses.of(name).state == "draining"]
     )
     return list(last.values())
+
+
+def abandon(site: Site, name: str) -> list[Host]:
+    """Its process is stopped first, or that would go on with the machines not yet released."""
+    while hosts := [h for h in rolls_in(site.zone).get(name, ()) if h.note.run != steps.ABANDONED]:
+        site.write([host.to(host.step, run=steps.ABANDONED) for host in hosts])
+    return release(site, [host.machine_id for host in rolls_in(site.zone).get(name, ())])

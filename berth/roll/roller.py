@@ -10,7 +10,7 @@ from berth.roll.drain_watch import UNTOLD, Stillness, left_on, unconfirmed_on
 from berth.roll.order import Order, Unit
 from berth.roll.room import LACK_OF_ROOM, Move, moves_for_room
 from berth.roll.site import Site
-from berth.roll.steps import Host, Note, rolls_in
+from berth.roll.steps import Host, Note, counted, rolls_in
 from berth.roll.upgraders import Upgrader
 from schemas.hosts import Left
 from schemas.keys import key_of
@@ -29,6 +29,9 @@ class Stop(msgspec.Struct):
     why: str
     advice: str = ""
     can_resume: bool = True
+
+
+_INTERRUPTED = Stop("", "it was interrupted")
 
 
 class Outcome(msgspec.Struct):
@@ -73,11 +76,14 @@ class Roller:
             self._look()
             if self._record_endings() or self._bring_back():
                 continue
+            is_finished = len(self._at(steps.DONE)) == len(self._hosts)
+            if is_finished and self.outcome.stop is _INTERRUPTED:
+                self.outcome.stop = None
             if self.outcome.stop:
                 if not self._upgrader.is_busy:
                     self._record_stop(self.outcome.stop)
                     return self.outcome
-            elif len(self._at(steps.DONE)) == len(self._hosts):
+            elif is_finished:
                 control.release(self._site, self._hosts)
                 return self.outcome
             elif self._start_upgrades() or self._take_out_more() or self._mind_drains():
@@ -94,10 +100,11 @@ class Roller:
         before, hosts = self._hosts, rolls_in(self._zone).get(self._name, [])
         self._hosts = {host.machine_id: host for host in hosts if host.note.run == self._run}
         gone = before.keys() - self._hosts.keys() - set(self.outcome.skipped)
-        if other := next((host for host in hosts if host.note.run != self._run), None):
-            runner = other.note.runner or "another program"
+        other = next((host.note for host in hosts if host.note.run != self._run), None)
+        if other and other.run != steps.ABANDONED:
+            runner = other.runner or "another program"
             self._stop(Stop("", f"{runner} has taken it over", can_resume=False))
-        elif not hosts and (gone or not before):
+        elif other or (not hosts and (gone or not before)):
             self._stop(Stop("", "it has been abandoned", can_resume=False))
         else:
             for name in sorted(gone):
@@ -108,7 +115,7 @@ class Roller:
                 advice = "Enable it once it is sound, or name it to `berth maintenance skip`."
                 self._stop(Stop(host.machine_id, trouble, advice))
         if self.is_interrupted:
-            self._stop(Stop("", "it was interrupted"))
+            self._stop(_INTERRUPTED)
 
     def _trouble_with(self, host: Host) -> str:
         status = host.status
@@ -201,7 +208,7 @@ class Roller:
         ]
         for name in names:
             count = self._zone.residents.count(self._zone.fleet.slot_of[name])
-            self._tell(f"{name}: draining {count:,} VM{'s' * (count != 1)}")
+            self._tell(f"{name}: draining {counted(count, 'VM')}")
         self._site.change("drain", names)
         # One that was skipped in that moment has nobody else to return it to service.
         statuses = map(self._zone.statuses.of, names)
@@ -228,10 +235,9 @@ class Roller:
         running = self._at(steps.UPGRADING)
         if self._rest_of_racks() or len(self._units(running)) >= self._terms.at_once:
             return False
+        down = self._groups_on(running)
         for unit in self._units(self._at(*_TO_EMPTY)).values():
-            if self._is_clear(unit, _FIXED) and not self._groups_on(unit) & self._groups_on(
-                running
-            ):
+            if self._is_clear(unit, _FIXED) and down.isdisjoint(self._groups_on(unit)):
                 self._upgrade(unit)
                 return True
         return False
@@ -253,7 +259,8 @@ class Roller:
         for host in hosts:
             name, staying = host.machine_id, self._zone.residents_of(host.machine_id)
             self._drained_at[name] = host.status.state_sequence
-            self._tell(f"{name}: upgrading" + f", with {len(staying):,} left on it" * bool(staying))
+            kept = f", with {counted(len(staying), 'VM')} on it" if staying else ""
+            self._tell(f"{name}: upgrading{kept}")
             self._upgrader.start(fleet.records[fleet.slot_of[name]], staying)
 
     def _mind_drains(self) -> bool:
@@ -318,9 +325,8 @@ class Roller:
                 stuck.append([self._zone.vms[key_of(vm.tenant, vm.vm_id)] for vm in left])
         self._making_way = moves_for_room(self._zone, stuck, self._hosts) if stuck else []
         if self._making_way:
-            self._tell(
-                f"{len(self._making_way):,} more to move, to make room for those that are left"
-            )
+            count = counted(len(self._making_way), "other VM")
+            self._tell(f"Moving {count}, to make room for those that are left.")
             self._site.move(self._making_way)
             self._stillness.since = self._site.now()
         return bool(self._making_way)
@@ -339,6 +345,9 @@ class Roller:
             control.release(self._site, [host.machine_id for host in hosts])
 
     def _record_stop(self, stop: Stop) -> None:
-        host = self._hosts.get(stop.machine_id) or next(iter(self._hosts.values()), None)
-        if host and stop.can_resume:
-            self._site.write([host.to(host.step, why=stop.why)])
+        whys = {stop.machine_id: stop.why}
+        while self._hosts and stop.can_resume:
+            hosts = self._hosts.items()
+            self._site.write([h.to(h.step, run="", why=whys.get(m, h.note.why)) for m, h in hosts])
+            found = control.hosts_among(self._zone, self._hosts)
+            self._hosts = {host.machine_id: host for host in found if host.note.run == self._run}

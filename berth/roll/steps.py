@@ -33,6 +33,8 @@ MAY_STAY = (
     "domains",
     "spread",
 )
+ABANDONED = "abandoned"
+"""In place of a note's `run`, while its roll is being ended."""
 _MAX_WHY = 500
 
 
@@ -54,7 +56,7 @@ class Terms(msgspec.Struct, frozen=True, omit_defaults=True):
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     terms: Terms = Terms()
     run: str = ""
-    """Names the one process that drives the roll."""
+    """Names the one process that drives the roll. It is empty once that has stopped."""
     runner: str = ""
     """Its user and computer, for people."""
     why: str = ""
@@ -111,3 +113,7 @@ def rolls_in(zone: "Zone") -> dict[str, list[Host]]:
 
 def has_begun(hosts: list[Host]) -> bool:
     return any(host.step != JOINING for host in hosts)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

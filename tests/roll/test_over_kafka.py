@@ -5,19 +5,17 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from berth import Answer, Vm, size
+from berth import Vm, size
 from berth.roll import control
 from berth.roll.live import LiveSite
 from berth.roll.steps import Note, Terms
 from streams.audit.run import audit_zone
 from tests.cli.support import berth
 from tests.fleet.support import applied, host, where
+from tests.manual.hosts import hosts_confirming
 from tests.streams.live import eventually
 
 pytestmark = pytest.mark.kafka
@@ -27,23 +25,6 @@ LOG = '--run=printf "%s\\n" "$BERTH_MACHINE$BERTH_VMS" >>log'
 @pytest.fixture(autouse=True)
 def _in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@contextmanager
-def hosts_confirming(client):
-    def answer():
-        while not stopping.is_set():
-            if moving := [event for event in events.poll() if event.cause == "moving"]:
-                client.answer(*(Answer.to(event, "started") for event in moving))
-
-    stopping = threading.Event()
-    with ThreadPoolExecutor() as pool, client.placements() as events:
-        hosts = pool.submit(answer)
-        try:
-            yield
-        finally:
-            stopping.set()
-        hosts.result()
 
 
 def standing(client):

@@ -245,7 +245,7 @@ def test_abandoning_enables_only_what_no_upgrade_has_touched():
     site.roll()
     site.write([host.to("draining") for host in control.hosts_among(site.zone, ["a2"])])
     site.change("drain", ["a2"])
-    control.release(site, list(site.states()))
+    control.abandon(site, "r")
     assert site.states() == {"a1": "draining", "a2": "enabled", "a3": "enabled"}
 
 
@@ -254,13 +254,23 @@ def test_a_roll_that_is_abandoned_or_taken_over_meanwhile_enables_nothing():
         control.take_over(site, "r", Note(run="other", runner="kim@b"), lambda hosts: None)
 
     def abandon(name):
-        control.release(site, list(site.states()))
+        control.abandon(site, "r")
 
     for event, words in ((take_over, "kim@b has taken it over"), (abandon, "abandoned")):
         site = small()
         site.during = event
         assert words in site.roll().stop.why
         assert len(site.started) == 1 and site.states()["a2"] == "draining"
+
+
+def test_an_interrupt_lets_the_upgrade_end_and_starts_no_other():
+    site, note = small(), Note(run="first")
+    control.begin(site, "r", list(site.states()), note)
+    roller = Roller(site, "r", note, site, 100, site.told.append)
+    site.during = lambda name: setattr(roller, "is_interrupted", True)
+    outcome = roller.run()
+    assert (outcome.upgraded, outcome.stop.why) == (["a2"], "it was interrupted")
+    assert set(site.states().values()) == {"enabled"}
 
 
 def test_a_word_on_a_terminal_must_name_its_machine_or_rack():

@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ from berth.roll import control, presence, steps
 from berth.roll.live import LiveSite
 from berth.roll.rehearsal import rehearse_roll
 from berth.roll.roller import Outcome, Roller
-from berth.roll.steps import Host, Note, RollError, Terms
+from berth.roll.steps import Host, Note, RollError, Terms, counted
 from berth.roll.upgraders import ByHand, Commands, Upgrader
 from streams.kafka.connection import Connection
 
@@ -50,12 +50,11 @@ def start(
             exit_unless(bool(plan.order) and not plan.stop and (terms.skips_stuck or not plan.left))
             return
         _check_can_begin(selection, terms, as_json)
-        note = _note(terms, sender["actor"])
-        with _present(note) as lock:
+
+        def enter(note: Note) -> None:
             control.begin(site, name, selection.machine_ids, note)
-            count = len(selection.machine_ids)
-            warn(f"The roll {name!r} takes {count:,} machines, {terms_text(terms)}.")
-            outcome = _drive(site, name, note, command, lock, patience)
+
+        outcome = _drive(site, name, _note(terms, sender["actor"]), enter, command, patience)
     outcome.skipped += selection.held
     outcome.left |= selection.held
     print_outcome(name, outcome, terms, as_json)
@@ -94,16 +93,17 @@ def resume(
             raise click.UsageError(
                 "the roll ran a command, which is not stored: give --run again, or --by-hand"
             )
-        note = _note(replace(before, **wishes), sender["actor"])
-        with _present(note) as lock:
+
+        def enter(note: Note) -> None:
             control.take_over(site, name, note, lambda hosts: _await_the_end(hosts, take_over))
             for run in {host.note.run for host in hosts}:
                 presence.forget(run)
             to_do = [h.machine_id for h in control.find(site.zone, name) if h.step != steps.DONE]
-            warn(f"The roll {name!r} has {len(to_do):,} machines left, {terms_text(note.terms)}.")
             for caution in control.cautions(site.zone, to_do):
                 warn(caution)
-            outcome = _drive(site, name, note, command, lock, patience)
+
+        note = _note(replace(before, **wishes), sender["actor"])
+        outcome = _drive(site, name, note, enter, command, patience)
     print_outcome(name, outcome, note.terms, as_json)
 
 
@@ -129,31 +129,42 @@ def _note(terms: Terms, actor: str) -> Note:
     return Note(terms, new_id(), f"{actor[:100]}@{socket.gethostname()}")
 
 
-@contextmanager
-def _present(note: Note) -> Iterator[int]:
-    """Gives the commands' lock. Its file stays if a command's end may be unrecorded."""
-    with presence.Presence(note.run) as locks:
-        yield locks.commands
-    presence.forget(note.run)
-
-
 def _drive(
-    site: LiveSite, name: str, note: Note, command: str | None, lock: int, patience: float
+    site: LiveSite,
+    name: str,
+    note: Note,
+    enter: Callable[[Note], None],
+    command: str | None,
+    patience: float,
 ) -> Outcome:
-    upgrader: Upgrader
-    if command is None:
-        upgrader = ByHand(sys.stdin.fileno() if sys.stdin and sys.stdin.isatty() else None, warn)
-    else:
-        upgrader = Commands(command, site.zone.name, name, lock)
-    roller = Roller(site, name, note, upgrader, patience, warn)
-    with _interrupting(roller):
-        return roller.run()
+    """The locks' files stay if it ends at a time when commands may run."""
+    with presence.Presence(note.run) as locks:
+        try:
+            enter(note)
+        except RollError:
+            presence.forget(note.run)
+            raise
+        to_do = sum(host.step != steps.DONE for host in control.find(site.zone, name))
+        warn(f"The roll {name!r} has {counted(to_do, 'machine')} to go, {terms_text(note.terms)}.")
+        upgrader: Upgrader
+        if command is None:
+            upgrader = ByHand(
+                sys.stdin.fileno() if sys.stdin and sys.stdin.isatty() else None, warn
+            )
+        else:
+            upgrader = Commands(command, site.zone.name, name, locks.commands)
+        roller = Roller(site, name, note, upgrader, patience, warn)
+        with _interrupting(roller):
+            outcome = roller.run()
+    presence.forget(note.run)
+    return outcome
 
 
 @contextmanager
 def _interrupting(roller: Roller) -> Iterator[None]:
     """The first Ctrl-C stops the roll between two steps. The second ends the process."""
-    if threading.current_thread() is not threading.main_thread():
+    is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    if is_ignored or threading.current_thread() is not threading.main_thread():
         yield
         return
 

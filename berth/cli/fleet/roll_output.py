@@ -10,7 +10,7 @@ from berth.cli.fleet.drain import print_left, progress_of
 from berth.roll import control, presence, steps
 from berth.roll.rehearsal import RollPlan
 from berth.roll.roller import Outcome
-from berth.roll.steps import Host, Terms, rolls_in
+from berth.roll.steps import Host, Terms, counted, rolls_in
 
 _SIGNS = {
     "driving": "runs on this computer",
@@ -36,8 +36,7 @@ class _Roll(msgspec.Struct):
 
 
 def terms_text(terms: Terms) -> str:
-    unit = "rack" if terms.by_rack else "host"
-    return f"at most {terms.at_once:,} {unit}{'s' * (terms.at_once != 1)} at a time"
+    return f"at most {counted(terms.at_once, 'rack' if terms.by_rack else 'host')} at a time"
 
 
 def print_plan(plan: RollPlan, terms: Terms, as_json: bool) -> None:
@@ -45,8 +44,8 @@ def print_plan(plan: RollPlan, terms: Terms, as_json: bool) -> None:
         print_json(plan)
         return
     say(
-        f"Would upgrade {len(plan.order):,} machines, {terms_text(terms)}, with "
-        f"{len(plan.moves):,} moves for their {plan.vms:,} VMs. Nothing was changed."
+        f"Would upgrade {counted(len(plan.order), 'machine')}, {terms_text(terms)}, with "
+        f"{counted(len(plan.moves), 'move')} for {counted(plan.vms, 'VM')}. Nothing was changed."
     )
     if plan.left:
         fate = "be skipped" if terms.skips_stuck else "stop the roll"
@@ -98,15 +97,13 @@ def print_rolls(zone: Zone, as_json: bool) -> None:
 def _described(name: str, hosts: list[Host]) -> _Roll:
     note = hosts[0].note
     machines = [_Machine(h.machine_id, h.step, h.status.state, h.note.why) for h in hosts]
-    is_stopped = any(machine.why for machine in machines)
-    return _Roll(name, note.runner, msgspec.structs.asdict(note.terms), is_stopped, machines)
+    return _Roll(name, note.runner, msgspec.structs.asdict(note.terms), not note.run, machines)
 
 
 def _print_roll(hosts: list[Host]) -> None:
     note, counts = hosts[0].note, Counter(host.step for host in hosts)
-    sign = presence.sign_of(note.run)
-    is_stopped = sign != "driving" and any(host.note.why for host in hosts)
-    say(f"The roll {hosts[0].roll!r} {'has stopped' if is_stopped else _SIGNS[sign]}.")
+    standing = _SIGNS[presence.sign_of(note.run)] if note.run else "has stopped"
+    say(f"The roll {hosts[0].roll!r} {standing}.")
     say(f"  machines  {', '.join(f'{counts[s]:,} {s}' for s in steps.STEPS if counts[s])}")
     means = "a command" if note.terms.by_command else "hand"
     say(f"  pace      {terms_text(note.terms)}, by {means}")

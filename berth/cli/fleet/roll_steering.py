@@ -42,14 +42,15 @@ def skip(choice: Choice, **sender: Any) -> None:
 
 def abandon(connection: Connection, zone: str, name: str | None, **sender: Any) -> None:
     with site_of(connection, zone, **sender) as site:
-        hosts = control.release(site, [host.machine_id for host in control.find(site.zone, name)])
-        for run in {host.note.run for host in hosts}:
+        before = control.find(site.zone, name)
+        hosts = control.abandon(site, before[0].roll)
+        for run in {host.note.run for host in before}:
             presence.forget(run)
         for host in hosts:
             if host.step not in (steps.JOINING, steps.WAITING, steps.DONE):
                 say(f"{host.machine_id}: {_standing(site.zone, host)}")
         upgraded = sum(host.step in (steps.UPGRADED, steps.DONE) for host in hosts)
-        say(f"The roll {hosts[0].roll!r} is abandoned: {upgraded:,} of {len(hosts):,} upgraded.")
+        say(f"The roll {before[0].roll!r} is abandoned: {upgraded:,} of {len(hosts):,} upgraded.")
 
 
 def _standing(zone: Zone, host: Host) -> str:
