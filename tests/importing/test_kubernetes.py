@@ -274,6 +274,8 @@ def test_lists_of_the_api_server_in_utf16_and_long_names(tmp_path):
         ([NODES[0], NODES[0]], "Node 'a1': it is also in"),
         ([node("a1", offers={"memory": "4GB"})], "Node 'a1': memory '4GB' is no quantity"),
         ([*NODES, pod("p", containers=[container(cpu="-1")])], "Pod 'shop/p': cpu '-1' is no"),
+        ([*NODES, pod("p") | {"kind": "POD"}], "its kind is misspelt"),
+        ([*NODES, pod("p\0")], "`$.metadata.name`"),
         ([*NODES, pod("p", priority="high")], "`$.spec.priority`"),
     ],
 )

@@ -154,6 +154,11 @@ def test_a_unit_settles_a_doubt_and_a_stray_vm_is_counted(imported):
     ]
 
 
+def test_a_host_that_counts_more_vms_than_are_listed_is_noted(imported):
+    hosts = [host(name, **{"# VMs": 1, "# VMs total": 9}) for name in ("esx1", "esx2")]
+    assert imported(hosts=hosts, vms=[vm(1)]).noted("vInfo lacks") == {"esx2"}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

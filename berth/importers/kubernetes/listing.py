@@ -1,5 +1,6 @@
 """Reads what kubectl or the API server prints."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -61,6 +62,8 @@ def read_cluster(paths: Sequence[Path]) -> Cluster:
                     cluster.add(msgspec.json.decode(raw, type=Node), path)
                 elif kind == "Pod":
                     cluster.add(msgspec.json.decode(raw, type=Pod), path)
+                elif not re.fullmatch("[A-Z][A-Za-z0-9]*", kind) or kind.title() in ("Node", "Pod"):
+                    raise ValueError("its kind is misspelt: write Node or Pod")
                 else:
                     cluster.others.append(f"{kind}/{name}")
             except ValueError as error:

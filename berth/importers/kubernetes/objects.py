@@ -1,8 +1,11 @@
 """Those fields of Kubernetes' core/v1 objects that bear on placement."""
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 Quantities = dict[str, str | int | float]
+_Name = Annotated[str, Meta(pattern=r"^[\w.-]+\Z")]
 
 
 class _Fields(Struct, rename="camel", frozen=True, gc=False):
@@ -20,8 +23,8 @@ class Annotations(_Fields, frozen=True):
 
 
 class Metadata(_Fields, frozen=True):
-    name: str
-    namespace: str = "default"
+    name: _Name
+    namespace: _Name = "default"
     creation_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: Annotations = Annotations()

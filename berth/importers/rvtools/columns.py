@@ -24,6 +24,7 @@ _NAMES: dict[str, dict[str, tuple[str, ...]]] = {
         "# Cores": ("vHostNumCpuCores",),
         "# CPU": ("vHostNumCpu", "Sockets"),
         "Cores per CPU": ("vHostCoresPerCPU",),
+        "# VMs": ("vHostVMs",),
         "Datacenter": ("vHostDatacenter",),
         "Cluster": ("vHostCluster",),
         "in Maintenance Mode": ("vHostinMaintenanceMode", "Maintenance Mode"),

@@ -44,6 +44,8 @@ def import_rvtools(paths: Sequence[Path], choices: Choices) -> Estate:
             )
             estate.note(export.name, text)
     _Conversion(estate, Names(hosts, vms), choices).add(hosts, vms)
+    if not vms:
+        estate.note(", ".join(map(str, paths)), "Exports with no VM on any host")
     estate.note_overfull("Overfull hosts; see --cpu-ratio, --memory-ratio and --running-only")
     return estate
 
@@ -67,6 +69,10 @@ class _Conversion:
                 self.estate.add_vm(self.choices.tenant, self.names.vm(vm), self._profile(vm))
         percents = self._cpu_percents(hosts, vcpus)
         for host in hosts:
+            if host.vm_count > (count := len(listed[host])):
+                text = "Hosts with VMs that vInfo lacks, whose room would pass for free"
+                detail = f"# VMs is {host.vm_count}, and vInfo has {count}"
+                self.estate.note(self.names.machine[host], text, detail)
             with _blame(host.source):
                 machine = self._machine(host, percents[self.names.cluster[host]])
                 self.estate.add_machine(machine, self._state(host, listed[host]))

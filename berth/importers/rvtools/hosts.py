@@ -27,6 +27,7 @@ class Host:
     memory_bytes: int
     in_maintenance: bool | None
     in_quarantine: bool
+    vm_count: int
 
 
 def read_hosts(export: Export) -> list[Host]:
@@ -64,6 +65,7 @@ def _host(row: Row, source: tuple[FilePath, int], export: str) -> Host:
         memory,
         row.flag_or_none("in Maintenance Mode"),
         row.flag("in Quarantine Mode"),
+        row.count("# VMs"),
     )
 
 
