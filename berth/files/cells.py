@@ -1,6 +1,5 @@
 """Typed access to one row, and the columns that several kinds of file share."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, localcontext
 from functools import lru_cache
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from berth.files import values
 from berth.files.doubts import cpu_looks_like_millis, memory_looks_like_mib
 from berth.files.errors import shown
+from berth.files.names import list_cell, name_cell, name_in, names_in, resource_title
 from berth.files.table import Table, clean, clean_id
 from schemas.model import Needs, OnFailure, Resources
 from schemas.units import GIB, STANDARD, amounts_of, per_unit, resources_of
@@ -27,7 +27,6 @@ NEEDS_NUMBERS = ("min_hardware_generation", "numa_nodes")
 NO_NUMBER = ("", "-", "n/a", "na", "null", "none", "\\n")
 _NO_NEEDS = Needs()
 _ON_FAILURE: tuple[OnFailure, ...] = get_args(OnFailure)
-_LIST_SEPARATOR = re.compile(r"[;,|\r\n]")
 
 
 class Cells:
@@ -66,9 +65,12 @@ class Cells:
         text = self.text(column)
         return "" if text.lower() in NO_NUMBER else text
 
+    def name(self, column: str) -> str:
+        return name_in(self.text(column))
+
     def names(self, column: str) -> tuple[str, ...]:
         text = self.text(column)
-        return tuple(filter(None, map(str.strip, _LIST_SEPARATOR.split(text)))) if text else ()
+        return names_in(text) if text else ()
 
     def integer(self, column: str, default: int = 0) -> int:
         text = self.number_text(column)
@@ -112,11 +114,12 @@ class Cells:
     def has_size(self) -> bool:
         return any(map(self.number_text, self._size_columns.values()))
 
-    def limits(self) -> dict[str, int]:
+    def limits(self, old: Mapping[str, int]) -> dict[str, int]:
         """The amounts of the resources whose cells are not empty, even if they hold 0."""
         amounts = dict(amounts_of(self._resources(self._size_columns)))
         given = (name for name, column in self._size_columns.items() if self.number_text(column))
-        return {name: amounts.get(name, 0) for name in given}
+        kept = {name: limit for name, limit in old.items() if name not in self._size_columns}
+        return kept | {name: amounts.get(name, 0) for name in given}
 
     def reserve(self, old: Resources | None = None) -> Resources | None:
         reserve = self._resources(self._reserve_columns, old)
@@ -158,8 +161,8 @@ _NEEDS: Readers = {
     "requires": Cells.names,
     "forbids": Cells.names,
     "min_hardware_generation": Cells.integer,
-    "image": Cells.text,
-    "machine_id": Cells.text,
+    "image": Cells.name,
+    "machine_id": Cells.name,
     "numa_nodes": Cells.integer,
     "dedicated_cores": Cells.flag,
     "tolerates": Cells.names,
@@ -177,7 +180,7 @@ def one_of(field: str, text: str, choices: Sequence[Choice]) -> Choice:
 
 def size_cells(size: Resources) -> dict[str, object]:
     """An odd size gets its unit, or it would be in doubt when it is read."""
-    cells = {"cpu": 0, "memory_gib": 0, **amount_cells(size, SIZE_COLUMNS, "resource")}
+    cells = {"cpu": 0, "memory_gib": 0, **amount_cells(amounts_of(size), SIZE_COLUMNS, "resource")}
     cpu, memory = size.cpu_millis / 1000, size.memory_bytes / GIB
     if memory_looks_like_mib(cpu, memory):
         cells["memory_gib"] = f"{cells['memory_gib']} GiB"
@@ -192,15 +195,18 @@ def exact_text(resource: str, amount: int) -> str:
         return f"{Decimal(amount) / per_unit(resource):f}"
 
 
-def amount_cells(size: Resources, standard: Mapping[str, str], family: str) -> dict[str, object]:
+def amount_cells(
+    amounts: Iterable[tuple[str, int]], standard: Mapping[str, str], family: str
+) -> dict[str, object]:
     return {
-        standard.get(name, f"{family}:{name}"): exact_text(name, amount)
-        for name, amount in amounts_of(size)
+        standard.get(name) or f"{family}:{resource_title(name)}": exact_text(name, amount)
+        for name, amount in amounts
     }
 
 
-def list_cell(names: Iterable[str]) -> str:
-    for name in names:
-        if _LIST_SEPARATOR.search(name):
-            raise ValueError(f"{shown(name)} cannot be written in a list: it holds a separator")
-    return ";".join(names)
+def needs_cells(needs: Needs) -> dict[str, object]:
+    cells = {
+        **{c: list_cell(getattr(needs, c)) for c, read in _NEEDS.items() if read is Cells.names},
+        **{c: name_cell(getattr(needs, c)) for c, read in _NEEDS.items() if read is Cells.name},
+    }
+    return {c: cell for c in _NEEDS if (cell := cells.get(c, getattr(needs, c)))}

@@ -6,22 +6,23 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from berth.files.cells import Cells, exact_text, list_cell
+from berth.files.cells import Cells, exact_text
 from berth.files.errors import shown
+from berth.files.names import list_cell
 from schemas.hardware import HUGE_PAGES, MAX_DEVICES, MAX_NODES, WHOLE, devices_of
 from schemas.model import Device, Machine, Resources
 from schemas.units import amounts_of, describe, number_text, resources_of
 
 NODE_COLUMNS = {"cpu": "numa_cpu", "memory": "numa_memory_gib", HUGE_PAGES: "numa_huge_pages"}
 DEVICE_COLUMNS = ("devices", "failed_devices")
-_ENTRY = re.compile(r"(.+?)(?: *: *(\d{1,9})(?:-(\d{1,9}))?)?(?: *@ *(\d{1,9}))?")
+_ENTRY = re.compile(r"(.+?)(?: *: *(\d{1,9})(?:-(\d{1,9}))?)?(?: *@ *(\d{1,9}))?", re.DOTALL)
 
 
 def with_hardware(machine: Machine, cells: Cells) -> Machine:
     """`machine` has the row's capacity, and the nodes and devices that it had before."""
-    if machine.numa_nodes or any(map(cells.has, NODE_COLUMNS.values())):
+    if machine.numa_nodes or any(map(cells.text, NODE_COLUMNS.values())):
         machine = _with_nodes(machine, cells)
-    if machine.devices or any(map(cells.has, DEVICE_COLUMNS)):
+    if machine.devices or any(map(cells.text, DEVICE_COLUMNS)):
         machine = replace(machine, devices=_devices(machine, cells))
     return machine
 
@@ -100,7 +101,8 @@ def parse_devices(field: str, entries: Iterable[str], capacity: Resources) -> It
     """Reads `sriov` (all of them), `gpu:2` and `gpu:0-3`, each with a node after `@` or without."""
     for entry in entries:
         match = _ENTRY.fullmatch(entry)
-        name = match[1].lower() if match else ""
+        name = match[1] if match else ""
+        name = name if _count(capacity, name) else name.lower()
         if not match or not (count := _count(capacity, name)):
             raise ValueError(
                 f"{field} has {shown(entry)}, but the machine has no {shown(name)}:"
@@ -128,7 +130,7 @@ def hardware_cells(machine: Machine) -> dict[str, object]:
     cells: dict[str, object] = {
         column: "+".join(exact_text(name, amount) for amount in _parts(machine, name))
         for name, column in NODE_COLUMNS.items()
-        if any(_parts(machine, name))
+        if machine.numa_nodes and (name != HUGE_PAGES or any(_parts(machine, name)))
     }
     devices = devices_of(machine) if machine.devices else []
     worth_listing = [d for d in devices if d.resource != "gpu" or d.numa_node >= 0]

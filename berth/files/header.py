@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from berth.files.errors import shown
 from berth.files.lookalikes import advice, is_misspelt, letters, stands_for
+from berth.files.names import resource_in
+from berth.files.writer import unescape
 
 _REMARKS = ("note", "notes", "comment", "comments", "description")
 
@@ -43,7 +45,7 @@ class Layout:
     def column_of(self, cell: str) -> str | None:
         family, _, name = cell.partition(":")
         if name.strip() and letters(family) in self.families:
-            return f"{letters(family)}:{name.strip().lower()}"
+            return f"{letters(family)}:{resource_in(unescape(name.strip()))}"
         column = self._by_letters.get(letters(cell))
         # In RVTools, a host's `# CPU` counts its sockets.
         return None if self.is_of_hosts and column == "cpu" and "#" in cell else column

@@ -1,6 +1,6 @@
 """machines.csv"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -10,16 +10,17 @@ from berth.files.cells import (
     Cells,
     Readers,
     amount_cells,
-    list_cell,
     size_cells,
 )
 from berth.files.doubts import check_memory_of_host, check_sizes
 from berth.files.errors import FilePath, InputError, shown
 from berth.files.hardware import DEVICE_COLUMNS, NODE_COLUMNS, hardware_cells, with_hardware
 from berth.files.header import Layout
+from berth.files.names import key_cell, list_cell, name_cell
 from berth.files.table import Table
-from berth.files.writer import csv_writer
+from berth.files.writer import write_rows
 from schemas.model import Machine
+from schemas.units import amounts_of
 from schemas.validation import check_machine, check_name
 
 DEFAULT_ZONE = "default"
@@ -41,7 +42,7 @@ _LAYOUT = Layout(
     is_of_hosts=True,
 )
 _FIELDS: Readers = {
-    **dict.fromkeys(("cluster", "rack", "datacenter", "region", "reserved_for"), Cells.text),
+    **dict.fromkeys(("cluster", "rack", "datacenter", "region", "reserved_for"), Cells.name),
     "labels": Cells.names,
     "images": Cells.names,
     "taints": Cells.names,
@@ -49,6 +50,8 @@ _FIELDS: Readers = {
     "maintenance_due": Cells.flag,
 }
 _RATIOS: Readers = dict.fromkeys(_OVERCOMMITS, Cells.percent)
+# These come and go in the normal course of things, and an empty cell would undo that.
+_PASSING = ("images", "maintenance_due", "failed_devices")
 
 
 def read_machines(path: FilePath) -> dict[str, list[Machine]]:
@@ -60,17 +63,30 @@ def read_machines(path: FilePath) -> dict[str, list[Machine]]:
 class MachinesFile:
     """A file that adds machines, or changes those columns that it has. It names `zones`."""
 
-    def __init__(self, path: FilePath) -> None:
+    def __init__(self, path: FilePath, may_be_empty: bool = False) -> None:
+        self.path = path
         self._table = table = Table(path, _LAYOUT)
         with table.blame():
             self._cells = Cells(table)
         self.zones = list(dict.fromkeys(self._zone() for _ in self._cells.each_row()))
-        if not self.zones:
+        if not (self.zones or may_be_empty):
             raise InputError(path, table.line, "there are no machines below the header")
         check_sizes(table, of_hosts=True)
 
-    def over(self, known: Mapping[str, Mapping[str, Machine]]) -> dict[str, list[Machine]]:
-        """The file's machines as they will be, in file order, in the zones that `known` has."""
+    @property
+    def names_zones(self) -> bool:
+        return self.zones not in ([], [DEFAULT_ZONE])
+
+    def over(
+        self, known: Mapping[str, Mapping[str, Machine]], region: str = ""
+    ) -> dict[str, list[Machine]]:
+        """The file's machines as they will be, in file order, in the zones that `known` has.
+
+        Where the file lacks the column, a machine is in its cluster's datacenter and its zone's
+        region. `region` is that of a zone with no machines yet.
+        """
+        regions = {zone: m.region for zone in known for m in known[zone].values()}
+        sites = {(zone, m.cluster): m.datacenter for zone in known for m in known[zone].values()}
         zones: dict[str, list[Machine]] = {}
         lines: dict[tuple[str, str], int] = {}
         datacenters: dict[tuple[str, str], str] = {}
@@ -81,6 +97,10 @@ class MachinesFile:
                 check_name("zone", zone)
                 machine = self._machine(known[zone])
                 name, cluster = machine.machine_id, machine.cluster
+                if not self._cells.has("region"):
+                    machine.region = regions.get(zone, region)
+                if not self._cells.has("datacenter"):
+                    machine.datacenter = sites.get((zone, cluster), machine.datacenter)
                 if (first := lines.setdefault((zone, name), line)) != line:
                     raise ValueError(f"machine_id {shown(name)} is also on line {first}")
                 zones.setdefault(zone, []).append(machine)
@@ -94,7 +114,7 @@ class MachinesFile:
 
     def _machine(self, known: Mapping[str, Machine]) -> Machine:
         cells = self._cells
-        name = cells.text("machine_id")
+        name = cells.name("machine_id")
         if (old := known.get(name)) is None:
             why = f", which the new machine {shown(name)} needs" if known else ""
             self._table.require(("cpu", "memory_gib"), why)
@@ -124,33 +144,37 @@ def _check_parent(level: str, name: str, parent_level: str, above: str, here: st
 
 def write_machines(path: FilePath, zones: Mapping[str, Sequence[Machine]]) -> None:
     """Writes the columns in which some machine differs from the default."""
-    rows = [_cells_of(zone, machine) for zone, machines in zones.items() for machine in machines]
-    header = _LAYOUT.header_for(rows)
-    with csv_writer(path, header) as write:
-        for row in rows:
-            write(map(row.get, header))
+    rows = [{"zone": zone} | _cells_of(m) for zone, machines in zones.items() for m in machines]
+    write_rows(path, _LAYOUT.header_for(rows), rows)
 
 
-def _cells_of(zone: str, machine: Machine) -> dict[str, object]:
+def write_zone_machines(path: FilePath, machines: Iterable[Machine]) -> None:
+    """Names no zone. Empty columns are written too, so that a later change there shows."""
+    rows = list(map(_cells_of, machines))
+    lasting = {*_LAYOUT.texts, *_LAYOUT.numbers} - {"zone", "region", *_PASSING}
+    write_rows(path, _LAYOUT.header_for([lasting, *rows]), rows)
+
+
+def _cells_of(machine: Machine) -> dict[str, object]:
     percents = {column: getattr(machine, f"{column}_percent") for column in _OVERCOMMITS}
+    reserve = amounts_of(machine.reserve) if machine.reserve else ()
     optional = {
-        "region": machine.region,
-        "datacenter": machine.datacenter,
-        "rack": machine.rack,
+        "region": name_cell(machine.region),
+        "datacenter": name_cell(machine.datacenter),
+        "rack": name_cell(machine.rack),
         "hardware_generation": machine.hardware_generation,
         "labels": list_cell(machine.labels),
-        "reserved_for": machine.reserved_for,
+        "reserved_for": name_cell(machine.reserved_for),
         "images": list_cell(machine.images),
         "maintenance_due": machine.maintenance_due,
         "taints": list_cell(machine.taints),
         **hardware_cells(machine),
     }
     return {
-        "machine_id": machine.machine_id,
-        "zone": zone,
-        "cluster": machine.cluster,
+        "machine_id": key_cell(machine.machine_id),
+        "cluster": name_cell(machine.cluster),
         **size_cells(machine.capacity),
-        **(amount_cells(machine.reserve, RESERVE_COLUMNS, "reserve") if machine.reserve else {}),
+        **amount_cells(reserve, RESERVE_COLUMNS, "reserve"),
         **{column: percent / 100 for column, percent in percents.items() if percent != 100},
         **{column: value for column, value in optional.items() if value},
     }

@@ -4,7 +4,7 @@ import re
 
 from allocator.policy import PRESETS, PolicyError, check_policy, preset_text
 from berth.files.encoding import read_utf8
-from berth.files.errors import InputError
+from berth.files.errors import FilePath, InputError
 from berth.files.unpack import MIB
 
 
@@ -16,7 +16,7 @@ def policy_text(name_or_file: str | None, seed: int | None = None) -> str:
         text = preset_text(name_or_file)
     else:
         try:
-            text = re.sub(r"\r\n?", "\n", read_utf8(name_or_file, MIB).decode())
+            text = read_policy(name_or_file)
         except InputError as error:
             cause = error.cause.removeprefix("cannot be read: ")
             raise PolicyError(
@@ -29,5 +29,9 @@ def policy_text(name_or_file: str | None, seed: int | None = None) -> str:
         raise PolicyError(f"{name_or_file}: {error}") from None
     if seed is not None:
         return f"seed = {seed}\n" + re.sub(r"(?m)^\s*seed\s*=.*$", "", text)
-    # An empty file is a policy with no preferences, and not the default.
-    return text or ("\n" if name_or_file else "")
+    return text
+
+
+def read_policy(path: FilePath) -> str:
+    """It is not checked. An empty file is a policy with no preferences, and not the default."""
+    return re.sub(r"\r\n?", "\n", read_utf8(path, MIB).decode()) or "\n"

@@ -9,7 +9,7 @@ from berth.files.cells import (
     NEEDS_TEXTS,
     SIZE_COLUMNS,
     Cells,
-    list_cell,
+    needs_cells,
     one_of,
     size_cells,
 )
@@ -160,13 +160,8 @@ def profile_cells(profile: Profile) -> dict[str, object]:
     cells["metadata"] = metadata_cell(profile.metadata)
     if profile.size:
         cells |= size_cells(profile.size)
-    if needs := profile.needs:
-        cells["requires"], cells["forbids"] = list_cell(needs.requires), list_cell(needs.forbids)
-        cells["min_hardware_generation"] = needs.min_hardware_generation or None
-        cells["image"], cells["machine_id"] = needs.image, needs.machine_id
-        cells["numa_nodes"] = needs.numa_nodes or None
-        cells["dedicated_cores"] = needs.dedicated_cores or None
-        cells["tolerates"], cells["prefers"] = list_cell(needs.tolerates), list_cell(needs.prefers)
+    if profile.needs:
+        cells |= needs_cells(profile.needs)
     for suffix, group in zip(_SUFFIXES, profile.groups, strict=False):
         cells[f"group{suffix}"] = group.name
         cells[f"constraint{suffix}"] = f"{group.rule}:{group.scope}"

@@ -1,14 +1,24 @@
 """A catalog of VM types."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from berth.files.cells import HANDLING, NEEDS_NUMBERS, NEEDS_TEXTS, SIZE_COLUMNS, Cells
+from berth.files.cells import (
+    HANDLING,
+    NEEDS_NUMBERS,
+    NEEDS_TEXTS,
+    SIZE_COLUMNS,
+    Cells,
+    needs_cells,
+    size_cells,
+)
 from berth.files.doubts import check_sizes
 from berth.files.errors import FilePath, shown
 from berth.files.header import Layout
+from berth.files.names import key_cell
 from berth.files.table import Table
+from berth.files.writer import write_rows
 from schemas.inputs import ConfigChange
 from schemas.model import VmType
 from schemas.validation import check, check_name
@@ -40,7 +50,7 @@ def read_vm_types(path: FilePath, known: Mapping[str, VmType] | None = None) -> 
 
 
 def _vm_type(table: Table, cells: Cells, known: Mapping[str, VmType]) -> VmType:
-    check_name("vm_type", name := cells.text("vm_type"))
+    check_name("vm_type", name := cells.name("vm_type"))
     if old := known.get(name):
         vm_type = replace(old, size=cells.size(old.size), needs=cells.needs(old.needs))
     else:
@@ -50,3 +60,17 @@ def _vm_type(table: Table, cells: Cells, known: Mapping[str, VmType]) -> VmType:
     vm_type = replace(vm_type, **cells.given(HANDLING))
     check(ConfigChange("put_type", vm_type=vm_type))
     return vm_type
+
+
+def write_vm_types(path: FilePath, types: Iterable[VmType]) -> None:
+    """Empty columns are written too, so that a later change there shows."""
+    rows = [
+        {
+            "vm_type": key_cell(vm_type.name),
+            **size_cells(vm_type.size),
+            **(needs_cells(vm_type.needs) if vm_type.needs else {}),
+            **{column: getattr(vm_type, column) for column in HANDLING},
+        }
+        for vm_type in types
+    ]
+    write_rows(path, _LAYOUT.header_for([_LAYOUT.texts, _LAYOUT.numbers, *rows]), rows)

@@ -3,7 +3,7 @@
 import csv
 import gzip
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from os import PathLike
@@ -70,3 +70,9 @@ def csv_writer(
 
         write(header)
         yield write
+
+
+def write_rows(path: FilePath, header: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    with csv_writer(path, header) as write:
+        for row in rows:
+            write(map(row.get, header))
