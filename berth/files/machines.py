@@ -99,7 +99,8 @@ class MachinesFile:
                 name, cluster = machine.machine_id, machine.cluster
                 if not self._cells.has("region"):
                     machine.region = regions.get(zone, region)
-                if not self._cells.has("datacenter"):
+                is_named = self._cells.text("cluster") or not self._cells.has("cluster")
+                if is_named and not self._cells.has("datacenter"):
                     machine.datacenter = sites.get((zone, cluster), machine.datacenter)
                 if (first := lines.setdefault((zone, name), line)) != line:
                     raise ValueError(f"machine_id {shown(name)} is also on line {first}")

@@ -1,6 +1,9 @@
 """What users read from a zone's output topics."""
 
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from schemas.keys import split_key
 from schemas.outputs import Decision, Placement, ZoneSummary
@@ -15,6 +18,7 @@ DEFAULT_ZONE = "default"
 TOMBSTONE_HEADERS = ("cause", "previous_machine_id", "generation", "request_id", "sequence", "time")
 # Enough to pass the markers and aborted records after the last summary.
 _SUMMARY_TAIL = 32
+_SUMMARY_SECONDS = 5
 
 
 def placement_in(message: Message, zone: str, decode: Callable[[bytes], Placement]) -> Placement:
@@ -70,9 +74,28 @@ def last_summary(connection: Connection, zone: str) -> Message | None:
     return None
 
 
+def await_summary(connection: Connection, zone: str, sequence: int) -> None:
+    """Gives the summary a moment to take in the event with that number."""
+    deadline = time.monotonic() + _SUMMARY_SECONDS
+    while time.monotonic() < deadline:
+        if (summary := zone_summary(connection, zone)) and summary.sequence > sequence:
+            return
+        time.sleep(0.1)
+
+
+def _summaries(connection: Connection) -> list[ZoneSummary]:
+    """Reading one is mostly waiting, so they are read side by side."""
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(partial(zone_summary, connection), list_zones(connection))
+        return [summary for summary in found if summary]
+
+
+def regions_by_zone(connection: Connection) -> dict[str, str]:
+    return {summary.zone: summary.region for summary in _summaries(connection)}
+
+
 def region_summaries(connection: Connection, region: str) -> list[ZoneSummary]:
-    summaries = [s for zone in list_zones(connection) if (s := zone_summary(connection, zone))]
-    return in_region(summaries, region)
+    return in_region(_summaries(connection), region)
 
 
 def in_region(summaries: list[ZoneSummary], region: str) -> list[ZoneSummary]:

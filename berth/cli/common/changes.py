@@ -1,7 +1,7 @@
 """What a command finds before it changes a zone, and how it says what it has changed."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct, structs
@@ -10,6 +10,7 @@ from berth.cli.common.options import Command, together, with_connection, zone_op
 from berth.cli.common.output import say, warn, warn_of_rejections
 from berth.client.link import existing_zone
 from berth.files.hardware import hardware_cells
+from berth.files.names import list_cell
 from schemas.model import Machine, Needs, Resources
 from schemas.outputs import Decision
 from schemas.units import amounts_of, number_text
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from allocator.model.zone import Zone
 
 Record = TypeVar("Record", bound=Struct)
+AmountText = Callable[[str, int], str]
 Values = Mapping[str, str]
 """As they are shown, by name. One that has no value is left out."""
 
@@ -48,13 +50,13 @@ def zone_before_change(connection: Connection, zone: str) -> "Zone":
     return Zone(zone) if is_new(connection, zone) else zone_now(connection, zone)
 
 
-def values_of(record: Struct) -> Values:
-    return dict(_values(record))
+def values_of(record: Struct, amount_text: AmountText = number_text) -> Values:
+    return dict(_values(record, amount_text))
 
 
-def _values(record: Struct, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _values(record: Struct, amount_text: AmountText, prefix: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(record, Resources):
-        yield from ((prefix + name, number_text(name, n)) for name, n in amounts_of(record))
+        yield from ((prefix + name, amount_text(name, n)) for name, n in amounts_of(record))
         return
     fields = structs.asdict(record)
     if isinstance(record, Machine):
@@ -64,8 +66,8 @@ def _values(record: Struct, prefix: str = "") -> Iterator[tuple[str, str]]:
         fields |= {name: fields[name] or None for name in ("numa_nodes", "dedicated_cores")}
     for name, value in fields.items():
         if isinstance(value, Resources | Needs):
-            yield from _values(value, "reserve " if name == "reserve" else "")
-        elif text := ";".join(value) if isinstance(value, tuple) else _text(value):
+            yield from _values(value, amount_text, "reserve " if name == "reserve" else "")
+        elif text := list_cell(value) if isinstance(value, tuple) else _text(value):
             yield name, text
 
 
@@ -91,13 +93,14 @@ def print_loaded(
     sent: Sequence[str],
     decisions: Sequence[Decision],
     done: str,
+    prefix: str = "",
 ) -> bool:
     """`sent` names those of `loaded` that differ from the known. True if none was rejected."""
-    refused = warn_of_rejections(sent, decisions, say)
+    refused = warn_of_rejections([prefix + name for name in sent], decisions, say)
     applied = [name for name, decision in zip(sent, decisions, strict=True) if not decision.code]
     changed = [name for name in applied if name in known]
     for name in changed:
-        print_changes(name, values_of(known[name]), values_of(loaded[name]))
+        print_changes(prefix + name, values_of(known[name]), values_of(loaded[name]))
     new, same = len(applied) - len(changed), len(loaded) - len(sent)
     parts = f": {new:,} new, {len(changed):,} changed, {same:,} as they were"
     say(f"{len(loaded) - refused:,} {done}{parts if changed or same else ''}")

@@ -138,10 +138,13 @@ def with_client(command: Command) -> Command:
 
 
 def client_of(connection: Connection, zone: str | None, **settings: Any) -> Client:
-    return Client(
-        connection.bootstrap,
-        zone=zone,
-        prefix=connection.prefix,
-        kafka_settings=connection.settings,
-        **settings,
-    )
+    return Client(**client_settings(connection, zone), **settings)
+
+
+def client_settings(connection: Connection, zone: str | None) -> dict[str, Any]:
+    return {
+        "bootstrap": connection.bootstrap,
+        "zone": zone,
+        "prefix": connection.prefix,
+        "kafka_settings": connection.settings,
+    }

@@ -62,6 +62,13 @@ def size_text(size: Resources | None) -> str:
     return ", ".join(describe(*amount) for amount in amounts_of(size)) if size else ""
 
 
+def print_answer(decision: Decision, applied: str, prefix: str = "") -> bool:
+    """True if it was carried out."""
+    rejected = f"{decision.outcome}: {decision.reason} (request {decision.request_id})"
+    say(prefix + (rejected if decision.code else applied))
+    return not decision.code
+
+
 def print_decision(
     decision: Decision, as_json: bool, applied: str = "applied", verb: str = ""
 ) -> None:
@@ -69,7 +76,7 @@ def print_decision(
     if as_json:
         print_json(decision)
     elif decision.code:
-        say(f"{decision.outcome}: {decision.reason} (request {decision.request_id})")
+        print_answer(decision, applied)
     elif decision.vms:
         is_release = decision.op in ("delete", "cancel")
         verb = verb or ("released from" if is_release else f"{decision.outcome} on")

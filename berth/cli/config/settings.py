@@ -1,6 +1,5 @@
 """`berth settings`."""
 
-import time
 from typing import Any
 
 import click
@@ -12,10 +11,8 @@ from berth.cli.common.output import print_decision, print_json, print_table
 from berth.client import Client
 from berth.files.settings import parse_setting, setting_text
 from schemas.settings import Settings
-from streams.client.views import zone_summary
+from streams.client.views import await_summary
 from streams.kafka.connection import Connection
-
-_SUMMARY_SECONDS = 5
 
 
 @click.group()
@@ -67,10 +64,6 @@ def set_setting(connection: Connection, zone: str, name: str, value: str, **send
     with client_of(connection, zone, **sender) as client:
         before = Settings() if is_new(connection, zone) else client.settings()
         decision = client.set_setting(name, setting.value)
-    deadline = time.monotonic() + _SUMMARY_SECONDS
-    while time.monotonic() < deadline:  # `show` reads the summary, which follows a moment later
-        if (summary := zone_summary(connection, zone)) and summary.sequence > decision.sequence:
-            break
-        time.sleep(0.1)
+    await_summary(connection, zone, decision.sequence)  # `show` reads it
     was = setting_text(name, getattr(before, name))
     print_decision(decision, False, f"{name} is {value}, and was {was}")

@@ -7,19 +7,11 @@ import click
 
 from berth.cli.common.changes import print_loaded, zone_before_change
 from berth.cli.common.hardware import hardware_text
-from berth.cli.common.options import (
-    FILE,
-    client_of,
-    json_option,
-    sender_options,
-    with_client,
-    with_zone,
-)
-from berth.cli.common.output import exit_unless, print_decision, print_json, print_table, size_text
-from berth.client import Client
+from berth.cli.common.options import FILE, client_of, json_option, sender_options
+from berth.cli.common.output import exit_unless, print_answer, size_text
+from berth.cli.common.zones import Zones, with_zones
 from berth.files import read_vm_types
 from schemas.model import Needs, VmType
-from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
 
 
@@ -36,49 +28,65 @@ def types() -> None:
 @types.command()
 @click.argument("file", type=FILE)
 @sender_options
-@with_zone
-def load(connection: Connection, zone: str, file: Path, **sender: Any) -> None:
+@with_zones
+def load(zones: Zones, file: Path, **sender: Any) -> None:
     """Add the types of a CSV file, or change the columns that it has. Running VMs stay as they are.
 
     \b
     Example:
       berth types load vm-types.csv
     """
-    known = zone_before_change(connection, zone).types
-    loaded = {entry.name: entry for entry in read_vm_types(file, known)}
-    differing = [name for name, entry in loaded.items() if entry != known.get(name)]
-    with client_of(connection, zone, **sender) as client:
-        decisions = client.load_types(loaded[name] for name in differing)
-    exit_unless(print_loaded(known, loaded, differing, decisions, "types loaded"))
+    known = {zone: zone_before_change(zones.connection, zone).types for zone in zones.names}
+    read = {zone: {each.name: each for each in read_vm_types(file, known[zone])} for zone in known}
+    carried_out = True
+    for zone, loaded in read.items():
+        sent = [name for name, entry in loaded.items() if entry != known[zone].get(name)]
+        with client_of(zones.connection, zone, **sender) as client:
+            decisions = client.load_types(loaded[name] for name in sent)
+        done = f"types loaded into {zone}" if zones.region else "types loaded"
+        carried_out &= print_loaded(known[zone], loaded, sent, decisions, done, zones.prefix(zone))
+    exit_unless(carried_out)
 
 
 @types.command()
 @click.argument("name")
 @sender_options
-@with_client
-def remove(client: Client, name: str) -> None:
+@with_zones
+def remove(zones: Zones, name: str, **sender: Any) -> None:
     """Take a type out of the catalog. Its running VMs stay.
 
     \b
     Example:
       berth types remove Standard_A1_v2
     """
-    print_decision(client.remove_type(name), False, f"removed the type {name}")
+    connection, carried_out = zones.connection, True
+    having = [z for z in zones.names if zones.region and name in zone_now(connection, z).types]
+    for zone in having or zones.names:
+        with client_of(connection, zone, **sender) as client:
+            decision = client.remove_type(name)
+        carried_out &= print_answer(decision, f"removed the type {name}", zones.prefix(zone))
+    exit_unless(carried_out)
 
 
 @types.command("list")
 @json_option
-@with_zone
-def list_types(connection: Connection, zone: str, as_json: bool) -> None:
+@with_zones
+def list_types(zones: Zones, as_json: bool) -> None:
     """List the catalog.
 
     \b
     Example:
       berth types list --json
     """
-    catalog = [entry for _, entry in sorted(zone_now(connection, zone).types.items())]
+    catalogs = {
+        zone: [entry for _, entry in sorted(zone_now(zones.connection, zone).types.items())]
+        for zone in zones.names
+    }
     header = ("TYPE", "SIZE", "GENERATION", "REQUIRES", "ON FAILURE", "MIGRATABLE", "HARDWARE")
-    print_json(catalog) if as_json else print_table(header, map(_row, catalog))
+    if as_json:
+        zones.print_json(catalogs)
+    else:
+        zones.print_table(header, {zone: map(_row, catalogs[zone]) for zone in catalogs})
 
 
 def _row(entry: VmType) -> tuple[object, ...]:

@@ -1,21 +1,16 @@
 """`berth machines`."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from berth.cli.common.changes import print_loaded, zone_before_change
-from berth.cli.common.options import (
-    FILE,
-    client_of,
-    json_option,
-    sender_options,
-    with_connection,
-    with_zone,
-)
-from berth.cli.common.output import exit_unless, print_json, print_table
+from berth.cli.common.options import FILE, client_of, json_option, sender_options
+from berth.cli.common.output import exit_unless, warn
+from berth.cli.common.zones import Zones, with_zones
 from berth.cli.fleet.devices import DEVICE_COMMANDS
 from berth.cli.fleet.drain import drain, progress_of
 from berth.cli.fleet.machine_show import show
@@ -26,9 +21,12 @@ from berth.progress import progress
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
 from schemas.model import Machine
-from schemas.units import number_text, resources_of
-from streams.client.views import DEFAULT_ZONE, only_zone
+from schemas.units import amounts_of, number_text, resources_of
+from streams.client.views import DEFAULT_ZONE
 from streams.kafka.connection import Connection
+
+if TYPE_CHECKING:
+    from allocator.model.zone import Zone
 
 _MACHINES_AT_A_TIME = 4096
 
@@ -45,25 +43,28 @@ def machines() -> None:
 
 @machines.command()
 @click.argument("file", type=FILE)
-@click.option(
-    "--zone",
-    envvar="BERTH_ZONE",
-    help="The zone of a file that names none; else load only this one.",
-)
 @sender_options
-@with_connection
-def load(connection: Connection, file: Path, zone: str | None, **settings: Any) -> None:
+@with_zones
+def load(zones: Zones, file: Path, **settings: Any) -> None:
     """Add the machines of a CSV file, or change the columns that it has. Their state and VMs stay.
+
+    If the file names zones, --zone or --region chooses among them.
 
     \b
     Example:
       berth machines load machines.csv
     """
-    source = MachinesFile(file)
-    targets = _targets(connection, file, source.zones, zone)
+    source, connection = MachinesFile(file), zones.connection
+    targets = _targets(zones, source)
     known = {named: _machines_of(connection, target) for named, target in targets.items()}
+    read = source.over(known, zones.region or "")
+    for named in [n for n in read if zones.region not in (None, read[n][0].region)]:
+        warn(f"The zone {targets[named]} is left out: the file has it in another region.")
+        del read[named]
+    if not read:
+        raise InputError(file, None, f"it has no machine in the region {zones.region!r}")
     all_applied = True
-    for named, found in source.over(known).items():
+    for named, found in read.items():
         name, loaded = targets[named], {machine.machine_id: machine for machine in found}
         sent = [m for m in found if m != known[named].get(m.machine_id)]
         firsts = range(0, len(sent), _MACHINES_AT_A_TIME)
@@ -74,19 +75,20 @@ def load(connection: Connection, file: Path, zone: str | None, **settings: Any) 
                 for decision in client.load_machines(sent[first : first + _MACHINES_AT_A_TIME])
             ]
         ids, done = [m.machine_id for m in sent], f"machines loaded into {name}"
-        all_applied &= print_loaded(known[named], loaded, ids, decisions, done)
+        all_applied &= print_loaded(known[named], loaded, ids, decisions, done, zones.prefix(name))
     exit_unless(all_applied)
 
 
-def _targets(
-    connection: Connection, file: Path, named: list[str], zone: str | None
-) -> dict[str, str]:
-    """For each zone of the file that is to be loaded, the zone that it goes to."""
-    if named == [DEFAULT_ZONE]:
-        return {DEFAULT_ZONE: zone or only_zone(connection)}
-    if zone and zone not in named:
-        raise InputError(file, None, f"it has no machine in the zone {zone!r}")
-    return {name: name for name in ([zone] if zone else named)}
+def _targets(zones: Zones, source: MachinesFile) -> dict[str, str]:
+    """For each zone of the file that is to be read, the zone that it goes to."""
+    if not source.names_zones:
+        if zones.names[1:]:
+            cause = f"it needs the column zone, since the region has {', '.join(zones.names)}"
+            raise InputError(source.path, None, cause)
+        return {DEFAULT_ZONE: zones.names[0]}
+    if zones.zone and zones.zone not in source.zones:
+        raise InputError(source.path, None, f"it has no machine in the zone {zones.zone!r}")
+    return {name: name for name in ([zones.zone] if zones.zone else source.zones)}
 
 
 def _machines_of(connection: Connection, zone: str) -> dict[str, Machine]:
@@ -96,8 +98,8 @@ def _machines_of(connection: Connection, zone: str) -> dict[str, Machine]:
 
 @machines.command("list")
 @json_option
-@with_zone
-def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
+@with_zones
+def list_machines(zones: Zones, as_json: bool) -> None:
     """List the machines, with what is free on each.
 
     \b
@@ -106,8 +108,24 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
     """
     from streams.ledger.history import zone_now  # loads Numba
 
-    state = zone_now(connection, zone)
-    fleet, listed, rows = state.fleet, [], []
+    listed, others = {}, set()
+    for zone in zones.names:
+        state = zone_now(zones.connection, zone)
+        listed[zone] = list(_records(state))
+        others.update(state.fleet.resources[2:])
+    if as_json:
+        zones.print_json(listed)
+        return
+    resources = ["cpu", "memory", *sorted(others)]
+    header = ("MACHINE", "CLUSTER", "RACK", "STATE", "VMS")
+    zones.print_table(
+        (*header, *(f"FREE {r.upper()}" for r in resources), "NOTES"),
+        {zone: [_row(record, resources) for record in listed[zone]] for zone in listed},
+    )
+
+
+def _records(state: "Zone") -> Iterator[dict[str, Any]]:
+    fleet = state.fleet
     for machine_id, slot in sorted(fleet.slot_of.items()):
         machine, vms = fleet.records[slot], state.residents.count(slot)
         free, usable = (
@@ -117,20 +135,16 @@ def list_machines(connection: Connection, zone: str, as_json: bool) -> None:
         figures = {"usable": resources_of(usable), "free": resources_of(free), "vms": vms}
         notes = _notes(machine, state.statuses.of(machine_id), state.remnants.on(machine_id))
         condition = {"state": fleet.states[slot], "notes": notes}
-        listed.append({**msgspec.structs.asdict(machine), **condition, **figures})
-        shares = (f"{number_text(r, free[r])}/{number_text(r, usable[r])}" for r in fleet.resources)
-        place = (machine_id, machine.cluster, machine.rack)
-        rows.append((*place, fleet.states[slot], vms, *shares, "; ".join(notes)))
-    header = (
-        "MACHINE",
-        "CLUSTER",
-        "RACK",
-        "STATE",
-        "VMS",
-        *(f"FREE {r.upper()}" for r in fleet.resources),
-        "NOTES",
+        yield {**msgspec.structs.asdict(machine), **condition, **figures}
+
+
+def _row(record: dict[str, Any], resources: Sequence[str]) -> tuple[object, ...]:
+    free, usable = (dict(amounts_of(record[key])) for key in ("free", "usable"))
+    shares = (
+        f"{number_text(r, free.get(r, 0))}/{number_text(r, usable.get(r, 0))}" for r in resources
     )
-    print_json(listed) if as_json else print_table(header, rows)
+    facts = (record[key] for key in ("machine_id", "cluster", "rack", "state", "vms"))
+    return *facts, *shares, "; ".join(record["notes"])
 
 
 def _notes(machine: Machine, status: MachineStatus, remnants: list[Remnant]) -> list[str]:

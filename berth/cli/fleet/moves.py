@@ -1,6 +1,7 @@
 """`berth moves`."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 import click
 
@@ -11,14 +12,15 @@ from berth.cli.common.options import (
     tenant_option,
     together,
     with_client,
-    with_zone,
 )
-from berth.cli.common.output import print_decision, print_json, print_table, refusal
+from berth.cli.common.output import print_decision, print_table, refusal
+from berth.cli.common.zones import Zones, with_zones
 from berth.client import Client
 from berth.client.hosts import Answer
 from streams.client.views import running_vms
-from streams.kafka.connection import Connection
 
+_HEADER = ("TENANT", "MOVING", "FROM", "TO", "GENERATION")
+_row = attrgetter("tenant", "vm_id", "previous_machine_id", "machine_id", "generation")
 _about_a_vm = together(
     click.argument("vm_id"), reason_option, json_option, tenant_option, sender_options, with_client
 )
@@ -38,25 +40,28 @@ def moves() -> None:
 @click.option("--tenant", envvar="BERTH_TENANT", help="Only this tenant's.")
 @click.option("--machine", help="Only those from this machine, or to it.")
 @json_option
-@with_zone
-def list_moves(
-    connection: Connection, zone: str, tenant: str | None, machine: str | None, as_json: bool
-) -> None:
+@with_zones
+def list_moves(zones: Zones, tenant: str | None, machine: str | None, as_json: bool) -> None:
     """List the moves in flight.
 
     \b
     Example:
       berth moves list --machine m7
     """
-    found = [
-        p
-        for p in running_vms(connection, zone)
-        if p.cause == "moving"
-        and tenant in (None, p.tenant)
-        and machine in (None, p.machine_id, p.previous_machine_id)
-    ]
-    rows = ((p.tenant, p.vm_id, p.previous_machine_id, p.machine_id, p.generation) for p in found)
-    print_json(found) if as_json else print_moves(rows)
+    found = {
+        zone: [
+            p
+            for p in running_vms(zones.connection, zone)
+            if p.cause == "moving"
+            and tenant in (None, p.tenant)
+            and machine in (None, p.machine_id, p.previous_machine_id)
+        ]
+        for zone in zones.names
+    }
+    if as_json:
+        zones.print_json(found)
+    else:
+        zones.print_table(_HEADER, {zone: map(_row, found[zone]) for zone in found})
 
 
 @moves.command()
@@ -106,4 +111,4 @@ def cancel(client: Client, vm_id: str, reason: str, as_json: bool) -> None:
 
 
 def print_moves(rows: Iterable[tuple[str, str, str, str, int]]) -> None:
-    print_table(("TENANT", "MOVING", "FROM", "TO", "GENERATION"), rows)
+    print_table(_HEADER, rows)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import click
 
 from berth.cli.common.hardware import seat_text
-from berth.cli.common.options import client_of, json_option, tenant_options, with_client, with_zone
+from berth.cli.common.options import client_of, json_option, tenant_options, with_client
 from berth.cli.common.output import print_json, print_table, size_text
 from berth.cli.common.vm_options import metadata_option
+from berth.cli.common.zones import Zones, with_zones
 from berth.client import Client
 from schemas.views import VmView
-from streams.kafka.connection import Connection
 from streams.views.vm_rows import left_machine
 from streams.views.vms import STATES
 
@@ -53,10 +53,9 @@ def show(client: Client, vm_id: str, as_json: bool) -> None:
 )
 @metadata_option("Only those with this metadata.")
 @json_option
-@with_zone
+@with_zones
 def list_vms(
-    connection: Connection,
-    zone: str,
+    zones: Zones,
     tenant: str | None,
     machine: str | None,
     states: tuple[str, ...],
@@ -69,7 +68,8 @@ def list_vms(
     Example:
       berth vm list --state stranded --metadata team=web --json
     """
-    with client_of(connection, zone, tenant=tenant or "") as client:
+    zone = None if zones.region else zones.names[0]
+    with client_of(zones.connection, zone, region=zones.region, tenant=tenant or "") as client:
         found = client.list_vms(
             states=states, metadata=metadata, machine_id=machine or "", all_tenants=not tenant
         )

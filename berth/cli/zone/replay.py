@@ -12,7 +12,8 @@ from msgspec import Struct, structs
 
 from berth.analysis.replay.bars import ledger_progress
 from berth.analysis.replay.export import SUFFIXES, export, iso
-from berth.analysis.replay.recording import Recording, Until
+from berth.analysis.replay.recording import Until
+from berth.analysis.replay.region import Recordings
 from berth.analysis.replay.rows import (
     EventRow,
     MachineRow,
@@ -23,11 +24,11 @@ from berth.analysis.replay.rows import (
     vm_rows,
 )
 from berth.analysis.replay.what_if import Comparison
-from berth.cli.common.options import FILE, Command, Decorator, json_option, together, with_zone
+from berth.cli.common.options import FILE, Command, Decorator, json_option, together
 from berth.cli.common.output import print_json, print_table, say
+from berth.cli.common.zones import Zones, with_zones
 from berth.files import parse_time
 from berth.files.policies import policy_text
-from streams.kafka.connection import Connection
 
 _DIFFERENCES_SHOWN = 10
 _WITH_A_REASON = ("", "status", "setting", "fault", "stranded", "lost")
@@ -57,22 +58,23 @@ _since_option = click.option(
 
 
 def _with_recording(time_flag: str) -> Decorator:
-    """Passes `recording` and `until`."""
+    """Passes `recordings` and `until`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def recorded(
-            connection: Connection, zone: str, time: float | None, offset: int | None, **rest: Any
-        ) -> None:
+        def recorded(zones: Zones, time: float | None, offset: int | None, **rest: Any) -> None:
+            if zones.region and offset is not None:
+                raise click.UsageError(f"each zone has its own offsets: give {time_flag} or --zone")
             until = Until(*(math.inf if limit is None else limit for limit in (time, offset)))
             with ledger_progress() as progress:
-                command(recording=Recording(connection, zone, progress), until=until, **rest)
+                recordings = Recordings(zones.connection, zones.names, progress, bool(zones.region))
+                command(recordings=recordings, until=until, **rest)
 
         time_help = "Stop at this ISO date (UTC unless it says otherwise), or seconds since 1970."
         return together(
             click.option(time_flag, "time", metavar="TIME", callback=_time, help=time_help),
             click.option("--offset", type=click.IntRange(0), help="Stop at this ledger offset."),
-            with_zone,
+            with_zones,
         )(recorded)
 
     return decorate
@@ -80,7 +82,7 @@ def _with_recording(time_flag: str) -> Decorator:
 
 @click.group()
 def replay() -> None:
-    """Read the past out of a zone's ledger. It changes nothing.
+    """Read the past out of a zone's ledger, or those of a region. It changes nothing.
 
     \b
     Example:
@@ -93,26 +95,30 @@ def replay() -> None:
 @_out_option
 @json_option
 @_with_recording("--at")
-def zone(recording: Recording, until: Until, vms: bool, out: Path | None, as_json: bool) -> None:
+def zone(recordings: Recordings, until: Until, vms: bool, out: Path | None, as_json: bool) -> None:
     """Show the machines or the VMs as of a time or an offset.
 
     \b
     Example:
       berth replay zone --at 2025-01-31T09:30:00Z --vms
     """
-    past, point = recording.zone_at(until)
-    kind, rows = (VmRow, vm_rows(past)) if vms else (MachineRow, machine_rows(past))
+    pasts = {name: recording.zone_at(until) for name, recording in recordings.by_zone.items()}
+    rows_of = vm_rows if vms else machine_rows
+    found = ((name, row) for name, past in pasts.items() for row in rows_of(past.zone))
+    kind, rows = recordings.table(VmRow if vms else MachineRow, found)
     if out or as_json:
         _deliver(kind, rows, out, as_json)
         return
     print_table(kind.__struct_fields__, ([*map(_cell, structs.astuple(row))] for row in rows))
-    when = (
-        f"offset {point.ledger_offset}, {iso(moment(point.time))}"
-        if point.sequence
-        else "the start"
-    )
-    stranded = f" and {len(past.stranded):,} stranded" if past.stranded else ""
-    say(f"{len(past.vms):,} VMs on {len(past.hosts):,} machines{stranded}, as of {when}")
+    for name, (past, point) in pasts.items():
+        when = (
+            f"offset {point.ledger_offset}, {iso(moment(point.time))}"
+            if point.sequence
+            else "the start"
+        )
+        stranded = f" and {len(past.stranded):,} stranded" if past.stranded else ""
+        start = f"{name}: " if recordings.names_zones else ""
+        say(f"{start}{len(past.vms):,} VMs on {len(past.hosts):,} machines{stranded}, as of {when}")
 
 
 @replay.command()
@@ -124,7 +130,7 @@ def zone(recording: Recording, until: Until, vms: bool, out: Path | None, as_jso
 @json_option
 @_with_recording("--until")
 def history(
-    recording: Recording,
+    recordings: Recordings,
     until: Until,
     vm_id: str | None,
     machine: str | None,
@@ -144,14 +150,14 @@ def history(
     if vm_id is None and machine is None and tenant is None:
         raise click.UsageError("give --vm, --machine or --tenant; `replay export` writes all")
     rows = (
-        row if tenant in (None, row.tenant) else for_its_request(row)
-        for row in _events(recording, since, until)
+        (name, row if tenant in (None, row.tenant) else for_its_request(row))
+        for name, row in _events(recordings, since, until)
         if vm_id in (None, row.vm_id)
         and machine in (None, row.machine_id, row.previous_machine_id)
         and (tenant in (None, row.tenant) or (vm_id is None and tenant == row.request_tenant))
     )
     if out or as_json:
-        _deliver(EventRow, rows, out, as_json)
+        _deliver(*recordings.table(EventRow, rows), out, as_json)
         return
     header = (
         "time",
@@ -164,8 +170,9 @@ def history(
         "sender claims",
         "why",
     )
-    if lines := [_story(row) for row in rows]:
-        print_table(header, lines)
+    first = 0 if recordings.names_zones else 1
+    if lines := [(name, *_story(row))[first:] for name, row in rows]:
+        print_table(("zone", *header)[first:], lines)
     else:
         say("No event matches.")
 
@@ -174,21 +181,21 @@ def history(
 @click.argument("file", type=FILE, callback=_table_file)
 @_since_option
 @_with_recording("--until")
-def export_events(recording: Recording, until: Until, file: Path, since: float | None) -> None:
+def export_events(recordings: Recordings, until: Until, file: Path, since: float | None) -> None:
     """Write the whole ledger to FILE, a .csv, .csv.gz or .parquet, with a row for each event.
 
     \b
     Example:
       berth replay export january.parquet --since 2025-01-01 --until 2025-02-01
     """
-    _deliver(EventRow, _events(recording, since, until), file, as_json=False)
+    _deliver(*recordings.table(EventRow, _events(recordings, since, until)), file, as_json=False)
 
 
 @replay.command("what-if")
 @click.option("--policy", required=True, metavar="NAME_OR_FILE", help="A preset or a policy file.")
 @json_option
 @_with_recording("--until")
-def what_if(recording: Recording, until: Until, policy: str, as_json: bool) -> None:
+def what_if(recordings: Recordings, until: Until, policy: str, as_json: bool) -> None:
     """Decide the recorded requests again under another policy, beside what happened.
 
     \b
@@ -196,24 +203,31 @@ def what_if(recording: Recording, until: Until, policy: str, as_json: bool) -> N
       berth replay what-if --policy spread
     """
     text = policy_text(policy)
-    _mention_trim(recording)
-    comparison = recording.what_if(text, until)
+    _mention_trim(recordings)
+    found = {name: each.what_if(text, until) for name, each in recordings.by_zone.items()}
     if as_json:
-        print_json(comparison)
-    else:
+        comparisons = list(recordings.table(Comparison, found.items())[1])
+        print_json(comparisons if recordings.names_zones else comparisons[0])
+        return
+    for name, comparison in found.items():
+        if recordings.names_zones:
+            say(f"Zone {name}")
         _print_comparison(comparison, policy)
 
 
-def _events(recording: Recording, since: float | None, until: Until) -> Iterator[EventRow]:
+def _events(
+    recordings: Recordings, since: float | None, until: Until
+) -> Iterator[tuple[str, EventRow]]:
     if since is not None and since > until.time:
         raise click.UsageError("--since is after --until")
-    _mention_trim(recording)
-    return recording.events(-math.inf if since is None else since, until)
+    _mention_trim(recordings)
+    return recordings.events(-math.inf if since is None else since, until)
 
 
-def _mention_trim(recording: Recording) -> None:
-    if recording.trimmed:
-        click.echo(f"Note: {recording.trimmed}.", err=True)
+def _mention_trim(recordings: Recordings) -> None:
+    for recording in recordings.by_zone.values():
+        if recording.trimmed:
+            click.echo(f"Note: {recording.trimmed}.", err=True)
 
 
 def _deliver(kind: type[Struct], rows: Iterable[Struct], out: Path | None, as_json: bool) -> None:
