@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from contextlib import nullcontext
 from glob import glob
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 from berth import Machine, Vm, size
 from berth.cli import cli
 from tests.cli.support import parse
+from tests.manual.hosts import hosts_confirming
 from tests.manual.pages import PAGES, ROOT, blocks, name_of, shell_lines
 from tests.packing.test_importers import NODES, PODS, azure_file
 from tests.streams.live import LiveZone
@@ -46,6 +48,11 @@ def commands_in(page):
     return [line for line in shell_lines(page) if line.startswith("berth ")]
 
 
+def lay_out_script(folder):
+    (folder / "upgrade.sh").write_text('#!/bin/sh\necho "$1" >>upgraded\n')
+    (folder / "upgrade.sh").chmod(0o755)
+
+
 def lay_out_files(folder):
     """All that the manual takes its reader to have."""
     texts = {
@@ -63,6 +70,7 @@ def lay_out_files(folder):
     (folder / "out" / "demo").mkdir(parents=True)
     for name, text in texts.items():
         (folder / name).write_text(text)
+    lay_out_script(folder)
     Path(azure_file(folder)).rename(folder / "packing_trace_zone_a_v1.sqlite")
     for sample in (ROOT / "tests" / "adoption" / "openstack").glob("*.json"):
         if "2.100" not in sample.name:
@@ -83,7 +91,11 @@ def run(line, only_parse=False):
         Path(target).write_text(result.stdout)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=name_of)
+# The recipes have a test of their own.
+WITH_COMMANDS = [page for page in PAGES if commands_in(page) and page.name != "recipes.md"]
+
+
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=name_of)
 def test_the_examples_run(page, kafka, prefix, tmp_path, monkeypatch):
     lay_out_files(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -101,5 +113,6 @@ def test_the_examples_run(page, kafka, prefix, tmp_path, monkeypatch):
             for tenant in ("default", "acme"):
                 with live.client_for(tenant) as client:
                     client.create(Vm("web-1", size(2, 4)), request_id="deploy-42")
-        for line in lines:
-            run(line)
+        with hosts_confirming(live.client) if page.name == "maintenance.md" else nullcontext():
+            for line in lines:
+                run(line)
