@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 FAILOVERS, DRAINS, WAITERS = ("failovers",), ("drains",), ("waiting requests",)
 TUNING, HEALTH, KERNEL = ("packing's tuning",), ("machines' health",), ("the batch kernel",)
-CHORES = (FAILOVERS, DRAINS, WAITERS, TUNING, HEALTH)
+CONSOLIDATION, FLAWS = ("consolidation",), ("the list of flaws",)
+CHORES = (FAILOVERS, DRAINS, WAITERS, TUNING, HEALTH, CONSOLIDATION, FLAWS)
 """What a batch does with no input."""
 
 

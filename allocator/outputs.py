@@ -69,7 +69,7 @@ def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Pla
         vm.vm_id,
         change.machine_id,
         change.previous_machine_id,
-        change.cause,
+        change.cause_for_hosts,
         change.generation,
         vm.size,
         vm.type,

@@ -8,17 +8,19 @@ nothing loops, and only this step rejects or preempts.
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
-from allocator.duties import HEALTH, KERNEL, TUNING, WAITERS, Duty, duty_of
+from allocator.defrag.consolidation import Consolidation
+from allocator.duties import CONSOLIDATION, HEALTH, KERNEL, TUNING, WAITERS, Duty, duty_of
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
+from allocator.flaws.tracker import Flaws
 from allocator.guard import FAULT
 from allocator.model.zone import Zone
 from allocator.operations.clock_jump import pull_times_back
 from allocator.operations.fleet_controller import FleetController
-from allocator.operations.late_seats import seat_residents
+from allocator.operations.late_seats import seat_all_residents
 from allocator.placing.placer import Placer
 from allocator.recorder import Batch, Recall, Recorder
 from allocator.refusal import Refusal
@@ -47,8 +49,12 @@ class Allocator:
         engine: Engine | None = None,
         failover_step: float = math.inf,
         barred: Mapping[Duty, str] | None = None,
+        consolidates: bool = False,
     ) -> None:
-        """A batch fails over or drains about `failover_step` VMs, and leaves the rest to later."""
+        """A batch fails over or drains about `failover_step` VMs, and leaves the rest to later.
+
+        Without `consolidates` it starts no move of its own, as a rehearsal on a copy needs.
+        """
         self.zone = zone
         self.engine = engine or CachedEngine(zone)
         self._recorder = Recorder(zone, recall)
@@ -62,6 +68,15 @@ class Allocator:
             else None
         )
         self._controller = FleetController(self._recorder, self.creating, failover_step)
+        self._consolidation = (
+            Consolidation(self._recorder, self.creating.placer, self.flaws)
+            if consolidates
+            else None
+        )
+
+    @cached_property
+    def flaws(self) -> Flaws:
+        return Flaws(self.creating.placer.limiter)
 
     @property
     def has_work(self) -> bool:
@@ -71,6 +86,8 @@ class Allocator:
     @property
     def next_deadline(self) -> float | None:
         time = self._queueing.next_time if self.zone.waitlist.in_order else math.inf
+        if self._consolidation and self.duties.allows(CONSOLIDATION):
+            time = min(time, self._consolidation.next_time)
         return time if time < math.inf else None
 
     def advance(self, now: float) -> None:
@@ -82,7 +99,7 @@ class Allocator:
         before, is_upgrade = zone.now, zone.format < FORMAT
         zone.begin(now if now < before - MAX_SKEW_SECONDS else max(now, before))
         if is_upgrade:
-            seat_residents(self._recorder, zone.fleet.slot_of)
+            seat_all_residents(self._recorder)
             stranding.adopt_waiters_of_format_1(self._recorder)
             self._queueing.start_over()
         if zone.now < before:
@@ -135,6 +152,8 @@ class Allocator:
         self._controller.work()
         if self.zone.waitlist.in_order:
             self._serve_waiters()
+        if self._consolidation and self._consolidation.is_on:
+            self.duties.run(CONSOLIDATION, partial(self._consolidation.work, self._serve_waiters))
         self._controller.end_batch()
         return self._recorder.take_batch()
 
@@ -233,7 +252,7 @@ class Allocator:
         elif record.op == "resize":
             resize(recorder, self.creating, record)
         elif record.op in ("stop", "start", "change"):
-            change(recorder, record)
+            change(recorder, self.creating.placer.limiter, record)
         elif record.op == "cancel":
             releasing.cancel(recorder, record)
         else:

@@ -128,6 +128,9 @@ class Recorder:
         for change in changes:
             self._change(change, verdict.op)
 
+    def consolidate(self, moves: Sequence[VmChange]) -> None:
+        self.record(Verdict(OPERATOR, "", "consolidate", "applied", moves=len(moves)), moves)
+
     def record_verdict(
         self,
         source: Input,

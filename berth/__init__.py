@@ -8,7 +8,7 @@ from berth.client.hosts import Adoption, Answer
 from berth.client.sizes import size
 from schemas.access import Dispatcher, Tenant, Token, new_token
 from schemas.hosts import MachineStatus, StopOrder
-from schemas.inputs import Adoptee
+from schemas.inputs import Adoptee, Companion, VmRef
 from schemas.metadata import dict_of, pairs_of
 from schemas.model import (
     Amount,
@@ -64,6 +64,7 @@ __all__ = [
     "AsyncClient",
     "BrokerDown",
     "Client",
+    "Companion",
     "Decision",
     "Device",
     "DeviceRef",
@@ -97,6 +98,7 @@ __all__ = [
     "UsageRow",
     "Validator",
     "Vm",
+    "VmRef",
     "VmType",
     "VmView",
     "Window",

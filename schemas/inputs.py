@@ -120,6 +120,15 @@ class VmRef(Record):
     """As in the placement or the stop order. An operator may give 0 for whichever is current."""
 
 
+class Companion(Record):
+    """A further VM of a move."""
+
+    vm: VmRef
+    """Which."""
+    machine_id: str
+    """Where to."""
+
+
 class Adoptee(Record):
     """A VM that already runs."""
 
@@ -165,11 +174,20 @@ class InventoryChange(Record):
     """For `start_failed`: the cause lies with the VM, so it does not count against the machine."""
     roll: Roll | None = None
     """For `roll`: the machine's step in a rolling maintenance. Null takes it out of any."""
+    companions: tuple[Companion, ...] = ()
+    """For `move`: members of a `together` group of the VM. All start at once, or none does."""
 
     @property
     def subject(self) -> str:
         """The id of the machine."""
         return self.machine.machine_id if self.machine else self.machine_id
+
+
+def putting(machine: Machine, state: MachineState | None = None) -> InventoryChange:
+    """Give a state only for a machine that is new. It is then never enabled, even for a moment."""
+    if state is None or state == "enabled":
+        return InventoryChange("put", machine=machine)
+    return InventoryChange("adopt", machine=machine, state=state)
 
 
 class ConfigChange(Record):

@@ -56,6 +56,8 @@ class Verdict(Record):
     """How many policies the zone had been given before this verdict."""
     contested: bool = False
     """The agent's choice was no longer valid, and the reconciler chose again."""
+    moves: int = 0
+    """For `consolidate`: how many moves it starts."""
 
 
 class VmChange(Record):
@@ -95,6 +97,11 @@ class VmChange(Record):
     confirmed: bool = False
     """Its host has answered `started` since it last had anything to do for it. That report sets
     it, with no new generation."""
+
+    @property
+    def cause_for_hosts(self) -> str:
+        """A dispatcher acts on every cause but `adopted`, so a correction is published as that."""
+        return "adopted" if self.cause == "corrected" else self.cause
 
     @property
     def is_confirmed(self) -> bool:
@@ -174,13 +181,16 @@ class Stranded(Record):
 
 
 class Seated(Record):
-    """Gives a running VM a seat, once its machine's nodes or devices are known. No host is told."""
+    """Seats a running VM, once its machine's nodes or devices are known or have changed.
+
+    No host is told.
+    """
 
     tenant: str
     """The owner."""
     vm_id: str
     """The VM."""
-    seat: Seat
+    seat: Seat | None
     """It may overfill a node or a device, which is then an inherited flaw."""
 
 

@@ -67,8 +67,8 @@ class Placement(Record):
     previous_machine_id: str
     """Where it ran before, if anywhere."""
     cause: str
-    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted`, `adopted`, `changed` or
-    `corrected`; once it is gone, `released`, `preempted`, `lost` or `stranded`."""
+    """`placed`, `resized`, `moving`, `moved`, `returned`, `restarted`, `adopted` or `changed`;
+    once it is gone, `released`, `preempted`, `lost` or `stranded`. A correction is `adopted`."""
     generation: int
     """Grows with each change to this VM id, through a delete and a new create too."""
     size: Resources | None = None
@@ -118,7 +118,7 @@ class Flaw(Record):
     """Something wrong that the zone has been told of, or that departures have left."""
 
     kind: str
-    """`overfull`, `broken_group`, `skewed_group` or `soft_group`."""
+    """`overfull`, `unsuitable`, `broken_group`, `skewed_group` or `soft_group`."""
     subject: str
     """The machine, or tenant/group."""
     detail: str
@@ -163,6 +163,6 @@ class ZoneSummary(Record):
     settings: tuple[Setting, ...] = ()
     """The zone's settings."""
     flaw_count: int = 0
-    """Overfull machines, and groups whose rule does not hold."""
+    """Machines that are overfull or do not suit a VM, and groups whose rule does not hold."""
     flaws: tuple[Flaw, ...] = ()
     """The first 100 of those, the gravest first."""

@@ -8,6 +8,17 @@ from schemas.model import Machine, MachineState, Quota, Record, VmType
 from schemas.settings import Settings
 
 
+class Minute(Record):
+    """One minute of the zone's last hour."""
+
+    end: float
+    """Seconds since 1970."""
+    sequence: int = 0
+    """How many events had happened by then. 0 until the minute is over."""
+    moves: int = 0
+    """How many moves consolidation started in it."""
+
+
 class Checkpoint(Record):
     """The point of the ledger that a state stands at, and the zone's single values."""
 
@@ -29,6 +40,8 @@ class Checkpoint(Record):
     """Null for the defaults."""
     format: int = 1
     """That of the last record applied."""
+    last_hour: tuple[Minute, ...] = ()
+    """Oldest first."""
 
 
 class StoredMachine(Record):

@@ -10,11 +10,13 @@ from schemas.hardware import MAX_DEVICES, MAX_NODES, NODE_RESOURCES, WHOLE, devi
 from schemas.inputs import (
     Adoptee,
     Change,
+    Companion,
     ConfigChange,
     HostAnswer,
     Input,
     InventoryChange,
     Request,
+    VmRef,
 )
 from schemas.keys import key_of
 from schemas.model import Group, Machine, Needs, Pair, Quota, Resources, Vm
@@ -40,6 +42,7 @@ _TAKEN_BY = {
     "windows": ("maintenance",),
     "adoptees": ("adopt", "correct"),
     "roll": ("roll",),
+    "companions": ("move",),
     "with_disk": ("move",),
     "vm_at_fault": ("start_failed",),
 }
@@ -297,9 +300,9 @@ def _check_inventory(change: InventoryChange) -> None:
     elif change.machine_id or change.op not in ("confirm_failover", "move", "cancel_move"):
         check_name("machine_id", change.machine_id)
     if change.vm is not None:
-        check_name("tenant", change.vm.tenant)
-        check_name("vm_id", change.vm.vm_id)
-        _check_range("generation", change.vm.generation, 0, 2**63 - 1)
+        _check_vm_ref(change.vm)
+        if change.companions:
+            _check_companions(change.vm, change.machine_id, change.companions)
     elif change.op in _ABOUT_A_VM:
         raise InvalidInput(f"{change.op} needs a vm")
     _check_range("the number of windows", len(change.windows), 0, MAX_LIST)
@@ -312,6 +315,21 @@ def _check_inventory(change: InventoryChange) -> None:
         _check_text("the roll's note", change.roll.note, MAX_TEXT_BYTES)
     if change.adoptees or change.op == "correct":
         _check_adoptees(change.adoptees, change.op)
+
+
+def _check_vm_ref(vm: VmRef) -> None:
+    check_name("tenant", vm.tenant)
+    check_name("vm_id", vm.vm_id)
+    _check_range("generation", vm.generation, 0, 2**63 - 1)
+
+
+def _check_companions(first: VmRef, machine_id: str, companions: tuple[Companion, ...]) -> None:
+    _check_range("the number of companions", len(companions), 0, MAX_VMS - 1)
+    everyone = (Companion(first, machine_id), *companions)
+    for each in everyone:
+        _check_vm_ref(each.vm)
+        check_name("machine_id", each.machine_id)
+    _check_distinct("VM", (key_of(each.vm.tenant, each.vm.vm_id) for each in everyone))
 
 
 def _check_adoptees(adoptees: tuple[Adoptee, ...], op: str) -> None:

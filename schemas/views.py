@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from schemas.model import Needs, OnFailure, Resources, Seat
+from schemas.model import Group, Needs, OnFailure, Resources, Seat
 
 VmState = Literal["waiting", "starting", "running", "stopped", "moving", "stranded", "gone"]
 
@@ -39,6 +39,7 @@ class VmView(msgspec.Struct, gc=False):
     migratable: bool | None = None
     created: float | None = None
     needs: Needs | None = None
+    groups: tuple[Group, ...] = ()
 
 
 class VmPage(msgspec.Struct):

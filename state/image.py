@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from allocator.model.columns import SERIAL
+from allocator.model.last_hour import LastHour
 from allocator.model.waitlist import Waiter
-from allocator.model.zone import Unsaved, Zone
+from allocator.model.zone import Unsaved, Zone, size_of
 from schemas.access import Dispatcher, Tenant, Token
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
+from schemas.units import amounts_of
 from state import layout
 from state.layout import Entry, in_cluster
 
@@ -23,7 +25,7 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
         if isinstance(item, VmChange):
             vms.append(item)
             if len(vms) == _VMS_AT_A_TIME:
-                zone.table.follow(vms)
+                _take_up(zone, vms)
                 vms.clear()
         elif isinstance(item, StoredMachine):
             zone.put_machine(item.machine, item.state, item.serial)
@@ -48,11 +50,18 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
         elif isinstance(item, Checkpoint):
             checkpoint = item
             zone.sequence, zone.now, zone.format = item.sequence, item.time, item.format
-            zone.machines_added = item.machines_added
+            zone.machines_added, zone.last_hour = item.machines_added, LastHour(item.last_hour)
             zone.settings = item.settings or zone.settings
             zone.set_policy(item.policy, item.policy_version)
-    zone.table.follow(vms)
+    _take_up(zone, vms)
     return zone, checkpoint
+
+
+def _take_up(zone: Zone, vms: list[VmChange]) -> None:
+    """A VM may use a resource that its machine has lost, and that no other has."""
+    for size in {size_of(vm) for vm in vms}:
+        zone.fleet.learn_resources(name for name, _ in amounts_of(size))
+    zone.table.follow(vms)
 
 
 def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:

@@ -7,16 +7,17 @@ ones, which in turn may take the place of still smaller ones, until each has a h
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from allocator.defrag.sketch import Sketch
 from allocator.engine.lru import Lru
 from allocator.hardware.fitting import could_hold, has_seat, parts_matter
-from allocator.model.columns import EVERY, NOWHERE, Floats, Ints
+from allocator.model.columns import EVERY, NOWHERE, VM_COUNT, Floats, Ints
 from allocator.model.zone import size_of
 from allocator.placing.limits import Limits
+from allocator.table.layout import RUNNING
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
@@ -47,10 +48,18 @@ class Clearing:
         capacity = self._fleet.machines.capacity
         self._worth = 1 / np.maximum(capacity.sum(axis=1, dtype=float), 1)
         self._bulks: dict[object, float] = {}
-        self._largest = np.zeros_like(capacity)
-        for slot in sketch.zone.residents:
-            if sizes := {size_of(vm) for vm in sketch.movable_on(slot)}:
-                self._largest[:, slot] = np.max([self._fleet.demand(s) for s in sizes], axis=0)
+
+    @cached_property
+    def _largest(self) -> Ints:
+        """For each machine, the most that one of its movable VMs has of each resource."""
+        state, staying = self._sketch.zone.table.state(), self._sketch.staying()
+        rows = state.rows[: len(staying)]
+        is_movable = (rows["kind"] == RUNNING) & ~staying
+        slots, shapes = rows["slot"][is_movable], rows["shape"][is_movable]
+        largest = np.zeros_like(state.capacity)
+        for resource, amounts in enumerate(state.demands.T):
+            np.maximum.at(largest[resource], slots, amounts[shapes])
+        return largest
 
     def bulk_of(self, amounts: Ints) -> float:
         """A size as one number: the sum of its shares of the zone's resources."""
@@ -90,6 +99,8 @@ class Clearing:
         pool = self._pool(vm, limits, depth)
         shortfall = self._shortfall(demand, pool.slots)
         usable = np.isfinite(pool.moves) & np.isfinite(shortfall)
+        if not self._sketch.may_open:
+            usable &= self._fleet.machines.facts[VM_COUNT, pool.slots] > 0
         for limit in limits:
             usable &= limit.mask(self._fleet, pool.slots)
         indexes = np.flatnonzero(usable)
@@ -102,6 +113,9 @@ class Clearing:
             if looked >= 4 * _LOOKED_INTO:
                 break
             slot = pool.slots.item(index)
+            if not self._sketch.is_no_worse(vm, slot):
+                pool.moves[index] = math.inf
+                continue
             moves, leavers = self._leavers(vm, slot, depth, fits_now)
             pool.moves[index] = moves
             if moves < math.inf:
@@ -110,11 +124,13 @@ class Clearing:
 
     def _pool(self, vm: VmChange, limits: Limits, depth: int) -> _Pool:
         engine, confines = self._sketch.engine, [limit for limit in limits if limit.inside]
-        key = (vm.vm.size, vm.vm.needs, engine.traits_of(vm), depth > 1)
+        key = (vm.vm.size, vm.vm.needs, engine.traits_of(vm), depth > 1, self._sketch.may_open)
         pool = None if confines else self._pools.get(key)
         if pool is None or pool.searches >= _SEARCHES_OF_A_POOL:
             demand, machines = self._fleet.demand(size_of(vm)), self._fleet.machines
             able = could_hold(self._fleet, engine.suitable(vm), size_of(vm), vm.vm.needs)
+            if not self._sketch.may_open:
+                able &= machines.facts[VM_COUNT] > 0
             for limit in confines:
                 able &= limit.mask(self._fleet, EVERY)
             slots = np.flatnonzero(able)
@@ -143,7 +159,7 @@ class Clearing:
         choices: list[tuple[float, float, list[int], VmChange]] = []
         for vm in sketch.movable_on(slot):
             if (fits := fits_now.get(key := (vm.vm.size, vm.vm.needs))) is None:
-                fits = fits_now[key] = sketch.engine.best(vm) != NOWHERE
+                fits = fits_now[key] = self._has_a_hole(vm)
             if fits and vm.vm.groups and sketch.destination(vm) in (NOWHERE, slot):
                 continue
             if fits or (depth > 1 and self.bulk(vm) < self.bulk(newcomer)):
@@ -173,6 +189,10 @@ class Clearing:
                 return math.inf, []
             total, leavers = total + sum(costs[vm.generation] for vm in more), leavers + more
         return total, sorted(leavers, key=self.bulk, reverse=True)
+
+    def _has_a_hole(self, vm: VmChange) -> bool:
+        slot = self._sketch.engine.best(vm)
+        return slot != NOWHERE and self._sketch.is_no_worse(vm, slot)
 
     def _for_a_seat(
         self, newcomer: VmChange, slot: int, leavers: list[VmChange], others: list[VmChange]

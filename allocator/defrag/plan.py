@@ -1,6 +1,6 @@
 """A plan, as it is shown, saved and applied."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from allocator.defrag.sketch import Move
 from allocator.model.zone import Zone
@@ -17,9 +17,11 @@ class PlannedMove(Record):
     source: str
     destination: str
     serves: str
-    """The machine that it helps to empty, or to make room on."""
+    """The machine that it helps to empty, to mend or to make room on."""
     after: tuple[int, ...] = ()
     """Earlier steps, counted from 1."""
+    with_previous: bool = False
+    """It starts at once with the step before it, as members of a `together` group must."""
 
 
 class Usage(Record):
@@ -47,24 +49,28 @@ class Plan(Record):
     emptied: tuple[str, ...]
     goal_met: bool
     room: Room | None = None
+    flaws_before: int = 0
+    flaws_after: int = 0
 
 
-def in_order(
-    zone: Zone, moves: Sequence[Move], served: Iterable[int], keeps_order: bool
-) -> tuple[PlannedMove, ...]:
+def in_order(zone: Zone, moves: Sequence[Move], keeps_order: bool) -> tuple[PlannedMove, ...]:
     """A step comes after those that leave its destination, and after the last one of its groups.
 
     Seats, and validators that read usage, depend on more: then each machine's steps keep order.
     """
-    records, steps = zone.fleet.records, []
+    records, steps, first = zone.fleet.records, [], 0
     leaving: dict[int, list[int]] = {}
     last: dict[object, int] = {}
-    for number, ((vm, source, destination), slot) in enumerate(zip(moves, served, strict=True), 1):
+    for number, (vm, source, destination, serves, with_previous) in enumerate(moves, 1):
+        first = first if with_previous else number
         shared: list[object] = [(vm.tenant, group.name) for group in vm.vm.groups]
         shared += [source, destination] if keeps_order else []
         after = {*leaving.get(destination, ()), *(last[key] for key in shared if key in last)}
         last.update(dict.fromkeys(shared, number))
         leaving.setdefault(source, []).append(number)
-        ends = vm.machine_id, records[destination].machine_id, records[slot].machine_id
-        steps.append(PlannedMove(vm.tenant, vm.vm.vm_id, vm.generation, *ends, (*sorted(after),)))
+        ends = vm.machine_id, records[destination].machine_id, records[serves].machine_id
+        earlier = tuple(sorted(step for step in after if step < first))
+        steps.append(
+            PlannedMove(vm.tenant, vm.vm.vm_id, vm.generation, *ends, earlier, with_previous)
+        )
     return tuple(steps)

@@ -1,14 +1,18 @@
-"""The two goals: empty machines, and room for a type."""
+"""The goals of a plan: empty machines, mended flaws, and room for a type."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from allocator.defrag.bound import fewest_machines
 from allocator.defrag.clearing import Clearing
 from allocator.defrag.emptying import Emptying
 from allocator.defrag.plan import Plan, Room, Usage, in_order
-from allocator.defrag.sketch import Sketch
+from allocator.defrag.repairing import Repairing
+from allocator.defrag.sketch import Move, Sketch
+from allocator.flaws.tracker import Flaws
 from allocator.hardware.fitting import parts_matter
 from allocator.model.columns import CPU, EVERY, NOWHERE
 from allocator.model.zone import Zone, size_of
@@ -20,33 +24,109 @@ _SEARCHES = 32
 
 
 def plan_emptying(
-    zone: Zone, budget: int, machines: int | None = None, density: float | None = None
+    zone: Zone,
+    budget: int,
+    machines: int | None = None,
+    density: float | None = None,
+    any_vm: bool = False,
 ) -> Plan:
-    """Empties as many machines as `budget` moves allow, or stops at that many or that density."""
-    with Sketch(zone) as sketch:
-        emptying = Emptying(sketch, budget, machines, density)
+    """Stops at that many machines or that density. With neither, it mends flaws first."""
+
+    def is_done() -> bool:
+        if machines is not None:
+            return emptying.machines_saved >= machines
+        cpu_in_use = zone.cpu_of_machines_in_use - emptying.cpu_saved
+        return density is not None and zone.cpu_allocated >= density * cpu_in_use
+
+    with _Draft(zone, any_vm) as sketch:
+        if has_no_goal := machines is None and density is None:
+            sketch.repair(budget)
+        emptying = Emptying(sketch, budget, counts_cores=density is not None)
+        emptying.is_done = is_done
         emptying.run()
-        met = emptying.is_done() or (machines is None and density is None)
-        return _plan(sketch, emptying.served, met)
+        return sketch.plan(has_no_goal or is_done())
 
 
-def plan_room(zone: Zone, budget: int, vm_type: VmType, count: int, tenant: str) -> Plan:
+def plan_repairs(zone: Zone, budget: int, any_vm: bool = False) -> Plan:
+    with _Draft(zone, any_vm) as sketch:
+        sketch.repair(budget)
+        plan = sketch.plan(goal_met=False)
+        return replace(plan, goal_met=not plan.flaws_after)
+
+
+def plan_relief(zone: Zone, machine_ids: Iterable[str]) -> Plan:
+    """Moves just enough VMs off those of the machines that are overfull."""
+    slots = [zone.fleet.slot_of[machine_id] for machine_id in machine_ids]
+    with _Draft(zone) as sketch:
+        repairing = Repairing(sketch, len(zone.vms))
+        for slot in slots:
+            repairing.relieve(slot)
+        plan = sketch.plan(goal_met=False)
+        return replace(plan, goal_met=not {*slots} & {*sketch.flaws.overfull})
+
+
+def plan_room(
+    zone: Zone, budget: int, vm_type: VmType, count: int, tenant: str, any_vm: bool = False
+) -> Plan:
     """Makes `count` VMs of the type fit at once, or as many as `budget` moves allow."""
     vm = Vm("", vm_type.size, vm_type.name, vm_type.needs)
     claim = VmChange("placed", tenant, vm, "", "", "", 0, 0, zone.now)
-    with Sketch(zone) as sketch:
+    with _Draft(zone, any_vm) as sketch:
         before = after = _reserve_room(sketch, claim)
-        sketch.close_troubled()
-        clearing, served = Clearing(sketch), list[int]()
+        clearing = Clearing(sketch)
         while after < count:
-            mark = sketch.mark()
+            mark, earlier = sketch.mark(), len(sketch.moves)
             slot = _clear_one(clearing, claim)
             if slot == NOWHERE or len(sketch.moves) > budget:
                 sketch.roll_back(mark)
                 break
-            served += [slot] * (len(sketch.moves) - len(served))
+            sketch.moves[earlier:] = [m._replace(serves=slot) for m in sketch.moves[earlier:]]
             after += _fill(sketch, claim, slot)
-        return _plan(sketch, served, after >= count, Room(count, before, after))
+        return replace(sketch.plan(after >= count), room=Room(count, before, after))
+
+
+class _Draft(Sketch):
+    """A sketch that becomes a plan."""
+
+    def __init__(self, zone: Zone, any_vm: bool = False) -> None:
+        super().__init__(zone, any_vm=any_vm)
+        self.flaws = Flaws(self.placer.limiter).look_at_all()
+        self._flaws_before = len(self.flaws)
+
+    def repair(self, budget: int) -> None:
+        for _, task in Repairing(self, budget).tasks(self.flaws):
+            if len(self.moves) < budget:
+                task()
+
+    def plan(self, goal_met: bool) -> Plan:
+        zone, fleet, moves = self.zone, self.fleet, self.moves[:]
+        counts = Counter({slot: zone.residents.count(slot) for slot in zone.residents})
+        counts.subtract(move.source for move in moves)
+        counts.update(move.destination for move in moves)
+        in_use = list(+counts)
+        cpu = sum(fleet.machines.capacity[CPU, in_use].tolist())
+        sources = dict.fromkeys(move.source for move in moves)
+        return Plan(
+            zone=zone.name,
+            vms=len(zone.vms),
+            before=Usage(len(zone.residents), zone.packing_density),
+            after=Usage(len(in_use), zone.cpu_allocated / cpu if cpu else None),
+            fewest_machines=fewest_machines(zone),
+            moves=in_order(zone, moves, _more_than_room_matters(self)),
+            emptied=tuple(fleet.records[slot].machine_id for slot in sources if not counts[slot]),
+            goal_met=goal_met,
+            flaws_before=self._flaws_before,
+            flaws_after=self._flaws_after(moves),
+        )
+
+    def _flaws_after(self, moves: Sequence[Move]) -> int:
+        """Machines that are closed look overfull, so it makes the moves again with none closed."""
+        if self._flaws_before:
+            self.roll_back(0)
+            for move in moves:
+                self.move(move.vm, move.destination)
+            self.flaws = Flaws(self.placer.limiter).look_at_all()
+        return len(self.flaws)
 
 
 def _reserve_room(sketch: Sketch, claim: VmChange) -> int:
@@ -81,24 +161,3 @@ def _clear_one(clearing: Clearing, claim: VmChange) -> int:
         if (slot := clearing.clear_for(claim)) != NOWHERE:
             return slot
     return NOWHERE
-
-
-def _plan(sketch: Sketch, served: list[int], goal_met: bool, room: Room | None = None) -> Plan:
-    zone, fleet = sketch.zone, sketch.fleet
-    counts = Counter({slot: zone.residents.count(slot) for slot in zone.residents})
-    counts.subtract(move.source for move in sketch.moves)
-    counts.update(move.destination for move in sketch.moves)
-    in_use = list(+counts)
-    cpu = sum(fleet.machines.capacity[CPU, in_use].tolist())
-    sources = dict.fromkeys(move.source for move in sketch.moves)
-    return Plan(
-        zone=zone.name,
-        vms=len(zone.vms),
-        before=Usage(len(zone.residents), zone.packing_density),
-        after=Usage(len(in_use), zone.cpu_allocated / cpu if cpu else None),
-        fewest_machines=fewest_machines(zone),
-        moves=in_order(zone, sketch.moves, served, _more_than_room_matters(sketch)),
-        emptied=tuple(fleet.records[slot].machine_id for slot in sources if not counts[slot]),
-        goal_met=goal_met,
-        room=room,
-    )

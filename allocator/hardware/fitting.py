@@ -99,3 +99,8 @@ def could_hold(fleet: Fleet, allowed: Mask, size: Resources, needs: Needs | None
 def parts_on(fleet: Fleet, slot: int) -> Ints:
     first, nodes, devices = fleet.machines.facts[[col.FIRST_PART, col.NODES, col.DEVICES], slot]
     return fleet.hardware.parts[first : first + PER_NODE * nodes + devices]
+
+
+def free_on(fleet: Fleet, slot: int) -> Ints:
+    """Of each resource, and then of each part."""
+    return np.append(fleet.machines.free[:, slot], parts_on(fleet, slot)[:, FREE])

@@ -92,7 +92,7 @@ class Fleet:
         if is_on != (machine_id in flagged):
             flagged ^= {machine_id}
             if machine_id in self.slot_of:
-                self._redescribe(self.slot_of[machine_id])
+                self.redescribe(self.slot_of[machine_id])
 
     def demand(self, size: Resources) -> Ints:
         """The size by row. One that asks for a resource which no machine has fits nowhere."""
@@ -155,7 +155,7 @@ class Fleet:
         facts[col.CPU_PERCENT, slot] = max(machine.cpu_overcommit_percent, 100)
         if machine.numa_nodes or machine.devices or machine.capacity.gpu_millis or self.has_parts:
             self._put_parts(slot, parts_of(machine, amounts, self.resources), node_count(machine))
-        self._redescribe(slot)
+        self.redescribe(slot)
         return slot
 
     def remove(self, machine_id: str) -> None:
@@ -170,7 +170,7 @@ class Fleet:
         free[:, slot] = capacity[:, slot] = 0
         facts[[col.PRESENT, col.ENABLED, col.VM_COUNT, col.ANCHORS], slot] = 0
         self._spare_slots[facts[col.CLUSTER, slot]].append(slot)
-        self._redescribe(slot)
+        self.redescribe(slot)
 
     def shuffle(self, seed: int) -> None:
         """Seed 0 breaks ties by order of arrival; any other by a hash of it."""
@@ -204,7 +204,7 @@ class Fleet:
             self.hardware.parts[first : first + len(parts)], self.has_parts = parts, True
         facts[run, slot] = first, nodes, len(parts) - PER_NODE * nodes
 
-    def _redescribe(self, slot: int) -> None:
+    def redescribe(self, slot: int) -> None:
         self.touch(slot)
         self.machines.facts[col.DESCRIBED, slot] = self.described = self.revision
         self._unsummed.add(int(self.machines.facts[col.CLUSTER, slot]))

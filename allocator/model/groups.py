@@ -11,9 +11,11 @@ from allocator.model import columns as col
 from allocator.model.fleet import Fleet
 from allocator.table.interning import Shape
 from allocator.table.layout import KEEPS_APART, KEEPS_EVEN
-from schemas.model import Group
+from schemas.model import Group, Needs, Resources
 
 K = TypeVar("K", bound=Hashable)
+GroupKey = tuple[str, str]
+"""The tenant and the name."""
 _DENSE_TALLIES = 32
 
 
@@ -45,19 +47,23 @@ class Tally(dict[int, int]):
 
 
 class Members:
-    __slots__ = ("by_domain", "by_fault_domain", "by_priority", "group")
+    __slots__ = ("by_domain", "by_fault_domain", "by_kind", "by_priority", "group")
 
     def __init__(self, group: Group) -> None:
         self.group, self.by_domain = group, Tally()
         self.by_fault_domain: dict[str, Tally] = {}
         self.by_priority: dict[int, int] = {}
+        self.by_kind: dict[tuple[Resources | None, Needs | None], int] = {}
+        """Only with the rule `spread`, whose domains depend on them."""
 
 
 class Groups:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self.members: dict[tuple[str, str], Members] = {}
-        """By tenant and name. A group exists while it has members."""
+        self.members: dict[GroupKey, Members] = {}
+        """A group exists while it has members."""
+        self.changed: dict[GroupKey, None] = {}
+        """Those that have yet to be examined for flaws since, the earliest first."""
         self._anchors = np.zeros(0, np.int64)
         self._dense: deque[Tally] = deque()
 
@@ -86,15 +92,17 @@ class Groups:
         return tally.dense
 
     def _count(self, shape: Shape, group: Group, slot: int, sign: int) -> None:
-        tenant = shape.tenant
-        members = self.members.get((tenant, group.name))
+        members = self.members.get(key := (shape.tenant, group.name))
         if members is None:
-            members = self.members[tenant, group.name] = Members(group)
-        domain = int(self._fleet.machines.facts[col.SCOPE_ROWS[group.scope], slot])
+            members = self.members[key] = Members(group)
+        self.changed[key] = None
+        domain = self._fleet.machines.facts.item(col.SCOPE_ROWS[group.scope], slot)
         was_there = domain in members.by_domain
         members.by_domain.add(domain, sign)
         add_count(members.by_priority, shape.priority, sign)
-        if group.rule == "domains":
+        if group.rule == "spread":
+            add_count(members.by_kind, (shape.vm.size, shape.vm.needs), sign)
+        elif group.rule == "domains":
             members.by_fault_domain.setdefault(group.fault_domain, Tally()).add(domain, sign)
             if not members.by_fault_domain[group.fault_domain]:
                 del members.by_fault_domain[group.fault_domain]
@@ -104,7 +112,7 @@ class Groups:
                 for neighbour in self._fleet.topology.slots_in(domain):
                     self.mark_anchors(neighbour)
         if not members.by_domain and not members.by_fault_domain:
-            del self.members[tenant, group.name]
+            del self.members[key], self.changed[key]
 
     def mark_anchors(self, slot: int) -> None:
         facts, anchors = self._fleet.machines.facts, self.anchors

@@ -18,9 +18,10 @@ def left_behind(
     if before.cause == "moving":
         source = zone.remnants.sources[key_of(before.tenant, before.vm.vm_id)]
         events.append(cleared(source))
-        if change.cause not in ("moved", "returned"):
+        if change.cause not in ("moved", "returned", "corrected"):
             events += _ended(zone, source.copy, change)
-    if change.machine_id != before.machine_id and change.cause != "moved" and not has_vanished:
+    is_known_gone = has_vanished or change.cause in ("moved", "corrected")
+    if change.machine_id != before.machine_id and not is_known_gone:
         events += _ended(zone, before, change)
     return events
 

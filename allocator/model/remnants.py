@@ -1,5 +1,6 @@
 """Copies of VMs on machines that are no longer their own, and the room that they hold."""
 
+from bisect import insort
 from collections import Counter
 
 from allocator.model.columns import NOWHERE
@@ -14,6 +15,10 @@ _EFFECTS = {"source": ROOM | KEEPS_APART, "stopping": ROOM, "away": 0}
 
 Identity = tuple[str, int]
 """A machine and a generation."""
+
+
+def _identity_by_age(remnant: Remnant) -> tuple[int, str]:
+    return remnant.generation, remnant.copy.machine_id
 
 
 class Remnants:
@@ -55,7 +60,7 @@ class Remnants:
         self._rows[copy.machine_id, generation] = self._table.add(copy, slot, LEAVING, effects)
         key = key_of(copy.tenant, copy.vm.vm_id)
         self.by_machine.setdefault(copy.machine_id, {})[generation] = remnant
-        self.by_vm.setdefault(key, []).append(remnant)
+        insort(self.by_vm.setdefault(key, []), remnant, key=_identity_by_age)
         if remnant.kind == "source":
             self.sources[key] = remnant
         elif remnant.kind == "stopping":
@@ -75,6 +80,9 @@ class Remnants:
         self.stopping.pop((machine_id, generation), None)
         self._table.drop(self._rows.pop((machine_id, generation)))
         self._count(remnant, -1)
+
+    def rows_of_sources(self) -> list[int]:
+        return [self._rows[r.copy.machine_id, r.generation] for r in self.sources.values()]
 
     def rows_being_freed(self, noticed_since: float) -> list[int]:
         """Of the copies whose notice ended after that time, or has yet to."""

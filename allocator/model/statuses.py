@@ -12,6 +12,8 @@ class Statuses(Mapping[str, MachineStatus]):
         self._by_machine: dict[str, MachineStatus] = {}
         self.held: set[str] = set()
         """Machines whose failover waits for an operator."""
+        self.empty: set[str] = set()
+        """Those that are published as empty."""
 
     def __getitem__(self, machine_id: str) -> MachineStatus:
         return self._by_machine[machine_id]
@@ -32,5 +34,6 @@ class Statuses(Mapping[str, MachineStatus]):
         else:
             self._by_machine[machine_id] = status
         (self.held.add if status.failover_held else self.held.discard)(machine_id)
+        (self.empty.add if status.empty else self.empty.discard)(machine_id)
         self._fleet.flag(self._fleet.avoided, machine_id, status.avoided_until is not None)
         self._fleet.flag(self._fleet.in_maintenance, machine_id, status.awaits_maintenance)

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from allocator.model.access import Access
 from allocator.model.columns import CPU, NOWHERE, SERIAL
 from allocator.model.fleet import Fleet
 from allocator.model.groups import Groups
+from allocator.model.last_hour import LastHour
 from allocator.model.quotas import Quotas
 from allocator.model.remnants import Identity, Remnants
 from allocator.model.statuses import Statuses
@@ -74,6 +77,7 @@ class Zone:
         self.machines_added = 0
         self.now = 0.0
         self.sequence = 0
+        self.last_hour = LastHour()
         self.format = FORMAT
         self.unsaved: Unsaved | None = None
 
@@ -100,6 +104,7 @@ class Zone:
         if now < self.now and self.waitlist.in_order:
             self.waitlist.restart_waits(now)
             (self.unsaved or Unsaved()).waiters.update(self.waitlist.by_request)
+        self.last_hour.pass_time(self.now, now, self.sequence)
         self.now, self.format = now, version
         self.table.forget_unused()
 
@@ -142,14 +147,26 @@ class Zone:
                     unsaved[key] = None if slot == NOWHERE else records[slot].cluster, change
 
     def put_machine(self, machine: Machine, state: MachineState, serial: int) -> None:
-        slot = self.fleet.slot_of.get(machine.machine_id)
-        if slot is not None and paths_of(self.fleet.records[slot]) != paths_of(machine):
-            self.fleet.remove(machine.machine_id)
+        fleet, machine_id = self.fleet, machine.machine_id
+        slot, vms = fleet.slot_of.get(machine_id), []
+        remnants = [] if slot is None else self.remnants.on(machine_id)
+        for remnant in remnants:
+            self.remnants.clear(machine_id, remnant.generation)
+        if slot is not None and paths_of(fleet.records[slot]) != paths_of(machine):
+            # Its domains change, and with its cluster its slot, so its VMs leave and come again.
+            if vms := self.residents.on(slot):
+                self.note_unsaved(vms, [slot] * len(vms))
+                self.table.follow([replace(vm, cause="released", machine_id="") for vm in vms])
+            fleet.remove(machine_id)
+            slot = None
         before = 0 if slot is None else self._cpu_in_use(slot)
-        kept = self.fleet.slot_of.get(machine.machine_id)
-        with nullcontext() if kept is None else self.table.rebuilding(kept):
-            slot = self.fleet.put(machine, state, serial)
+        with nullcontext() if slot is None else self.table.rebuilding(slot):
+            slot = fleet.put(machine, state, serial)
         self.table.totals[CPU_IN_USE] += self._cpu_in_use(slot) - before
+        if vms:
+            self.table.follow(vms)
+        for remnant in remnants:
+            self.remnants.put(remnant)
         if self.groups.members:
             self.groups.mark_anchors(slot)
 
@@ -195,7 +212,9 @@ class Zone:
 
     def _apply_verdict(self, verdict: Verdict) -> None:
         source = verdict.input
-        if verdict.outcome == "applied" and isinstance(source, InventoryChange):
+        if verdict.op == "consolidate" and source is None:
+            self.last_hour.count_moves(self.now, verdict.moves)
+        elif verdict.outcome == "applied" and isinstance(source, InventoryChange):
             self._apply_inventory(source)
         elif verdict.outcome == "applied" and isinstance(source, ConfigChange):
             self._apply_config(source)
@@ -217,6 +236,8 @@ class Zone:
         slot = fleet.slot_of.get(machine_id)
         if change.op == "started" and change.vm:
             self._note_start(change.vm.tenant, change.vm.vm_id)
+        elif change.op in ("adopt", "correct") and slot is not None:
+            fleet.redescribe(slot)  # so that it is examined for flaws
         is_added = change.machine is not None and slot is None
         if not (is_added or change.op in ("put", "remove", *STATE_AFTER)):
             return

@@ -10,7 +10,7 @@ from allocator.refusal import Refusal
 from schemas.inputs import Adoptee, InventoryChange
 from schemas.keys import key_of
 from schemas.ledger import VmChange
-from schemas.model import Machine
+from schemas.model import Machine, Resources, Vm
 from schemas.units import amounts_of
 
 _MAX_REPORTED = 20
@@ -40,11 +40,7 @@ def _adopted(zone: Zone, adoptee: Adoptee, machine: Machine, request_id: str) ->
         vm = resolve_type(zone, vm)
     elif vm.type in zone.types:  # its own size is a fact, and the type gives the rest
         vm = replace(resolve_type(zone, vm), size=vm.size)
-    assert vm.size is not None
-    offered = usable_amounts(machine)
-    for name, _ in amounts_of(vm.size):
-        if name not in offered:
-            raise Refusal("invalid", f"VM {vm.vm_id!r} uses {name}, of which its machine has none")
+    check_is_offered(machine, vm)
     return VmChange(
         "adopted",
         adoptee.tenant,
@@ -56,3 +52,12 @@ def _adopted(zone: Zone, adoptee: Adoptee, machine: Machine, request_id: str) ->
         0,
         zone.now,
     )
+
+
+def check_is_offered(machine: Machine, vm: Vm, had: Resources | None = None) -> None:
+    """A resource that its machine does not list is more likely a mistake than a fact."""
+    assert vm.size is not None
+    known = {*usable_amounts(machine), *dict(amounts_of(had or Resources()))}
+    for name, _ in amounts_of(vm.size):
+        if name not in known:
+            raise Refusal("invalid", f"VM {vm.vm_id!r} uses {name}, of which its machine has none")

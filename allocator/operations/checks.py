@@ -1,9 +1,7 @@
 """Whether the zone, as it stands, can take an inventory or config change."""
 
 from allocator.model.fleet import usable_amounts
-from allocator.model.topology import paths_of
 from allocator.model.zone import Zone
-from allocator.operations.hardware_checks import check_keeps_their_room
 from allocator.policy import PolicyError, check_policy
 from allocator.refusal import Refusal
 from schemas.inputs import ACCESS_OPS, ConfigChange, InventoryChange
@@ -17,7 +15,6 @@ def check_inventory(zone: Zone, change: InventoryChange) -> None:
     slot = zone.fleet.slot_of.get(change.subject)
     if change.machine and (change.op == "put" or slot is None):
         _check_place(zone, change.machine)
-        _check_keeps_its_vms(zone, change.machine)
         if len({*zone.fleet.resources, *usable_amounts(change.machine)}) > MAX_RESOURCES:
             raise Refusal("invalid", f"a zone may have at most {MAX_RESOURCES} resources")
     elif slot is None and change.subject:
@@ -44,17 +41,6 @@ def _check_place(zone: Zone, machine: Machine) -> None:
             machine, field
         ):
             raise Refusal("topology", f"the rest of its {path[0]} is in the {field} {theirs!r}")
-
-
-def _check_keeps_its_vms(zone: Zone, machine: Machine) -> None:
-    slot = zone.fleet.slot_of.get(machine.machine_id)
-    if slot is None:
-        return
-    copies = [remnant.copy for remnant in zone.remnants.holding_room_on(machine.machine_id)]
-    vms, before = [*zone.residents_of(machine.machine_id), *copies], zone.fleet.records[slot]
-    if vms and paths_of(before) != paths_of(machine):
-        raise Refusal("machine_in_use", "a machine that holds VMs cannot change rack or cluster")
-    check_keeps_their_room(before, machine, vms)
 
 
 def check_config(zone: Zone, change: ConfigChange) -> None:

@@ -9,12 +9,13 @@ from allocator.model.leaving import cleared, ordered_to_stop
 from allocator.model.waitlist import Waiter
 from allocator.operations import checks, moves
 from allocator.operations.adoption import adopt
+from allocator.operations.corrections import correct
 from allocator.operations.drains import Drains
 from allocator.operations.failover import Failover
 from allocator.operations.group_closure import by_priority
 from allocator.operations.health import Health
 from allocator.operations.host_reports import HostReports
-from allocator.operations.late_seats import seat_residents
+from allocator.operations.late_seats import seat_again
 from allocator.operations.mass_fence import MassFence
 from allocator.placing.claims import claim_again
 from allocator.recorder import Recorder, changed
@@ -84,6 +85,9 @@ class FleetController:
                 self._fail_over(self._mass_fence.confirm(change.machine_id))
             case "adopt":
                 self._adopt(change)
+            case "correct":
+                correct(recorder, change)
+                self._describe_anew(self._zone.fleet.slot_of[change.machine_id])
             case _:
                 self._change_machine(change)
 
@@ -129,9 +133,9 @@ class FleetController:
             self._mass_fence.forget(machine_id)
             self._drains.machines.discard(machine_id)
         elif change.op == "put":
+            vms = zone.residents.on(slot) if slot in zone.residents else []
             recorder.record_verdict(change, "applied")
-            if slot in zone.residents:
-                seat_residents(recorder, [machine_id])
+            seat_again(recorder, vms)
         else:
             before = zone.fleet.states[slot]
             is_back_on = before == "fenced" != STATE_AFTER[change.op]
@@ -235,7 +239,7 @@ class FleetController:
         drains = self._drains
         for event in events:
             if type(event) is VmChange:
-                if event.cause in ("returned", "adopted"):
+                if event.cause in ("returned", "adopted", "corrected"):
                     self._failover.machines.add(event.machine_id)
                 if drains.machines:
                     drains.due |= drains.machines & {event.machine_id, event.previous_machine_id}

@@ -67,7 +67,7 @@ class HostReports:
         self.note_host()
 
     def _vm_on_host(self, answer: InventoryChange, or_its_source: bool) -> VmChange:
-        vm = moves.named_vm(self._zone, answer)
+        vm = moves.named_vm(self._zone, answer.vm)
         is_source = vm.cause == "moving" and answer.machine_id == vm.previous_machine_id
         if answer.machine_id != vm.machine_id and not (or_its_source and is_source):
             raise Refusal("stale", f"the VM belongs on {vm.machine_id!r}")

@@ -9,12 +9,14 @@ from allocator.model.columns import NOWHERE
 from allocator.model.zone import Zone
 from allocator.placing.funnel import refusal_on
 from allocator.placing.limits import Limit, domains_of
+from allocator.placing.placer import Placer, largest_first
 from allocator.placing.seating import give_seats, whole_seat
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
+from allocator.table.layout import KEEPS_EVEN, PLACED
 from allocator.table.trial import Trial
-from schemas.inputs import InventoryChange
+from schemas.inputs import InventoryChange, VmRef
 from schemas.keys import key_of
 from schemas.ledger import Cause, VmChange
 from schemas.model import OUT_OF_TOUCH
@@ -33,9 +35,8 @@ def not_running(zone: Zone, tenant: str, vm_id: str) -> Refusal:
     return Refusal("unknown_vm", f"the tenant {tenant!r} has no VM {vm_id!r} in this zone")
 
 
-def named_vm(zone: Zone, change: InventoryChange) -> VmChange:
-    """The running VM that the change is about, if it is still at that generation."""
-    ref = change.vm
+def named_vm(zone: Zone, ref: VmRef | None) -> VmChange:
+    """The running VM, if it is still at that generation."""
     assert ref is not None
     vm = zone.vms.get(key_of(ref.tenant, ref.vm_id))
     if vm is None:
@@ -100,29 +101,56 @@ def limit_in_the_way(zone: Zone, vms: Sequence[VmChange], to: Sequence[str] = ()
 
 def move(recorder: Recorder, creating: Creating, change: InventoryChange) -> None:
     zone, placer = recorder.zone, creating.placer
-    vm = named_vm(zone, change)
-    check_free_to_move(zone, vm)
-    if not (vm.vm.may_move or (change.with_disk and vm.vm.migratable is None)):
-        raise not_migratable(vm)
-    if change.machine_id == vm.machine_id:
-        raise Refusal("invalid", f"the VM is already on {vm.machine_id!r}")
-    with Trial(zone.table) as trial:
-        trial.take_out(vm)
-        if change.machine_id:
-            slot = zone.fleet.slot_of[change.machine_id]
-            if refusal := refusal_on(placer, vm, slot):
-                raise refusal
-        else:
-            slot = placer.choose(vm, excluding(zone, [vm.machine_id, *busy_machines(zone)]))
-            if slot == NOWHERE:
-                slot = placer.choose(vm, excluding(zone, [vm.machine_id]))
-            if slot == NOWHERE:
-                raise Refusal("no_other_machine", "no other machine can take the VM")
-        (departure,) = moving(zone, [vm], [slot])
-    if setting := limit_in_the_way(zone, [vm], [departure.machine_id]):
+    vms = [named_vm(zone, ref) for ref in (change.vm, *(each.vm for each in change.companions))]
+    to = [change.machine_id, *(each.machine_id for each in change.companions)]
+    for vm, machine_id in zip(vms, to, strict=True):
+        check_free_to_move(zone, vm)
+        if not (vm.vm.may_move or (change.with_disk and vm.vm.migratable is None)):
+            raise not_migratable(vm)
+        if machine_id == vm.machine_id:
+            raise Refusal("invalid", f"the VM is already on {vm.machine_id!r}")
+        if machine_id and machine_id not in zone.fleet.slot_of:
+            raise Refusal("unknown_machine", f"the zone has no machine {machine_id!r}")
+    if vms[1:] and not set.intersection(*map(_together_groups, vms)):
+        raise Refusal("invalid", "only members of one `together` group move at once")
+    if change.machine_id:
+        departures = checked_moves(placer, vms, [zone.fleet.slot_of[name] for name in to])
+    else:
+        departures = _to_the_best_machine(placer, vms[0])
+    if setting := limit_in_the_way(zone, vms, [each.machine_id for each in departures]):
         limit = getattr(zone.settings, setting)
         raise Refusal("too_many_moves", f"{setting} is {limit}, and that many are in flight")
-    recorder.record_verdict(change, "applied", [departure])
+    recorder.record_verdict(change, "applied", departures)
+
+
+def checked_moves(placer: Placer, vms: Sequence[VmChange], slots: Sequence[int]) -> list[VmChange]:
+    """Several that start at once keep each other out of their sources, as they will in flight."""
+    with Trial(placer.zone.table) as trial:
+        for vm in vms:
+            trial.take_out(vm, KEEPS_EVEN if vms[1:] else PLACED)
+        mark = trial.mark()
+        for index in largest_first(vms):
+            if refusal := refusal_on(placer, vms[index], slots[index]):
+                raise refusal
+            trial.add(vms[index], slots[index])
+        trial.roll_back(mark)
+        return moving(placer.zone, vms, slots)
+
+
+def _to_the_best_machine(placer: Placer, vm: VmChange) -> list[VmChange]:
+    zone = placer.zone
+    with Trial(zone.table) as trial:
+        trial.take_out(vm)
+        slot = placer.choose(vm, excluding(zone, [vm.machine_id, *busy_machines(zone)]))
+        if slot == NOWHERE:
+            slot = placer.choose(vm, excluding(zone, [vm.machine_id]))
+        if slot == NOWHERE:
+            raise Refusal("no_other_machine", "no other machine can take the VM")
+        return moving(zone, [vm], [slot])
+
+
+def _together_groups(vm: VmChange) -> set[tuple[str, str]]:
+    return {(vm.tenant, group.name) for group in vm.vm.groups if group.rule == "together"}
 
 
 def check_free_to_move(zone: Zone, vm: VmChange) -> None:
@@ -134,7 +162,7 @@ def check_free_to_move(zone: Zone, vm: VmChange) -> None:
 
 def cancel_move(recorder: Recorder, change: InventoryChange) -> None:
     zone = recorder.zone
-    vm = named_vm(zone, change)
+    vm = named_vm(zone, change.vm)
     if vm.cause != "moving":
         raise Refusal("not_moving", "the VM is not moving")
     if zone.fleet.state_of(vm.machine_id) == "unreachable":

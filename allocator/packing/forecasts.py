@@ -12,8 +12,15 @@ from zlib import crc32
 
 import numpy as np
 
-from allocator.model.columns import Floats, Ints
-from allocator.packing.lifetimes_table import HORIZON, OLDEST, LifeTable, chance_to_last
+from allocator.model.columns import Floats, Ints, Mask
+from allocator.packing.lifetimes_table import (
+    BAND_OF,
+    BANDS,
+    HORIZON,
+    OLDEST,
+    LifeTable,
+    chance_to_last,
+)
 from schemas.ledger import Tuned
 from schemas.model import Resources
 from schemas.units import GIB
@@ -66,6 +73,7 @@ class Forecaster:
         self._first_census = census[-1] if census else None
         self._cohorts = LifeTable(tuning.get(COHORTS, ()))
         self._tenants = LifeTable(tuning.get(TENANTS, ()))
+        self._likely_to_end: Mask | None = None
         self._overall = self._cohorts.overall_survival()
         cohorts, own = np.arange(COHORT_COUNT), np.array(sorted(self._tenants.cohorts), np.int64)
         self.forecasts.by_cohort[:] = self._forecast(cohorts, np.zeros(1, np.int64))
@@ -79,6 +87,14 @@ class Forecaster:
         chances = np.array([chance_to_last(self._overall, age) for age in range(OLDEST + 1)])
         gone: Floats = np.maximum(chances - chances[0], 0) / max(1 - chances[0], 1e-9)
         return gone
+
+    def likely_to_end(self) -> Mask:
+        """By cohort and age: whether three in four end within a generation, as far as is known."""
+        if self._likely_to_end is None:
+            lasting = self._cohorts.overall_survival(np.ones(BANDS))
+            survival = self._cohorts.survival(np.arange(COHORT_COUNT), lasting)
+            self._likely_to_end = survival[:, BAND_OF[: OLDEST + 1]] < 0.25
+        return self._likely_to_end
 
     def take_census(self, now: int, born: Ints, forecasts: Ints, tenants: Ints) -> list[Tuned]:
         """At the start of the generation `now`, given each VM's, and its tenant's first cohort."""

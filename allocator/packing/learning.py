@@ -9,10 +9,18 @@ from collections.abc import Collection
 import numpy as np
 
 from allocator.model import columns as col
-from allocator.model.columns import EVERY, Floats
+from allocator.model.columns import EVERY, Floats, Ints, Mask
 from allocator.packing import counting, hardware_mix, scarcity
-from allocator.packing.forecasts import CENSUS, COHORTS, TENANTS, Forecaster, class_of
-from allocator.packing.lifetimes_table import GENERATION_SECONDS
+from allocator.packing.forecasts import (
+    CENSUS,
+    COHORT_COUNT,
+    COHORT_SHIFT,
+    COHORTS,
+    TENANTS,
+    Forecaster,
+    class_of,
+)
+from allocator.packing.lifetimes_table import GENERATION_SECONDS, OLDEST
 from allocator.table import layout as at
 from allocator.table.table import Table
 from schemas.compiled import direct
@@ -58,6 +66,13 @@ class Packing:
         return _forecast(
             self._table.state(), self.forecasts, tenant, class_of(vm.size), hint, ahead
         )
+
+    def likely_to_end(self, forecasts: Ints, ages: Floats) -> Mask:
+        """Within a generation, by what VMs of the same cohort and age have done."""
+        generations = np.clip(ages / GENERATION_SECONDS, 0, OLDEST).astype(np.int64)
+        cohorts = forecasts >> COHORT_SHIFT & COHORT_COUNT - 1
+        likely: Mask = self._forecaster.likely_to_end()[cohorts, generations]
+        return likely
 
     def arrive(self, change: VmChange) -> None:
         slot = self.fleet.slot_of[change.machine_id]

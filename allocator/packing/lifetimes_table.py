@@ -55,8 +55,8 @@ class LifeTable:
         counts = [self.cohorts.get(cohort, none) for cohort in cohorts.ravel().tolist()]
         return np.array(counts, np.int64).reshape(*cohorts.shape, 3, BANDS)
 
-    def overall_survival(self) -> Floats:
-        return _blend(sum(self.cohorts.values(), np.zeros((3, BANDS), np.int64)), _FIRST_GUESS)
+    def overall_survival(self, guess: Floats = _FIRST_GUESS) -> Floats:
+        return _blend(sum(self.cohorts.values(), np.zeros((3, BANDS), np.int64)), guess)
 
     def after_census(
         self, running: Mapping[int, Ints], follows_last: bool, most: int

@@ -26,7 +26,13 @@ _LISTED = 64
 class Limiter:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._fleet, self._groups = engine, engine.fleet, engine.zone.groups
+        self.zone = engine.zone
         self._eligible: Lru[Ints] = Lru(64)
+
+    @property
+    def scans(self) -> int:
+        """How often it has read the whole zone for eligible domains."""
+        return self._eligible.misses
 
     def hard(self, claim: VmChange) -> list[Limit]:
         vm, limits = claim.vm, []

@@ -1,18 +1,19 @@
 """Gives VMs their nodes and devices, once their machines have been chosen."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from allocator.hardware.fitting import part_in_nodes, parts_matter, parts_on, terms_of
-from allocator.hardware.parts import FREE
-from allocator.model.columns import NODES, Ints
+from allocator.hardware.fitting import free_on, part_in_nodes, parts_matter, terms_of
+from allocator.model.columns import NODES
 from allocator.model.zone import Zone, size_of
 from allocator.placing.placer import largest_first
 from allocator.table.trial import Trial
-from schemas.ledger import Seated, VmChange
-from schemas.model import Seat
+from schemas.hardware import devices_of
+from schemas.ledger import VmChange
+from schemas.model import DeviceRef, Seat
 
 
 def give_seats(
@@ -37,23 +38,20 @@ def force_seat(zone: Zone, vm: VmChange) -> Seat | None:
     return zone.table.seats.choose(slot, size_of(vm), vm.vm.needs, force=True)
 
 
-def seat_for_resident(zone: Zone, vm: VmChange) -> Seated | None:
-    """For a VM that came before its machine's nodes or devices were known."""
-    with Trial(zone.table) as trial:
-        trial.take_out(vm)
-        seat = whole_seat(zone, vm)
-    return Seated(vm.tenant, vm.vm.vm_id, seat) if seat and seat != vm.seat else None
-
-
 def whole_seat(zone: Zone, vm: VmChange) -> Seat | None:
-    """The nodes and devices that it has, and any that it lacks."""
+    """Of its nodes and devices those that still exist, and any that it lacks."""
     has, found = vm.seat or Seat(), force_seat(zone, vm) or Seat()
-    known = {device.resource for device in has.other_devices}
-    others = (*has.other_devices, *(d for d in found.other_devices if d.resource not in known))
+    nodes, machine = _node_count(zone, vm), zone.fleet.records[zone.fleet.slot_of[vm.machine_id]]
+    keeps_nodes = max(has.numa_nodes) < max(nodes, 1) if has.numa_nodes else not nodes
+    there = {(device.resource, device.index) for device in devices_of(machine)}
+    kept, others = [d for d in _devices_of(has) if d in there], _devices_of(found)
+    devices = []
+    for name, count in Counter(name for name, _ in others).items():
+        devices += [device for device in dict.fromkeys(kept + others) if device[0] == name][:count]
     seat = replace(
-        has if has.numa_nodes or not _node_count(zone, vm) else found,
-        gpu_devices=has.gpu_devices or found.gpu_devices,
-        other_devices=tuple(sorted(others, key=lambda device: (device.resource, device.index))),
+        has if keeps_nodes else found,
+        gpu_devices=tuple(sorted(index for name, index in devices if name == "gpu")),
+        other_devices=tuple(DeviceRef(*device) for device in sorted(devices) if device[0] != "gpu"),
     )
     return None if seat == Seat() else seat
 
@@ -62,11 +60,11 @@ def keeps_its_seat(zone: Zone, before: VmChange, after: VmChange) -> bool:
     """Whether the VM, resized, still suits its nodes and devices, and overfills none further."""
     slot, seat = zone.fleet.slot_of[before.machine_id], before.seat or Seat()
     with Trial(zone.table) as trial:
-        least = np.minimum(_free_on(zone, slot), 0)
+        least = np.minimum(free_on(zone.fleet, slot), 0)
         trial.take_out(before)
         other = force_seat(zone, after) or Seat()
         trial.add_seated(replace(after, seat=before.seat), slot)
-        is_no_worse = (_free_on(zone, slot) >= least).all()
+        is_no_worse = (free_on(zone.fleet, slot) >= least).all()
     is_bound, was_bound = (bool(v.vm.needs and v.vm.needs.numa_nodes) for v in (after, before))
     if is_bound and not (was_bound and len(seat.numa_nodes) == len(other.numa_nodes)):
         return False
@@ -79,12 +77,13 @@ def _in_nodes(vm: VmChange) -> object:
     return part_in_nodes(size_of(vm)), terms_of(vm.vm.needs)
 
 
+def _devices_of(seat: Seat) -> list[tuple[str, int]]:
+    gpus = [("gpu", index) for index in seat.gpu_devices]
+    return gpus + [(device.resource, device.index) for device in seat.other_devices]
+
+
 def _devices_in(seat: Seat) -> list[str]:
-    return ["gpu"] * len(seat.gpu_devices) + [device.resource for device in seat.other_devices]
-
-
-def _free_on(zone: Zone, slot: int) -> Ints:
-    return np.append(zone.fleet.machines.free[:, slot], parts_on(zone.fleet, slot)[:, FREE])
+    return [name for name, _ in _devices_of(seat)]
 
 
 def _node_count(zone: Zone, vm: VmChange) -> int:

@@ -4,8 +4,10 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.operations import moves
+from allocator.placing.limiter import Limiter
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.requests.joining import check_joining, regrouped
 from schemas.inputs import Change, Request
 from schemas.ledger import VmChange
 from schemas.metadata import dict_of, pairs_of
@@ -13,7 +15,7 @@ from schemas.model import Vm
 from schemas.validation import InvalidInput, check_metadata
 
 
-def change(recorder: Recorder, request: Request) -> None:
+def change(recorder: Recorder, limiter: Limiter, request: Request) -> None:
     """A start always makes a generation, so a host tries again on a guest that has gone off."""
     changes = []
     for asked in request.vms:
@@ -25,6 +27,8 @@ def change(recorder: Recorder, request: Request) -> None:
         else:
             after.vm = replace(before.vm, stopped=request.op == "stop")
         changes.append(after)
+    if request.change and request.change.groups:
+        check_joining(limiter, changes, request.change.as_flaw)
     recorder.record_verdict(request, "applied", changes)
 
 
@@ -49,6 +53,7 @@ def _on_new_terms(vm: Vm, terms: Change) -> Vm:
     return replace(
         vm,
         metadata=pairs,
+        groups=regrouped(vm, terms),
         on_failure=terms.on_failure or vm.on_failure,
         migratable=vm.migratable if terms.migratable is None else terms.migratable,
     )

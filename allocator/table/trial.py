@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from allocator.table.layout import ON_TRIAL, PLACED
+from allocator.table.layout import GROUPS, ON_TRIAL, PLACED
 from allocator.table.table import Table
 from schemas.ledger import VmChange
 from schemas.model import Resources
@@ -42,6 +42,10 @@ class Trial:
 
     def add_seated(self, claim: VmChange, slot: int) -> int:
         return self._added(self._table.add(claim, slot, ON_TRIAL, PLACED))
+
+    def add_to_groups(self, claim: VmChange, slot: int) -> int:
+        """It takes no room."""
+        return self._added(self._table.add(claim, slot, ON_TRIAL, GROUPS))
 
     def hold(self, size: Resources, slot: int) -> int:
         return self._added(self._table.hold(size, slot))

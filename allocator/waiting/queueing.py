@@ -88,8 +88,7 @@ class Queueing(Listener):
             self._holding.reconsider(waiter)
         elif waiter.until is not None:
             self._classify(waiter)
-            if not waiter.holds:
-                self._blocked.wake(waiter)
+            self._blocked.wake(waiter)  # a victim for a quota or a group makes way at once
 
     def serve(self) -> None:
         if self._blocked.resources != len(self._zone.fleet.resources):

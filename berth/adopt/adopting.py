@@ -1,22 +1,24 @@
-"""Sends what a listing has and the zone lacks, and nothing else."""
+"""Sends what a listing has and the zone lacks, and if asked, where its VMs really are."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from allocator.flaws.tracker import flaws_of
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from berth.adopt.drift import drift
-from berth.adopt.flaws import flaws_of
 from berth.adopt.listing import Finding, Listing
 from berth.client.hosts import Adoption
-from schemas.inputs import OPERATOR, Adoptee
+from schemas.inputs import OPERATOR, Adoptee, InventoryChange
 from schemas.keys import key_of
+from schemas.model import Vm
 from schemas.outputs import Decision
 from schemas.validation import MAX_VMS, check
 
-Send = Callable[[Sequence[Adoption]], list[Decision]]
+Send = Callable[[Sequence[InventoryChange]], list[Decision]]
 
 
 class Report(Struct):
@@ -25,26 +27,58 @@ class Report(Struct):
     machines_adopted: int
     vms_adopted: int
     findings: list[Finding]
+    vms_corrected: int = 0
+    has_drifted: bool = False
+    """The zone had machines, and differed from the listing."""
 
 
-def adopt(zone: Zone, listing: Listing, send: Send | None) -> Report:
+def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = False) -> Report:
     """`zone` is a copy, on which the adoption is rehearsed. With no `send`, that is all."""
     findings, had = drift(zone, listing), set(zone.fleet.slot_of)
-    adoptions, refused = _new_in(listing, zone)
-    decisions = rehearse(zone, adoptions)
-    if send and adoptions:
-        decisions = send(adoptions)
-    added, vms = set[str](), 0
-    for adoption, decision in zip(adoptions, decisions, strict=True):
-        name = adoption.record().subject
+    report = Report(zone.name, send is None, 0, 0, findings)
+    report.has_drifted = bool(had and findings)
+    adoptions, refused = _new_in(listing, zone, corrects)
+    records = [adoption.record() for adoption in adoptions]
+    records += _corrections(listing, zone, findings) if corrects else ()
+    decisions = _rehearse(zone, records)
+    if send and records:
+        decisions = send(records)
+    added = set[str]()
+    for record, decision in zip(records, decisions, strict=True):
         if decision.code:
-            why = f"{decision.reason}; its {len(adoption.vms):,} new VMs are not adopted"
-            refused.append(Finding("refused", name, why))
+            fate = "new VMs are not adopted" if record.op == "adopt" else "VMs are not corrected"
+            why = f"{decision.reason}; its {len(record.adoptees):,} {fate}"
+            refused.append(Finding("refused", record.subject, why))
+        elif record.op == "adopt":
+            added.add(record.subject)
+            report.vms_adopted += len(decision.vms)
         else:
-            added.add(name)
-            vms += len(decision.vms)
-    findings += [*listing.left_out, *_unknowns(listing, added - had), *flaws_of(zone), *refused]
-    return Report(zone.name, send is None, len(added - had), vms, findings)
+            report.vms_corrected += len(decision.vms)
+    flaws = (Finding(flaw.kind, flaw.subject, flaw.detail) for flaw in flaws_of(zone))
+    findings += [*listing.left_out, *_unknowns(listing, added - had), *flaws, *refused]
+    report.machines_adopted = len(added - had)
+    return report
+
+
+def _corrections(listing: Listing, zone: Zone, findings: list[Finding]) -> list[InventoryChange]:
+    """Each VM goes alone, so that one which is refused keeps no other from being corrected."""
+    keys = [
+        finding.subject for finding in findings if finding.kind in ("vm_elsewhere", "vm_resized")
+    ]
+    keys += [key for key in listing.vms or () if _is_stranded(zone, key)]
+    records = []
+    for key in dict.fromkeys(keys):
+        machine_id, adoptee = (listing.vms or {})[key]
+        if machine_id not in listing.doubts:
+            is_sure = key not in listing.sized_by_name
+            vm = adoptee.vm if is_sure else Vm(adoptee.vm.vm_id)
+            found = (Adoptee(adoptee.tenant, vm),)
+            records.append(InventoryChange("correct", machine_id=machine_id, adoptees=found))
+    return records
+
+
+def _is_stranded(zone: Zone, key: str) -> bool:
+    return bool((waiter := zone.waitlist.by_vm.get(key)) and waiter.stranded)
 
 
 def _unknowns(listing: Listing, machines: set[str]) -> Iterator[Finding]:
@@ -56,24 +90,26 @@ def _unknowns(listing: Listing, machines: set[str]) -> Iterator[Finding]:
 
 
 def rehearse(zone: Zone, adoptions: Sequence[Adoption]) -> list[Decision]:
+    return _rehearse(zone, [adoption.record() for adoption in adoptions])
+
+
+def _rehearse(zone: Zone, records: Sequence[InventoryChange]) -> list[Decision]:
     """Raises InvalidInput, before anything is sent, if a record could not be."""
     allocator, decisions = Allocator(zone), []
-    for number, adoption in enumerate(adoptions):
-        record = adoption.record()
-        record.request_id = f"adopt:{number}"
-        check(record)
+    for number, record in enumerate(records):
+        check(record := replace(record, request_id=f"adopt:{number}"))
         allocator.handle(record)
         decisions.append(allocator.take_batch().decisions[key_of(OPERATOR, record.request_id)])
     return decisions
 
 
-def _new_in(listing: Listing, zone: Zone) -> tuple[list[Adoption], list[Finding]]:
+def _new_in(listing: Listing, zone: Zone, corrects: bool) -> tuple[list[Adoption], list[Finding]]:
     known = zone.fleet.slot_of
     machines = {name: m for name, m in (listing.machines or {}).items() if name not in known}
     vms: defaultdict[str, list[Adoptee]] = defaultdict(list, {name: [] for name in machines})
     refused = []
     for key, (machine_id, adoptee) in (listing.vms or {}).items():
-        if key in zone.vms:
+        if key in zone.vms or (corrects and _is_stranded(zone, key)):
             continue
         if machine_id not in known and machine_id not in machines:
             refused.append(Finding("refused", key, f"no one machine is named {machine_id!r}"))

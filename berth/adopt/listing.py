@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.placing.claims import resolve_type
-from berth.adopt.fleet_file import FleetFile
-from berth.files import InputError, Profile
+from berth.files import InputError, MachinesFile, Profile
 from berth.files.errors import FilePath
 from berth.files.machines import DEFAULT_ZONE
 from schemas.inputs import Adoptee
@@ -61,8 +60,8 @@ class Listing:
 
 def read_fleet(path: FilePath, zone: str | None) -> tuple[str | None, Listing]:
     """One zone of a machines.csv, and its name if that is settled."""
-    file = FleetFile(path)
-    fleet = file.machines
+    file = MachinesFile(path)
+    fleet = file.machines()
     if list(fleet) == [DEFAULT_ZONE]:
         name = DEFAULT_ZONE
     elif zone in fleet or (zone is None and len(fleet) == 1):

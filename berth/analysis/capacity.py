@@ -156,7 +156,9 @@ def _lower_bound(trace: Trace, zone: str, mix: _Mix) -> int:
 
 
 def _first_failure(trace: Trace, zone: str, machines: list[Machine], policy: str) -> str:
-    trial = Trace({zone: machines}, trace.vms, (), trace.lifetimes_known, trace.types)
+    trial = Trace(
+        {zone: machines}, trace.vms, (), trace.lifetimes_known, trace.types, states=trace.states
+    )
     simulation = Simulation(trial, policy)
     steps = progress(trial.steps(), len(trial), f"Trying {len(machines):,} machines", "requests")
     played = simulation.play(step for step in steps if step.zone == zone)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from berth.analysis.trace import Trace
-from schemas.inputs import ConfigChange, InventoryChange
+from schemas.inputs import ConfigChange, InventoryChange, putting
 from schemas.model import Quota
 from schemas.settings import Setting
 
@@ -31,5 +31,8 @@ def setup_of(
         yield ConfigChange("put_type", f"type:{number}", vm_type=vm_type)
     for number, quota in enumerate(quotas):
         yield ConfigChange("put_quota", f"quota:{number}", quota=quota)
+    states = trace.states.get(zone, {})
     for number, machine in enumerate(trace.machines[zone]):
-        yield InventoryChange("put", f"machine:{number}", machine=machine)
+        change = putting(machine, states.get(machine.machine_id))
+        change.request_id = f"machine:{number}"
+        yield change

@@ -57,7 +57,9 @@ class Simulation:
         for name in trace.machines:
             zone = Zone(name)
             zone.now = trace.first_start
-            allocator = self.allocators[name] = Allocator(zone, self._answers.get, engine(zone))
+            allocator = self.allocators[name] = Allocator(
+                zone, self._answers.get, engine(zone), consolidates=True
+            )
             setup = setup_of(trace, name, policy, quotas, settings)
             while changes := list(islice(setup, _STEPS_IN_A_BATCH)):
                 allocator.handle_all(changes)

@@ -1,18 +1,18 @@
 """A fleet and all that happens to it, as records in the order in which they happen."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.files import Change, VmTable, read_changes, read_machines, read_vm_types, read_vms
+from berth.files import Change, MachinesFile, VmTable, read_changes, read_vm_types, read_vms
 from berth.files.edits import Edit, read_edits
 from berth.files.errors import FilePath
 from schemas.inputs import Input, Request
-from schemas.model import Machine, Vm, VmType
+from schemas.model import Machine, MachineState, Vm, VmType
 from schemas.units import MAX_SECONDS
 from schemas.validation import MAX_NAME_BYTES
 
@@ -40,8 +40,10 @@ class Trace:
         lifetimes_known: bool = False,
         types: Sequence[VmType] = (),
         edits: Sequence[Edit] = (),
+        states: Mapping[str, Mapping[str, MachineState]] | None = None,
     ) -> None:
-        self.machines, self.vms = machines, vms
+        """`states` has for each zone those of its machines that start in one of their own."""
+        self.machines, self.vms, self.states = machines, vms, states or {}
         self.lifetimes_known, self.types = lifetimes_known, list(types)
         self.vm_count = len(vms)
         self.first_start = float(vms.starts.min()) if len(vms) else 0.0
@@ -146,9 +148,9 @@ def load_trace(
     edits: FilePath | None = None,
 ) -> Trace:
     """Reads and checks all the files, raising InputError before any step is made."""
-    fleet = read_machines(machines)
+    fleet = (file := MachinesFile(machines)).machines()
     catalog = read_vm_types(types) if isinstance(types, str | PathLike) else types or ()
     workload = read_vms(vms, fleet, catalog)
     planned = () if changes is None else read_changes(changes, fleet, workload)
     edited = () if edits is None else read_edits(edits, workload)
-    return Trace(fleet, workload, planned, lifetimes_known, catalog, edited)
+    return Trace(fleet, workload, planned, lifetimes_known, catalog, edited, file.states)

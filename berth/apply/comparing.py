@@ -16,7 +16,7 @@ from berth.files.folder import POLICY, QUOTAS, SETTINGS, TYPES
 from berth.files.policies import read_policy
 from berth.files.quotas import read_quotas
 from berth.files.settings import read_settings
-from schemas.model import Machine, Quota, VmType
+from schemas.model import Machine, MachineState, Quota, VmType
 from schemas.settings import Setting, Settings, with_setting
 from schemas.validation import check
 
@@ -41,8 +41,16 @@ class Comparison:
         if path := files.get(QUOTAS):
             self._add("quota", quotas, {each.tenant: each for each in read_quotas(path, quotas)})
 
-    def add_machines(self, known: Mapping[str, Machine], wanted: Sequence[Machine]) -> None:
+    def add_machines(
+        self,
+        known: Mapping[str, Machine],
+        wanted: Sequence[Machine],
+        states: Mapping[str, MachineState],
+    ) -> None:
         self._add("machine", known, {machine.machine_id: machine for machine in wanted})
+        for place, step in enumerate(self._plan.steps if states else ()):
+            if (step.kind, step.action) == ("machine", "add"):
+                self._plan.steps[place] = step._replace(state=states.get(step.name))
 
     def _add(self, kind: Kind, known: Mapping[str, Record], wanted: Mapping[str, Record]) -> None:
         for name, after in wanted.items():

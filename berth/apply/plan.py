@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from schemas.inputs import ConfigChange, InventoryChange
+from schemas.inputs import ConfigChange, InventoryChange, putting
+from schemas.model import MachineState
 
 Kind = Literal["setting", "policy", "type", "quota", "machine"]
 
@@ -15,6 +16,8 @@ class Step(NamedTuple):
     name: str
     before: Any
     after: Any
+    state: MachineState | None = None
+    """That of a new machine."""
 
     @property
     def action(self) -> Literal["add", "change", "remove"]:
@@ -40,7 +43,7 @@ class Step(NamedTuple):
                 return ConfigChange("put_quota", quota=quota)
             case _, None:
                 return InventoryChange("remove", machine_id=self.name)
-        return InventoryChange("put", machine=self.after)
+        return putting(self.after, self.state)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Finds the zones that a folder is for, and makes a plan for each. It sends nothing."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from allocator.model.zone import Zone
 from berth.apply.cautions import cautions
@@ -11,7 +11,6 @@ from berth.apply.rehearsal import rehearse
 from berth.files import InputError, MachinesFile
 from berth.files.folder import MACHINES, ZONES, Folder
 from berth.files.machines import DEFAULT_ZONE
-from schemas.model import Machine
 from streams.client.views import only_zone, regions_by_zone
 from streams.kafka.connection import Connection, check_zone_name
 from streams.kafka.topics import list_zones
@@ -57,13 +56,15 @@ class Planner:
         """None if the zone neither is nor will be in the region. It uses up `zone`."""
         name, plan = zone.name, Plan(zone.name)
         known = {machine.machine_id: machine for machine in zone.fleet.records.values()}
-        machines = self._machines(name, known, region or "")
-        if region and all(m.region != region for m in (*known.values(), *(machines or ()))):
+        file = self._machines_file(name)
+        key = name if file and file.names_zones else DEFAULT_ZONE
+        machines = file.over({key: known}, region or "").get(key, []) if file else []
+        if region and all(m.region != region for m in (*known.values(), *machines)):
             return None
         comparison = Comparison(zone, plan, self._prune)
         comparison.add_config(self._folder.files_of(name))
-        if machines is not None:
-            comparison.add_machines(known, machines)
+        if file:
+            comparison.add_machines(known, machines, file.states.get(key, {}))
         plan.cautions += cautions(zone, plan.steps)
         rehearse(zone, plan)
         return plan
@@ -78,18 +79,12 @@ class Planner:
                 f" or move it to {ZONES}/NAME",
             )
 
-    def _machines(
-        self, zone: str, known: Mapping[str, Machine], region: str
-    ) -> list[Machine] | None:
+    def _machines_file(self, zone: str) -> MachinesFile | None:
         """None if no file speaks of this zone's machines."""
         if path := self._folder.own.get(zone, {}).get(MACHINES):
             file = MachinesFile(path, may_be_empty=True)
             if file.names_zones and file.zones != [zone]:
                 other = next(name for name in file.zones if name != zone)
                 raise InputError(path, None, f"it is for {zone}, but has machines in {other!r}")
-        elif self._shared:
-            file = self._shared
-        else:
-            return None
-        key = zone if file.names_zones else DEFAULT_ZONE
-        return file.over({key: known}, region).get(key, [])
+            return file
+        return self._shared

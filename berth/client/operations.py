@@ -16,9 +16,20 @@ from berth.client.link import Link, Send
 from berth.client.queries import Queries
 from schemas.access import Dispatcher, Tenant, Token
 from schemas.hosts import Roll
-from schemas.inputs import Change, ConfigChange, InventoryChange, Request, RequestOp, StateOp, VmRef
+from schemas.inputs import (
+    Adoptee,
+    Change,
+    Companion,
+    ConfigChange,
+    InventoryChange,
+    Request,
+    RequestOp,
+    StateOp,
+    VmRef,
+    putting,
+)
 from schemas.metadata import pairs_of
-from schemas.model import Machine, OnFailure, Quota, Vm, VmType, Window
+from schemas.model import Group, Machine, MachineState, OnFailure, Quota, Vm, VmType, Window
 from schemas.validation import check_name
 
 One = TypeVar("One")
@@ -113,6 +124,9 @@ class Operations(ABC, Generic[One, Many]):
         priority: int | None = None,
         on_failure: OnFailure | None = None,
         migratable: bool | None = None,
+        groups: Iterable[Group] = (),
+        leave_groups: Iterable[str] = (),
+        as_flaw: bool = False,
         request_id: str | None = None,
         reason: str = "",
     ) -> One:
@@ -120,7 +134,10 @@ class Operations(ABC, Generic[One, Many]):
         kept = {key: value for key, value in (metadata or {}).items() if value is not None}
         removed = tuple(sorted((metadata or {}).keys() - kept))
         request = self._request("change", tuple(map(Vm, vm_ids)), request_id, reason)
-        request.change = Change(pairs_of(kept), removed, priority, on_failure, migratable)
+        of_groups = tuple(groups), tuple(leave_groups), as_flaw
+        request.change = Change(
+            pairs_of(kept), removed, priority, on_failure, migratable, *of_groups
+        )
         return self._ask(request)
 
     def cancel(self, target_id: str, *, request_id: str | None = None, reason: str = "") -> One:
@@ -129,15 +146,31 @@ class Operations(ABC, Generic[One, Many]):
         request.cancels = target_id
         return self._ask(request)
 
-    def load_machines(self, machines: Iterable[Machine]) -> Many:
-        """Adds machines or replaces them, and makes the zone's topics if it has none."""
-        changes = (InventoryChange("put", machine=machine) for machine in machines)
+    def load_machines(
+        self, machines: Iterable[Machine], states: Mapping[str, MachineState] | None = None
+    ) -> Many:
+        """Adds machines or replaces them, and makes the zone's topics if it has none.
+
+        `states` is for new machines that must not be enabled.
+        """
+        changes = (putting(machine, (states or {}).get(machine.machine_id)) for machine in machines)
         return self._many(self._signed(changes), makes_zone=True)
 
     def adopt(self, adoptions: Iterable[Adoption], *, reason: str = "") -> Many:
         """Takes in machines and the VMs on them. What the zone already has is left as it is."""
-        changes = (adoption.record() for adoption in adoptions)
+        return self.send_inventory((adoption.record() for adoption in adoptions), reason=reason)
+
+    def send_inventory(self, changes: Iterable[InventoryChange], *, reason: str = "") -> Many:
+        """Sends records of `inventory` as they are, and makes the zone's topics if it has none."""
         return self._many(self._signed(changes, reason), makes_zone=True)
+
+    def correct(self, found: Mapping[str, Iterable[Adoptee]], *, reason: str = "") -> Many:
+        """Records VMs on the machines where they were found, and at any size that is given."""
+        changes = (
+            InventoryChange("correct", machine_id=machine_id, adoptees=tuple(vms))
+            for machine_id, vms in found.items()
+        )
+        return self._many(self._signed(changes, reason))
 
     def change_machines(self, change: MachineChange, *machine_ids: str, reason: str = "") -> Many:
         changes = (InventoryChange(change, machine_id=m) for m in machine_ids)
@@ -171,16 +204,15 @@ class Operations(ABC, Generic[One, Many]):
         tenant: str | None = None,
         generation: int = 0,
         with_disk: bool = False,
+        companions: Iterable[Companion] = (),
         request_id: str | None = None,
         reason: str = "",
     ) -> One:
         """Starts a move. Berth chooses the machine unless `to` names one."""
         vm = VmRef(tenant or self._tenant, vm_id, generation)
-        return self._one(
-            self._signed(
-                [InventoryChange("move", request_id or "", to, vm=vm, with_disk=with_disk)], reason
-            )
-        )
+        change = InventoryChange("move", request_id or "", to, vm=vm, with_disk=with_disk)
+        change.companions = tuple(companions)
+        return self._one(self._signed([change], reason))
 
     def cancel_move(
         self,

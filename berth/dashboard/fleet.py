@@ -94,7 +94,7 @@ def machines_to_watch(columns: Columns, page: int) -> dict[str, Any]:
     names = [
         *(status.machine_id for status in statuses if status.failover_held),
         *(name for *_, name in sorted((-state, len(name), name) for state, name in out)),
-        *(s.machine_id for s in statuses if s.avoided_until is not None or s.windows),
+        *(s.machine_id for s in statuses if s.avoided_until is not None or s.windows or s.roll),
     ]
     shown, paging = paged(
         [name for name in dict.fromkeys(names) if name in zone.hosts], page, _ROWS

@@ -6,7 +6,7 @@ from berth.dashboard.index import Index
 from berth.dashboard.indexer import Indexer
 from berth.dashboard.jobs import JobsFeed
 from berth.dashboard.latency import LatencyFeed
-from berth.dashboard.waiting import WaitingFeed
+from berth.dashboard.summary import SummaryFeed
 from streams.kafka.connection import Connection
 from streams.kafka.topics import origin_of
 
@@ -18,12 +18,12 @@ class Sources:
         folder = state / connection.prefix / zone / "dashboard"
         self.index = Index(folder, origin_of(connection, zone))
         self.latency = LatencyFeed(connection, zone, self.index)
-        self.jobs, self.waiting = JobsFeed(connection, zone), WaitingFeed(connection, zone)
+        self.jobs, self.summary = JobsFeed(connection, zone), SummaryFeed(connection, zone)
         self.feeds = {
             "history": Indexer(connection, zone, self.index, self.latency.matcher.commit),
             "latency": self.latency,
             "jobs": self.jobs,
-            "waiting": self.waiting,
+            "summary": self.summary,
         }
         for feed in self.feeds.values():
             feed.thread.start()

@@ -78,6 +78,7 @@ class Views:
         reading = stalls.reading()
         watch, sources = self._api.watch(request), self._of(request)
         lag, progress, span = self._api.zones[watch.name].lag, watch.progress, sources.index.span
+        summary = sources.summary.last
         return fleet.overview_of(self._columns(request)) | {
             "now": time.time(),
             "sequence": progress.sequence,
@@ -86,7 +87,8 @@ class Views:
             "silent_seconds": lag.silent_seconds,
             "unanswered_seconds": reading.seconds if reading else 0,
             "problems": reading.problems if reading else [],
-            "waiting": sources.waiting.requests,
+            "waiting": summary and summary.waiting,
+            "flaws": summary and summary.flaw_count,
             "running_jobs": sum(
                 job.state == "running" for job in [*sources.jobs.statuses.values()]
             ),
@@ -133,8 +135,9 @@ class Views:
         return fleet.vm_named(zone, tenant, vm_id)
 
     def _fleet(self, request: web.Request) -> object:
-        columns = self._columns(request)
+        columns, summary = self._columns(request), self._of(request).summary.last
         return {
+            "flaws": summary.flaws if summary else (),
             "machines": fleet.machines_to_watch(columns, _page(request)),
             "stranded": fleet.stranded_vms(columns.zone, _page(request, "stranded")),
             "moves": fleet.copies_of(columns.zone, True, _page(request, "moves")),

@@ -8,6 +8,7 @@ from allocator.defrag.plan import Plan
 from allocator.model.zone import Zone
 from berth.client import Client
 from berth.defrag.progress import Progress, Result
+from schemas.inputs import Companion, VmRef
 from schemas.outputs import Decision
 
 _SENDERS = 32
@@ -28,29 +29,32 @@ def apply_plan(
     with client.placements() as placements, ThreadPoolExecutor(_SENDERS) as senders:
         progress = Progress(plan, read_zone(), most_in_flight, report)
 
-        def send(step: int) -> Decision:
-            move = progress.moves[step]
+        def send(unit: list[int]) -> Decision:
+            move, *others = (progress.moves[step] for step in unit)
+            refs = ((VmRef(m.tenant, m.vm_id, m.generation), m.destination) for m in others)
             return client.move(
                 move.vm_id,
                 move.destination,
                 tenant=move.tenant,
                 generation=move.generation,
+                companions=[Companion(*ref) for ref in refs],
                 reason=f"defrag, for {move.serves}",
             )
 
         results, last_result, retry_at = 0, time.monotonic(), 0.0
         while not progress.is_over:
-            steps = progress.start_some() if time.monotonic() >= retry_at else []
-            answers = zip(steps, senders.map(send, steps), strict=True)
-            refused = {step: decision for step, decision in answers if decision.code}
+            units = progress.start_some() if time.monotonic() >= retry_at else []
+            answers = zip(units, senders.map(send, units), strict=True)
+            refused = [(unit, decision) for unit, decision in answers if decision.code]
             # Read first, since a VM that is `stale` may simply have been deleted.
             for event in placements.catch_up() if refused else placements.poll():
                 progress.see(event)
-            for step, decision in refused.items():
+            for unit, decision in refused:
                 if decision.code == "too_many_moves":
-                    progress.put_off(step)
+                    progress.put_off(unit)
                     retry_at = time.monotonic() + _RETRY_SECONDS
-                else:
+                    continue
+                for step in unit:
                     is_stale = decision.code == "stale"
                     progress.end(step, "stale" if is_stale else "refused", decision.reason)
             if len(progress.results) > results:

@@ -30,6 +30,8 @@ def read_plan(path: Path) -> Plan:
             check(InventoryChange("move", machine_id=move.destination, vm=vm))
             if (first := steps.setdefault((move.tenant, move.vm_id), number)) != number:
                 raise ValueError(f"step {first} moves the same VM")
+            if move.with_previous and number == 1:
+                raise ValueError("`with_previous` needs a step before it")
             if not all(0 < earlier < number for earlier in move.after):
                 raise ValueError("`after` may name only earlier steps")
         except ValueError as error:

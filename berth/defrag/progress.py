@@ -36,39 +36,49 @@ class Progress:
         self._at_machine: Counter[str] = Counter()
         self._since = zone.sequence
         self._step_of = {key_of(m.tenant, m.vm_id): step for step, m in self.moves.items()}
-        self._waits_for = {step: set(move.after) for step, move in self.moves.items()}
-        self._ready = deque(step for step, move in self.moves.items() if not move.after)
+        self._first_of: dict[int, int] = {}
+        """Steps that start at once are a unit, which goes by the number of its first."""
+        self._units: defaultdict[int, list[int]] = defaultdict(list)
+        self._waits_for: defaultdict[int, set[int]] = defaultdict(set)
         self._followers: defaultdict[int, list[int]] = defaultdict(list)
         self._serving: defaultdict[str, list[int]] = defaultdict(list)
         for step, move in self.moves.items():
             self._serving[move.serves].append(step)
-            for earlier in move.after:
+            first = self._first_of[step] = self._first_of[step - 1] if move.with_previous else step
+            self._units[first].append(step)
+            for earlier in (earlier for earlier in move.after if earlier < first):
+                self._waits_for[first].add(earlier)
                 self._followers[earlier].append(step)
+        self._ready = deque(first for first in self._units if not self._waits_for[first])
         self._compare_with(zone, plan)
 
     @property
     def is_over(self) -> bool:
         return len(self.results) == len(self.moves)
 
-    def start_some(self) -> list[int]:
-        """The next steps that the limits allow. They now count as in flight."""
+    def start_some(self) -> list[list[int]]:
+        """The next units that the limits allow. Their steps now count as in flight."""
         started, passed_over = [], []
         while self._ready and len(self.in_flight) < self._most_in_flight:
-            step = self._ready.popleft()
-            if step in self.results or step in self.in_flight:
-                continue
-            if max(self._at_machine[end] for end in self._ends(step)) >= self._most_at_a_machine:
-                passed_over.append(step)
-            else:
-                self._take_off(step)
-                started.append(step)
+            first = self._ready.popleft()
+            unit = [
+                s for s in self._units[first] if s not in self.results and s not in self.in_flight
+            ]
+            busiest = max((self._at_machine[end] for s in unit for end in self._ends(s)), default=0)
+            if busiest >= self._most_at_a_machine:
+                passed_over.append(first)
+            elif unit:
+                for step in unit:
+                    self._take_off(step)
+                started.append(unit)
         self._ready.extendleft(reversed(passed_over))
         return started
 
-    def put_off(self, step: int) -> None:
+    def put_off(self, unit: list[int]) -> None:
         """Others' moves have used up a limit of the zone."""
-        self._land(step)
-        self._ready.append(step)
+        for step in unit:
+            self._land(step)
+        self._ready.append(self._first_of[unit[0]])
 
     def see(self, event: Placement) -> None:
         step = self._step_of.get(key_of(event.tenant, event.vm_id))
@@ -135,7 +145,7 @@ class Progress:
             self._take_off(step)
 
     def _release_followers(self, step: int) -> None:
-        for follower in self._followers[step]:
+        for follower in dict.fromkeys(map(self._first_of.__getitem__, self._followers[step])):
             self._waits_for[follower].discard(step)
             if not self._waits_for[follower]:
                 self._ready.append(follower)

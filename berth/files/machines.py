@@ -10,6 +10,7 @@ from berth.files.cells import (
     Cells,
     Readers,
     amount_cells,
+    one_of,
     size_cells,
 )
 from berth.files.doubts import check_memory_of_host, check_sizes
@@ -19,17 +20,21 @@ from berth.files.header import Layout
 from berth.files.names import key_cell, list_cell, name_cell
 from berth.files.table import Table
 from berth.files.writer import write_rows
-from schemas.model import Machine
+from schemas.model import Machine, MachineState
 from schemas.units import amounts_of
 from schemas.validation import check_machine, check_name
 
 DEFAULT_ZONE = "default"
+_STATE = "machine_state"
+# A file cannot start a drain or a failover.
+_STATES: tuple[MachineState, ...] = ("enabled", "cordoned", "unreachable")
 _OVERCOMMITS = ("cpu_overcommit", "memory_overcommit", "disk_overcommit")
 _LAYOUT = Layout(
     required=("machine_id",),
     texts=(
         *("machine_id", "region", "zone", "datacenter", "cluster", "rack"),
         *("labels", "reserved_for", "images", "maintenance_due", "taints", *DEVICE_COLUMNS),
+        _STATE,
     ),
     numbers=(
         *SIZE_COLUMNS.values(),
@@ -51,13 +56,12 @@ _FIELDS: Readers = {
 }
 _RATIOS: Readers = dict.fromkeys(_OVERCOMMITS, Cells.percent)
 # These come and go in the normal course of things, and an empty cell would undo that.
-_PASSING = ("images", "maintenance_due", "failed_devices")
+_PASSING = ("images", "maintenance_due", "failed_devices", _STATE)
 
 
 def read_machines(path: FilePath) -> dict[str, list[Machine]]:
     """The machines of each zone, in file order."""
-    file = MachinesFile(path)
-    return file.over({zone: {} for zone in file.zones})
+    return MachinesFile(path).machines()
 
 
 class MachinesFile:
@@ -72,6 +76,17 @@ class MachinesFile:
         if not (self.zones or may_be_empty):
             raise InputError(path, table.line, "there are no machines below the header")
         check_sizes(table, of_hosts=True)
+        self.states: dict[str, dict[str, MachineState]] = {zone: {} for zone in self.zones}
+        """By zone, for the machines that give one. It counts only for a machine that is new."""
+        with table.blame():
+            for _ in self._cells.each_row() if self._cells.has(_STATE) else ():
+                if text := self._cells.text(_STATE):
+                    name = self._cells.name("machine_id")
+                    self.states[self._zone()][name] = one_of(_STATE, text, _STATES)
+
+    def machines(self) -> dict[str, list[Machine]]:
+        """As if all were new."""
+        return self.over({zone: {} for zone in self.zones})
 
     @property
     def names_zones(self) -> bool:
@@ -143,9 +158,17 @@ def _check_parent(level: str, name: str, parent_level: str, above: str, here: st
         )
 
 
-def write_machines(path: FilePath, zones: Mapping[str, Sequence[Machine]]) -> None:
+def write_machines(
+    path: FilePath,
+    zones: Mapping[str, Sequence[Machine]],
+    states: Mapping[str, MachineState] | None = None,
+) -> None:
     """Writes the columns in which some machine differs from the default."""
-    rows = [{"zone": zone} | _cells_of(m) for zone, machines in zones.items() for m in machines]
+    rows = [
+        {"zone": zone} | _cells_of(m) | ({_STATE: states[m.machine_id]} if states else {})
+        for zone, machines in zones.items()
+        for m in machines
+    ]
     write_rows(path, _LAYOUT.header_for(rows), rows)
 
 

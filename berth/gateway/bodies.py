@@ -6,7 +6,7 @@ import msgspec
 
 from schemas.inputs import Change, Request
 from schemas.metadata import from_builtins, pairs_of
-from schemas.model import OnFailure, Record, Resources, Vm
+from schemas.model import Group, OnFailure, Record, Resources, Vm
 
 
 class NewVm(Vm):
@@ -47,6 +47,8 @@ class Patch(Record):
     priority: int | None = None
     on_failure: OnFailure | None = None
     migratable: bool | None = None
+    groups: tuple[Group, ...] = ()
+    leave_groups: tuple[str, ...] = ()
     reason: str = ""
 
     def request(self, vm_id: str) -> Request:
@@ -56,6 +58,8 @@ class Patch(Record):
             self.priority,
             self.on_failure,
             self.migratable,
+            self.groups,
+            self.leave_groups,
         )
         return Request("change", "", vms=(Vm(vm_id),), reason=self.reason, change=change)
 

@@ -10,8 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.adopt.flaws import excess_on
-from berth.adopt.fleet_file import write_fleet
-from berth.files import InputError, Profile, VmTable, csv_writer, write_vms
+from berth.files import InputError, Profile, VmTable, csv_writer, write_machines, write_vms
 from berth.files.machines import DEFAULT_ZONE
 from schemas.model import Machine, MachineState
 from schemas.units import amounts_of
@@ -73,7 +72,7 @@ class Estate:
             out.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=out, prefix=".import-") as scratch:
                 machines, vms, notes = files = [Path(scratch, name) for name in FILES]
-                write_fleet(machines, zone, self.machines, self.states)
+                write_machines(machines, {zone: self.machines}, self.states)
                 write_vms(vms, self._table("" if zone == DEFAULT_ZONE else zone))
                 with csv_writer(notes, Note._fields) as write:
                     for note in self.notes:

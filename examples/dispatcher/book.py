@@ -18,6 +18,8 @@ from berth import (
     pairs_of,
 )
 
+from . import domains
+
 Task = Placement | StopOrder
 
 _TABLES = """
@@ -112,7 +114,7 @@ class Book:
         if placement.cause == "adopted":
             home = placement.machine_id
             where = placement.tenant, placement.vm_id, home
-            self._put_copy(Copy(*where, placement.request_id, ""))
+            self._put_copy(Copy(*where, placement.request_id, self._uuid_if_corrected(placement)))
             # It may have been deleted only to be adopted again, and then it must not be touched.
             orders = "tasks WHERE (tenant, vm_id, stop_on) = (?, ?, ?) AND sequence < ?"
             db.execute(f"DELETE FROM {orders}", (*where, placement.sequence))
@@ -124,6 +126,15 @@ class Book:
             db.execute(f"DELETE FROM homes WHERE {_OF_THE_VM}", vm)
         if placement.cause in ("released", "preempted"):
             db.execute(_GIVE_UP, vm)
+
+    def _uuid_if_corrected(self, placement: Placement) -> str:
+        """A VM that was found on another machine is the same domain, and has left no copy."""
+        copies = self.copies(placement.tenant, placement.vm_id)
+        own = [copy for copy in copies.values() if copy.request_id == placement.request_id]
+        left, placement.previous_machine_id = placement.previous_machine_id, ""
+        query = "DELETE FROM copies WHERE (tenant, vm_id, machine_id) = (?, ?, ?)"
+        self._db.execute(query, (placement.tenant, placement.vm_id, left))
+        return own[-1].uuid if own else domains.uuid_of(placement) if left else ""
 
     def tasks(self) -> list[Task]:
         """In the order of the ledger."""

@@ -18,13 +18,16 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "start_failed": ("returned", "restarted", "lost", "stranded"),
     "move": ("moving", "moved"),
     "cancel_move": ("returned",),
+    "consolidate": ("moving", "moved"),
     "adopt": ("adopted",),
+    "correct": ("corrected",),
     **dict.fromkeys(
         ("", "put", "remove", "stopped", "maintenance", "roll", "confirm_failover"), ()
     ),
     **dict.fromkeys(STATE_AFTER, ("restarted",)),
 }
 _KNOWN_CAUSES = frozenset(cause for causes in _CAUSES_OF_OP.values() for cause in causes)
+_UNASKED = ("evacuate", "consolidate")
 _NO_NEEDS = Needs()
 
 
@@ -72,9 +75,11 @@ def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
         elif change.cause in _KNOWN_CAUSES:
             return f"is followed by VM {change.vm.vm_id!r} being {change.cause}"
     if type(request) is InventoryChange:
+        if op == "correct":
+            return _in_correction(request, own, zone)
         return _in_operation(request, own, zone, is_excused=bool(verdict.reason))
     if type(request) is not Request:
-        return "changes VMs, but has no request" if own and op != "evacuate" else ""
+        return "changes VMs, but has no request" if own and op not in _UNASKED else ""
     if request.request_id != verdict.request_id or request.tenant != verdict.tenant:
         return f"holds another request, {request.request_id!r} of tenant {request.tenant!r}"
     for change in own:
@@ -98,10 +103,13 @@ def _in_operation(
     given: InventoryChange, changes: list[VmChange], zone: Zone, is_excused: bool
 ) -> str:
     named = {(adoptee.tenant, adoptee.vm.vm_id): adoptee for adoptee in given.adoptees}
+    others = {(other.vm.tenant, other.vm.vm_id): other.machine_id for other in given.companions}
+    if given.companions and len(changes) != len(others) + 1:
+        return f"moves {len(changes)} VMs, but names {len(others) + 1}"
     for change in changes if given.op in ("move", "adopt") else ():
-        vm, adoptee = change.vm, named.get((change.tenant, change.vm.vm_id))
-        if given.subject not in ("", change.machine_id):
-            return f"puts VM {vm.vm_id!r} on {change.machine_id!r}, not on {given.subject!r}"
+        vm, adoptee = change.vm, named.get(key := (change.tenant, change.vm.vm_id))
+        if (to := others.get(key, given.subject)) not in ("", change.machine_id):
+            return f"puts VM {vm.vm_id!r} on {change.machine_id!r}, not on {to!r}"
         if given.op == "adopt" and (
             adoptee is None
             or (vm.size, vm.groups) != (size_and_needs(zone, adoptee.vm)[0], adoptee.vm.groups)
@@ -111,6 +119,18 @@ def _in_operation(
         if key not in zone.vms:
             return f"does not adopt VM {key[1]!r}, and does not say why"
     return ""
+
+
+def _in_correction(given: InventoryChange, changes: list[VmChange], zone: Zone) -> str:
+    named = {(adoptee.tenant, adoptee.vm.vm_id): adoptee.vm for adoptee in given.adoptees}
+    for key, asked in named.items():
+        now, size = zone.vms.get(key), size_and_needs(zone, asked)[0]
+        if now is None or now.machine_id != given.machine_id or size not in (None, now.vm.size):
+            return f"does not record VM {key[1]!r} as it was found"
+    strays = [
+        change.vm.vm_id for change in changes if (change.tenant, change.vm.vm_id) not in named
+    ]
+    return f"corrects VM {strays[0]!r}, which it does not name" if strays else ""
 
 
 def _in_create(request: Request, created_by: str, placed: list[VmChange], zone: Zone) -> str:

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH, Vm
 from streams.audit.commits import Entry
@@ -22,7 +24,15 @@ from streams.audit.zone import Zone
 
 _ENDINGS = frozenset(("released", "preempted", "lost", "stranded"))
 _BEGINNINGS = frozenset(("placed", "adopted"))
-_OF_RUNNING_VMS = _ENDINGS | {"resized", "changed", "moving", "moved", "returned", "restarted"}
+_OF_RUNNING_VMS = _ENDINGS | {
+    "resized",
+    "changed",
+    "corrected",
+    "moving",
+    "moved",
+    "returned",
+    "restarted",
+}
 _FATES: dict[str, tuple[str, ...]] = {
     "restart": ("restarted", "stranded"),
     "wait": ("restarted", "stranded"),
@@ -51,6 +61,7 @@ class CauseChecks:
             "preempted": self._in_preemption,
             "resized": self._in_resize,
             "changed": self._in_change,
+            "corrected": self._in_correction,
             "moving": self._in_departure,
             "moved": self._in_arrival,
             "returned": self._in_return,
@@ -73,7 +84,7 @@ class CauseChecks:
         if change.previous_machine_id != before.machine_id and not self._ends_move(change, before):
             fault = f"ran on {before.machine_id!r}, not on {change.previous_machine_id!r}"
             return "continuity", fault
-        if change.machine_id and change.vm.groups != before.vm.groups:
+        if change.machine_id and cause != "changed" and change.vm.groups != before.vm.groups:
             return "continuity", "changes its groups"
         if cause != "changed" and _owners_word(change) != _owners_word(before):
             return "continuity", "changes its metadata, or is stopped or started, unasked"
@@ -85,6 +96,8 @@ class CauseChecks:
     def _in_beginning(self, entry: Entry, change: VmChange) -> Finding:
         zone, key = self._zone, (change.tenant, change.vm.vm_id)
         if stranded := zone.stranded.get(key):
+            if change.cause == "corrected":
+                return self._in_correction(entry, change, stranded.vm)
             if (fault := fault_in_sequel(zone, entry, change, stranded)) or not change.machine_id:
                 return fault
         elif change.cause in _OF_RUNNING_VMS:
@@ -156,6 +169,15 @@ class CauseChecks:
         is_as_asked = is_changed_as_asked(entry.verdict.input, before, change)
         return None if is_as_asked else ("continuity", "is changed in another way than was asked")
 
+    def _in_correction(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
+        as_it_was = replace(change, vm=replace(change.vm, size=before.vm.size, type=before.vm.type))
+        if entry.verdict.op != "correct" or identity_of(as_it_was) != identity_of(before):
+            return "continuity", "is corrected, in more than its place and its size or unasked"
+        host = self._zone.hosts.get(change.machine_id)
+        if host and host.state == "fenced" and change.machine_id != before.machine_id:
+            return "second_copy", f"is found on {change.machine_id!r}, which is taken to be off"
+        return None
+
     def _in_departure(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         zone, op = self._zone, entry.verdict.op
         state = zone.hosts[before.machine_id].state
@@ -168,7 +190,7 @@ class CauseChecks:
     def _in_imposed_move(
         self, entry: Entry, change: VmChange, before: VmChange, state: str
     ) -> Finding:
-        """One that a drain or an operator starts, and not the VM's tenant."""
+        """One that a drain, consolidation or an operator starts, and not the VM's tenant."""
         zone, op = self._zone, entry.verdict.op
         if change.vm != before.vm:
             return "continuity", "changes as it moves"

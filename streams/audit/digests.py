@@ -143,7 +143,7 @@ def of_change(change: VmChange, time: float) -> int:
         vm.vm_id,
         change.machine_id,
         previous,
-        change.cause,
+        change.cause_for_hosts,
         change.generation,
         change.request_id,
         time,

@@ -1,6 +1,7 @@
 """The hard group rules, judged once all of a verdict's changes are in."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -18,12 +19,12 @@ class GroupChecks:
     def __init__(self, zone: Zone, report: Report) -> None:
         self._zone, self._report = zone, report
         self._domains_before: dict[tuple[str, str], int] = {}
-        self.arrivals: list[tuple[int, VmChange]] = []
+        self.arrivals: list[tuple[int, VmChange, Sequence[Group]]] = []
 
-    def note_arrival(self, sequence: int, change: VmChange) -> None:
-        """Call it before the zone has the change."""
-        self.arrivals.append((sequence, change))
-        for group in change.vm.groups:
+    def note_arrival(self, sequence: int, change: VmChange, groups: Sequence[Group]) -> None:
+        """Call it before the zone has the change. One that stays arrives in the groups it joins."""
+        self.arrivals.append((sequence, change, groups))
+        for group in groups:
             members = self._zone.groups.get((change.tenant, group.name))
             domains = len(members.counts) if members else 0
             self._domains_before.setdefault((change.tenant, group.name), domains)
@@ -31,15 +32,16 @@ class GroupChecks:
     def judge(self, entry: Entry) -> None:
         newcomers: defaultdict[tuple[Members, Domain], list[VmChange]] = defaultdict(list)
         last: dict[tuple[Members, Domain], int] = {}
-        for sequence, change in self.arrivals:
+        terms = getattr(entry.verdict.input, "change", None)
+        for sequence, change, groups in self.arrivals:
             if self._zone.vms.get((change.tenant, change.vm.vm_id)) is not change:
                 continue
-            for group in change.vm.groups:
+            for group in groups:
                 members = self._zone.groups[change.tenant, group.name]
                 if _terms(group) != _terms(members.group):
                     message = f"VM {change.vm.vm_id!r} joins group {group.name!r} on other terms"
                     self._report("group_conflict", sequence, message)
-                elif group.hard:
+                elif group.hard and not (terms and terms.as_flaw):
                     place = members, self._zone.hosts[change.machine_id].domain(group.scope)
                     newcomers[place].append(change)
                     last[place] = sequence

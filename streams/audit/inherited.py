@@ -1,4 +1,4 @@
-"""What was wrong with a fleet when it was adopted. It is no violation, but making it worse is."""
+"""What a zone was told is wrong with its fleet. It is no violation, but making it worse is."""
 
 from collections import Counter
 
@@ -11,6 +11,8 @@ from streams.audit.commits import Entry
 from streams.audit.groups import breach_in
 from streams.audit.hosts import Host
 from streams.audit.zone import Members, Zone
+
+STATES_FACTS = frozenset(("adopt", "put", "correct", "change"))
 
 
 class Flaw(Struct, frozen=True):
@@ -27,15 +29,17 @@ class Inherited:
         self._groups = {key for key, members in zone.groups.items() if _breach(members)}
 
     def note_facts(self, entry: Entry) -> None:
-        """Of an adoption, or of VMs that ran before their nodes and devices were known."""
-        if entry.verdict.op == "put" and type(given := entry.verdict.input) is InventoryChange:
-            host = self._zone.hosts.get(given.subject)
-            self._machines.update([given.subject] if host and host.parts.excess() else ())
+        """Call it once the zone has the entry."""
+        zone, facts = self._zone, [change for _, change in entry.changes]
+        if entry.verdict.op not in STATES_FACTS:
+            facts = []
+        elif type(given := entry.verdict.input) is InventoryChange and given.subject in zone.hosts:
+            self._machines.add(given.subject)
+            facts = [zone.vms[key] for key in zone.hosts[given.subject].vms]
         for _, note in entry.notes:
             if type(note) is Seated and (vm := self._zone.vms.get((note.tenant, note.vm_id))):
                 self._machines.add(vm.machine_id)
-        for _, change in entry.changes if entry.verdict.op == "adopt" else ():
-            self._machines.add(change.machine_id)
+        for change in facts:
             self._groups.update((change.tenant, group.name) for group in change.vm.groups)
 
     def standing(self) -> list[Flaw]:

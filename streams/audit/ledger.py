@@ -5,7 +5,7 @@ from schemas.ledger import LedgerRecord, Position
 from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.findings import Broken, Violation, about
-from streams.audit.inherited import Inherited
+from streams.audit.inherited import STATES_FACTS, Inherited
 from streams.audit.plain import PlainEntries
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
@@ -31,7 +31,7 @@ class LedgerAudit:
         """How far inputs were handled under those rules, or before the start."""
         self.answers = AnswerChecks(start, self._note)
         self.inherited = Inherited(self.zone)
-        self._safety = SafetyChecks(self.zone, self._note)
+        self._safety = SafetyChecks(self.zone, self._note, checkpoint.last_hour)
         self._plain = PlainEntries(self.zone, self._safety, self.answers)
         self._found: list[tuple[str, int, str]] = []
 
@@ -86,7 +86,7 @@ class LedgerAudit:
                 check(entry)
             if found:
                 break
-            if entry.verdict.op in ("adopt", "put") or entry.notes:
+            if entry.verdict.op in STATES_FACTS or entry.notes:
                 self.inherited.note_facts(entry)
         else:
             self._safety.end_commit()

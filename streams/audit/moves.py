@@ -11,12 +11,16 @@ def must_move_together(vm: VmChange) -> bool:
     return any(group.rule == "together" and group.hard for group in vm.vm.groups)
 
 
+def _may_move_together(vm: VmChange) -> bool:
+    return any(group.rule == "together" for group in vm.vm.groups)
+
+
 def limit_passed(zone: Zone, entry: Entry, move: VmChange) -> str:
     """The setting that leaves no place for one more move, if there is one."""
-    tied = must_move_together(move)
+    tied = _may_move_together(move)
 
     def is_companion(source: Remnant) -> bool:
-        return tied and source.generation > entry.sequence and must_move_together(source.copy)
+        return tied and source.generation > entry.sequence and _may_move_together(source.copy)
 
     for name, place, sources in _limits_on(zone, move):
         limit = getattr(zone.settings, name)
@@ -24,7 +28,7 @@ def limit_passed(zone: Zone, entry: Entry, move: VmChange) -> str:
             others = [source for source in sources if not is_companion(source)]
             count = len(others)
             if name == "moves_per_group":
-                alone = sum(not must_move_together(source.copy) for source in others)
+                alone = sum(not _may_move_together(source.copy) for source in others)
                 count = alone + (alone < count)
             if count >= limit:
                 return f"{name}, which is {limit}: {place} has {count} in flight"

@@ -39,9 +39,9 @@ class ReleaseChecks:
         zone, cause = self._zone, change.cause
         if source := zone.remnants.moves.get((change.tenant, change.vm.vm_id)):
             self.owed[key_of_remnant(source)] = None
-            if cause not in ("moved", "returned"):
+            if cause not in ("moved", "returned", "corrected"):
                 self._owe_stop(entry, sequence, change, source.copy)
-        if change.machine_id == before.machine_id or cause == "moved":
+        if change.machine_id == before.machine_id or cause in ("moved", "corrected"):
             return
         if cause == "moving":
             self.owed[before.machine_id, change.generation] = _Owed(sequence, before, "source")
@@ -122,6 +122,9 @@ class ReleaseChecks:
         state = self._zone.hosts[machine_id].state
         if entry.before_removal_of == machine_id and (state == "fenced" or remnant.kind == "away"):
             return True
+        found = ((c.tenant, c.vm.vm_id, c.machine_id) for _, c in entry.changes)
+        if entry.verdict.op == "correct" and (*vm_of(remnant), machine_id) in found:
+            return True  # the copy is the VM itself
         if type(given) is InventoryChange and is_answered_by(remnant, given):
             return entry.verdict.outcome == "applied"
         return state not in OUT_OF_TOUCH and not self._zone.settings.confirm_release

@@ -11,7 +11,8 @@ from streams.audit.zone import Zone
 
 def fault_in_reply(zone: Zone, entry: Entry, given: InventoryChange, vm: VmRef) -> str:
     """Call it before the zone has the entry."""
-    verdict, current = entry.verdict, _is_current(zone, given, vm)
+    everyone = [vm, *(companion.vm for companion in given.companions)]
+    verdict, current = entry.verdict, all(_is_current(zone, given, each) for each in everyone)
     if verdict.outcome != "applied":
         host = zone.hosts.get(given.machine_id)
         is_heard = host is not None and host.state not in OUT_OF_TOUCH
@@ -19,7 +20,8 @@ def fault_in_reply(zone: Zone, entry: Entry, given: InventoryChange, vm: VmRef) 
         return "is rejected as stale, but is current" if wrongly else ""
     if not current:
         return "is applied, but is stale"
-    if any((c.tenant, c.vm.vm_id) != (vm.tenant, vm.vm_id) for _, c in entry.changes):
+    named = {(each.tenant, each.vm_id) for each in everyone}
+    if any((c.tenant, c.vm.vm_id) not in named for _, c in entry.changes):
         return "changes another VM"
     if given.op == "stopped":
         took_effect = any(type(note) is Cleared for _, note in entry.notes)

@@ -1,5 +1,6 @@
 """No change breaks capacity, a constraint, a group or a quota, or starts a second copy of a VM."""
 
+from collections.abc import Iterable
 from heapq import merge
 from operator import itemgetter
 
@@ -8,9 +9,11 @@ from schemas.inputs import InventoryChange
 from schemas.ledger import Cleared, Remnant, Seated, Stranded, VmChange
 from schemas.model import OUT_OF_TOUCH
 from schemas.settings import Setting
+from schemas.snapshots import Minute
 from schemas.units import describe
 from streams.audit.causes import CauseChecks
 from streams.audit.commits import Commit, Entry, Note
+from streams.audit.consolidation import ConsolidationChecks
 from streams.audit.fences import FenceChecks
 from streams.audit.findings import Report, about
 from streams.audit.groups import GroupChecks
@@ -25,14 +28,14 @@ from streams.audit.terms import is_to_wait, keeps_quota
 from streams.audit.zone import Zone
 
 # These say where a VM already is. Nothing was chosen, so there is no choice to judge.
-_FACTS = frozenset(("adopted", "returned"))
+_FACTS = frozenset(("adopted", "corrected", "returned"))
 _PLACES = ("rack", "cluster", "datacenter")
 
 
 class SafetyChecks:
     """Applies entries to a zone. After a violation the zone still follows the ledger."""
 
-    def __init__(self, zone: Zone, report: Report) -> None:
+    def __init__(self, zone: Zone, report: Report, last_hour: Iterable[Minute] = ()) -> None:
         self._zone, self._report = zone, report
         self.fences = FenceChecks(zone, report)
         self._causes = CauseChecks(zone, self.fences)
@@ -40,6 +43,7 @@ class SafetyChecks:
         self.releases = ReleaseChecks(zone, report)
         self._stranding = StrandingChecks(zone, report)
         self._settings = SettingChecks(zone, report)
+        self._consolidation = ConsolidationChecks(zone, report, last_hour)
 
     def begin_commit(self, commit: Commit) -> None:
         zone, first = self._zone, commit.records[0][1].sequence
@@ -51,6 +55,8 @@ class SafetyChecks:
         verdict = entry.verdict
         if type(verdict.input) is InventoryChange:
             self._operate(entry, verdict.input)
+        elif verdict.op == "consolidate" and verdict.outcome == "applied":
+            self._consolidation.check(entry)
         elif verdict.outcome == "applied":
             self._zone.change_setup(verdict)
         if entry.notes:
@@ -156,6 +162,8 @@ class SafetyChecks:
             if members or remnants:
                 fault = f"is removed with {members or len(remnants)} VMs"
                 self._report("continuity", sequence, f"machine {machine_id!r} {fault}")
+        elif zone.format > 1:  # which records a machine as it is
+            return
         elif members and any(after.domain(scope) != before.domain(scope) for scope in _PLACES):
             fault = f"changes its place with {members} VMs"
             self._report("continuity", sequence, f"machine {machine_id!r} {fault}")
@@ -185,10 +193,12 @@ class SafetyChecks:
             objection = host.unmet(needs) if needs and needs != here.vm.needs else None
             if grown and host.state != "enabled":
                 objection = "enabled", f"is {host.state} and lets no VM grow"
+            if joined := [group for group in change.vm.groups if group not in here.vm.groups]:
+                self._groups.note_arrival(sequence, change, joined)
         else:
             objection = host.objection(change.tenant, needs)
             if change.vm.groups:
-                self._groups.note_arrival(sequence, change)
+                self._groups.note_arrival(sequence, change, change.vm.groups)
         if objection:
             fault = f"is on machine {change.machine_id!r}, which {objection[1]}"
             self._fail(objection[0], sequence, change, fault)

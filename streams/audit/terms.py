@@ -48,15 +48,19 @@ def is_changed_as_asked(request: object, before: VmChange, after: VmChange) -> b
     terms, old = request.change or Change(), before.vm
     dropped = {*terms.remove_metadata, *(pair.key for pair in terms.metadata)}
     metadata = {*terms.metadata, *(pair for pair in old.metadata if pair.key not in dropped)}
+    left = {*terms.leave_groups, *(group.name for group in terms.groups)}
+    groups = {*terms.groups, *(group for group in old.groups if group.name not in left)}
     wanted = replace(
         old,
+        groups=after.vm.groups,
         metadata=after.vm.metadata,
         stopped=old.stopped if request.op == "change" else request.op == "stop",
         on_failure=terms.on_failure or old.on_failure,
         migratable=old.migratable if terms.migratable is None else terms.migratable,
     )
     priority = before.priority if terms.priority is None else terms.priority
-    return (after.vm, {*after.vm.metadata}, after.priority) == (wanted, metadata, priority)
+    found = after.vm, {*after.vm.metadata}, {*after.vm.groups}, after.priority
+    return found == (wanted, metadata, groups, priority)
 
 
 def as_read_from_format_1(vm: Vm) -> Vm:

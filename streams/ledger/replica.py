@@ -117,6 +117,7 @@ class Replica:
             zone.machines_added,
             zone.settings,
             zone.format,
+            zone.last_hour.copied(),
         )
         self.store.save(zone, self.saved)
         self._saved_at = time.monotonic()

@@ -11,10 +11,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
+from allocator.duties import FLAWS
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.reconcile import Allocator
@@ -46,6 +49,7 @@ log = logging.getLogger(__name__)
 
 _IDLE_SECONDS, _BUSY_SECONDS = 0.1, 0.005
 _SUMMARY_SECONDS = 1.0
+_FLAWS_LISTED = 100
 # The VMs that one commit fails over or drains: about a tenth of a second's work.
 FAILOVER_STEP = 512
 
@@ -146,7 +150,9 @@ class Leader:
     def _start_allocator(self) -> None:
         """All that it has yet to do follows from the zone, so one may replace another."""
         recall, barred = self._recalled.__getitem__, self._quarantine.barred()
-        self.allocator = Allocator(self._replica.zone, recall, self.engine, FAILOVER_STEP, barred)
+        self.allocator = Allocator(
+            self._replica.zone, recall, self.engine, FAILOVER_STEP, barred, consolidates=True
+        )
         self._worker.report_obstacle(self._quarantine.obstacle())
 
     @contextmanager
@@ -216,9 +222,15 @@ class Leader:
         return is_described_anew or time.monotonic() - self._summarised_at > _SUMMARY_SECONDS
 
     def _write_summary(self, positions: Positions) -> None:
-        self.summary = summary_of(self._replica.zone)
+        flaws, self.summary = self.allocator.flaws, summary_of(self._replica.zone)
+        self.allocator.duties.run(FLAWS, partial(self._add_flaws, self.summary))
         self._committer.write_summary(self.summary, positions, self._fitness.topics.ids)
-        self._summarised_at, self._is_summary_stale = time.monotonic(), False
+        self._summarised_at, self._is_summary_stale = time.monotonic(), flaws.is_behind
+
+    def _add_flaws(self, summary: ZoneSummary) -> None:
+        flaws = self.allocator.flaws
+        flaws.look()
+        summary.flaw_count, summary.flaws = len(flaws), (*islice(flaws.listed(), _FLAWS_LISTED),)
 
 
 def _counts_of(batch: Batch, progress: Progress) -> Counter[str]:

@@ -185,6 +185,7 @@ class VmRows:
             vm.may_move,
             change.created,
             vm.needs,
+            vm.groups,
         )
 
     def _note_machine(self, machine_id: str, state: str) -> None:

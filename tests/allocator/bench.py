@@ -35,7 +35,7 @@ class Bench:
     def __init__(self, engine=None, zone=None, step=math.inf, **cores):
         self.zone, self.decisions, self.events = zone or Zone(), {}, []
         engine = engine and engine(self.zone)
-        self.allocator = Allocator(self.zone, self.decisions.get, engine, step)
+        self.allocator = Allocator(self.zone, self.decisions.get, engine, step, consolidates=True)
         self._ids = (f"id{n}" for n in count())
         for machine_id, cpu in cores.items():
             self.machine(machine_id, cpu)

@@ -17,7 +17,8 @@ from tests.allocator.naive_room import RULES, NaiveRoom
 ROOM_CODES = {"enough_resources", "enabled", "reserved", "hardware_generation", "labels", "pinned"}
 ROOM_CODES |= {*RULES, "no_machines", "stop_unconfirmed", "taints", "numa_nodes", "devices"}
 ROOM_CODES |= {"dedicated_cores"}
-FLAGS = ("failover_held", "avoided_until", "maintenance_due")
+FLAGS = ("failover_held", "avoided_until", "maintenance_due", "empty")
+FACTS = {"adopted", "corrected", "returned"}
 
 
 def is_spread(request):
@@ -29,7 +30,7 @@ class NaiveZone(NaiveRoom):
         super().__init__()
         self.quotas, self.statuses, self.settings, self.now = {}, {}, Settings(), 0.0
         self.hosts, self.answers, self.seen = NaiveHosts(self), Counter(), Counter()
-        self.owners = NaiveOwners(self)
+        self.owners, self._consolidated = NaiveOwners(self), []
 
     def take(self, events, now):
         self.now = now
@@ -43,6 +44,8 @@ class NaiveZone(NaiveRoom):
                 self._follow(event)
         for ruling in rulings:
             self._judge(*ruling)
+        empty = {name for name, status in self.statuses.items() if status.empty}
+        assert not any(map(self.used, empty)), "a machine in use is published as empty"
 
     def judge_rest(self):
         """Call it when the allocator has no work left."""
@@ -154,9 +157,15 @@ class NaiveZone(NaiveRoom):
                 self._change(verdict, event, ahead if verdict.outcome == "placed" else ())
             else:
                 self._follow(event)
-        if changes and not {"adopted", "returned"} & {change.cause for change in changes}:
+        is_told = bool(FACTS & {change.cause for change in changes})
+        if changes and not (is_told or (verdict.op == "change" and source.change.as_flaw)):
             assert self._broken_groups() <= broken_before, "a group is broken"
         self._judge_quota(verdict.tenant, usage_before)
+        if verdict.op == "consolidate":
+            self._consolidated += [self.now] * len(changes)
+            in_the_hour = sum(time > self.now - 3600 for time in self._consolidated)
+            assert in_the_hour <= self.settings.consolidate_moves_per_hour, "too many moves"
+            self.seen["group moved whole"] += len(changes) > 1
 
     def _follow(self, event):
         assert type(event) is not Fault, event.cause
@@ -195,12 +204,8 @@ class NaiveZone(NaiveRoom):
             elif change.op == "put_setting":
                 self.settings = with_setting(self.settings, change.name, change.value)
         elif change.op == "put" or (change.machine and change.subject not in self.machines):
-            before = self.machines.get(change.subject, change.machine)
-            self.machines[change.subject] = before
-            excess = self.used(change.subject) - usable(before)
             self.machines[change.subject] = change.machine
-            worse = self.used(change.subject) - usable(change.machine) - excess
-            assert not worse.keys() & usable(before), "shrunk"  # new nodes may come overfull
+            self.seen["shrunk"] += not self.used(change.subject) <= usable(change.machine)
             self.states.setdefault(change.subject, change.state)
         elif change.op == "remove":
             assert not self.used(change.machine_id)
@@ -224,7 +229,7 @@ class NaiveZone(NaiveRoom):
         self.owners.allow(verdict, change, before, stranded)
         assert before is None or change.generation > before.generation
         self.hosts.obey(verdict, change, before, stranded)
-        if home and change.cause not in ("adopted", "returned"):
+        if home and change.cause not in FACTS:
             stays = before is not None and before.machine_id == home
             assert stays or self._suits(change.tenant, change.vm.needs, home)
             free, asked = self._free(home, ahead), self.taken(change)

@@ -28,6 +28,8 @@ class NaiveHosts:
         copies, cause = self.copies[key], change.cause
         if verdict.op == "start_failed":
             copies.discard((before.machine_id, None))
+        if cause == "corrected":
+            copies -= {(name, o) for name, o in copies if not o or name == change.machine_id}
         if cause == "moved":
             copies.discard((change.previous_machine_id, None))
         if cause == "placed" and stranded:  # its own host takes the old copy for the new one

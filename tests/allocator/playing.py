@@ -36,6 +36,7 @@ class Stored:
         self._items[layout.CHECKPOINT] = Checkpoint(
             0, zone.sequence, zone.now, (), *policy, zone.machines_added, zone.settings, zone.format
         )
+        self._items[layout.CHECKPOINT].last_hour = zone.last_hour.copied()
         self.entries = sorted((k, layout.value_of(item)) for k, item in self._items.items() if item)
         return image.restore("", self.entries)[0]
 
@@ -115,7 +116,9 @@ class Play:
 
     def _lead(self):
         bench = self.bench
-        bench.allocator = Allocator(bench.zone, bench.decisions.get, failover_step=self._step)
+        bench.allocator = Allocator(
+            bench.zone, bench.decisions.get, failover_step=self._step, consolidates=True
+        )
 
 
 def play(seed, steps=220, inputs=RandomInputs):

@@ -2,7 +2,7 @@
 
 from allocator.policy import PRESETS, preset_text
 from schemas.hosts import MachineStatus
-from schemas.inputs import Adoptee, ConfigChange, InventoryChange, Request
+from schemas.inputs import Adoptee, Change, ConfigChange, InventoryChange, Request
 from schemas.ledger import Stranded
 from schemas.model import Group, Machine, Needs, Quota, Vm, VmType
 from tests.allocator.bench import size
@@ -26,7 +26,13 @@ class RandomInputs:
         self.rng, self.machines, self.count = rng, machines, 0
         self.vms, self.creates = [("t", "none")], [("t", "none")]
         self.fleet = FleetInputs(rng, self.machine_id, self.adoptees)
-        self.weights = {self.create: 46, self.delete: 26, self.resize: 7, self.cancel: 4}
+        self.weights = {
+            self.create: 46,
+            self.delete: 26,
+            self.resize: 7,
+            self.cancel: 4,
+            self.regroup: 4,
+        }
         self.weights |= {self.put: 6, self.state: 12, self.config: 3, self.operation: 35}
         self.grouped, self.roominess, self.down = 0.3, 1, []
 
@@ -177,6 +183,15 @@ class RandomInputs:
         tenant, vm_id = self.some_vm()
         vms = (Vm(vm_id, self.size()),)
         return Request("resize", self.id(), tenant, vms, allow_move=self.chance(0.5))
+
+    def regroup(self):
+        tenant, vm_id = self.some_vm()
+        others = [other for owner, other in self.vms[-4:] if owner == tenant and self.chance(0.3)]
+        groups = self.groups() or (Group("apart-rack-True", "apart", "rack"),)
+        terms = Change(groups=groups, as_flaw=self.chance(0.3))
+        terms = Change(leave_groups=(groups[0].name,)) if self.chance(0.2) else terms
+        vms = tuple(map(Vm, dict.fromkeys([vm_id, *others])))
+        return Request("change", self.id(), tenant, vms, change=terms)
 
     def cancel(self):
         tenant, target = self.rng.choice([*self.creates[-10:], ("t", f"r{self.count + 2}")])

@@ -16,7 +16,6 @@ def test_an_overfull_machine_is_taken_as_it_is_and_never_made_worse():
     assert bench.free_cores("A") == -4
     assert bench.create(vm("z")).code == "enough_resources"
     assert bench.request("resize", vm("x", 7)).code == "enough_resources"
-    assert bench.machine("A", 7).code == "machine_in_use"
     assert bench.machine("A", 9).outcome == "applied"
     assert bench.request("resize", vm("x", 5)).outcome == "resized"
 

@@ -45,7 +45,6 @@ def test_what_a_move_in_flight_forbids(moving):
     assert moving.about("move", "x").code == "vm_moving"
     assert moving.about("started", "x", "A").code == "stale"
     assert moving.inventory("remove", "A").code == "machine_in_use"
-    assert moving.machine("A", 2).code == "machine_in_use"
     moving.inventory("unreachable", "B")
     assert moving.about("cancel_move", "x").code == "unreachable"
 

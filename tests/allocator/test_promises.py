@@ -25,12 +25,14 @@ MUST_REACH = (
     *("stranded, delete released", "stranded, cancel released", "hosts heard", "id reused"),
     *("disk stays", "stays with its disk", "moved with its disk", "room lent"),
     *("preempted for a group", "preempted for a quota", "preempted, create placed"),
+    *("shrunk", "correct corrected", "stranded, correct corrected", "change changed", "empty"),
+    *("consolidate moving", "consolidate moved"),
 )
 
 
 def test_promises_hold_after_every_step():
     seen = Counter()
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), 51, 111]:  # in which a waiter preempts for a quota, and a group
         try:
             seen += play(seed).model.seen
         except Exception as error:

@@ -91,11 +91,9 @@ def test_clusters_are_chosen_first_and_widened_when_they_have_no_room(rule, want
     assert bench.create(vm("y", 5)).vms[0].machine_id == "A"
 
 
-def test_a_machine_keeps_room_for_its_vms_and_its_state_when_changed():
+def test_a_machine_keeps_its_vms_and_its_state_when_changed():
     bench = Bench(A=8)
     bench.create(vm("x", 6))
-    assert "6 cores" in bench.machine("A", 4).reason
-    assert bench.machine("A", 8, rack="other").code == "machine_in_use"
     assert bench.inventory("remove", "A").code == "machine_in_use"
     bench.inventory("cordon", "A")
     bench.machine("A", 16)

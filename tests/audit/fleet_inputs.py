@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from schemas.inputs import Adoptee, ConfigChange, InventoryChange, VmRef
 from schemas.ledger import Remnant, VmChange
-from schemas.model import Window
+from schemas.model import Vm, Window
 
 SETTINGS = {
     "confirm_moves": ("true", "true", "true", "false"),
@@ -24,6 +24,7 @@ SETTINGS = {
     "moves_per_zone": ("1", "3", "100"),
     "maintenance_lead_seconds": ("0", "30"),
     "evictable_below": ("-1", "0", "1", "9", "9"),
+    "consolidate_moves_per_hour": ("0", "0", "8", "400"),
 }
 
 
@@ -42,7 +43,7 @@ class FleetInputs:
         self._rng, self._machine_id, self._adoptees = rng, machine_id, adoptees
         self.weights = {self.due_answer: 30, self._any_answer: 14, self._old_answer: 5}
         self.weights |= {self._move: 12, self._cancel_move: 3, self._adopt: 4, self._confirm: 3}
-        self.weights |= {self._windows: 2, self.setting: 5 * settings}
+        self.weights |= {self._windows: 2, self._correct: 4, self.setting: 5 * settings}
         self._now = 0.0
         self._told = deque([("m0", "", VmRef("t", "none", 1))], maxlen=40)
         """Recent placements, with both machines. Many are out of date."""
@@ -130,6 +131,13 @@ class FleetInputs:
         return InventoryChange(
             "adopt", machine=machine, adoptees=(*distinct.values(),), state=state
         )
+
+    def _correct(self):
+        pick, (machine_id, _, known) = self._rng.choice, self.recent()
+        tenant, vm_id = pick([(known.tenant, known.vm_id)] * 2 + [self.ended[-1]])
+        found = Vm(vm_id, pick([None, self._adoptees()[1][0].vm.size]))
+        on = pick([machine_id, self._machine_id(), self._machine_id()])
+        return InventoryChange("correct", machine_id=on, adoptees=(Adoptee(tenant, found),))
 
     def _confirm(self):
         machine_id = self._rng.choice(("", "", self._machine_id()))

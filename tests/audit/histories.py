@@ -133,6 +133,8 @@ class Inputs:
         terms = pick(
             (
                 Change((Pair(pick("ab"), pick("xy")),)),
+                Change(groups=(pick(GROUPS[:4]),), as_flaw=pick((True, False))),
+                Change(leave_groups=(pick(GROUPS).name,)),
                 Change(remove_metadata=("a",), priority=pick((-1, 0, 2))),
                 Change(
                     on_failure=pick(("restart", "stay", "lose")), migratable=pick((True, False))
@@ -173,7 +175,7 @@ class Inputs:
 def history(seed, commits=60, start=1_700_000_000.0, **options):
     """The ledger's records, and the allocator's zone at their end."""
     inputs, rng, decisions = Inputs(seed, **options), random.Random(seed), {}
-    allocator, records, now = Allocator(Zone(), decisions.get), [], start
+    allocator, records, now = Allocator(Zone(), decisions.get, consolidates=True), [], start
     for commit in range(commits):
         now += rng.choice((0.5, 2, 15))
         allocator.advance(now)

@@ -123,9 +123,10 @@ FLEET_FAULTS = {
     "capacity: placed before its victim has stopped": lambda s: confirming(evictable(s)).create(
         vm("new", 8), "a", victims=["old"], priority=1
     ),
-    "capacity: a source shrinks": lambda s: move(s).machine("a", 3, rack="1"),
+    "capacity: more on a source that has shrunk": lambda s: (
+        move(s).machine("a", 4, rack="1").create(vm("z"), "a")
+    ),
     "capacity: more on an inherited overfull machine": lambda s: overfull(s).create(vm("z"), "d"),
-    "capacity: an inherited overfull machine shrinks": lambda s: overfull(s).machine("d", 7),
     "apart: the source of a move": lambda s: move(apart(s), "x").create(member("y", "apart"), "a"),
     "apart: an inherited clash grows": lambda s: clashing(s).create(member("z", "apart"), "d"),
     "domains: the source of a move": lambda s: move(

@@ -76,7 +76,9 @@ FAULTS = {
     "capacity: a move": lambda s: (
         s.create(vm("x", 5), "b").inventory("drain", "a").evacuate(old="b")
     ),
-    "capacity: a machine shrinks": lambda s: s.machine("a", 3, rack="1"),
+    "capacity: more on a machine that has shrunk": lambda s: s.machine("a", 3, rack="1").create(
+        vm("new"), "a"
+    ),
     "machine: unknown": lambda s: s.create(vm("new"), "nowhere"),
     "machine: removed": lambda s: s.inventory("remove", "b").create(vm("new"), "b"),
     "enabled: cordoned": lambda s: s.inventory("cordon", "b").create(vm("new"), "b"),
@@ -138,7 +140,6 @@ FAULTS = {
     ),
     "continuity: released to a machine": lambda s: altered(s.delete("old"), 1, machine_id="a"),
     "continuity: a machine in use is removed": lambda s: s.inventory("remove", "a"),
-    "continuity: a machine in use changes rack": lambda s: s.machine("a", rack="2"),
     "generation: reused": lambda s: altered(s.delete("old"), 1, generation=5),
     "one_answer: two": lambda s: s.create(vm("new"), "b", request_id="first"),
     "one_answer: waits twice": lambda s: s.wait(vm("w", 8), "a", request_id="w").wait(

@@ -34,6 +34,7 @@ _SETTINGS = {
     "failover_hold_percent": "2",
     "failover_hold_seconds": "3",
     "avoid_seconds": "3",
+    "consolidate_moves_per_hour": "20000",
 }
 _TOPICS = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
 
@@ -41,7 +42,9 @@ _TOPICS = {Request: "requests", InventoryChange: "inventory", ConfigChange: "con
 class Load:
     def __init__(self, connection, seed, rate=100):
         self._connection, self._rate, self._random = connection, rate, random.Random(seed)
-        self._inputs = Inputs(seed, _MACHINES, waits=(0.5, 2.0), policies=False, settings=False)
+        self._inputs = Inputs(
+            seed, _MACHINES, waits=(0.5, 2.0), policies=False, settings=False, changes=4
+        )
         self._sender = Sender(connection)
         self._running, self._recent = deque(), deque(maxlen=5000)
         self._stopping = threading.Event()
@@ -163,7 +166,8 @@ class Load:
         """Once these are answered, the zone has also dealt with all that needs no answer."""
         last = [(Request("delete", f"end{p}", "t", (Vm("none"),)), p) for p in range(PARTITIONS)]
         last += [(InventoryChange("enable", "end-inventory", machine_id="m0"), 0)]
-        last += [(ConfigChange("remove_quota", "end-config", name="t"), 0)]
+        rest = ConfigChange("put_setting", "end-config", "consolidate_moves_per_hour", value="0")
+        last += [(rest, 0)]
         for record, partition in last:
             self._send(record, partition)
 

@@ -28,7 +28,7 @@ LEAST_PLACED = 20
 EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
 GATEWAYS = ("gateway-1", "gateway-2")
 _NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
-_NOTABLE_OPS += ("started", "start_failed", "stopped", "put_policy")
+_NOTABLE_OPS += ("started", "start_failed", "stopped", "put_policy", "correct", "consolidate")
 _NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover")
 
 

@@ -249,6 +249,16 @@ def test_it_shows_a_stranded_vm_with_its_reason(page, zone):
     expect(card(page, "About")).to_contain_text("On failurerestart")
 
 
+def test_it_lists_a_machine_that_has_shrunk_below_its_vms(page, zone):
+    zone.client.load_machines([Machine("shrunk", size(4, 64), "east")])
+    zone.client.create(Vm("tenant-of-shrunk", size(1, 40)))
+    zone.client.load_machines([Machine("shrunk", size(4, 32), "east")])
+    page.visit("fleet")
+    expect(card(page, "Flaws")).to_contain_text("40 GiB of memory, and it offers 32")
+    card(page, "Flaws").get_by_role("link", name="shrunk").click()
+    expect(page.locator("h1")).to_have_text("shrunk")
+
+
 def test_it_shows_a_batch_job(page, zone, tmp_path):
     warm_up()
     page.visit("jobs")

@@ -38,14 +38,14 @@ def event(vm_id, cause, machine_id):
     "cause, machine_id, ended, then",
     [
         ("moving", "c", [], []),
-        ("moved", "c", ["moved"], [2]),
-        ("released", "", ["gone"], [2]),
+        ("moved", "c", ["moved"], [[2]]),
+        ("released", "", ["gone"], [[2]]),
         ("returned", "b", ["failed", "skipped"], []),
     ],
 )
 def test_a_step_starts_only_when_the_room_that_it_needs_is_free(cause, machine_id, ended, then):
     progress = progress_of(*chain())
-    assert progress.start_some() == [1]
+    assert progress.start_some() == [[1]]
     progress.see(event("b1", cause, machine_id))
     assert (fates(progress), progress.start_some()) == (ended, then)
 
@@ -53,9 +53,9 @@ def test_a_step_starts_only_when_the_room_that_it_needs_is_free(cause, machine_i
 def test_a_machines_limit_counts_both_ends():
     bench = fleet(a=[1, 1, 1], b=[1, 1, 1, 1])
     progress = progress_of(bench, plan_emptying(bench.zone, 9))
-    assert (progress.start_some(), progress.start_some()) == ([1, 2], [])
+    assert (progress.start_some(), progress.start_some()) == ([[1], [2]], [])
     progress.see(event("a0", "moved", "b"))
-    assert progress.start_some() == [3]
+    assert progress.start_some() == [[3]]
 
 
 def test_nothing_moves_for_a_machine_that_can_no_longer_be_emptied():

@@ -67,7 +67,6 @@ APART, PREFERRED = Group("g", "apart"), Group("g", "apart", hard=False)
         ([vm("x", 1, 1, APART)], [vm("y", 1, 1, APART)]),
         ([vm("x", 1, 1, PREFERRED)], [vm("y", 1, 1, PREFERRED)]),
         ([vm("x", requires=("ssd",))], [vm("y", min_hardware_generation=2)]),
-        tuple([vm(g + n, 1, 1, Group(g, "together")) for n in "12"] for g in "xy"),
     ],
 )
 def test_vms_that_may_not_move_stay(a, b):

@@ -221,6 +221,24 @@ def test_a_guest_that_is_deleted_and_adopted_again_is_left_as_it_is(site):
     assert (site.starts, site.read("B"), site.book.volumes_given_up()) == (["old"], "data", [])
 
 
+def test_a_guest_that_is_found_elsewhere_is_left_as_it_is_and_deleted_there(site):
+    site.zone.create(vm("web", 2, machine_id="A"))
+    site.until(A="web")
+    by_hand = site.domain("A")
+    there = site.hosts["B"].connection.defineXML(by_hand.XMLDesc())
+    by_hand.destroy()
+    by_hand.undefine()
+    there.create()
+    before, starts = there.info(), site.starts[:]
+    found = (Adoptee("t", vm("web", 4)),)
+    assert not site.zone.send(InventoryChange("correct", machine_id="B", adoptees=found)).code
+    site.until(B="web")
+    assert (there.info()[:4], site.starts, site.zone.orders) == (before[:4], starts, [])
+    site.zone.delete("web")
+    site.until()
+    assert site.defined() == set()
+
+
 def test_a_deleted_guest_goes_with_its_managed_save_and_snapshots(site):
     domain = site.adopt(os=UEFI)
     domain.snapshotCreateXML("<domainsnapshot/>")

@@ -16,7 +16,7 @@ class HardwareInputs(RandomInputs):
         self._last_puts = {}
 
     def put(self, machine_id=None):
-        """A machine that comes again mostly keeps its size, or nearly every change would fail."""
+        """A machine that comes again mostly keeps its size, or nearly all would be overfull."""
         pick, change = self.rng.choice, super().put(machine_id)
         machine = self._last_puts.get(change.subject)
         if machine is None or self.chance(0.2):

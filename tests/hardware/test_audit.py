@@ -36,8 +36,9 @@ WRONG = {
     "capacity: dedicated cores": lambda s: place(
         put(s, cpu_overcommit_percent=200), vm("v", 9, dedicated_cores=True), 1
     ),
-    "capacity: a node shrinks": lambda s: put(s, numa_nodes=(size(4, 32), size(12, 32))),
-    "continuity: the nodes go": lambda s: put(s, numa_nodes=(), devices=()),
+    "capacity: more on a node that has shrunk": lambda s: place(
+        put(s, numa_nodes=(size(4, 32), size(12, 32))), vm("v"), 0
+    ),
     "continuity: a seat changes": lambda s: put(s, Seated(TENANT, "old", Seat((1,), (), (1,)))),
     "numa_nodes: none": lambda s: place(s, vm("v")),
     "numa_nodes: one that is not there": lambda s: place(s, vm("v"), 2),

@@ -18,7 +18,7 @@ from tests.hardware.inputs import HardwareInputs
 
 SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 5))
 MUST_REACH = (
-    *("taints", "numa_nodes", "devices", "machine_in_use", "seated later", "overfull"),
+    *("taints", "numa_nodes", "devices", "shrunk", "seated later", "overfull"),
     *("create preempted", "resize resized", "evacuate restarted", "evacuate returned", "waiting"),
 )
 

@@ -145,14 +145,16 @@ def test_a_failover_passes_over_a_machine_with_room_only_in_fragments(zone):
     assert (zone.where()["a"], seat(zone, "a").numa_nodes) == ("n", (1,))
 
 
-def test_a_machine_cannot_lose_what_its_vms_sit_on(zone):
-    zone.machine("m", gpu=2, **nodes(4, 4))
-    zone.create(vm("a", 3, gpu=0.6, numa_nodes=1), vm("b", 3, gpu=0.6, numa_nodes=1))
-    zone.delete("a" if seat(zone, "a").gpu_devices == (0,) else "b")
-    for gpus, cores, cause in ((1, (4, 4), "device 1"), (2, (2, 2), "NUMA node"), (2, (8,), "its")):
-        decision = zone.machine("m", gpu=gpus, **nodes(*cores))
-        assert decision.code == "machine_in_use" and cause in decision.reason
-    assert zone.machine("m", gpu=4, **nodes(3, 3)).outcome == "applied"
+def test_a_vm_keeps_what_is_left_of_its_seat_when_its_machine_loses_parts(zone):
+    zone.machine("m", gpu=4, **nodes(4, 4))
+    zone.create(vm("a", 3, gpu=1, numa_nodes=1), vm("b", 3, gpu=2, numa_nodes=1))
+    had = {name: {*seat(zone, name).gpu_devices} for name in "ab"}
+    assert zone.machine("m", gpu=2, **nodes(8)).outcome == "applied"
+    for name, count in (("a", 1), ("b", 2)):
+        assert seat(zone, name).numa_nodes == (0,)
+        assert had[name] & {0, 1} <= {*seat(zone, name).gpu_devices} <= {0, 1}
+        assert len(seat(zone, name).gpu_devices) == count
+    assert zone.create(vm("c", gpu=0.1)).outcome == "rejected"
 
 
 def test_vms_get_seats_once_their_machines_nodes_are_known_even_if_one_is_overfilled(zone):

@@ -3,10 +3,9 @@ import json
 
 from allocator.model.zone import Zone
 from berth.adopt.adopting import adopt
-from berth.adopt.fleet_file import FleetFile
 from berth.adopt.from_csv import add_vms
 from berth.adopt.listing import read_fleet
-from berth.files import read_vms
+from berth.files import MachinesFile, read_vms
 from tests.cli.support import berth
 
 
@@ -20,8 +19,8 @@ class Imported:
 
     def __init__(self, out, *arguments):
         self.out, self.printed = out, berth("import", *arguments, "--out", out)
-        fleet, vms = FleetFile(out / "machines.csv"), read_vms(out / "vms.csv")
-        ((self.zone, machines),) = fleet.machines.items()
+        fleet, vms = MachinesFile(out / "machines.csv"), read_vms(out / "vms.csv")
+        ((self.zone, machines),) = fleet.machines().items()
         self.machines = {machine.machine_id: machine for machine in machines}
         self.states = fleet.states[self.zone]
         self.vms = dict(zip(vms.vm_ids, vms.profiles, strict=True))

@@ -197,7 +197,7 @@ def test_a_pod_whose_device_plugin_is_down_is_adopted_on_an_overfull_machine(imp
     asks = container(**{"nvidia.com/gpu": "1"})
     result = imported(node("a1", offers={"nvidia.com/gpu": "0"}), pod("p", containers=[asks]))
     zone, findings = result.adopted()
-    assert list(zone.vms) == ["shop/shop/p"] and findings == [("overfull", "a1")]
+    assert list(zone.vms) == ["shop/shop/p"] and ("overfull", "a1") in findings
     assert result.noted("Overfull") == {"a1"}
 
 

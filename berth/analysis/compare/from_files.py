@@ -5,10 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from berth.adopt.fleet_file import FleetFile
 from berth.analysis.trace import Trace
-from berth.files import Change, InputError, Profile, read_vm_types, read_vms
-from schemas.inputs import InventoryChange
+from berth.files import InputError, MachinesFile, Profile, read_vm_types, read_vms
 from schemas.model import Needs
 
 
@@ -16,21 +14,17 @@ def read_trace(
     machines: Path, vms: Path, types: Path | None, lifetimes_known: bool, keep_pins: bool
 ) -> tuple[Trace, bool]:
     """Also says whether it dropped the pins, as it does if they leave a policy no choice."""
-    fleet, catalog = FleetFile(machines), read_vm_types(types) if types else ()
-    table = read_vms(vms, fleet.machines, catalog)
+    fleet, catalog = (
+        (file := MachinesFile(machines)).machines(),
+        read_vm_types(types) if types else (),
+    )
+    table = read_vms(vms, fleet, catalog)
     if not len(table):
         raise InputError(vms, None, "there are no VMs to place")
     if unpin := not keep_pins and all(p.needs and p.needs.machine_id for p in table.profiles):
         free = {profile: _unpinned(profile) for profile in set(table.profiles)}
         table = dataclasses.replace(table, profiles=[free[each] for each in table.profiles])
-    start = float(table.starts.min())
-    cordons = [
-        Change(start, zone, InventoryChange("cordon", f"state:{number}", machine_id=name))
-        for zone, states in fleet.states.items()
-        for number, (name, state) in enumerate(states.items())
-        if state != "enabled"
-    ]
-    return Trace(fleet.machines, table, cordons, lifetimes_known, catalog), unpin
+    return Trace(fleet, table, (), lifetimes_known, catalog, states=file.states), unpin
 
 
 def _unpinned(profile: Profile) -> Profile:

@@ -26,7 +26,7 @@ class Rerun:
     def __init__(self, zone: Zone, policy: str, decisions: dict[str, Decision]) -> None:
         zone.set_policy(policy, zone.policy_version + 1)
         self.zone, self._decisions = zone, dict(decisions)
-        self._allocator = Allocator(zone, self._decisions.get)
+        self._allocator = Allocator(zone, self._decisions.get, consolidates=True)
 
     def play(self, recorded: Zone, inputs: Sequence[Input | Setting]) -> list[Event]:
         """A setting among the inputs marks where the recorded zone first heard from a host."""

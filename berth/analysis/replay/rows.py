@@ -20,7 +20,7 @@ from streams.audit.zone import Zone
 _NO_SIZE = (None, None, None, None)
 _CHANGE_OF_REMNANT = {"stopping": "stop_ordered", "away": "left_behind"}
 # Their verdicts are about the VMs of any tenants, and give a line of the reason to each.
-_SHARED_OPS = ("evacuate", "adopt")
+_SHARED_OPS = ("evacuate", "adopt", "correct")
 
 
 class EventRow(Struct):

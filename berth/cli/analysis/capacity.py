@@ -17,9 +17,9 @@ from berth.cli.common.options import FILE
 from berth.cli.common.output import print_json, print_table, say, size_text
 from berth.files import (
     InputError,
+    MachinesFile,
     VmTable,
     parse_time,
-    read_machines,
     read_vm_types,
     write_machines,
 )
@@ -87,7 +87,8 @@ def capacity(
         if vms:
             trace = load_trace(machines, vms, types=catalog)
         else:
-            trace = Trace(read_machines(machines), _NO_VMS, types=catalog)
+            file = MachinesFile(machines)
+            trace = Trace(file.machines(), _NO_VMS, types=catalog, states=file.states)
         spare_the_collector()
         if smallest:
             _size_fleet(trace, text, out, as_json)

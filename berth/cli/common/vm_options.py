@@ -46,14 +46,7 @@ amount_options = together(
     ),
 )
 type_option = click.option("--type", "vm_type", default="", help="A VM type, in place of a size.")
-_need_options = together(
-    click.option(
-        "--require", "requires", multiple=True, help="A label that the machine must have."
-    ),
-    click.option("--forbid", "forbids", multiple=True, help="A label that it must not have."),
-    click.option("--min-generation", type=int, default=0, help="The oldest hardware that will do."),
-    click.option("--image", default="", help="Prefer machines that have this image cached."),
-    click.option("--pin", default="", metavar="MACHINE", help="Only this machine."),
+group_options = together(
     click.option(
         "--group",
         "groups",
@@ -70,6 +63,16 @@ _need_options = together(
     ),
     click.option("--fault-domain", default="", help="With the rule domains."),
     click.option("--max-skew", type=int, default=1, help="With the rule spread; 1 unless given."),
+)
+_need_options = together(
+    click.option(
+        "--require", "requires", multiple=True, help="A label that the machine must have."
+    ),
+    click.option("--forbid", "forbids", multiple=True, help="A label that it must not have."),
+    click.option("--min-generation", type=int, default=0, help="The oldest hardware that will do."),
+    click.option("--image", default="", help="Prefer machines that have this image cached."),
+    click.option("--pin", default="", metavar="MACHINE", help="Only this machine."),
+    group_options,
     click.option("--lifetime", help="How long it is expected to run, such as 3600 or 2h."),
     click.option(
         "--on-failure",
@@ -144,20 +147,22 @@ def with_priority(command: Command) -> Command:
 def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
     needs = Needs(*map(arguments.pop, ("requires", "forbids", "min_generation", "image", "pin")))
     needs = replace(needs, **take_hardware(arguments))
-    terms = arguments.pop("fault_domain"), arguments.pop("max_skew")
-    groups = _groups(arguments.pop("groups"), True, *terms) + _groups(
-        arguments.pop("soft_groups"), False, *terms
-    )
     lifetime = arguments.pop("lifetime")
     return {
         "needs": needs if needs != Needs() else None,
-        "groups": groups,
+        "groups": take_groups(arguments),
         "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
         "on_failure": arguments.pop("on_failure"),
         "migratable": arguments.pop("migrate"),
         "metadata": pairs_of(arguments.pop("metadata")),
         "requeue": arguments.pop("requeue"),
     }
+
+
+def take_groups(arguments: dict[str, Any]) -> tuple[Group, ...]:
+    terms = arguments.pop("fault_domain"), arguments.pop("max_skew")
+    hard, soft = arguments.pop("groups"), arguments.pop("soft_groups")
+    return _groups(hard, True, *terms) + _groups(soft, False, *terms)
 
 
 def _groups(

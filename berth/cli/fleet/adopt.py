@@ -18,7 +18,7 @@ from berth.adopt.nova_usage import add_doubts
 from berth.cli.common import options
 from berth.cli.common.listing_options import hypervisor_fields, listing_options, server_reader
 from berth.cli.common.options import FILE
-from berth.cli.common.output import REJECTED, print_json, say
+from berth.cli.common.output import DIFFERS, REJECTED, print_json, say
 from berth.importers.openstack import read_all_servers
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection, check_zone_name
@@ -34,15 +34,18 @@ _HEADINGS = {
     "vm_new": "New VMs",
     "machine_changed": "Machines that differ, left as they are",
     "machine_gone": "Machines that are not listed, left in the zone",
-    "vm_elsewhere": "VMs on another machine, left where they are",
-    "vm_resized": "VMs of another size, left as they are",
+    "vm_elsewhere": "VMs on another machine; --correct records that",
+    "vm_resized": "VMs of another size; --correct records that",
     "vm_switched": "VMs that were switched on or off, left as they are",
     "vm_gone": "VMs that are not listed as running, left in the zone",
     "left_out": "VMs that hold no room, left out",
     "status_unknown": "Machines that are cordoned, since no --services says if they are enabled",
     "disk_unknown": "Machines given the disk that their VMs use; see --disk, --shared-storage",
     "overfull": "Overfull machines, taken as they are",
+    "unsuitable": "Machines with VMs that ask for another kind, taken as they are",
     "broken_group": "Broken groups, taken as they are",
+    "skewed_group": "Uneven groups, taken as they are",
+    "soft_group": "Preferred groups that do not hold, taken as they are",
     "refused": "Refused",
 }
 
@@ -56,7 +59,8 @@ _HEADINGS = {
     help="`openstack server list --long --all-projects -f json`; again for the soft-deleted.",
 )
 @listing_options
-@click.option("--dry-run", is_flag=True, help="Report, and send nothing.")
+@click.option("--correct", is_flag=True, help="Also record VMs' listed machines and sizes.")
+@click.option("--dry-run", is_flag=True, help="Send nothing, and exit 5 if the zone has drifted.")
 @options.json_option
 @options.zone_option
 @options.sender_options
@@ -67,13 +71,14 @@ def adopt(
     machines: Path | None,
     vms: Path | None,
     servers: tuple[Path, ...],
+    correct: bool,
     dry_run: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
     """Take in machines with the VMs already on them, and report how the zone differs.
 
-    It only adds: it never deletes, moves or changes what the zone has.
+    It never deletes or moves a VM. Without --correct, it changes nothing that the zone has.
 
     \b
     Examples:
@@ -95,11 +100,13 @@ def adopt(
         add_vms(listing, copy, vms)
     sender = {"actor": given["actor"], "timeout": given["timeout"]}
     with options.client_of(connection, name, **sender) as client:
-        send = None if dry_run else partial(client.adopt, reason="berth adopt")
-        report = adopting.adopt(copy, listing, send)
+        send = None if dry_run else partial(client.send_inventory, reason="berth adopt")
+        report = adopting.adopt(copy, listing, send, correct)
     print_json(report) if as_json else _print(report)
     if any(finding.kind == "refused" for finding in report.findings):
         raise click.exceptions.Exit(REJECTED)
+    if dry_run and report.has_drifted:
+        raise click.exceptions.Exit(DIFFERS)
 
 
 def add_openstack(listing: Listing, zone: Zone, servers: Sequence[Path], **given: Any) -> None:
@@ -129,3 +136,5 @@ def _print(report: adopting.Report) -> None:
                 say(f"  and {len(more):,} more; --json gives them all")
     counts = f"{report.machines_adopted:,} machines and {report.vms_adopted:,} VMs"
     say(f"{'Would adopt' if report.dry_run else 'Adopted'} {counts} into zone {report.zone}.")
+    if report.vms_corrected:
+        say(f"{'Would correct' if report.dry_run else 'Corrected'} {report.vms_corrected:,} VMs.")

@@ -1,16 +1,18 @@
 """`berth defrag`."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from allocator.defrag.plan import Plan, Usage
-from allocator.defrag.planner import plan_emptying, plan_room
+from allocator.defrag.planner import plan_emptying, plan_repairs, plan_room
 from allocator.model.zone import Zone
 from allocator.rules.base import RuleError
 from berth.analysis.trace import load_trace
@@ -18,10 +20,10 @@ from berth.cli.analysis.capacity import zones_at
 from berth.cli.common import options
 from berth.cli.common.options import FILE
 from berth.cli.common.output import REJECTED, print_json, say
-from berth.cli.fleet.defrag_output import print_plan, usage_text
+from berth.cli.fleet.defrag_output import print_plan, print_result, usage_text
 from berth.defrag.applying import apply_plan
 from berth.defrag.plan_file import read_plan, write_plan
-from berth.defrag.progress import AS_PLANNED, Result
+from berth.defrag.progress import AS_PLANNED
 from berth.files import InputError, parse_time
 from berth.files.errors import suggestion
 from berth.files.policies import policy_text
@@ -45,6 +47,8 @@ def _budget(_: object, __: object, text: str | None) -> Callable[[int], int] | N
     "--empty", type=click.IntRange(1), help="Stop once so many fewer machines are in use."
 )
 @click.option("--density", type=click.FloatRange(0, 1), help="Stop at this packing density.")
+@click.option("--repair", is_flag=True, help="Only mend the zone's flaws.")
+@click.option("--any-vm", is_flag=True, help="Even one that has just moved, or will soon end.")
 @click.option("--room-for", metavar="TYPE", help="Make room for this VM type instead.")
 @click.option("--count", type=click.IntRange(1), help="How many of that type must fit at once.")
 @click.option(
@@ -78,7 +82,7 @@ def _budget(_: object, __: object, text: str | None) -> Callable[[int], int] | N
 def defrag(
     connection: Connection, zone: str | None, saved: Path | None, save: Path | None, **given: Any
 ) -> None:
-    """Plan few moves that empty machines, or that make room for a type.
+    """Plan few moves that mend flaws and empty machines, or that make room for a type.
 
     Nothing moves without --apply. It exits 3 if the goal is out of reach, or a step went wrong.
 
@@ -89,7 +93,10 @@ def defrag(
       berth defrag --room-for xlarge --count 4
       berth defrag --machines machines.csv --vms vms.csv --density 0.99
     """
-    _check_options({name for name, value in given.items() if value not in (None, "")}, saved)
+    _check_options(
+        {name for name, value in given.items() if value is not False and value not in (None, "")},
+        saved,
+    )
     if given["apply"] and given["machines"]:
         raise click.UsageError("--apply needs a live zone, not --machines")
     if save and save.exists():
@@ -102,7 +109,9 @@ def defrag(
     elif given["machines"]:
         plan = _make_plan(_simulated(zone, **given), **given)
     else:
-        plan = _make_plan(zone_now(connection, zone or only_zone(connection)), **given)
+        live = zone_now(connection, zone or only_zone(connection))
+        live.begin(max(live.now, time.time()), live.format)  # a quiet zone's clock stands still
+        plan = _make_plan(live, **given)
     if save:
         write_plan(save, plan)
     if not given["as_json"]:
@@ -115,15 +124,15 @@ def defrag(
 
 
 def _check_options(named: set[str], saved: Path | None) -> None:
-    goals = named & {"empty", "density", "room_for"}
+    goals = named & {"empty", "density", "room_for", "repair"}
     of_a_simulation = named & {"machines", "vms", "at", "policy", "types"}
     if len(goals) > 1:
-        raise click.UsageError("give only one of --empty, --density and --room-for")
+        raise click.UsageError("give only one of --empty, --density, --repair and --room-for")
     if "count" in named and "room_for" not in named:
         raise click.UsageError("--count goes with --room-for")
     if of_a_simulation and not named >= {"machines", "vms"}:
         raise click.UsageError("a simulation needs --machines and --vms")
-    if saved and (goals or of_a_simulation or "budget" in named):
+    if saved and (goals or of_a_simulation or named & {"budget", "any_vm"}):
         raise click.UsageError("a saved plan takes no goal, budget or simulation")
 
 
@@ -141,8 +150,8 @@ def _simulated(
         raise InputError(
             machines, None, f"give one of its zones as --zone: {', '.join(trace.machines)}"
         )
-    time = trace.last_start if at is None else parse_time("--at", at)
-    return zones_at(trace, policy_text(policy), time)[zone or next(iter(trace.machines))]
+    moment = trace.last_start if at is None else parse_time("--at", at)
+    return zones_at(trace, policy_text(policy), moment)[zone or next(iter(trace.machines))]
 
 
 def _make_plan(
@@ -153,6 +162,8 @@ def _make_plan(
     room_for: str | None,
     count: int | None,
     tenant: str,
+    repair: bool,
+    any_vm: bool,
     **_: object,
 ) -> Plan:
     moves = budget(len(zone.vms)) if budget else max(len(zone.vms) // 20, 20)
@@ -160,9 +171,11 @@ def _make_plan(
         hint = suggestion(room_for, zone.types)
         raise ValueError(f"the catalog has no VM type {room_for!r}{hint}")
     try:
+        if repair:
+            return plan_repairs(zone, moves, any_vm)
         if room_for is None:
-            return plan_emptying(zone, moves, empty, density)
-        return plan_room(zone, moves, zone.types[room_for], count or 1, tenant)
+            return plan_emptying(zone, moves, empty, density, any_vm)
+        return plan_room(zone, moves, zone.types[room_for], count or 1, tenant, any_vm)
     except RuleError as error:
         raise click.ClickException(f"the zone's validators must run here too: {error}") from None
 
@@ -177,16 +190,10 @@ def _apply(
     timeout: float,
     **_: object,
 ) -> bool:
-    def report(result: Result) -> None:
-        if not as_json:
-            move, fate = plan.moves[result.step - 1], result.fate.replace("_", " ")
-            words = (f"step {result.step}, {move.tenant}/{move.vm_id}", fate, result.reason)
-            say(": ".join(filter(None, words)))
-
     with options.client_of(connection, plan.zone, actor=actor, timeout=timeout) as client:
-        results = apply_plan(
-            client, plan, lambda: zone_now(connection, plan.zone), parallel, patience, report
-        )
+        report = partial(print_result, plan, as_json)
+        read_zone = partial(zone_now, connection, plan.zone)
+        results = apply_plan(client, plan, read_zone, parallel, patience, report)
     zone = zone_now(connection, plan.zone)
     in_use = {vm.machine_id for vm in zone.vms.values()} | zone.remnants.by_machine.keys()
     empty = [machine_id for machine_id in plan.emptied if machine_id not in in_use]

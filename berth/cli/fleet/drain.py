@@ -29,10 +29,19 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Say what would move and stay, and change nothing.")
 @click.option("--wait", is_flag=True, help="Go on until they are empty, or nothing more can move.")
+@click.option(
+    "--excess", is_flag=True, help="Move just enough off overfull ones, and wait for that."
+)
 @json_option
 @with_machines()
 def drain(
-    client: Client, choice: Choice, reason: str, dry_run: bool, wait: bool, as_json: bool
+    client: Client,
+    choice: Choice,
+    reason: str,
+    dry_run: bool,
+    wait: bool,
+    excess: bool,
+    as_json: bool,
 ) -> None:
     """Move the VMs off machines, a few at a time, until the machines get another state.
 
@@ -42,9 +51,15 @@ def drain(
     Examples:
       berth machines drain --rack r7 --dry-run
       berth machines drain m7 m8 --wait
+      berth machines drain m7 --excess
     """
     if dry_run and wait:
         raise click.UsageError("give --dry-run or --wait, not both")
+    if excess:
+        from berth.cli.fleet.relief import drain_excess  # loads Numba
+
+        drain_excess(client, choice, dry_run, as_json)
+        return
     zone = choice.read_zone() if dry_run or choice.is_by_place else None
     machine_ids = choice.resolve(OUT_OF_TOUCH, zone)
     out_of_reach = (

@@ -21,7 +21,7 @@ from schemas.units import describe, number_text
 from streams.kafka.connection import Connection
 
 if TYPE_CHECKING:
-    from berth.analysis.parts import PartUsage
+    from allocator.hardware.usage import PartUsage
 
 
 class _Report(msgspec.Struct):
@@ -46,7 +46,7 @@ def show(connection: Connection, zone: str, machine_id: str, as_json: bool) -> N
     Example:
       berth machines show m7
     """
-    from berth.analysis.parts import usage_of_parts  # loads Numba
+    from allocator.hardware.usage import usage_of_parts  # loads Numba
     from streams.ledger.history import zone_now
 
     state = zone_now(connection, zone)

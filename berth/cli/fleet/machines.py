@@ -67,12 +67,15 @@ def load(zones: Zones, file: Path, **settings: Any) -> None:
     for named, found in read.items():
         name, loaded = targets[named], {machine.machine_id: machine for machine in found}
         sent = [m for m in found if m != known[named].get(m.machine_id)]
+        states = {m: s for m, s in source.states[named].items() if m not in known[named]}
         firsts = range(0, len(sent), _MACHINES_AT_A_TIME)
         with client_of(connection, name, **settings) as client:
             decisions = [
                 decision
                 for first in progress(firsts, len(firsts), f"Loading {name}", "batches")
-                for decision in client.load_machines(sent[first : first + _MACHINES_AT_A_TIME])
+                for decision in client.load_machines(
+                    sent[first : first + _MACHINES_AT_A_TIME], states
+                )
             ]
         ids, done = [m.machine_id for m in sent], f"machines loaded into {name}"
         all_applied &= print_loaded(known[named], loaded, ids, decisions, done, zones.prefix(name))
@@ -125,7 +128,12 @@ def list_machines(zones: Zones, as_json: bool) -> None:
 
 
 def _records(state: "Zone") -> Iterator[dict[str, Any]]:
+    from allocator.flaws.overfull import overfull_slots  # loads Numba
+    from allocator.table.trial import Trial
+
     fleet = state.fleet
+    with Trial(state.table) as trial:
+        overfull = set(overfull_slots(state, trial).tolist())
     for machine_id, slot in sorted(fleet.slot_of.items()):
         machine, vms = fleet.records[slot], state.residents.count(slot)
         free, usable = (
@@ -134,7 +142,10 @@ def _records(state: "Zone") -> Iterator[dict[str, Any]]:
         )
         figures = {"usable": resources_of(usable), "free": resources_of(free), "vms": vms}
         notes = _notes(machine, state.statuses.of(machine_id), state.remnants.on(machine_id))
-        condition = {"state": fleet.states[slot], "notes": notes}
+        condition = {
+            "state": fleet.states[slot],
+            "notes": ["overfull"] * (slot in overfull) + notes,
+        }
         yield {**msgspec.structs.asdict(machine), **condition, **figures}
 
 
@@ -156,6 +167,8 @@ def _notes(machine: Machine, status: MachineStatus, remnants: list[Remnant]) -> 
         f"{stops:,} to stop": stops,
         "avoided": status.avoided_until is not None,
         "maintenance due": status.maintenance_due,
+        f"roll {status.roll and status.roll.name}: {status.roll and status.roll.step}": status.roll,
+        "empty": status.empty and status.state != "draining",
         f"failed {' '.join(failed)}": failed,
         f"tainted {' '.join(machine.taints)}": machine.taints,
     }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.common.options import FILE, FOLDER, NumberRange
-from berth.files import InputError, read_machines
+from berth.files import InputError, MachinesFile
 from schemas.model import Machine, Resources
 
 if TYPE_CHECKING:
@@ -113,14 +113,15 @@ def simulate(
 
 
 def _servers(path: Path, zone: str | None) -> list["Server"]:
-    zones = read_machines(path)
+    zones = (file := MachinesFile(path)).machines()
     if not zones:
         raise InputError(path, None, "it has no machines")
     if zone is None and len(zones) == 1:
         (zone,) = zones
     if zone is None or zone not in zones:
         raise InputError(path, None, f"give --zone, as one of {', '.join(zones)}")
-    return [_server(machine) for machine in zones[zone]]
+    states = file.states[zone]
+    return [_server(m) for m in zones[zone] if states.get(m.machine_id, "enabled") == "enabled"]
 
 
 def _server(machine: Machine) -> "Server":

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from berth.cli.common.output import print_decision
-from berth.cli.common.vm_options import metadata_option
+from berth.cli.common.vm_options import group_options, metadata_option, take_groups
 from berth.cli.vms.requesting import request_options, until_option, wait_for_hosts
 from berth.client import Client
 from schemas.model import OnFailure
@@ -54,6 +54,9 @@ def start(
 @click.option("--priority", type=int, help="Below the zone's evictable_below, it may be evicted.")
 @click.option("--on-failure", type=click.Choice(get_args(OnFailure)), help="As for a create.")
 @click.option("--migrate/--no-migrate", "migratable", default=None, help="As for a create.")
+@group_options
+@click.option("--leave", "leave_groups", multiple=True, metavar="GROUP", help="Leave this group.")
+@click.option("--as-flaw", is_flag=True, help="Record a hard rule that is broken; for operators.")
 @request_options
 def change(
     client: Client,
@@ -66,10 +69,12 @@ def change(
     """Change what is given, and keep the rest. The VMs run on where they are.
 
     \b
-    Example:
+    Examples:
       berth vm change web-1 --metadata cost_centre=4711 --on-failure stay
+      berth vm change web-1 web-2 --group web=apart:rack
     """
     if both := metadata.keys() & removed:
         raise click.UsageError(f"the metadata {min(both)!r} is both set and removed")
+    request["groups"] = take_groups(request)
     decision = client.change(*vm_ids, metadata={**metadata, **dict.fromkeys(removed)}, **request)
     print_decision(decision, as_json, verb="changed on")

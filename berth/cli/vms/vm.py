@@ -18,6 +18,7 @@ from berth.cli.common.vm_options import (
     with_vm,
 )
 from berth.cli.vms.changing import change, start, stop
+from berth.cli.vms.correcting import correct
 from berth.cli.vms.listing import list_vms, show, the_vm
 from berth.cli.vms.requesting import request_options, until_option, wait_for_hosts
 from berth.client import Client
@@ -26,7 +27,7 @@ from schemas.model import Needs, Resources, Vm
 from schemas.units import amounts_of, resources_of
 
 
-@click.group(commands=[change, list_vms, show, start, stop])
+@click.group(commands=[change, correct, list_vms, show, start, stop])
 def vm() -> None:
     """Create, change and list VMs.
 

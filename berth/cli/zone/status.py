@@ -14,6 +14,8 @@ from streams.kafka.errors import StreamError
 from streams.kafka.members import Member
 from streams.kafka.topics import list_zones
 
+_FLAWS_SHOWN = 10
+
 
 @click.command()
 @click.option("--zone", "zones", multiple=True, help="A zone to show. Without it, every zone.")
@@ -64,6 +66,7 @@ def _print(zone: ZoneStatus) -> None:
         if summary.packing_density is not None:
             rows.append(("density", f"{summary.packing_density:.3f}"))
         rows += _unfinished(summary, zone.zone)
+        rows += _flaws(summary, zone.zone)
         when = datetime.fromtimestamp(summary.time, UTC)
         rows.append(("ledger", f"{summary.sequence:,} events at {when:%Y-%m-%d %H:%M:%S} UTC"))
     for name, text in rows:
@@ -89,6 +92,13 @@ def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
     ):
         if count:
             yield name, f"{count:,} {what}, run `berth {command} --zone {zone}`"
+
+
+def _flaws(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
+    for flaw in summary.flaws[:_FLAWS_SHOWN]:
+        yield "flaw", f"{flaw.kind.replace('_', ' ')} {flaw.subject}: {flaw.detail}"
+    if count := summary.flaw_count:
+        yield "flaws", f"{count:,}; to plan the repairs, run `berth defrag --repair --zone {zone}`"
 
 
 def _who(member: Member) -> str:

@@ -11,7 +11,7 @@ const FEEDS = {
   history: "History",
   latency: "Latency",
   jobs: "Batch jobs",
-  waiting: "The number of waiting requests",
+  summary: "The count of waiting requests and flaws",
 };
 const TYPING_MS = 150;
 let typing;
@@ -95,7 +95,7 @@ export function bar({ zones = [], zone, overview }, error) {
         "nav",
         { "aria-label": "Pages" },
         tab("", "Overview"),
-        tab("fleet", "Fleet", "waiting", sum(Object.values(overview?.states ?? {}))),
+        tab("fleet", "Fleet", "waiting", needingALook(overview)),
         tab("rejections", "Rejections"),
         tab("jobs", "Jobs", "moving", overview?.running_jobs),
         tab("alerts", "Alerts", "failed", overview?.alerts),
@@ -172,4 +172,8 @@ export function staleNotice(error, time) {
     h("b", `Not live: ${error.message}. `),
     `This is as of ${dateAndClock(time)}. Trying again…`,
   );
+}
+
+function needingALook(overview) {
+  return sum(Object.values(overview?.states ?? {})) + (overview?.flaws ?? 0);
 }

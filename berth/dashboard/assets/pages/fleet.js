@@ -1,4 +1,4 @@
-// Machines that need a look, stranded VMs, moves in flight, and stops that no host has confirmed.
+// Machines that need a look, flaws, stranded VMs, and the moves and stops that hosts have to confirm.
 
 import { h } from "../dom.js";
 import { count, plural, size, sum } from "../format.js";
@@ -34,6 +34,8 @@ export function remarksOn(status) {
       when(avoided_until),
       `, after ${plural(failed_starts, "failed start")}`,
     ],
+    status.roll && `Roll ${status.roll.name}: ${status.roll.step}`,
+    status.empty && state !== "draining" && "Empty",
     windows.map(({ start, end }) => h("div", "Maintenance from ", when(start), " to ", when(end))),
   ]
     .filter((remark) => remark && remark.length !== 0)
@@ -46,6 +48,11 @@ const MACHINES = [
   ["State", (row) => pill(row.state)],
   ["#VMs", (row) => count(row.vms)],
   ["Status", (row) => remarksOn(row.status)],
+];
+const FLAWS = [
+  ["Flaw", (row) => pill("waiting", row.kind.replace("_", " "))],
+  ["Of", (row) => (row.kind.endsWith("group") ? row.subject : machineLink(row.subject))],
+  ["Why", (row) => row.detail],
 ];
 const COPY = [
   ["VM", (row) => vmLink(row.tenant, row.vm_id)],
@@ -79,7 +86,7 @@ const MEANINGS = {
 export const fleet = {
   load: ({ ask, query: { page, stranded, moves, stops } }) =>
     ask("fleet", { page, stranded, moves, stops }),
-  show({ machines, stranded, moves, stops }, { overview: zone }) {
+  show({ machines, flaws, stranded, moves, stops }, { overview: zone }) {
     const state = ([name, meaning]) =>
       stat(name[0].toUpperCase() + name.slice(1), count(zone.states[name] ?? 0), meaning);
     return [
@@ -104,6 +111,11 @@ export const fleet = {
           nothing("None", "No machine is out of service, avoided or due for maintenance."),
         ),
         pager(machines),
+      ),
+      card(
+        "Flaws",
+        zone.flaws > flaws.length ? `The first ${count(flaws.length)} of ${count(zone.flaws)}` : null,
+        table(flaws, FLAWS, nothing("None", "No machine is overfull, and every group's rule holds.")),
       ),
       card(
         "Stranded VMs",
