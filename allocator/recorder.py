@@ -178,7 +178,7 @@ class Recorder:
         if aftermath:
             self.note(*aftermath)
         if zone.waitlist.in_order or zone.statuses:
-            self._tell_of_vm(change, change.previous_machine_id)
+            self.tell_of_vm(change, change.previous_machine_id)
 
     def took_effect(self, changes: Sequence[VmChange], slots: Sequence[int]) -> None:
         """For creates and deletes on those slots, which the kernel has applied."""
@@ -188,13 +188,13 @@ class Recorder:
             ]
             self.zone.note_unsaved(changes, before)
         for change in changes if self.zone.waitlist.in_order or self.zone.statuses else ():
-            self._tell_of_vm(change, change.previous_machine_id)
+            self.tell_of_vm(change, change.previous_machine_id)
 
     def tell_described(self, slot: int) -> None:
         for listener in self.listeners:
             listener.on_described(slot)
 
-    def _tell_of_vm(self, vm: VmChange, left: str) -> None:
+    def tell_of_vm(self, vm: VmChange, left: str) -> None:
         for listener in self.listeners:
             listener.on_changed(vm)
             if left:
@@ -238,6 +238,6 @@ class Recorder:
         for event in events:
             if type(event) is Cleared:
                 copy = zone.remnants.by_machine[event.machine_id][event.generation].copy
-                self._tell_of_vm(copy, event.machine_id)
+                self.tell_of_vm(copy, event.machine_id)
             zone.apply(event)
             self.batch.events.append(event)

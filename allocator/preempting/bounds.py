@@ -1,7 +1,7 @@
 """For every machine at once: the least that making room for a VM there could cost.
 
 Each machine is summed up by the few lowest priorities of its evictable VMs: how much evicting all
-up to each would free, the largest of them, and the youngest. The last level takes in all higher
+up to each would free, the largest of them, and the youngest that has each resource. The last level takes in all higher
 priorities too, so a bound may be too low but never too high.
 """
 
@@ -12,7 +12,8 @@ from allocator.hardware.fitting import terms_of
 from allocator.hardware.parts import NO_SEAT
 from allocator.hardware.seating import best_seat, needs_a_seat
 from allocator.model import columns as col
-from allocator.model.columns import NOWHERE, Floats, Ints, Mask
+from allocator.model.columns import NOWHERE, PAGE, Floats, Ints, Mask
+from allocator.model.fleet import RANK_BITS
 from allocator.model.zone import Zone
 from allocator.preempting.victims import Cost
 from allocator.rules.enough_resources import enough_resources
@@ -26,7 +27,7 @@ _NO_LEVEL, _NO_VICTIM = 1 << 40, Cost().highest
 _FREED, _FREED_BY_LONE, _LARGEST = range(3)
 # The columns of the list of the best machines. It is in the order of the first five.
 _HIGHEST, _GANGED, _FOR_EACH_COPY, _AGE, _RANK, _VICTIMS, _SLOT, _OWN_HIGHEST = range(8)
-_MOST_COPIES = 1 << 20
+_MOST_COPIES, _STRIDE = 1 << 20, 32
 
 
 @formula
@@ -53,8 +54,8 @@ def _sum_up(state: State, sums: tuple[Ints, Ints, Floats], seen: int, below: int
                     least = min(least, state.shapes[entry.shape].priority)
                 row = entry.after
             priorities[level, slot] = last = least
-            youngest[level, slot] = -np.inf
             for resource in range(amounts.shape[2]):
+                youngest[level, resource, slot] = -np.inf
                 for field in range(3):
                     amounts[level, field, resource, slot] = 0
         row = state.facts[col.FIRST_ROW, slot] if priorities[0, slot] != _NO_LEVEL else NO_ROW
@@ -65,7 +66,6 @@ def _sum_up(state: State, sums: tuple[Ints, Ints, Floats], seen: int, below: int
                     level == LEVELS - 1
                     or state.shapes[entry.shape].priority <= priorities[level, slot]
                 ):
-                    youngest[level, slot] = max(youngest[level, slot], entry.created)
                     for resource in range(amounts.shape[2]):
                         amount, own = (
                             state.demands[entry.shape, resource],
@@ -74,6 +74,8 @@ def _sum_up(state: State, sums: tuple[Ints, Ints, Floats], seen: int, below: int
                         own[_FREED] += amount
                         own[_FREED_BY_LONE] += 0 if entry.flags & at.GANGED else amount
                         own[_LARGEST] = max(own[_LARGEST], amount)
+                        if amount and entry.created > youngest[level, resource, slot]:
+                            youngest[level, resource, slot] = entry.created
             row = entry.after
 
 
@@ -117,11 +119,26 @@ def _has_seat_without(state: State, slot: int, demand: Ints, nodes: int, below: 
     return bool(cost != NO_SEAT)
 
 
+@formula
+def _one_will_do(state: State, slot: int, demand: Ints, below: int) -> bool:
+    row = state.facts[col.FIRST_ROW, slot]
+    while row != NO_ROW:
+        entry = state.rows[row]
+        is_enough = _is_evictable(state, entry, below)
+        for r in range(len(demand) if is_enough else 0):
+            room = state.free[r, slot] + state.demands[entry.shape, r]
+            is_enough &= demand[r] == 0 or room >= demand[r]
+        if is_enough:
+            return True
+        row = entry.after
+    return False
+
+
 @kernel
 def _bound(
     state: State,
     sums: tuple[Ints, Ints, Floats],
-    allowed: Mask,
+    slots: Ints,
     demand: Ints,
     terms: tuple[int, int, int, int],
     best: Floats,
@@ -132,9 +149,7 @@ def _bound(
         terms,
         state.free,
     )
-    for slot in range(len(allowed)):
-        if not allowed[slot]:
-            continue
+    for slot in slots:
         # The level to reckon with: the first that is enough, or any above it that is paid for.
         first = level = NOWHERE
         needs_seat = needs_a_seat(state.facts, slot, nodes, False)
@@ -158,9 +173,12 @@ def _bound(
         if not copies[slot]:
             continue
         victims, ganged, served = int(must_evict), False, wanted
+        # A lone victim has some of all that is short, which bounds its age.
+        newest, newest_alone, shortages = -np.inf, np.inf, 0
         for r in range(len(demand) if level >= 0 else 0):
-            short = demand[r] - free[r, slot]
+            short, newest = demand[r] - free[r, slot], max(newest, youngest[level, r, slot])
             if demand[r] and short > 0:
+                newest_alone, shortages = min(newest_alone, youngest[level, r, slot]), shortages + 1
                 victims = max(
                     victims, int(np.ceil(short / amounts[level, _LARGEST, r, slot] - 1e-9)), 1
                 )
@@ -175,8 +193,13 @@ def _bound(
         new[_OWN_HIGHEST] = priorities[first, slot] if victims else _NO_VICTIM
         new[_HIGHEST], new[_GANGED] = max(new[_OWN_HIGHEST], paid_for), ganged
         new[_FOR_EACH_COPY], new[_VICTIMS] = victims / served, victims
-        new[_AGE] = -youngest[level, slot] if victims else 0.0
-        new[_RANK], new[_SLOT] = state.facts[col.RANK, slot], slot
+        new[_AGE] = -min(newest, newest_alone if victims == 1 else np.inf) if victims else 0.0
+        is_in_doubt = victims == wanted == 1 and shortages > 1
+        new[_RANK], new[_SLOT] = state.facts[col.RANK, slot] + (is_in_doubt << RANK_BITS), slot
+        if is_in_doubt and _is_better(best, len(best) - 1):
+            ceiling = below if level == LEVELS - 1 else priorities[level, slot] + 1
+            if not _one_will_do(state, slot, demand, ceiling):
+                new[_FOR_EACH_COPY], new[_VICTIMS], new[_AGE] = 2, 2, -newest
         if (
             needs_seat
             and _is_better(best, len(best) - 1)
@@ -214,8 +237,11 @@ class EvictionBounds:
             self._sums = (
                 np.zeros((LEVELS, len(allowed)), np.int64),
                 amounts,
-                np.zeros((LEVELS, len(allowed))),
+                np.zeros((LEVELS, *state.free.shape)),
             )
+            # Pages from all over the zone come first, so that most machines soon lose at a glance.
+            slots = np.arange(len(allowed))
+            self._scattered = np.argsort(slots // PAGE % _STRIDE, kind="stable")
             self._made_for, self._seen = made_for, -1
         _catch_up(state, self._sums, self._seen, zone.settings.evictable_below)
         self._seen = fleet.revision
@@ -223,7 +249,7 @@ class EvictionBounds:
         _find_bounds(
             state,
             self._sums,
-            allowed,
+            self._scattered[allowed[self._scattered]],
             demand,
             (below, paid.highest, wanted, terms_of(needs)[0]),
             best,

@@ -17,7 +17,7 @@ from schemas.validation import InvalidInput, check_metadata
 
 def change(recorder: Recorder, limiter: Limiter, request: Request) -> None:
     """A start always makes a generation, so a host tries again on a guest that has gone off."""
-    changes = []
+    changes, regrouping = [], []
     for asked in request.vms:
         before = _settled_vm(recorder.zone, request.tenant, asked.vm_id)
         after = changed(before, "changed", before.machine_id)
@@ -27,9 +27,12 @@ def change(recorder: Recorder, limiter: Limiter, request: Request) -> None:
         else:
             after.vm = replace(before.vm, stopped=request.op == "stop")
         changes.append(after)
+        regrouping += [before] * (before.vm.groups != after.vm.groups)
     if request.change and request.change.groups:
         check_joining(limiter, changes, request.change.as_flaw)
     recorder.record_verdict(request, "applied", changes)
+    for before in regrouping:
+        recorder.tell_of_vm(before, "")
 
 
 def _settled_vm(zone: Zone, tenant: str, vm_id: str) -> VmChange:

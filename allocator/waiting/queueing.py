@@ -71,8 +71,11 @@ class Queueing(Listener):
             self._freed.add(slot)
             self._blocked.allow(slot)
             self._blocked.wake_minding([MACHINES])
-            for vm in zone.residents.on(slot):  # which may be evicted, now that it is in touch
-                if vm.priority < zone.settings.evictable_below:
+            machine = zone.fleet.records.get(slot)
+            copies = zone.remnants.on(machine.machine_id) if machine else ()
+            for vm in (*zone.residents.on(slot), *(remnant.copy for remnant in copies)):
+                # It may be evicted now that it is in touch, or be in other domains than before.
+                if vm.priority < zone.settings.evictable_below or vm.vm.groups:
                     self._blocked.wake_minding(kinds.subjects_of(vm))
             self._holding.reconsider_all()
 

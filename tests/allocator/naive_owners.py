@@ -30,6 +30,8 @@ class NaiveOwners:
         elif verdict.op == "cancel" and verdict.outcome == "applied":
             named = {(change.tenant, change.vm.vm_id) for change in changes}
             assert named == self._made[given.tenant, given.cancels], "the cancel misses its VMs"
+        elif verdict.outcome == "cancelled" and "was found" in verdict.reason:
+            self._made[verdict.tenant, verdict.request_id].clear()
         elif verdict.code == "failover":
             self._made[verdict.tenant, verdict.request_id].add((verdict.tenant, given.vms[0].vm_id))
 

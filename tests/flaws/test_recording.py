@@ -65,6 +65,19 @@ def test_a_machine_changes_its_place_with_its_vms_and_its_moves(place):
     assert zone.flaws() == []
 
 
+def test_a_waiter_is_let_in_when_a_member_leaves_its_group_or_its_rack():
+    zone = Audited()
+    for name in "ab":
+        zone.machine(name, rack="1")
+    zone.put_on("a", vm("x", 1, 1, APART))
+    zone.create(vm("y", 8, 1, APART), wait_seconds=60)
+    zone.machine("a", rack="2")
+    assert zone.where()["y"] == "b"
+    zone.create(vm("z", 1, 1, APART), wait_seconds=60)
+    zone.change("x", leave_groups=("g",))
+    assert zone.where()["z"] == "a"
+
+
 def test_a_member_that_moves_within_its_rack_is_not_its_own_rival():
     zone = Audited()
     for name in "ab":
