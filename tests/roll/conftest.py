@@ -2,10 +2,6 @@ import tempfile
 
 import pytest
 
-from tests.fleet.conftest import zone
-
-__all__ = ["zone"]
-
 
 @pytest.fixture(autouse=True)
 def _locks(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -16,7 +17,7 @@ from streams.audit.run import audit_zone
 from tests.cli.support import berth
 from tests.fleet.support import applied, host, where
 from tests.manual.hosts import hosts_confirming
-from tests.streams.live import eventually
+from tests.streams.live import LiveZone, eventually
 
 pytestmark = pytest.mark.kafka
 LOG = '--run=printf "%s\\n" "$BERTH_MACHINE$BERTH_VMS" >>log'
@@ -25,6 +26,26 @@ LOG = '--run=printf "%s\\n" "$BERTH_MACHINE$BERTH_VMS" >>log'
 @pytest.fixture(autouse=True)
 def _in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def _live(kafka, tmp_path_factory):
+    with LiveZone(
+        kafka.bootstrap, f"t{uuid.uuid4().hex[:10]}", tmp_path_factory.mktemp("z")
+    ) as live:
+        yield live.start("agent", "reconciler")
+
+
+@pytest.fixture
+def zone(_live, monkeypatch):
+    """One zone serves all, since a start is slow. Each test leaves it with no machine."""
+    monkeypatch.setenv("BERTH_BOOTSTRAP", _live.connection.bootstrap)
+    monkeypatch.setenv("BERTH_PREFIX", _live.connection.prefix)
+    yield _live
+    client = _live.client
+    if vms := where(client):
+        applied([client.delete(*vms)])
+    applied(client.change_machines("remove", *standing(client)))
 
 
 def standing(client):
@@ -78,7 +99,8 @@ def test_after_a_kill_it_waits_for_the_command_that_still_runs(zone, tmp_path, m
         first.wait()
         assert "commands of it still run" in berth("maintenance", "show")
         with monkeypatch.context() as elsewhere:
-            elsewhere.setattr("tempfile.tempdir", str(tmp_path / "reconciler"))
+            (tmp_path / "other").mkdir()
+            elsewhere.setattr("tempfile.tempdir", str(tmp_path / "other"))
             assert "--take-over" in berth("maintenance", "resume", LOG, exits=3)
         # The command can end only once the resumed roll says that it waits.
         monkeypatch.setattr(
