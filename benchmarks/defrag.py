@@ -44,8 +44,7 @@ def emptying(zone: Zone, goal: str, density: float | None = None) -> float:
     began = time.process_time()
     plan = plan_emptying(zone, len(zone.vms) // 20, density=density)
     seconds, referee = time.process_time() - began, referee_of(zone)
-    for step in plan.moves:
-        referee.take(step)
+    referee.take_all(plan.moves)
     figure(
         f"  {goal}: {len(plan.moves):,} moves ({len(plan.moves) / plan.vms:.2%}), {seconds:.1f} s",
         f"{len(referee.machines_in_use()):,} machines, density {referee.density():.4f}; "
@@ -59,8 +58,7 @@ def room(zone: Zone, more: int) -> None:
     began = time.process_time()
     plan = plan_room(zone, len(zone.vms) // 20, LARGE, fit + more, "default")
     seconds, referee = time.process_time() - began, referee_of(zone)
-    for step in plan.moves:
-        referee.take(step)
+    referee.take_all(plan.moves)
     size = LARGE.size
     after = sum(
         min(free["cpu"] // size.cpu_millis, free["memory"] // size.memory_bytes)

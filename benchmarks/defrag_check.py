@@ -29,7 +29,7 @@ class Referee:
         self.vms = {(vm.tenant, vm.vm.vm_id): vm for vm in vms}
         self.where = {key: vm.machine_id for key, vm in self.vms.items()}
         self.free = {name: _usable(machine) for name, machine in self.machines.items()}
-        self._members = defaultdict(list)
+        self._members, self._in_the_air = defaultdict(list), set()
         for key, vm in self.vms.items():
             self.free[vm.machine_id].subtract(_amounts(vm.vm.size))
             for group in vm.vm.groups:
@@ -41,6 +41,13 @@ class Referee:
     def density(self) -> float:
         offered = sum(_usable(self.machines[name])["cpu"] for name in self.machines_in_use())
         return sum(vm.vm.size.cpu_millis for vm in self.vms.values()) / offered
+
+    def take_all(self, steps) -> None:
+        """A VM that starts at once with the one before it no longer counts in its groups."""
+        for unit in units_of(steps):
+            self._in_the_air = {(step.tenant, step.vm_id) for step in unit}
+            for step in unit:
+                self.take(step)
 
     def take(self, step) -> None:
         key, to = (step.tenant, step.vm_id), step.destination
@@ -54,6 +61,7 @@ class Referee:
         self.free[to].subtract(size)
         self.free[step.source].update(size)
         self.where[key] = to
+        self._in_the_air.discard(key)
 
     def _suits(self, vm: VmChange, name: str) -> bool:
         machine, needs = self.machines[name], vm.vm.needs or Needs()
@@ -76,7 +84,7 @@ class Referee:
         peers = [
             (self._domain(self.where[peer], group.scope), fault_domain)
             for peer, fault_domain in self._members[vm.tenant, group.name]
-            if peer != key
+            if peer != key and peer not in self._in_the_air
         ]
         counts = Counter(domain for domain, _ in peers)
         if group.rule == "spread":
@@ -91,6 +99,13 @@ class Referee:
             "together": here in counts or not counts,
             "domains": all(own == group.fault_domain for domain, own in peers if domain == here),
         }[group.rule]
+
+
+def units_of(steps) -> list[list]:
+    units = []
+    for step in steps:
+        units[-1].append(step) if step.with_previous else units.append([step])
+    return units
 
 
 def referee_of(zone) -> Referee:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from allocator.defrag.bound import fewest_machines
 from allocator.defrag.planner import plan_emptying, plan_room
-from benchmarks.defrag_check import referee_of
-from schemas.inputs import Adoptee, InventoryChange, VmRef
+from benchmarks.defrag_check import referee_of, units_of
+from schemas.inputs import Adoptee, Companion, InventoryChange, VmRef
 from schemas.model import Group, Needs, VmType
 from tests.allocator.bench import Bench, size, vm
 from tests.allocator.test_user_rules import EXAMPLE, installed  # noqa: F401
@@ -158,11 +158,12 @@ def random_zone(dice):
 
 
 def in_any_allowed_order(plan, dice):
-    done, left = set(), dict(enumerate(plan.moves, 1))
+    done, left = set(), units_of(plan.moves)
     while left:
-        number = dice.choice([n for n, step in left.items() if done >= set(step.after)])
-        done.add(number)
-        yield left.pop(number)
+        unit = dice.choice([u for u in left if all(done >= set(step.after) for step in u)])
+        done.update(plan.moves.index(step) + 1 for step in unit)
+        left.remove(unit)
+        yield unit
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -179,9 +180,11 @@ def test_each_step_is_valid_in_any_order_that_the_plan_allows(seed):
     assert 0 < len(plan.moves) <= 25
     assert (zone.fleet.machines.free == free).all() and make() == plan
     bench.config("put_setting", name="confirm_moves", value="false")
-    for step in in_any_allowed_order(plan, dice):
-        referee.take(step)
-        assert move(bench, step.vm_id, step.destination, step.generation).outcome == "applied"
+    for unit in in_any_allowed_order(plan, dice):
+        referee.take_all(unit)
+        first, *others = (Companion(VmRef("t", s.vm_id, s.generation), s.destination) for s in unit)
+        change = InventoryChange("move", "", first.machine_id, vm=first.vm, companions=(*others,))
+        assert bench.send(change).outcome == "applied"
     assert len(referee.machines_in_use()) == plan.after.machines_in_use >= plan.fewest_machines
     assert referee.density() == plan.after.packing_density == zone.packing_density
     assert not referee.machines_in_use() & set(plan.emptied)
