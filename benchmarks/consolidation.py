@@ -23,7 +23,9 @@ def main(machines: int = 100_000) -> None:
     zone = at_last_start(f"{machines:,} generated machines", generate(recipe))
     thin_out(zone)
     allocator, seconds, moves = Allocator(zone, consolidates=True), [], 0
-    allocator.handle(ConfigChange("put_setting", "on", "consolidate_moves_per_hour", value="100000"))
+    allocator.handle(
+        ConfigChange("put_setting", "on", "consolidate_moves_per_hour", value="100000")
+    )
     for _ in range(ROUNDS):
         allocator.advance(allocator.next_deadline or zone.now)
         began = time.process_time()

@@ -144,6 +144,8 @@ def _to_the_best_machine(placer: Placer, vm: VmChange) -> list[VmChange]:
         slot = placer.choose(vm, excluding(zone, [vm.machine_id, *busy_machines(zone)]))
         if slot == NOWHERE:
             slot = placer.choose(vm, excluding(zone, [vm.machine_id]))
+        if slot == NOWHERE and vm.vm.needs and vm.vm.needs.machine_id == vm.machine_id:
+            raise Refusal("pinned", f"the VM is pinned to {vm.machine_id!r}")
         if slot == NOWHERE:
             raise Refusal("no_other_machine", "no other machine can take the VM")
         return moving(zone, [vm], [slot])

@@ -1,8 +1,8 @@
 """For every machine at once: the least that making room for a VM there could cost.
 
 Each machine is summed up by the few lowest priorities of its evictable VMs: how much evicting all
-up to each would free, the largest of them, and the youngest that has each resource. The last level takes in all higher
-priorities too, so a bound may be too low but never too high.
+up to each would free, the largest of them, and the youngest that has each resource. The last
+level takes in all higher priorities too, so a bound may be too low but never too high.
 """
 
 import numpy as np
@@ -134,6 +134,20 @@ def _one_will_do(state: State, slot: int, demand: Ints, below: int) -> bool:
     return False
 
 
+@formula
+def _loses_at_a_glance(
+    state: State, youngest: Floats, slot: int, demand: Ints, lowest: int, rival: Floats
+) -> bool:
+    """To a rival that takes one lone victim. `lowest` is the least priority that it could pay."""
+    newest, shortages = np.inf, 0
+    for r in range(len(demand)):
+        if demand[r] and demand[r] > state.free[r, slot]:
+            newest, shortages = min(newest, youngest[LEVELS - 1, r, slot]), shortages + 1
+    rank = state.facts[col.RANK, slot] + ((shortages > 1) << RANK_BITS)
+    is_older = -newest > rival[_AGE] or (-newest == rival[_AGE] and rank > rival[_RANK])
+    return bool(shortages and lowest >= rival[_HIGHEST] and is_older)
+
+
 @kernel
 def _bound(
     state: State,
@@ -149,7 +163,12 @@ def _bound(
         terms,
         state.free,
     )
+    rival, is_for_one = best[-2], wanted == 1 and len(best) > 2
     for slot in slots:
+        if is_for_one and rival[_VICTIMS] == 1 and not rival[_GANGED]:
+            lowest = max(priorities[0, slot], paid_for)
+            if _loses_at_a_glance(state, youngest, slot, demand, lowest, rival):
+                continue
         # The level to reckon with: the first that is enough, or any above it that is paid for.
         first = level = NOWHERE
         needs_seat = needs_a_seat(state.facts, slot, nodes, False)
@@ -230,6 +249,7 @@ class EvictionBounds:
         """The most promising machines with their bounds, and the most copies that each could take.
 
         `paid` is what other victims cost, and `wanted` how many such VMs are still to be placed.
+        The copies are complete only with a `count` of 1.
         """
         zone, fleet, state = self._zone, self._zone.fleet, self._zone.table.state()
         if self._made_for != (made_for := (fleet.layout, zone.settings.evictable_below)):
