@@ -11,7 +11,8 @@ class Left(Record):
     vm_id: str
     """The VM."""
     code: str
-    """`not_migratable`, `pinned`, `move_failed`, `no_other_machine`, or the rule that removed its last candidates."""
+    """`not_migratable`, `pinned`, `move_failed`, `no_other_machine`, or the rule that removed
+    its last candidates."""
     reason: str
     """The same in words."""
 

@@ -6,6 +6,7 @@ machine that is half emptied is the cheapest to empty in the next round, under a
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
 
 from allocator.defrag.empty_machines import EmptyMachines
 from allocator.defrag.emptying import Emptying
@@ -26,8 +27,8 @@ _LEAST_PAUSE, _MOST_PAUSE, _STILL_SECONDS = 10.0, 300.0, 2 * HOUR
 _SPELL = 900
 # What has failed is not tried again for this long.
 _REST = 900
-# The bounds of one round. A search for a chain of moves reads every machine.
-_MOST_MOVES, _MOST_REPAIRS, _MOST_MACHINES = 256, 32, 64
+# The bounds of one round. A repair, or a search for a chain of moves, may read every machine.
+_MOST_MOVES, _MOST_MACHINES = 256, 64
 _MOST_SEARCHES, _MACHINES_READ = 64, 1_000_000
 _MACHINES_A_SECOND = 20_000
 _CACHE_BYTES = 32 << 20
@@ -35,19 +36,15 @@ _CACHE_BYTES = 32 << 20
 
 class Consolidation:
     def __init__(self, recorder: Recorder, placer: Placer, flaws: Flaws) -> None:
-        self._recorder, self._zone, self._placer, self._flaws = (
-            recorder,
-            recorder.zone,
-            placer,
-            flaws,
-        )
+        self._recorder, self._zone = recorder, recorder.zone
+        self._placer, self._flaws = placer, flaws
         self._engine = CachedEngine(self._zone, _CACHE_BYTES)
         self._empty_machines = EmptyMachines(recorder)
         self._resting: dict[Hashable, float] = {}
         self._pause, self._ran_at, self._changed_at = 0.0, -math.inf, self._zone.now
         self._load, self._seen = (0, 0), (0, 0)
         self._in_flight = 0
-        """How many moves were, after a round that had to leave some of its own for later."""
+        """The moves in flight, if the last round had to leave some of its own for later."""
 
     @property
     def is_on(self) -> bool:
@@ -110,20 +107,20 @@ class Consolidation:
 
     def _plan(self, budget: int, share: float) -> list[Move]:
         zone = self._zone
+        searches = min(_MACHINES_READ // len(zone.fleet.records) + 1, _MOST_SEARCHES)
         self._flaws.look()
         with Sketch(zone, self._engine) as sketch:
             tasks = Repairing(sketch, budget).tasks(self._flaws)
             untried = (task for task in tasks if task[0] not in self._resting)
-            for (name, task), _ in zip(untried, range(_MOST_REPAIRS), strict=False):
+            for name, task in islice(untried, searches):
                 if (before := len(sketch.moves)) >= share:
                     return sketch.moves[:]
                 task()
-                if len(sketch.moves) == before and not zone.remnants.sources:
+                if len(sketch.moves) == before and name not in zone.remnants.moves_of:
                     self._resting[name] = zone.now + _REST
             emptying = Emptying(sketch, budget, counts_cores=True)
             emptying.is_done = lambda: len(sketch.moves) >= share
             resting = [name for name in self._resting if isinstance(name, int)]
-            searches = min(_MACHINES_READ // len(zone.fleet.records), _MOST_SEARCHES)
             for slot in emptying.run_briefly(resting, _MOST_MACHINES, searches):
                 self._resting[slot] = zone.now + _REST
             return sketch.moves[:]

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from allocator.defrag.clearing import Clearing
 from allocator.defrag.sketch import Sketch
 from allocator.defrag.whole_groups import move_whole, together_groups
-from allocator.flaws.groups import is_crowded, members_in, strays_of
+from allocator.flaws.groups import crowded_among, strays_of
 from allocator.flaws.misfits import misfits_on, slots_with_misfits, unmet_need, unmet_preference
 from allocator.flaws.overfull import lift_rows_on, shortfall_on
 from allocator.flaws.tracker import Flaws
-from allocator.model.columns import NOWHERE, PRESENT
+from allocator.model.columns import NOWHERE, PRESENT, SCOPE_ROWS
 from allocator.model.groups import GroupKey
+from allocator.model.members import rows_in_groups
 from allocator.placing.limits import Limit, Limits
 from allocator.table.layout import HELD, LEAVING
 from allocator.table.trial import Trial
@@ -103,12 +104,14 @@ class Repairing:
 
     def _strays(self, key: GroupKey, domains: list[int]) -> Iterator[VmChange]:
         """The members in domains that are too crowded as it gets to them, the smallest first."""
-        limiter = self._sketch.placer.limiter
-        for domain in domains:
-            if is_crowded(limiter, key, domain):
-                for vm in sorted(members_in(self._zone, key, domain), key=self._clearing.bulk):
-                    if is_crowded(limiter, key, domain):
-                        yield vm
+        zone, limiter = self._zone, self._sketch.placer.limiter
+        rows, scope = rows_in_groups(zone, key[0], [key[1]]), zone.groups.members[key].group.scope
+        homes = zone.fleet.machines.facts[SCOPE_ROWS[scope], zone.table.state().rows["slot"][rows]]
+        for domain in crowded_among(limiter, key, domains):
+            here = map(zone.table.vm, rows[homes == domain].tolist())
+            for vm in sorted(here, key=lambda vm: (self._clearing.bulk(vm), vm.generation)):
+                if crowded_among(limiter, key, [domain]):
+                    yield vm
 
     def _move_if_better(self, vm: VmChange, key: GroupKey, also: Limits) -> bool:
         sketch, limiter = self._sketch, self._sketch.placer.limiter

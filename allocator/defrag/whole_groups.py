@@ -1,8 +1,8 @@
 """Moves all the members of a `together` group at once, which is how they can leave its domain."""
 
 from allocator.defrag.sketch import Sketch
-from allocator.flaws.groups import members_in
 from allocator.model.groups import GroupKey
+from allocator.model.members import rows_in_groups
 from allocator.placing.placer import largest_first
 from allocator.table.layout import KEEPS_EVEN
 from allocator.table.trial import Trial
@@ -19,7 +19,7 @@ def move_whole(sketch: Sketch, key: GroupKey, most: int) -> bool:
     zone, members = sketch.zone, sketch.zone.groups.members[key]
     if not 1 < (count := sum(members.by_domain.values())) <= min(most, MAX_VMS):
         return False
-    vms = [vm for domain in sorted(members.by_domain) for vm in members_in(zone, key, domain)]
+    vms = [*map(zone.table.vm, rows_in_groups(zone, key[0], [key[1]]).tolist())]
     sources = sorted({zone.fleet.slot_of[vm.machine_id] for vm in vms})
     movable = {vm.generation for slot in sources for vm in sketch.movable_on(slot)}
     if len(vms) != count or not movable.issuperset(vm.generation for vm in vms):

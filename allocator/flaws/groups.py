@@ -7,7 +7,6 @@ import numpy as np
 
 from allocator.model.columns import Ints
 from allocator.model.groups import GroupKey, Members
-from allocator.model.zone import Zone
 from allocator.placing.limiter import Limiter
 from schemas.ledger import VmChange
 from schemas.model import Vm
@@ -33,13 +32,14 @@ def strays_of(limiter: Limiter, key: GroupKey) -> int:
     return total - (len(counts) if rule == "apart" else max(counts.values()))
 
 
-def is_crowded(limiter: Limiter, key: GroupKey, domain: int) -> bool:
-    """Whether a member might leave the domain to the good."""
+def crowded_among(limiter: Limiter, key: GroupKey, domains: list[int]) -> list[int]:
+    """Those that a member might leave to the good."""
     members = limiter.zone.groups.members[key]
-    count, rule = members.by_domain.get(domain, 0), members.group.rule
+    rule, tallies = members.group.rule, members.by_fault_domain.values()
     if rule == "domains":
-        return sum(domain in tally for tally in members.by_fault_domain.values()) > 1
-    return count > (_most_in_a_domain(limiter, key) if rule == "spread" else int(rule == "apart"))
+        return [domain for domain in domains if sum(domain in tally for tally in tallies) > 1]
+    most = _most_in_a_domain(limiter, key) if rule == "spread" else int(rule == "apart")
+    return [domain for domain in domains if members.by_domain.get(domain, 0) > most]
 
 
 def could_be_skewed(members: Members) -> bool:
@@ -65,20 +65,6 @@ def _domains_by_kind(limiter: Limiter, tenant: str, members: Members) -> Iterato
     for (size, needs), _ in kinds[:_KINDS_COMPARED]:
         claim = VmChange("placed", tenant, Vm("", size, needs=needs), "", "", "", 0, 0, 0.0)
         yield limiter.eligible_domains(claim, members.group.scope)
-
-
-def members_in(zone: Zone, key: GroupKey, domain: int) -> list[VmChange]:
-    table, shapes = zone.table, zone.table.shapes
-    slots = zone.fleet.topology.slots_in(domain)
-    rows = np.concatenate([table.rows_on(slot) for slot in slots])
-    numbers = table.state().rows["shape"][rows]
-    own = [
-        number
-        for number in np.unique(numbers).tolist()
-        if shapes[number].tenant == key[0]
-        and any(g.name == key[1] for g in shapes[number].vm.groups)
-    ]
-    return sorted(map(table.vm, rows[np.isin(numbers, own)].tolist()), key=lambda vm: vm.generation)
 
 
 def kind_of(members: Members) -> str:

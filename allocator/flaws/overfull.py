@@ -1,6 +1,7 @@
 """Machines whose VMs use more than they, their nodes or their devices offer."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from allocator.model.zone import Zone
 from allocator.table.layout import HELD
 from allocator.table.trial import Trial
 from schemas.units import describe, number_text
+
+_MOST_NAMED = 4
 
 
 def overfull_slots(zone: Zone, trial: Trial) -> Ints:
@@ -56,4 +59,4 @@ def excess_text(fleet: Fleet, slot: int) -> str:
         for part in usage_of_parts(fleet, slot)
         if part.used > part.usable
     )
-    return "; ".join(of_the_whole or of_parts)
+    return "; ".join(islice(of_the_whole or of_parts, _MOST_NAMED))

@@ -6,18 +6,17 @@ from itertools import islice
 import numpy as np
 
 from allocator.model.columns import EVERY, SCOPE_ROWS, Ints, Mask
+from allocator.model.members import rows_in_groups, rows_of_tenant
 from allocator.model.zone import Zone, size_of
 from allocator.placing.placer import Placer
 from allocator.preempting.victims import Victim, covers, victims_among
-from allocator.table.layout import ROOM, RUNNING
+from allocator.table.layout import ROOM
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH, Group
 
 # The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
 _OWN_MACHINES = 16
-# With more machines, it is quicker to read every row.
-_MACHINES_LISTED = 1000
 _QUOTA_COVERS, _FIRST_PEERS = 8, 4
 
 
@@ -38,7 +37,11 @@ class Obstacles:
         names, own = evictable_groups(zone, claims, below), list[Victim]()
         if names or is_over_quota:
             self._tenant = self._table.tenants[tenant]
-            its_rows = self._own_rows(None if is_over_quota else names)
+            its_rows = (
+                rows_of_tenant(zone, tenant)
+                if is_over_quota
+                else rows_in_groups(zone, tenant, names)
+            )
             # One on a machine that is out of touch cannot be stopped, or is about to fail over.
             states = self._fleet.states
             own = victims_among(self._table, its_rows, below)
@@ -51,18 +54,6 @@ class Obstacles:
         self._own = own if is_over_quota else []
         self._limits = zone.quotas.limits_for([tenant])[0][0] if is_over_quota else None
         self.has_peers, self.has_quota_victims = bool(self._peer_rows), bool(self._own)
-
-    def _own_rows(self, groups: set[str] | None) -> Ints:
-        """The tenant's VMs, or at least those in these groups."""
-        zone, rows, slots = self._zone, self._table.state().rows, set[int]()
-        for name in groups or ():
-            for domain in zone.groups.members[self._claims[0].tenant, name].by_domain:
-                if len(slots) <= _MACHINES_LISTED:
-                    slots |= self._fleet.topology.slots_in(domain)
-        if not 0 < len(slots) <= _MACHINES_LISTED:
-            return np.flatnonzero((rows["tenant"] == self._tenant) & (rows["kind"] == RUNNING))
-        near = np.concatenate([self._table.rows_on(slot) for slot in slots])
-        return near[rows["tenant"][near] == self._tenant]
 
     def is_peer(self, victim: Victim) -> bool:
         return victim.row in self._peer_rows

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from allocator.placing.explain import Explanation
 from schemas.access import Tenant
 from schemas.digests import REUSED
-from schemas.outputs import Decision
+from schemas.outputs import Decision, ZoneSummary
 
 NOT_SHOWN = "(not shown)"
 # Berth words reasons from the request alone. These two go on to quote an exception.
@@ -37,6 +37,11 @@ def private_explanation(found: Explanation, tenant: Tenant) -> Explanation:
         shown.winner, shown.runners_up = found.winner, found.runners_up
         shown.nearest_misses, shown.why_not = found.nearest_misses, found.why_not
     return shown
+
+
+def private_summary(summary: ZoneSummary) -> ZoneSummary:
+    """Flaws name any tenant's groups and VMs."""
+    return replace(summary, flaw_count=0, flaws=())
 
 
 def for_dispatcher(decision: Decision, request_id: str) -> Decision:

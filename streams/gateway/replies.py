@@ -11,6 +11,7 @@ from schemas.questions import Question, Reply
 from schemas.validation import InvalidInput
 from streams.client.views import zone_summary
 from streams.gateway.answering import Answers, Unknown
+from streams.gateway.privacy import private_summary
 from streams.gateway.rates import TooFast
 from streams.gateway.rights import Forbidden
 from streams.kafka.connection import Connection
@@ -62,7 +63,8 @@ class Replies:
             case None, _:
                 raise Forbidden("these topics belong to no tenant or dispatcher of the zone")
             case _, "summary":
-                return zone_summary(self._connection, self._zone)
+                summary = zone_summary(self._connection, self._zone)
+                return summary and private_summary(summary)
             case Dispatcher() as dispatcher, "machines":
                 return answers.machines(dispatcher)
             case Tenant() as tenant, "vm":

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from berth import AsyncClient, Vm, size
-from streams.client.views import past_decision
+from berth import AsyncClient, Group, Vm, size
+from streams.client.views import past_decision, zone_summary
 from streams.gateway.outbound import Outbound
 from streams.gateway.rights import admit_request
 from streams.kafka.errors import StreamError
@@ -43,6 +43,21 @@ def test_a_tenant_can_write_and_read_plain_json(zone):
     assert [event["tenant"] for event in events.values()] == [name, name]
     with zone.client_for(name, own_topics=True) as client:
         assert client.delete("a").outcome == "released"
+
+
+def test_a_tenant_neither_records_a_flaw_nor_learns_of_anothers(zone):
+    (name, _), group = add_tenant(zone, encoding="json"), Group("secret", "apart", "zone")
+    with zone.client_for("other") as other, zone.client_for(name, own_topics=True) as own:
+        for client in (other, own):
+            client.create(Vm("a", size(0.1)), Vm("b", size(0.1)))
+        assert own.change("a", "b", groups=[group], as_flaw=True).code == "forbidden"
+        assert other.change("a", "b", groups=[group], as_flaw=True).outcome == "applied"
+    eventually(lambda: zone_summary(zone.connection, zone.name).flaws)
+    question = b'{"about": "summary", "question_id": "q"}'
+    zone.produce(f"tenant.{name}.requests", question, key="question")
+    events_until(zone, name, "reply/q")
+    sent = [m.value() for m in read_all(zone.connection, zone.name, f"tenant.{name}.events")]
+    assert b"machines_in_use" in sent[-1] and not any(b"other/" in value for value in sent)
 
 
 def test_a_tenant_whose_name_fits_no_topic_has_topics_too(zone):
