@@ -29,6 +29,8 @@ from schemas.compiled import direct
 from schemas.ledger import VmChange
 
 CACHE_BYTES = 192 << 20
+# A larger zone gets that much for each so many slots, since each entry grows with the zone.
+_SLOTS_FOR_A_BUDGET = 128_000
 _MOST_EVALUATIONS, _MOST_QUERIES = 4096, 16384
 # So few machines are cheaper to list for each search than to keep an evaluation for.
 _FEW = 256
@@ -52,8 +54,7 @@ class CachedEngine(Engine):
 
     def __init__(self, zone: Zone, cache_bytes: int = CACHE_BYTES) -> None:
         super().__init__(zone)
-        self._evaluation_bytes = cache_bytes // 2
-        self._rule_cache = RuleCache(self.fleet, cache_bytes // 2)
+        self._cache_bytes, self._rule_cache = cache_bytes, RuleCache(self.fleet)
         self._evaluations: dict[Hashable, int] = {}
         self._queries: dict[Hashable, Query] = {}
         self._policy: Policy | None = None
@@ -193,9 +194,10 @@ class CachedEngine(Engine):
         self._layout, self._policy = fleet.layout, book.policy
         self._other_traits = tuple(t for t in book.traits if t in _TRAITS_OUTSIDE_THE_KEY)
         self._forecast_mask = book.forecast_mask
-        self._rule_cache.reset(book)
         slots, clusters = fleet.machines.facts.shape[1], len(fleet.cluster_names)
-        most = self._evaluation_bytes // (8 * slots // PAGE + 24 * clusters + 1024)
+        half = self._cache_bytes * max(slots, _SLOTS_FOR_A_BUDGET) // _SLOTS_FOR_A_BUDGET // 2
+        self._rule_cache.reset(book, half)
+        most = half // (8 * slots // PAGE + 24 * clusters + 1024)
         most = min(max(most, 1), _MOST_EVALUATIONS)
         without_image = book.without_image or 0
         options = (book.policy.clusters_kept, *(book.hint_digit or (0, 0)), without_image, -1, 0)

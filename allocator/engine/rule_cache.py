@@ -24,16 +24,16 @@ class _Cached:
 
 
 class RuleCache:
-    def __init__(self, fleet: Fleet, budget_bytes: int) -> None:
-        self._fleet, self._budget = fleet, budget_bytes
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
         self.results: Lru[_Cached] = Lru()
         self.sums: Lru[_Cached] = Lru()
         self.sums_dropped = 0
 
-    def reset(self, rulebook: Rulebook) -> None:
+    def reset(self, rulebook: Rulebook, budget_bytes: int) -> None:
         self._book = rulebook
         self._slots = self._fleet.machines.facts.shape[1]
-        limit = min(max(self._budget // 2 // (8 * self._slots + 512), 1), _MOST_SUMS)
+        limit = min(max(budget_bytes // 2 // (8 * self._slots + 512), 1), _MOST_SUMS)
         self.pool = np.empty((limit, self._slots), np.int64)
         """The sums, in one array for the kernel."""
         for cache in (self.results, self.sums):

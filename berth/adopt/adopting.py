@@ -29,14 +29,15 @@ class Report(Struct):
     findings: list[Finding]
     vms_corrected: int = 0
     has_drifted: bool = False
-    """The zone had machines, and differed from the listing."""
+    """The zone differed from the listing. Its first machines and its first VMs are no drift."""
 
 
 def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = False) -> Report:
     """`zone` is a copy, on which the adoption is rehearsed. With no `send`, that is all."""
     findings, had = drift(zone, listing), set(zone.fleet.slot_of)
     report = Report(zone.name, send is None, 0, 0, findings)
-    report.has_drifted = bool(had and findings)
+    is_about_machines = any(finding.kind.startswith("machine_") for finding in findings)
+    report.has_drifted = bool(findings and zone.vms) or bool(had and is_about_machines)
     adoptions, refused = _new_in(listing, zone, corrects)
     records = [adoption.record() for adoption in adoptions]
     records += _corrections(listing, zone, findings) if corrects else ()
