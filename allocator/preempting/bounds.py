@@ -12,7 +12,7 @@ from allocator.hardware.fitting import terms_of
 from allocator.hardware.parts import NO_SEAT
 from allocator.hardware.seating import best_seat, needs_a_seat
 from allocator.model import columns as col
-from allocator.model.columns import NOWHERE, PAGE, Floats, Ints, Mask
+from allocator.model.columns import NOWHERE, Floats, Ints, Mask
 from allocator.model.fleet import RANK_BITS
 from allocator.model.zone import Zone
 from allocator.preempting.victims import Cost
@@ -27,7 +27,7 @@ _NO_LEVEL, _NO_VICTIM = 1 << 40, Cost().highest
 _FREED, _FREED_BY_LONE, _LARGEST = range(3)
 # The columns of the list of the best machines. It is in the order of the first five.
 _HIGHEST, _GANGED, _FOR_EACH_COPY, _AGE, _RANK, _VICTIMS, _SLOT, _OWN_HIGHEST = range(8)
-_MOST_COPIES, _STRIDE = 1 << 20, 32
+_MOST_COPIES, _RUN, _STRIDE = 1 << 20, 512, 16
 
 
 @formula
@@ -259,9 +259,9 @@ class EvictionBounds:
                 amounts,
                 np.zeros((LEVELS, *state.free.shape)),
             )
-            # Pages from all over the zone come first, so that most machines soon lose at a glance.
+            # Runs from all over the zone come first, so that most machines soon lose at a glance.
             slots = np.arange(len(allowed))
-            self._scattered = np.argsort(slots // PAGE % _STRIDE, kind="stable")
+            self._scattered = np.argsort(slots // _RUN % _STRIDE, kind="stable")
             self._made_for, self._seen = made_for, -1
         _catch_up(state, self._sums, self._seen, zone.settings.evictable_below)
         self._seen = fleet.revision
