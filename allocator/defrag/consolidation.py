@@ -28,7 +28,7 @@ _SPELL = 900
 # What has failed is not tried again for this long.
 _REST = 900
 # The bounds of one round. A repair, or a search for a chain of moves, may read every machine.
-_MOST_MOVES, _MOST_MACHINES = 256, 64
+_MOST_MOVES, _MOST_MACHINES = 256, 512
 _MOST_SEARCHES, _MACHINES_READ = 64, 1_000_000
 _MACHINES_A_SECOND = 20_000
 _CACHE_BYTES = 32 << 20
@@ -121,7 +121,8 @@ class Consolidation:
             emptying = Emptying(sketch, budget, counts_cores=True)
             emptying.is_done = lambda: len(sketch.moves) >= share
             resting = [name for name in self._resting if isinstance(name, int)]
-            for slot in emptying.run_briefly(resting, _MOST_MACHINES, searches):
+            machines = min(max(len(zone.fleet.records) // 20, _MOST_SEARCHES), _MOST_MACHINES)
+            for slot in emptying.run_briefly(resting, machines, searches):
                 self._resting[slot] = zone.now + _REST
             return sketch.moves[:]
 

@@ -58,14 +58,14 @@ class Emptying:
         self._use_spares(sorted(enabled, key=self._largest_first))
 
     def run_briefly(self, but: Collection[int], machines: int, searches: int) -> list[int]:
-        """Looks at so many machines, and gives those that failed.
+        """Looks at so many machines, and gives those that are not worth another look soon.
 
         A chain of moves is dear, so it searches for one only if no machine is emptied without.
         """
         self._queue, self._may_search = self._candidates(but, machines), lambda: False
         emptied, failed = self._empty_cheapest(machines)
         if emptied:
-            return []
+            return [] if self._queue or self.is_done() else [each.slot for each in failed]
         self._queue, failed = sorted(failed), []
         self._may_search = lambda: self._clearing.searches < searches
         while self._queue and self._may_search() and not self.is_done():
