@@ -86,6 +86,8 @@ def buckets(trace: Trace) -> None:
     for count in (1, 2, 3, 4, 5, UNBOUNDED):
         rules = f'{{ rule = "non_empty" }}, {{ rule = "best_fit", buckets = {count} }}'
         simulation = Simulation(trace, f"seed = 1\npreferences = [{rules}]", engine=CountingEngine)
+        for allocator in simulation.allocators.values():
+            allocator._plain = None  # so that each choice is a call of the engine
         result = outcome(simulation)
         left = np.mean([s for each in simulation.allocators.values() for s in each.engine.shares])
         name = "unbounded" if count == UNBOUNDED else count
