@@ -29,15 +29,16 @@ class Report(Struct):
     findings: list[Finding]
     vms_corrected: int = 0
     has_drifted: bool = False
-    """The zone differed from the listing. Its first machines and its first VMs are no drift."""
+    """The zone differed from the listing. Its first machines and adoptees are no drift."""
 
 
 def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = False) -> Report:
     """`zone` is a copy, on which the adoption is rehearsed. With no `send`, that is all."""
     findings, had = drift(zone, listing), set(zone.fleet.slot_of)
-    report = Report(zone.name, send is None, 0, 0, findings)
-    is_about_machines = any(finding.kind.startswith("machine_") for finding in findings)
-    report.has_drifted = bool(findings and zone.vms) or bool(had and is_about_machines)
+    report, is_first = Report(zone.name, send is None, 0, 0, findings), _is_first(zone, listing)
+    report.has_drifted = any(
+        had if finding.kind.startswith("machine_") else not is_first for finding in findings
+    )
     adoptions, refused = _new_in(listing, zone, corrects)
     records = [adoption.record() for adoption in adoptions]
     records += _corrections(listing, zone, findings) if corrects else ()
@@ -59,6 +60,13 @@ def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = Fals
     findings += [*listing.left_out, *_unknowns(listing, added - had), *flaws, *refused]
     report.machines_adopted = len(added - had)
     return report
+
+
+def _is_first(zone: Zone, listing: Listing) -> bool:
+    """Whether it lists VMs, and neither those nor any others have been adopted yet."""
+    if not listing.vms or any(key in zone.vms for key in listing.vms):
+        return False
+    return all(vm.cause != "adopted" for vm in zone.vms.values())
 
 
 def _corrections(listing: Listing, zone: Zone, findings: list[Finding]) -> list[InventoryChange]:

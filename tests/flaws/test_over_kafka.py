@@ -38,6 +38,7 @@ def test_the_record_is_kept_true_and_the_zone_mends_itself(zone, tmp_path):
     berth("machines", "load", file(header + "a,8,64,\nb,8,64,\nc,8,64,\noff,8,64,cordoned\n"))
     assert [status.state for status in zone.client.machine_statuses()] == ["cordoned"]
     rows = f"vm_id,tenant,machine_id,cpu,memory_gib\nx,{tenant},a,1,24\ny,{tenant},{{}},1,16\n"
+    berth("adopt", "--vms", file(rows.format("a")), "--dry-run")
     berth("adopt", "--vms", file(rows.format("a")))
     berth("adopt", "--vms", file(rows.format("a")), "--dry-run")
 
