@@ -29,16 +29,14 @@ class Report(Struct):
     findings: list[Finding]
     vms_corrected: int = 0
     has_drifted: bool = False
-    """The zone differed from the listing. Its first machines and adoptees are no drift."""
+    """The zone differed from a listing that it had adopted before."""
 
 
 def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = False) -> Report:
     """`zone` is a copy, on which the adoption is rehearsed. With no `send`, that is all."""
     findings, had = drift(zone, listing), set(zone.fleet.slot_of)
-    report, is_first = Report(zone.name, send is None, 0, 0, findings), _is_first(zone, listing)
-    report.has_drifted = any(
-        had if finding.kind.startswith("machine_") else not is_first for finding in findings
-    )
+    report = Report(zone.name, send is None, 0, 0, findings)
+    report.has_drifted = _has_drifted(zone, listing, findings)
     adoptions, refused = _new_in(listing, zone, corrects)
     records = [adoption.record() for adoption in adoptions]
     records += _corrections(listing, zone, findings) if corrects else ()
@@ -62,11 +60,19 @@ def adopt(zone: Zone, listing: Listing, send: Send | None, corrects: bool = Fals
     return report
 
 
-def _is_first(zone: Zone, listing: Listing) -> bool:
-    """Whether it lists VMs, and neither those nor any others have been adopted yet."""
-    if not listing.vms or any(key in zone.vms for key in listing.vms):
-        return False
-    return all(vm.cause != "adopted" for vm in zone.vms.values())
+def _has_drifted(zone: Zone, listing: Listing, findings: list[Finding]) -> bool:
+    """Machines or VMs of which none has been adopted yet have nothing to drift from."""
+    machines, vms, known = listing.machines or {}, listing.vms or {}, zone.fleet.slot_of
+    hosts = known.keys() & {*machines, *(resident.machine_id for resident in vms.values())}
+    residents = (vm for name in hosts for vm in zone.residents_of(name))
+    are_vms_new = bool(vms) and not (
+        any(key in zone.vms for key in vms) or any(vm.cause == "adopted" for vm in residents)
+    )
+    are_machines_new = bool(machines) and known.keys().isdisjoint(machines)
+    return not all(
+        are_machines_new if finding.kind.startswith("machine_") else are_vms_new
+        for finding in findings
+    )
 
 
 def _corrections(listing: Listing, zone: Zone, findings: list[Finding]) -> list[InventoryChange]:
