@@ -39,6 +39,7 @@ def decision_of(
         time,
         zone,
         digest,
+        verdict.could_promise,
     )
 
 

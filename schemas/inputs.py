@@ -16,8 +16,12 @@ from schemas.model import (
     VmType,
     Window,
 )
+from schemas.reservations import Reservation
 
-RequestOp = Literal["create", "delete", "resize", "cancel", "route", "stop", "start", "change"]
+ReservationOp = Literal["reserve", "amend", "unreserve"]
+RequestOp = Literal[
+    "create", "delete", "resize", "cancel", "route", "stop", "start", "change", ReservationOp
+]
 StateOp = Literal["enable", "cordon", "drain", "unreachable", "fenced"]
 HostAnswer = Literal["started", "start_failed", "stopped"]
 FleetOp = Literal[
@@ -36,6 +40,7 @@ ConfigOp = Literal[
     "put_type", "remove_type", "put_quota", "remove_quota", "put_policy", "put_setting", AccessOp
 ]
 ACCESS_OPS = frozenset(get_args(AccessOp))
+RESERVATION_OPS = frozenset(get_args(ReservationOp))
 
 STATE_AFTER: dict[str, MachineState] = {
     "enable": "enabled",
@@ -107,6 +112,8 @@ class Request(Record):
     """For a change: what it does to each VM."""
     proven: bool = False
     """A gateway has proven who sent it, and has set `actor` itself."""
+    reservation: Reservation | None = None
+    """What a `reserve` asks for, an `amend` changes, or an `unreserve` cancels."""
 
 
 class VmRef(Record):

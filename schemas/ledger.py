@@ -5,6 +5,7 @@ from typing import Literal
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.model import Record, Resources, Seat, Vm
+from schemas.reservations import Booking, Earmark
 from schemas.settings import Setting
 
 Source = Literal["requests", "inventory", "config", "proposals"]
@@ -32,7 +33,8 @@ class Verdict(Record):
 
     An inventory or config change takes effect at its verdict, if that is `applied`. The op
     `evacuate` has no input and no id: it heads the moves off drained and fenced machines. So
-    `consolidate` heads the moves that the zone makes by itself.
+    `consolidate` heads the moves that the zone makes by itself, `reclaim` the evictions of spot VMs
+    from reserved room, and `expire` what becomes of a reservation's VMs when it is over.
     A create that waits with the code `failover` has no input record either: it is Berth's own, for
     a VM that was `stranded`, and a `Stranded` event follows it.
     """
@@ -58,6 +60,8 @@ class Verdict(Record):
     """The agent's choice was no longer valid, and the reconciler chose again."""
     moves: int = 0
     """For `consolidate`: how many moves it starts."""
+    could_promise: int | None = None
+    """For a `reserve` or an `amend` that asks for too much: the count that could be promised."""
 
 
 class VmChange(Record):
@@ -216,7 +220,19 @@ class Tuned(Record):
     """Its new value."""
 
 
-Note = Held | Tuned | Remnant | Cleared | MachineStatus | Stranded | Setting | Fault | Seated
+Note = (
+    Held
+    | Tuned
+    | Remnant
+    | Cleared
+    | MachineStatus
+    | Stranded
+    | Setting
+    | Fault
+    | Seated
+    | Booking
+    | Earmark
+)
 Event = Verdict | VmChange | Note
 
 

@@ -124,6 +124,9 @@ class Vm(Record):
     """If it is preempted, it waits to be placed again."""
     metadata: tuple[Pair, ...] = ()
     """Such as its name, network, volumes and cost centre. It has no part in any decision."""
+    reservation: str = ""
+    """The tenant's reservation that it draws on, which supplies its size, needs and groups. Berth
+    empties it when the reservation is over."""
 
     @property
     def has_disk(self) -> bool:

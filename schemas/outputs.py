@@ -4,6 +4,7 @@ Outcomes, codes and causes are strings and not enums, so that a new one breaks n
 """
 
 from schemas.model import Pair, Record, Resources, Seat
+from schemas.reservations import Resilience
 from schemas.settings import Setting
 
 
@@ -49,6 +50,8 @@ class Decision(Record):
     """The zone that answers."""
     digest: int = 0
     """Of the content that it answers, or 0 if that is unknown."""
+    could_promise: int | None = None
+    """For a `reserve` or an `amend` that asks for too much: the count that could be promised."""
 
 
 class Placement(Record):
@@ -166,3 +169,10 @@ class ZoneSummary(Record):
     """Machines that are overfull or do not suit a VM, and groups whose rule does not hold."""
     flaws: tuple[Flaw, ...] = ()
     """The first 100 of those, the gravest first."""
+    reservations: int = 0
+    """Reservations that have yet to end."""
+    reservations_at_risk: int = 0
+    """Those of them that lack room."""
+    resilience: tuple[Resilience, ...] = ()
+    """For machines, and then for racks if `failover_headroom_racks` is set. Empty until a new
+    leader has worked it out."""

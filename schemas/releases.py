@@ -12,7 +12,16 @@ FORMAT = 2
 
 # Later releases add fields only at the end of these, so any release can read what it knows of them.
 OPEN_ENDED = frozenset(
-    ("Alert", "DeadLetter", "Decision", "MachineStatus", "Placement", "StopOrder", "ZoneSummary")
+    (
+        "Alert",
+        "Booking",
+        "DeadLetter",
+        "Decision",
+        "MachineStatus",
+        "Placement",
+        "StopOrder",
+        "ZoneSummary",
+    )
 )
 
 Schema = dict[str, Any]

@@ -8,6 +8,8 @@ import msgspec
 from schemas.model import Record
 from schemas.units import MAX_SECONDS
 
+MAX_HEADROOM = 8
+
 
 class Settings(Record):
     """A zone's settings. `put_setting` on `config` changes one."""
@@ -47,6 +49,11 @@ class Settings(Record):
     consolidate_moves_per_hour: int = 0
     """The most moves that the zone starts by itself in any hour, to mend flaws and to empty
     machines."""
+    failover_headroom: int = 0
+    """A create, a resize or a reservation is refused if the zone could then no longer restart the
+    VMs of any so many machines."""
+    failover_headroom_racks: int = 0
+    """The same for any so many racks."""
 
 
 class Setting(Record):
@@ -62,6 +69,8 @@ TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _RANGES = {
     "start_attempts": (1, 32),
     "consolidate_moves_per_hour": (0, 1_000_000),
+    "failover_headroom": (0, MAX_HEADROOM),
+    "failover_headroom_racks": (0, MAX_HEADROOM),
     "failover_hold_percent": (0, 100),
     "evictable_below": (-(2**31), 2**31),
 }

@@ -5,6 +5,7 @@ from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.ledger import Hold, Position, Remnant, Stranded, Tuned, VmChange
 from schemas.model import Machine, MachineState, Quota, Record, VmType
+from schemas.reservations import Booking, Earmark
 from schemas.settings import Settings
 
 
@@ -85,6 +86,8 @@ StateItem = (
     | Tenant
     | Token
     | Dispatcher
+    | Booking
+    | Earmark
 )
 
 

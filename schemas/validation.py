@@ -8,6 +8,7 @@ from typing import get_args
 
 from schemas.hardware import MAX_DEVICES, MAX_NODES, NODE_RESOURCES, WHOLE, device_counts
 from schemas.inputs import (
+    RESERVATION_OPS,
     Adoptee,
     Change,
     Companion,
@@ -20,12 +21,14 @@ from schemas.inputs import (
 )
 from schemas.keys import key_of
 from schemas.model import Group, Machine, Needs, Pair, Quota, Resources, Vm
+from schemas.reservations import Reservation
 from schemas.settings import Settings, with_setting
 from schemas.units import MAX_AMOUNT, MAX_SECONDS, STANDARD, amounts_of, describe, number_text
 
 MAX_NAME_BYTES = 255
 MAX_TEXT_BYTES = 4096
 MAX_VMS = 1000
+MAX_RESERVED = 10_000
 MAX_GROUPS = 8
 MAX_LIST = 256
 MAX_PAIRS = 64
@@ -124,19 +127,52 @@ def _check_request(request: Request) -> None:
         _check_names("zones", request.zones)
     if request.change or op == "change":
         _check_change(op, request.change)
-    if op == "cancel":
+    if request.reservation or op in RESERVATION_OPS:
+        _check_reservation(op, request.reservation)
+    if op == "cancel" or op in RESERVATION_OPS:
         if vms:
-            raise InvalidInput("a cancel takes no vms")
+            raise InvalidInput(f"{'an' if op[0] in 'au' else 'a'} {op} takes no vms")
     elif len(vms) != 1 and (vms or op != "route"):
         most = 1 if op == "resize" else MAX_VMS
         _check_range(f"the number of VMs in a {op}", len(vms), 1, most)
         _check_distinct("VM", (vm.vm_id for vm in vms))
+        if len({vm.reservation for vm in vms}) > 1:
+            raise InvalidInput("all VMs of a request draw on the same reservation, or none does")
     for vm in vms:
-        _check_vm(vm, op in ("create", "resize"))
+        if vm.reservation and op not in ("create", "route"):
+            raise InvalidInput(f"only a create draws on a reservation, not a {op}")
+        _check_vm(vm, op in ("create", "resize") and not vm.reservation)
         if vm.metadata and op == "change":
             raise InvalidInput("a change sets no metadata through its vms; give it in `change`")
         if vm.groups and op == "change":
             raise InvalidInput("a change sets no groups through its vms; give them in `change`")
+
+
+def _check_reservation(op: str, terms: Reservation | None) -> None:
+    if op not in RESERVATION_OPS:
+        raise InvalidInput(f"a {op} takes no reservation; a VM names the one that it draws on")
+    if terms is None:
+        raise InvalidInput(f"{op} needs a reservation")
+    check_name("reservation_id", terms.reservation_id)
+    count, start, end = terms.count, terms.start, terms.end
+    if count is not None:
+        _check_range("count", count, 1, MAX_RESERVED)
+    for field, time in (("start", start), ("end", end)):
+        _check_range(field, time or 0, -int(_LAST_TIME), int(_LAST_TIME))
+    if start is not None and end is not None and end <= start:
+        raise InvalidInput("a reservation must end after it starts")
+    bare = Reservation(terms.reservation_id)
+    if op == "unreserve" and terms != bare:
+        raise InvalidInput("unreserve takes only the reservation_id")
+    changed = Reservation(terms.reservation_id, count, start, end)
+    if op == "amend" and (terms == bare or terms != changed):
+        raise InvalidInput("amend changes a count, a start or an end, and nothing else")
+    if op == "reserve":
+        if count is None or end is None:
+            raise InvalidInput("a reservation needs a count and an end")
+        if (terms.size is None) == (not terms.type):
+            raise InvalidInput("a reservation needs either a size or a type")
+        _check_vm(Vm(terms.reservation_id, terms.size, terms.type, terms.needs, terms.groups), True)
 
 
 def _check_change(op: str, change: Change | None) -> None:
@@ -177,6 +213,8 @@ def _check_vm(vm: Vm, sized: bool) -> None:
         _check_needs(vm.needs)
     if vm.lifetime_seconds is not None:
         _check_range("lifetime_seconds", vm.lifetime_seconds, 0, MAX_SECONDS)
+    if vm.reservation:
+        check_name("reservation", vm.reservation)
     if vm.metadata:
         check_metadata(vm.metadata)
     if vm.groups:
@@ -337,6 +375,8 @@ def _check_adoptees(adoptees: tuple[Adoptee, ...], op: str) -> None:
     for adoptee in adoptees:
         check_name("tenant", adoptee.tenant)
         _check_range("priority", adoptee.priority, -MAX_PRIORITY, MAX_PRIORITY)
+        if adoptee.vm.reservation:
+            raise InvalidInput("a VM that already runs cannot draw on a reservation")
         _check_vm(adoptee.vm, sized=adoptee.vm.size is None and op == "adopt")
     _check_distinct("VM", (key_of(adoptee.tenant, adoptee.vm.vm_id) for adoptee in adoptees))
 
