@@ -139,12 +139,14 @@ class Recorder:
         code: str = "",
         reason: str = "",
         contested: bool = False,
+        findings: str = "",
     ) -> None:
         tenant = source.tenant if type(source) is Request else OPERATOR
         version = self.zone.policy_version
         verdict = Verdict(
             tenant, source.request_id, source.op, outcome, source, code, reason, version, contested
         )
+        verdict.findings = findings
         self.record(verdict, changes)
 
     def record(self, verdict: Verdict, changes: Sequence[VmChange] = ()) -> None:

@@ -7,6 +7,7 @@ from berth.client import AsyncClient, Client
 from berth.client.hosts import Adoption, Answer
 from berth.client.sizes import size
 from schemas.access import Dispatcher, Tenant, Token, new_token
+from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee, Companion, VmRef
 from schemas.metadata import dict_of, pairs_of
@@ -32,18 +33,14 @@ from schemas.views import UsageReport, UsageRow, VmView
 from streams.kafka.errors import BrokerDown, StreamError
 
 if TYPE_CHECKING:
-    from allocator.placing.explain import Explanation
     from allocator.rules.base import Preference, Validator
     from allocator.rules.traits import Traits
     from allocator.rules.view import MachineView
-    from berth.client.draining import DrainPlan
     from berth.jobs.client import JobClient, JobFailed
     from schemas.jobs import JobStatus, ServerLoad, TaskStatus
 
 # A program that only asks for VMs should not wait for these, some of which bring in Numba.
 _ON_FIRST_USE = {
-    "DrainPlan": "berth.client.draining",
-    "Explanation": "allocator.placing.explain",
     "JobClient": "berth.jobs.client",
     "JobFailed": "berth.jobs.client",
     "JobStatus": "schemas.jobs",

@@ -62,6 +62,9 @@ class Verdict(Record):
     """For `consolidate`: how many moves it starts."""
     could_promise: int | None = None
     """For a `reserve` or an `amend` that asks for too much: the count that could be promised."""
+    findings: str = ""
+    """For a create that no machine could take: what each rule removed, and the nearest misses.
+    It is JSON, from which the rejection is explained without the zone as it was."""
 
 
 class VmChange(Record):

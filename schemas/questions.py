@@ -9,6 +9,7 @@ from schemas.views import VmState
 
 MAX_PAGE = 1000
 Topic = Literal["vm", "vms", "usage", "quota", "dry_run", "explanation", "summary", "machines"]
+Code = Literal["", "invalid", "forbidden", "unknown", "unavailable"]
 
 
 class Question(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -33,7 +34,7 @@ class Question(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 class Reply(msgspec.Struct):
     question_id: str
     result: msgspec.Raw = msgspec.Raw(b"null")
-    code: Literal["", "invalid", "forbidden", "unknown", "unavailable"] = ""
+    code: Code = ""
     reason: str = ""
 
 

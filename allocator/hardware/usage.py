@@ -1,23 +1,10 @@
 """A machine's NUMA nodes and devices, with what is used of each."""
 
-from msgspec import Struct
-
 from allocator.hardware import parts as p
 from allocator.hardware.fitting import parts_on
 from allocator.model.fleet import Fleet
 from schemas.hardware import devices_of
-
-
-class PartUsage(Struct):
-    """One node's amount of a resource, or one device. Amounts are in the records' units."""
-
-    name: str
-    """Such as `node:0` or `gpu:3`."""
-    resource: str
-    numa_node: int
-    usable: int
-    used: int
-    failed: bool
+from schemas.zone_questions import PartUsage
 
 
 def usage_of_parts(fleet: Fleet, slot: int) -> list[PartUsage]:

@@ -2,62 +2,22 @@
 
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 
 from allocator.engine.full_scan import FullScanEngine
 from allocator.guard import refusal_for
 from allocator.model import columns as col
-from allocator.model.columns import EVERY, Ints
-from allocator.model.zone import size_of
+from allocator.model.columns import Ints
+from allocator.placing import funnel
 from allocator.placing.claims import claims_of, over_quota
-from allocator.placing.funnel import add_until_stuck, all_slots, sieves
+from allocator.placing.funnel import SHOWN, add_until_stuck, all_slots, sieves, sift
 from allocator.placing.placer import Placer, largest_first
 from allocator.reconcile import Allocator
 from allocator.requests.creating import Plan
-from allocator.rules.cluster_has_room import has_room
-from allocator.rules.cluster_supports_type import supports_type
 from allocator.table.trial import Trial
+from schemas.explanations import Explanation, Findings, Miss, Standing, position_of
 from schemas.inputs import Request
 from schemas.ledger import VmChange
-
-_SHOWN = 3
-
-
-class Removal(msgspec.Struct):
-    rule: str
-    removed: int
-    left: int
-
-
-class Standing(msgspec.Struct):
-    machine_id: str
-    buckets: dict[str, int]
-    """By preference, in the policy's order. 0 is the best."""
-
-
-class Miss(msgspec.Struct):
-    machine_id: str
-    rule: str
-    reason: str
-
-
-class Explanation(msgspec.Struct):
-    """The outcome is the whole request's. The rest is about the stuck VM, or the largest."""
-
-    outcome: str
-    code: str = ""
-    reason: str = ""
-    machines: dict[str, str] = {}
-    """Where each VM would go."""
-    victims: list[str] = []
-    vm_id: str = ""
-    cluster_rules: list[Removal] = []
-    machine_rules: list[Removal] = []
-    winner: Standing | None = None
-    runners_up: list[Standing] = []
-    nearest_misses: list[Miss] = []
-    why_not: Miss | None = None
 
 
 def explain(
@@ -65,19 +25,24 @@ def explain(
     request: Request,
     machine_id: str = "",
     chosen: Mapping[str, str] | None = None,
+    vm_id: str = "",
 ) -> Explanation:
-    """`machine_id` asks why not there. `chosen` has each VM's machine, if that is already known."""
+    """`machine_id` asks why not there. `chosen` has each VM's machine, if that is already known.
+
+    It raises LookupError if `vm_id` is none of the request's VMs.
+    """
     creating, zone = allocator.creating, allocator.zone
+    asked = position_of(vm_id, request) if vm_id else None
     try:
         claims = claims_of(zone, request)
         known = [zone.fleet.slot_of[chosen[vm.vm_id]] for vm in request.vms] if chosen else None
         excess = over_quota(zone, claims)
         if slots := known or (not excess and creating.placer.place(claims)):
-            return _explain(allocator, claims, Plan(slots), machine_id)
+            return _explain(allocator, claims, Plan(slots), machine_id, asked)
         with Trial(zone.table) as trial:
             if not (plan := creating.with_more_room(claims, trial, bool(excess))) and excess:
                 raise excess
-            explanation = _explain(allocator, claims, plan, machine_id)
+            explanation = _explain(allocator, claims, plan, machine_id, asked)
     except Exception as error:
         refusal = refusal_for(error)
         return Explanation("rejected", refusal.code, refusal.reason)
@@ -91,25 +56,32 @@ def _explain(
     claims: list[VmChange],
     plan: Plan | None,
     machine_id: str,
+    asked: int | None,
 ) -> Explanation:
+    """A VM is explained with those that are placed before it on their machines."""
     placer, records = allocator.creating.placer, allocator.zone.fleet.records
-    first = largest_first(claims)[0]
-    if plan:
-        slots, victims, _ = plan
-        explanation = Explanation(
-            "placed",
-            machines={
-                c.vm.vm_id: records[s].machine_id for c, s in zip(claims, slots, strict=True)
-            },
-            victims=[f"{victim.tenant}/{victim.vm.vm_id}" for victim in victims],
-        )
-        _Inquiry(placer, claims[first]).fill(explanation, slots[first], machine_id)
-        return explanation
-    refusal = allocator.creating.refusals.of(claims)
-    explanation = Explanation("rejected", refusal.code, refusal.reason)
+    order = largest_first(claims)
     with Trial(allocator.zone.table) as trial:
-        stuck = add_until_stuck(placer, claims, trial) or claims[first]
-        _Inquiry(placer, stuck).fill(explanation, col.NOWHERE, machine_id)
+        if plan:
+            slots, victims, _ = plan
+            explanation = Explanation(
+                "placed",
+                machines={
+                    c.vm.vm_id: records[s].machine_id for c, s in zip(claims, slots, strict=True)
+                },
+                victims=[f"{victim.tenant}/{victim.vm.vm_id}" for victim in victims],
+            )
+            index = order[0] if asked is None else asked
+            for earlier in order[: order.index(index)]:
+                trial.add(claims[earlier], slots[earlier])
+            winner = slots[index]
+        else:
+            refusal = allocator.creating.refusals.of(claims)
+            explanation = Explanation("rejected", refusal.code, refusal.reason)
+            reached = add_until_stuck(placer, claims, trial, asked)
+            assert reached is not None
+            index, winner = reached, placer.choose(claims[reached])
+        _Inquiry(placer, claims[index]).fill(explanation, winner, machine_id)
     return explanation
 
 
@@ -120,55 +92,37 @@ class _Inquiry:
         self._sieves = list(sieves(placer, claim))
 
     def fill(self, explanation: Explanation, winner: int, machine_id: str) -> None:
-        explanation.vm_id = self._claim.vm.vm_id
-        valid, last_removed = all_slots(self._placer), np.zeros(0, np.int64)
-        for sieve in self._sieves:
-            passed = sieve.passes(valid)
-            explanation.machine_rules.append(
-                Removal(sieve.rule, int((~passed).sum()), int(passed.sum()))
-            )
-            last_removed = last_removed if passed.all() else valid[~passed]
-            valid = valid[passed]
-        narrow = any(limit.is_narrow() for limit in self._placer.limiter.hard(self._claim))
-        kept = valid if narrow else self._scan.in_kept_clusters(self._claim, valid)
-        explanation.machine_rules.append(
-            Removal("clusters_kept", len(valid) - len(kept), len(kept))
-        )
-        explanation.cluster_rules = self._cluster_removals(valid, kept)
-        ranked = kept[np.argsort(self._scan.keys(self._claim, kept))[: _SHOWN + 1]].tolist()
+        fleet, claim, present = self._fleet, self._claim, all_slots(self._placer)
+        found = sift(present, self._sieves)
+        valid, kept = found.left, self._kept(found.left)
+        holding = (funnel.clusters_holding(fleet, slots) for slots in (present, valid, kept))
+        Findings(
+            0,
+            funnel.sift_clusters(self._scan, claim, *holding),
+            [*found.counts, ("clusters_kept", len(valid) - len(kept), len(kept))],
+            found.nearest_misses(fleet, claim),
+        ).add_to(explanation)
+        explanation.vm_id = claim.vm.vm_id
+        ranked = kept[np.argsort(self._scan.keys(claim, kept))[: SHOWN + 1]].tolist()
         if winner != col.NOWHERE:
             explanation.winner = self._standing(winner)
-        explanation.runners_up = [self._standing(s) for s in ranked if s != winner][:_SHOWN]
-        misses = (self._first_objection(slot) for slot in self._nearest(last_removed))
-        explanation.nearest_misses = [miss for miss in misses if miss]
+        explanation.runners_up = [self._standing(s) for s in ranked if s != winner][:SHOWN]
         if machine_id:
             explanation.why_not = self._why_not(machine_id, winner, kept)
 
-    def _cluster_removals(self, valid: Ints, kept: Ints) -> list[Removal]:
-        clusters, ask = self._fleet.clusters, self._scan.ask(self._claim)
+    def _kept(self, valid: Ints) -> Ints:
+        """Those in the clusters that the policy keeps.
 
-        def holding(slots: Ints) -> col.Mask:
-            of_slots = self._fleet.machines.facts[col.CLUSTER, slots]
-            return np.bincount(of_slots, minlength=clusters.facts.shape[1]) > 0
-
-        left, removals = holding(all_slots(self._placer)), []
-        for rule, passed in (
-            ("supports_type", supports_type(clusters, EVERY, ask)),
-            ("has_room", has_room(clusters, EVERY, ask)),
-            ("has_valid_machine", holding(valid)),
-            ("clusters_kept", holding(kept)),
-        ):
-            removals.append(Removal(rule, int((left & ~passed).sum()), int((left & passed).sum())))
-            left &= passed
-        return removals
-
-    def _nearest(self, slots: Ints) -> list[int]:
-        """Those that lack the least of what the VM needs."""
-        free, _, facts = self._fleet.machines
-        demand = self._fleet.demand(size_of(self._claim))
-        shares = np.min([free[r, slots] / demand[r] for r in np.flatnonzero(demand)], axis=0)
-        order = np.lexsort((facts[col.RANK, slots], -np.minimum(shares, 1)))
-        return [int(slot) for slot in slots[order[:_SHOWN]]]
+        Judged by one machine each, at least those clusters are kept. So only they are scored whole.
+        """
+        if any(limit.is_narrow() for limit in self._placer.limiter.hard(self._claim)):
+            return valid
+        cluster_of = self._fleet.machines.facts[col.CLUSTER].take(valid)
+        samples = np.full(self._fleet.clusters.facts.shape[1], col.NOWHERE)
+        samples[cluster_of] = valid
+        hopeful = self._scan.in_kept_clusters(self._claim, samples[samples != col.NOWHERE])
+        is_hopeful = funnel.clusters_holding(self._fleet, hopeful)
+        return self._scan.in_kept_clusters(self._claim, valid.compress(is_hopeful.take(cluster_of)))
 
     def _standing(self, slot: int) -> Standing:
         buckets = self._scan.buckets(self._claim, slot)

@@ -1,30 +1,34 @@
 """Passes a zone's machines through the validators one at a time, to say which removed which."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from allocator.engine.lru import Lru
+from allocator.engine.base import Engine
 from allocator.engine.rulebook import INVALID, ArrayRule
 from allocator.hardware import fitting, objections
 from allocator.hardware.fitting import parts_matter
 from allocator.hardware.parts import NO_SEAT
-from allocator.model.columns import NOWHERE, PRESENT, Ints, Mask
+from allocator.model.columns import CLUSTER, EVERY, NOWHERE, PRESENT, Ints, Mask
 from allocator.model.fleet import Fleet
 from allocator.model.zone import size_of
-from allocator.placing.limits import Limit, is_free_to_roam
+from allocator.placing.limits import Limit
+from allocator.placing.nearest import nearest
 from allocator.placing.placer import Placer, largest_first
 from allocator.refusal import Refusal
 from allocator.rules import enough_resources as room
-from allocator.table.layout import HELD
+from allocator.rules.cluster_has_room import has_room
+from allocator.rules.cluster_supports_type import supports_type
 from allocator.table.trial import Trial
+from schemas.explanations import Counts
 from schemas.ledger import VmChange
 from schemas.model import Needs, Resources
 
 OF_PARTS = ("dedicated_cores", "numa_nodes", "devices")
+SHOWN = 3
+"""So many nearest misses, and runners-up."""
 
 
 class Sieve(NamedTuple):
@@ -34,7 +38,7 @@ class Sieve(NamedTuple):
     """Why none of these machines passes."""
 
 
-def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
+def sieves(placer: Placer, claim: VmChange, with_validators: bool = True) -> Iterator[Sieve]:
     """Room comes last, so that the most on offer is told of machines that would otherwise do."""
     engine, fleet, size = placer.engine, placer.zone.fleet, size_of(claim)
     limits = placer.limiter.hard(claim)
@@ -53,7 +57,7 @@ def sieves(placer: Placer, claim: VmChange) -> Iterator[Sieve]:
         )
 
     yield from (of_limit(limit) for limit in limits if limit.rule == "pinned")
-    yield from map(of_rule, engine.rulebook.validators)
+    yield from map(of_rule, engine.rulebook.validators if with_validators else ())
     yield from (of_limit(limit) for limit in limits if limit.rule != "pinned")
     yield Sieve(
         "enough_resources",
@@ -108,80 +112,74 @@ def _among(limits: Sequence[Limit]) -> str:
 
 
 def all_slots(placer: Placer) -> Ints:
-    return np.flatnonzero(placer.zone.fleet.machines.facts[PRESENT])
+    return np.flatnonzero(placer.zone.fleet.machines.facts[PRESENT] > 0)
 
 
-def add_until_stuck(placer: Placer, claims: Sequence[VmChange], trial: Trial) -> VmChange | None:
-    """The first VM that finds no machine when each takes its first choice."""
+def add_until_stuck(
+    placer: Placer, claims: Sequence[VmChange], trial: Trial, last: int | None = None
+) -> int | None:
+    """The index of the first VM that finds no machine when each takes its first choice.
+
+    Given `last`, it goes on past such VMs, and stops just before that one.
+    """
     for index in largest_first(claims):
-        if (slot := placer.choose(claims[index])) == NOWHERE:
-            return claims[index]
-        trial.add(claims[index], slot)
+        if index == last:
+            return index
+        if (slot := placer.choose(claims[index])) != NOWHERE:
+            trial.add(claims[index], slot)
+        elif last is None:
+            return index
     return None
 
 
-class Refusals:
-    """Words the rejection of claims that could not be placed."""
+class Funnel(NamedTuple):
+    counts: Counts
+    left: Ints
+    last: Sieve | None
+    """The last that removed any machine."""
+    last_removed: Ints
 
-    def __init__(self, placer: Placer) -> None:
-        self._placer = placer
-        # A full zone is asked the same thing many times before anything changes.
-        self._recent: Lru[tuple[str, str]] = Lru(256)
+    def nearest_misses(self, fleet: Fleet, claim: VmChange) -> list[tuple[str, str, str]]:
+        if (last := self.last) is None:
+            return []
+        slots = nearest(fleet, self.last_removed, size_of(claim), SHOWN)
+        return [
+            (fleet.records[slot].machine_id, last.rule, last.objection(slots[n : n + 1]))
+            for n, slot in enumerate(slots.tolist())
+        ]
 
-    def of(self, claims: Sequence[VmChange]) -> Refusal:
-        placer, claim = self._placer, claims[0]
-        if len(claims) == 1 and is_free_to_roam(claim):
-            engine = placer.engine
-            key = (
-                engine.fleet.revision,
-                engine.rulebook,
-                claim.vm.size,
-                engine.traits_of(claim),
-                fitting.terms_of(claim.vm.needs),
-            )
-            return Refusal(*(self._recent.get(key) or self._recent.put(key, self._of_one(claim))))
-        with Trial(placer.zone.table) as trial:
-            stuck = add_until_stuck(placer, claims, trial)
-            assert stuck is not None
-            code, reason = self._of_one(stuck)
-            if len(claims) > 1:
-                reason += f" (for VM {stuck.vm.vm_id!r}, after {trial.mark()} of {len(claims)})"
-        return Refusal(code, reason)
 
-    def _note_on_held_room(self, slots: Ints) -> str:
-        zone = self._placer.zone
-        table, remnants = zone.table, zone.remnants
-        holders = np.fromiter(zone.waitlist.holders, np.int64)
-        among = holders[np.isin(holders, slots)].tolist()
-        in_force = (s for s in among if any(map(table.effects_of, table.rows_on(s, HELD))))
-        unconfirmed = [r.copy for r in (*remnants.sources.values(), *remnants.stopping.values())]
-        held = {
-            "waiting requests": list(islice(in_force, 1)),
-            "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
-        }
-        is_among = np.zeros(zone.fleet.slot_count, bool)
-        is_among[slots] = True
-        purposes = [purpose for purpose, at in held.items() if is_among[at].any()]
-        return f"; room is held for {' and '.join(purposes)}" if purposes else ""
+def sift(slots: Ints, through: Iterable[Sieve]) -> Funnel:
+    counts, last, last_removed = [], None, slots[:0]
+    for sieve in through:
+        passed = sieve.passes(slots)
+        left = int(np.count_nonzero(passed))
+        counts.append((sieve.rule, len(slots) - left, left))
+        if left < len(slots):
+            last, last_removed = sieve, slots.compress(~passed) if left else slots
+            slots = slots.compress(passed) if left else slots[:0]
+    return Funnel(counts, slots, last, last_removed)
 
-    def _of_one(self, claim: VmChange) -> tuple[str, str]:
-        slots = all_slots(self._placer)
-        if not len(slots):
-            return "no_machines", "the zone has no machines"
-        placer, passed = self._placer, set[str]()
-        if is_free_to_roam(claim) and (suitable := placer.engine.suitable(claim)).any():
-            slots, passed = (
-                np.flatnonzero(suitable),
-                {r.name for r in placer.engine.rulebook.validators},
-            )
-        for sieve in (sieve for sieve in sieves(placer, claim) if sieve.rule not in passed):
-            left = slots[sieve.passes(slots)]
-            if not len(left):
-                note = (
-                    self._note_on_held_room(slots)
-                    if sieve.rule in ("enough_resources", *OF_PARTS)
-                    else ""
-                )
-                return sieve.rule, f"{sieve.rule}: {sieve.objection(slots)}{note}"
-            slots = left
-        raise AssertionError("a machine passes every validator, but the engine found none")
+
+def clusters_holding(fleet: Fleet, slots: Ints) -> Mask:
+    holds = np.zeros(fleet.clusters.facts.shape[1], bool)
+    holds[fleet.machines.facts[CLUSTER].take(slots)] = True
+    return holds
+
+
+def sift_clusters(
+    engine: Engine, claim: VmChange, present: Mask, with_valid: Mask, kept: Mask
+) -> Counts:
+    clusters, ask, counts = engine.fleet.clusters, engine.ask(claim), []
+    left, before = present, int(np.count_nonzero(present))
+    for rule, passed in (
+        ("supports_type", supports_type(clusters, EVERY, ask)),
+        ("has_room", has_room(clusters, EVERY, ask)),
+        ("has_valid_machine", with_valid),
+        ("clusters_kept", kept),
+    ):
+        left = left & passed
+        after = int(np.count_nonzero(left))
+        counts.append((rule, before - after, after))
+        before = after
+    return counts

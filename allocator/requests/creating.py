@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from allocator.placing.claims import claims_of, over_quota
-from allocator.placing.funnel import Refusals
 from allocator.placing.holds import holds_on, lift_holds
 from allocator.placing.placer import Placer
+from allocator.placing.refusals import Refusals
 from allocator.placing.seating import give_seats
 from allocator.preempting.planner import Preemption
 from allocator.recorder import Recorder, changed
@@ -63,7 +63,7 @@ class Creating:
             self._wait(request, outcome, contested)
         else:
             self._recorder.record_verdict(
-                request, "rejected", (), outcome.code, outcome.reason, contested
+                request, "rejected", (), outcome.code, outcome.reason, contested, outcome.findings
             )
 
     def with_more_room(

@@ -157,7 +157,9 @@ class Queueing(Listener):
             if plan is None and due:
                 refusal = self._silent_host(waiter) or creating.refusals.of(claims)
                 waited = round(waiter.deadline - waiter.since, 3)
-                raise Refusal(refusal.code, f"{refusal.reason}; waited {waited:g} s")
+                raise Refusal(
+                    refusal.code, f"{refusal.reason}; waited {waited:g} s", refusal.findings
+                )
             if plan is None or plan.waits:
                 self._block(waiter, claims, trial)
             return plan
@@ -184,7 +186,12 @@ class Queueing(Listener):
         if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT)):
             lost = stranding.ending(waiter, "lost", refusal.reason)
             self._recorder.record_verdict(
-                waiter.request, "rejected", lost, refusal.code, refusal.reason
+                waiter.request,
+                "rejected",
+                lost,
+                refusal.code,
+                refusal.reason,
+                findings=refusal.findings,
             )
             return
         is_quota = refusal.code == "quota"

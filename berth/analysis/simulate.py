@@ -11,7 +11,7 @@ from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.model.zone import Zone
-from allocator.placing.explain import Explanation, explain
+from allocator.placing.explain import explain
 from allocator.reconcile import Allocator
 from allocator.recorder import Batch
 from allocator.routing import route
@@ -20,6 +20,7 @@ from berth.analysis.regional import check_regional_requests, verdict_of
 from berth.analysis.setup_steps import SetupError, setup_of
 from berth.analysis.trace import Step, Trace
 from berth.files import csv_writer
+from schemas.explanations import Explanation
 from schemas.inputs import Input, Request
 from schemas.keys import key_of
 from schemas.ledger import Event, Verdict
@@ -196,7 +197,9 @@ def _sound(batch: Batch) -> Batch:
     return batch
 
 
-def explain_in_trace(simulation: Simulation, name: str, machine_id: str = "") -> Explanation:
+def explain_in_trace(
+    simulation: Simulation, name: str, machine_id: str = "", vm_id: str = ""
+) -> Explanation:
     """Plays the trace up to the create of the VM or request with that name, and explains it."""
     for number, step in enumerate(simulation.trace.steps()):
         request = step.record
@@ -208,7 +211,9 @@ def explain_in_trace(simulation: Simulation, name: str, machine_id: str = "") ->
                     f"{name!r} names a region; give it a zone to have it explained there"
                 )
             deque(simulation.play(islice(simulation.trace.steps(), number)), maxlen=0)
-            return explain(simulation.zone_at(step.time, step.zone), request, machine_id)
+            return explain(
+                simulation.zone_at(step.time, step.zone), request, machine_id, vm_id=vm_id
+            )
     raise LookupError(f"the file has no VM or request {name!r}")
 
 

@@ -2,22 +2,19 @@
 
 import asyncio
 from collections.abc import Collection, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 from berth.client import subscription
 from berth.client.conversations import Conversation
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Operations
 from berth.client.subscription import Event, Subscription
+from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
 from schemas.settings import Settings
 from schemas.views import UsageReport, VmView
-
-if TYPE_CHECKING:
-    from allocator.placing.explain import Explanation
-    from berth.client.draining import DrainPlan
 
 
 class AsyncSubscription(Generic[Event]):
@@ -144,14 +141,18 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
     ) -> UsageReport:
         return await asyncio.to_thread(self._queries.views.usage, since, until, by, all_tenants)
 
-    async def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
-        return await asyncio.to_thread(self._queries.explain, request_id, machine_id)
+    async def explain(
+        self, request_id: str, *, machine_id: str = "", vm_id: str = ""
+    ) -> Explanation:
+        return await asyncio.to_thread(self._queries.explain, request_id, machine_id, vm_id)
 
-    async def dry_run(self, *vms: Vm, priority: int = 0, machine_id: str = "") -> "Explanation":
+    async def dry_run(
+        self, *vms: Vm, priority: int = 0, machine_id: str = "", vm_id: str = ""
+    ) -> Explanation:
         request = self._create_request(vms, None, priority, None, "")
-        return await asyncio.to_thread(self._queries.dry_run, request, machine_id)
+        return await asyncio.to_thread(self._queries.dry_run, request, machine_id, vm_id)
 
-    async def dry_run_drain(self, *machine_ids: str) -> "DrainPlan":
+    async def dry_run_drain(self, *machine_ids: str) -> DrainPlan:
         return await asyncio.to_thread(self._queries.dry_run_drain, machine_ids)
 
     async def _one(self, conversation: Conversation, makes_zone: bool = False) -> Decision:

@@ -3,22 +3,19 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from berth.client import subscription
 from berth.client.conversations import Conversation
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Operations
 from berth.client.subscription import Subscription
+from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
 from schemas.settings import Settings
 from schemas.views import UsageReport, VmView
-
-if TYPE_CHECKING:
-    from allocator.placing.explain import Explanation
-    from berth.client.draining import DrainPlan
 
 
 class Client(Operations[Decision, list[Decision]]):
@@ -115,17 +112,19 @@ class Client(Operations[Decision, list[Decision]]):
         """Between times in seconds since 1970, by tenant, type, state, vm or metadata.KEY."""
         return self._queries.views.usage(since, until, by, all_tenants)
 
-    def explain(self, request_id: str, *, machine_id: str = "") -> "Explanation":
-        """Why a request got its answer, and why not the given machine."""
-        return self._queries.explain(request_id, machine_id)
+    def explain(self, request_id: str, *, machine_id: str = "", vm_id: str = "") -> Explanation:
+        """Why a request got its answer, and why not the given machine. `vm_id` picks one VM."""
+        return self._queries.explain(request_id, machine_id, vm_id)
 
-    def dry_run(self, *vms: Vm, priority: int = 0, machine_id: str = "") -> "Explanation":
+    def dry_run(
+        self, *vms: Vm, priority: int = 0, machine_id: str = "", vm_id: str = ""
+    ) -> Explanation:
         """What a create would do now, and why. Nothing is sent."""
         return self._queries.dry_run(
-            self._create_request(vms, None, priority, None, ""), machine_id
+            self._create_request(vms, None, priority, None, ""), machine_id, vm_id
         )
 
-    def dry_run_drain(self, *machine_ids: str) -> "DrainPlan":
+    def dry_run_drain(self, *machine_ids: str) -> DrainPlan:
         """What draining these machines together would move and leave. Nothing is sent."""
         return self._queries.dry_run_drain(machine_ids)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from berth.client.asking import Asker
 from berth.client.own_route import OwnRoute, find_own_route
 from schemas.inputs import UNNAMED_TENANT, Input
 from schemas.keys import split_key
@@ -57,6 +58,7 @@ class Link:
         self._own: OwnRoute | None = None
         self._is_direct = False
         self._session: Session | None = None
+        self._asker: Asker | None = None
         self._lock = threading.Lock()
         self._summaries: list[ZoneSummary] = []
         self._summaries_at = -float("inf")
@@ -80,6 +82,13 @@ class Link:
                 self.connection, own.exchange() if own else None
             )
             return self._session
+
+    @property
+    def asker(self) -> Asker:
+        zone = self.zone()
+        with self._lock:
+            self._asker = self._asker or Asker(self.connection, zone)
+            return self._asker
 
     def zone(self) -> str:
         if self.region:
@@ -142,5 +151,7 @@ class Link:
     def close(self) -> None:
         if self._own:
             self._own.close()
+        if self._asker:
+            self._asker.close()
         if self._session:
             self._session.close()

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from berth.client.link import Link, Send
 from berth.client.own_vms import awaits_return, placement_from
 from berth.client.views import Views
 from berth.client.vm_listing import running_and_stranded
+from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from schemas.questions import Question
 from schemas.settings import Settings, settings_in
+from schemas.validation import check
+from schemas.zone_questions import AboutRequest, DrainDryRun, DryRun
 from streams.client import fleet_views, views
-
-if TYPE_CHECKING:
-    from allocator.placing.explain import Explanation
-    from berth.client.draining import DrainPlan
 
 T = TypeVar("T")
 _REMEMBERED_SUBMITS = 100_000
@@ -71,32 +70,21 @@ class Queries:
         summary = own.summary(zone) if own else views.zone_summary(self._link.connection, zone)
         return settings_in(summary.settings if summary else ())
 
-    def dry_run_drain(self, machine_ids: Sequence[str]) -> "DrainPlan":
-        from berth.client.draining import rehearse_drain  # loads Numba
-        from streams.ledger.history import zone_now
+    def dry_run_drain(self, machine_ids: Sequence[str]) -> DrainPlan:
+        return self._link.asker.ask(DrainDryRun(tuple(machine_ids)), DrainPlan)
 
-        return rehearse_drain(zone_now(self._link.connection, self._link.zone()), machine_ids)
-
-    def explain(self, request_id: str, machine_id: str) -> "Explanation":
-        from berth.client.asking import explain_past  # loads Numba
-
-        if (link := self._link).own:
-            return self._explained(
-                Question("explanation", request_id=request_id, machine_id=machine_id)
-            )
-        return explain_past(link.connection, link.zone(), self._tenant, request_id, machine_id)
-
-    def dry_run(self, request: Request, machine_id: str) -> "Explanation":
-        from berth.client.asking import dry_run  # loads Numba
-
+    def explain(self, request_id: str, machine_id: str, vm_id: str) -> Explanation:
         if self._link.own:
-            return self._explained(Question("dry_run", request=request, machine_id=machine_id))
-        return dry_run(self._link.connection, self._link.zone(), request, machine_id)
+            asked = Question("explanation", "", vm_id, request_id, machine_id=machine_id)
+            return self._ask(asked, Explanation)
+        return self._link.asker.explain(AboutRequest(self._tenant, request_id, machine_id, vm_id))
 
-    def _explained(self, question: Question) -> "Explanation":
-        from allocator.placing.explain import Explanation
-
-        return self._ask(question, Explanation)
+    def dry_run(self, request: Request, machine_id: str, vm_id: str) -> Explanation:
+        if self._link.own:
+            asked = Question("dry_run", vm_id=vm_id, request=request, machine_id=machine_id)
+            return self._ask(asked, Explanation)
+        check(request)
+        return self._link.asker.ask(DryRun(request, machine_id, vm_id), Explanation)
 
     def _ask(self, question: Question, kind: type[T]) -> T:
         assert self._link.own

@@ -1,7 +1,7 @@
-"""Explanations come from `berth explain` in a child process, one at a time.
+"""Explains requests: at once if they wait or were rejected, and else in a child process.
 
-It rebuilds the zone and runs the engine, which must neither hold up the observer's checks nor take
-their memory.
+That is `berth explain`, one at a time. It rebuilds the zone and runs the engine, which must neither
+hold up the observer's checks nor take their memory.
 """
 
 import asyncio
@@ -12,11 +12,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from confluent_kafka import KafkaException
 
 from berth.client.connecting import environment_for
+from schemas.explanations import Explanation
+from schemas.zone_questions import AboutRequest
+from streams.client.explanations import QuickExplanations
 from streams.kafka.connection import Connection
+from streams.kafka.errors import StreamError
 
 MOST_WAITING = 4
+"""For the child process."""
+MOST_OPEN = 32
 _LONGEST_SECONDS = 300
 _REMEMBERED = 256
 _NICENESS = 10
@@ -31,26 +38,28 @@ class Question(NamedTuple):
     machine_id: str
     sequence: int
     """Of the request's latest verdict, after which the answer may be another."""
+    vm_id: str = ""
 
 
 class Explainer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._turn = asyncio.Lock()
+        self._quick = QuickExplanations(connection)
+        self._turn, self._waiting = asyncio.Lock(), 0
         self._asked: dict[Question, asyncio.Task[Answer]] = {}
 
     def ask(self, question: Question) -> Answer:
         """Returns at once. The state is `working`, `busy`, `done` or `failed`."""
         if (task := self._asked.get(question)) is None:
             finished = [known for known, task in self._asked.items() if task.done()]
-            if len(self._asked) - len(finished) >= MOST_WAITING:
+            if len(self._asked) - len(finished) >= MOST_OPEN:
                 return {"state": "busy"}
             for known in finished[:-_REMEMBERED]:
                 del self._asked[known]
             task = self._asked[question] = asyncio.create_task(self.answer(question))
         if not task.done():
             return {"state": "working"}
-        if task.result()["state"] == "failed":
+        if task.result()["state"] != "done":
             del self._asked[question]  # so that it can be tried again
         return task.result()
 
@@ -58,6 +67,7 @@ class Explainer:
         for task in self._asked.values():
             task.cancel()
         await asyncio.gather(*self._asked.values(), return_exceptions=True)
+        await asyncio.to_thread(self._quick.close)
 
     def command(self, question: Question) -> list[str]:
         return [
@@ -65,10 +75,28 @@ class Explainer:
             f"--zone={question.zone}",
             f"--tenant={question.tenant}",
             f"--machine={question.machine_id}",
+            f"--vm={question.vm_id}",
             *("--", question.request_id),
         ]
 
     async def answer(self, question: Question) -> Answer:
+        try:
+            found = await asyncio.to_thread(self.at_once, question)
+        except (LookupError, ValueError, StreamError, KafkaException) as error:
+            return {"state": "failed", "error": self._connection.redact(str(error))}
+        if found:
+            return {"state": "done", "explanation": msgspec.to_builtins(found)}
+        return await self.from_a_child(question)
+
+    def at_once(self, question: Question) -> Explanation | None:
+        """It blocks."""
+        zone, tenant, request_id, machine_id, _, vm_id = question
+        return self._quick.find(zone, AboutRequest(tenant, request_id, machine_id, vm_id))
+
+    async def from_a_child(self, question: Question) -> Answer:
+        if self._waiting >= MOST_WAITING:
+            return {"state": "busy"}
+        self._waiting += 1
         try:
             async with self._turn, asyncio.timeout(_LONGEST_SECONDS):
                 return {"state": "done", "explanation": await self._run(question)}
@@ -76,6 +104,8 @@ class Explainer:
             cause = f"it took over {_LONGEST_SECONDS} s"
         except (OSError, ValueError) as error:
             cause = self._connection.redact(str(error))
+        finally:
+            self._waiting -= 1
         return {"state": "failed", "error": cause}
 
     async def _run(self, question: Question) -> object:

@@ -11,12 +11,12 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, HeaderParameter, JSONBody, QueryParameter
 from litestar.response import Stream
 
-from allocator.placing.explain import Explanation
 from berth.gateway.bodies import Create, Patch, Resize, Waiting
 from berth.gateway.callers import Caller
 from berth.gateway.events import FROM_THE_OLDEST, Events
 from berth.gateway.problems import Refused, documented
 from berth.gateway.zones import Zones
+from schemas.explanations import Explanation
 from schemas.inputs import Request
 from schemas.model import Vm
 from schemas.outputs import Decision
@@ -40,6 +40,7 @@ Time = Annotated[
     float | None, QueryParameter(ge=0, le=_LAST_TIME, description="Seconds since 1970.")
 ]
 Machine = Annotated[str, QueryParameter(description="Why not this one? For tenants that may pin.")]
+OneVm = Annotated[str, QueryParameter(description="Which VM of a request with several.")]
 
 _REJECTED = {409: ResponseSpec(Decision, False, "The zone has rejected it.")}
 _CHANGE: dict[str, Any] = {"status_code": 200, "responses": documented(413) | _REJECTED}
@@ -128,18 +129,26 @@ async def cancel_request(request: Http, request_id: Id, key: Key = None) -> Resp
 
 
 @get("/requests/{request_id:str}/explanation", responses=documented())
-async def explain_request(request: Http, request_id: Id, machine_id: Machine = "") -> Explanation:
+async def explain_request(
+    request: Http, request_id: Id, machine_id: Machine = "", vm_id: OneVm = ""
+) -> Explanation:
     """Says why a request got its answer, or why it still waits."""
     explanation = request.user.loaded.answers.explanation
-    return await _zones(request).ask(request.user, explanation, unquote(request_id), machine_id)
+    return await _zones(request).ask(
+        request.user, explanation, unquote(request_id), machine_id, vm_id
+    )
 
 
 @post("/dry-runs", status_code=200, responses=documented(413))
-async def dry_run(request: Http, data: JSONBody[Create], machine_id: Machine = "") -> Explanation:
+async def dry_run(
+    request: Http, data: JSONBody[Create], machine_id: Machine = "", vm_id: OneVm = ""
+) -> Explanation:
     """Says what a create would get now, and why. It changes nothing."""
     asked, caller = (await _strictly(request, data)).request(), request.user
     asked.request_id = asked.request_id or "dry-run"
-    return await _zones(request).ask(caller, caller.loaded.answers.dry_run, asked, machine_id)
+    return await _zones(request).ask(
+        caller, caller.loaded.answers.dry_run, asked, machine_id, vm_id
+    )
 
 
 @get("/quota", responses=documented())

@@ -6,11 +6,12 @@ import msgspec
 from msgspec.structs import replace
 
 from allocator.model.zone import Zone
-from berth.client.draining import PlannedMove, Rehearsal, planned
+from allocator.questions.draining import Rehearsal, planned
 from berth.roll import control
 from berth.roll.roller import Roller
 from berth.roll.room import Move
 from berth.roll.steps import Note, Terms, Write
+from schemas.explanations import PlannedMove
 from schemas.hosts import Left
 from schemas.inputs import InventoryChange, StateOp
 from schemas.ledger import VmChange

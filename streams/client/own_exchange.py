@@ -79,6 +79,13 @@ class OwnExchange(Exchange):
         return tickets, values
 
 
+def result_in(reply: Reply, kind: type[T]) -> T:
+    if reply.code:
+        errors = {"invalid": InvalidInput, "unknown": LookupError}
+        raise errors.get(reply.code, StreamError)(reply.reason)
+    return msgspec.json.decode(reply.result, type=kind)
+
+
 class Questions:
     """Asks a zone's gateway, and waits for its reply. Threads take turns."""
 
@@ -90,11 +97,7 @@ class Questions:
 
     def ask(self, question: Question, kind: type[T]) -> T:
         """Raises LookupError if the asker has no such thing."""
-        reply = self._reply_to(replace(question, question_id=uuid.uuid4().hex))
-        if reply.code:
-            errors = {"invalid": InvalidInput, "unknown": LookupError}
-            raise errors.get(reply.code, StreamError)(reply.reason)
-        return msgspec.json.decode(reply.result, type=kind)
+        return result_in(self._reply_to(replace(question, question_id=uuid.uuid4().hex)), kind)
 
     def past_decision(self, request_id: str) -> Decision | None:
         """Reads all that the topic keeps."""

@@ -8,16 +8,19 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from allocator.engine.cached import CachedEngine
 from allocator.model.quotas import EVERY_TENANT, limits_of
-from allocator.placing.explain import Explanation, explain
+from allocator.placing.explain import explain
 from allocator.reconcile import Allocator
 from schemas.access import Dispatcher, Tenant
+from schemas.explanations import Explanation
 from schemas.hosts import MachineStatus
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.questions import Allowance, Question
 from schemas.validation import InvalidInput, check, check_name
 from schemas.views import UsageReport, VmPage, VmView
+from schemas.zone_questions import AboutRequest
 from streams.gateway.following import Follower, Kept
 from streams.gateway.privacy import private_explanation, private_reason
 from streams.gateway.rates import Budget, TooFast
@@ -25,8 +28,10 @@ from streams.gateway.rights import Forbidden, admit_request
 from streams.views.usage import UsageIndex
 from streams.views.vms import VmIndex
 
-ExplainPast = Callable[[str, str, str, str], Explanation]
-"""Takes a zone, a tenant, a request id and a machine or none. Raises Unknown."""
+_CACHE_BYTES = 64 << 20
+
+ExplainPast = Callable[[str, AboutRequest], Explanation]
+"""Takes a zone. Raises Unknown."""
 
 
 class Unknown(Exception):
@@ -43,6 +48,7 @@ class Answers:
         explain_past: ExplainPast,
     ) -> None:
         self._follower, self._vms, self._usage = follower, vms, usage
+        self._engine = CachedEngine(follower.zone, _CACHE_BYTES)
         self._budgets, self._explain_past = budgets, explain_past
         self._explaining: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -84,28 +90,34 @@ class Answers:
         rights = tenant.max_priority, tenant.rate, tenant.may_pin
         return Allowance(tenant.name, *rights, limits, used)
 
-    def dry_run(self, tenant: Tenant, request: Request, machine_id: str = "") -> Explanation:
+    def dry_run(
+        self, tenant: Tenant, request: Request, machine_id: str = "", vm_id: str = ""
+    ) -> Explanation:
         admit_request(request, tenant, "")
         _check_may_name(tenant, machine_id)
         check(request)
         if request.op != "create":
             raise InvalidInput("a dry run is of a create")
         self._follower.catch_up()
-        with self._follower.still() as zone, self._charged(tenant):
-            return private_explanation(explain(Allocator(zone), request, machine_id), tenant)
+        with self._follower.still(), self._charged(tenant):
+            return private_explanation(self._explain(request, machine_id, vm_id), tenant)
 
-    def explanation(self, tenant: Tenant, request_id: str, machine_id: str = "") -> Explanation:
+    def explanation(
+        self, tenant: Tenant, request_id: str, machine_id: str = "", vm_id: str = ""
+    ) -> Explanation:
         check_name("request_id", request_id)
         _check_may_name(tenant, machine_id)
         self._follower.catch_up()
         with self._follower.still() as zone, self._charged(tenant):
             if waiter := zone.waitlist.by_request.get(key_of(tenant.name, request_id)):
-                found = explain(Allocator(zone), waiter.request, machine_id)
+                found = self._explain(waiter.request, machine_id, vm_id)
                 return private_explanation(found, tenant)
         if not (turn := self._explaining[tenant.name]).acquire(blocking=False):
             raise TooFast("a tenant gets one explanation of a past request at a time", 1)
         try:
-            found = self._explain_past(zone.name, tenant.name, request_id, machine_id)
+            found = self._explain_past(
+                zone.name, AboutRequest(tenant.name, request_id, machine_id, vm_id)
+            )
         finally:
             turn.release()
         return private_explanation(found, tenant)
@@ -115,6 +127,14 @@ class Answers:
         with self._follower.still() as zone:
             own = sorted(filter(dispatcher.answers_for, zone.statuses))
             return [replace(zone.statuses[machine_id], left=()) for machine_id in own]
+
+    def _explain(self, request: Request, machine_id: str, vm_id: str) -> Explanation:
+        """Only while the zone stands still."""
+        allocator = Allocator(self._engine.zone, engine=self._engine)
+        try:
+            return explain(allocator, request, machine_id, vm_id=vm_id)
+        except LookupError as error:
+            raise Unknown(str(error)) from None
 
     @contextmanager
     def _charged(self, tenant: Tenant) -> Iterator[None]:

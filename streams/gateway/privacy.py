@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from allocator.placing.explain import Explanation
 from schemas.access import Tenant
 from schemas.digests import REUSED
+from schemas.explanations import Explanation
 from schemas.outputs import Decision, ZoneSummary
 
 NOT_SHOWN = "(not shown)"

@@ -76,9 +76,13 @@ class Replies:
             case Tenant() as tenant, "quota":
                 return answers.quota(tenant)
             case Tenant() as tenant, "explanation":
-                return answers.explanation(tenant, question.request_id, question.machine_id)
+                return answers.explanation(
+                    tenant, question.request_id, question.machine_id, question.vm_id
+                )
             case Tenant() as tenant, "dry_run":
                 if question.request is None:
                     raise InvalidInput("a dry run needs a request")
-                return answers.dry_run(tenant, question.request, question.machine_id)
+                return answers.dry_run(
+                    tenant, question.request, question.machine_id, question.vm_id
+                )
         raise Forbidden(f"a {type(sender).__name__.lower()} may not ask about {question.about}")

@@ -49,15 +49,15 @@ _OWN = (f"{TENANT}.*", f"{DISPATCHER}.*")
 ROLES = {
     "trusted-client": Role(_OUTPUTS, ("requests",)),
     "gateway": Role(
-        (*_RECORD, *_OUTPUTS, "stops", "config", "usage", *_OWN),
-        ("requests", "inventory", *_OWN),
+        (*_RECORD, *_OUTPUTS, "stops", "config", "usage", "replies", *_OWN),
+        ("requests", "inventory", "questions", *_OWN),
         checks=_ALL,
         creates=_OWN,
         joins=("gateways", "gateway-positions"),
         transacts=("gateway",),
     ),
-    "operator": Role(_ALL, _INPUTS, checks=_ALL, watches=_GROUPS),
-    "auditor": Role(_ALL, checks=_ALL, watches=_GROUPS),
+    "operator": Role(_ALL, (*_INPUTS, "questions"), checks=_ALL, watches=_GROUPS),
+    "auditor": Role(_ALL, ("questions",), checks=_ALL, watches=_GROUPS),
     "trimmer": Role(
         (*_RECORD, *_INPUTS, "usage", "summary"),
         (*_SNAPSHOTS, "usage"),
@@ -65,14 +65,17 @@ ROLES = {
     ),
     "agent": Role(("requests", *_RECORD), ("proposals",), checks=_ALL, joins=("agents",)),
     "reconciler": Role(
-        (*_STATUS, "proposals", "decisions", *_RECORD),
-        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters", "heartbeats"),
+        (*_STATUS, "proposals", "decisions", "questions", *_RECORD),
+        (*_RECORD, *_OUTPUTS, "machines", "stops", "dead-letters", "heartbeats", "replies"),
         checks=_ALL,
         watches=_GROUPS,
         transacts=("reconciler",),
     ),
     "observer": Role(
-        (*_RECORD, *_OBSERVED, *_SHOWN), _OBSERVED, joins=("observer*",), watches=_GROUPS
+        (*_RECORD, *_OBSERVED, *_SHOWN, "replies"),
+        (*_OBSERVED, "questions"),
+        joins=("observer*",),
+        watches=_GROUPS,
     ),
     "job-client": Role((JOBS, STATE, LOAD), (JOBS,)),
     "job-scheduler": Role(

@@ -16,7 +16,7 @@ from streams.kafka.topics import TopicSpec
 # Order matters in these, and only partition 0 is read.
 _OF_ONE_PARTITION = ("proposals", "ledger", "summary", "snapshots", "manifests", "heartbeats")
 # Agents send proposals again, and the next summary replaces the last.
-_EXPENDABLE = ("proposals", "summary", "repeats", "heartbeats")
+_EXPENDABLE = ("proposals", "summary", "repeats", "heartbeats", "questions", "replies")
 _ESSENTIAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 # librdkafka's largest batch.
 _LEAST_MESSAGE_BYTES = 1_000_000

@@ -38,6 +38,7 @@ COMPACTED = {
     "delete.retention.ms": str(7 * _DAY),
     "segment.ms": str(_DAY),
 }
+_BRIEF = {**kept_for(_HOUR // 6), "segment.ms": str(_HOUR // 6), **STAMPED_BY_THE_BROKER}
 
 TOPICS: dict[str, TopicSpec] = {
     "requests": TopicSpec(UNTIL_TRIMMED, DEFAULT_PARTITIONS),
@@ -49,6 +50,8 @@ TOPICS: dict[str, TopicSpec] = {
     ),
     "ledger": TopicSpec({**UNTIL_TRIMMED, **STAMPED_BY_THE_BROKER}),
     "heartbeats": TopicSpec({**kept_for(_HOUR), "segment.ms": str(_HOUR), **STAMPED_BY_THE_BROKER}),
+    "questions": TopicSpec(_BRIEF),
+    "replies": TopicSpec(_BRIEF),
     "decisions": TopicSpec({**COMPACTED, **kept_for(7 * _DAY), "cleanup.policy": "compact,delete"}),
     "repeats": TopicSpec(kept_for(_DAY)),
     "placements": TopicSpec(COMPACTED),

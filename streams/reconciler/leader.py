@@ -26,7 +26,7 @@ from schemas.deferrals import Deferrals
 from schemas.inputs import OPERATOR, Input, Invalid
 from schemas.keys import key_of
 from schemas.ledger import Position, Verdict
-from schemas.outputs import ZoneSummary
+from schemas.outputs import Decision, ZoneSummary
 from schemas.releases import FORMAT
 from state.store import StoreDamaged
 from streams.client.backlog import Positions
@@ -38,6 +38,7 @@ from streams.reconciler.fitness import Fitness
 from streams.reconciler.inputs import Inputs
 from streams.reconciler.lanes import Lanes
 from streams.reconciler.quarantine import BATCHES, Quarantine
+from streams.reconciler.questions import Questions
 from streams.reconciler.recalled import Recalled
 from streams.reconciler.snapshotter import Snapshotter
 from streams.reconciler.turns import Progress, Turns
@@ -79,6 +80,7 @@ class Leader:
         self._recalled = Recalled(replica.store)
         self._committing = ThreadPoolExecutor(1, "commit")
         self._in_flight: _InFlight | None = None
+        self._questions: Questions | None = None
         self.summary: ZoneSummary | None = None
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
 
@@ -95,6 +97,7 @@ class Leader:
         self._inputs.start()
         self._lanes.deferrals = Deferrals(replica.deferrals.positions(replica.positions))
         self._turns = Turns(self._inputs, self._lanes, Meter())
+        self._questions = Questions(self._connection, self.engine, self._answer_to)
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
 
@@ -104,7 +107,9 @@ class Leader:
         )
         if self.allocator.duties.barred != self._quarantine.barred():
             self._start_allocator()
-        self._turns.read(0 if self.allocator.has_work else patience)
+        assert self._questions
+        with self._questions.pauses.offered():
+            self._turns.read(0 if self.allocator.has_work else patience)
         with self._blaming():
             batch, progress = self.decide()
         has_news = bool(
@@ -139,6 +144,8 @@ class Leader:
         self._replica.save()
 
     def close(self) -> None:
+        if self._questions:
+            self._questions.close()
         self._snapshotter.close()
         self._committing.shutdown()
         if self._in_flight and (error := self._in_flight.committed.exception()):
@@ -176,6 +183,12 @@ class Leader:
     def _recall(self, records: Sequence[Input | Invalid]) -> None:
         keys = [key_of(getattr(r, "tenant", OPERATOR), r.request_id) for r in records]
         self._recalled.fetch(keys, self._in_flight.batch.decisions if self._in_flight else {})
+
+    def _answer_to(self, key: str) -> Decision | None:
+        if (last := self._in_flight) and key in last.batch.decisions:
+            last.committed.result()
+            return last.batch.decisions[key]
+        return self._replica.store.answers([key]).get(key)
 
     def _start_commit(self, batch: Batch, progress: Progress, has_news: bool) -> None:
         committer, now, began = self._committer, self._replica.zone.now, time.monotonic()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.client.draining import rehearse_drain
+from allocator.questions.draining import rehearse_drain
 from schemas.hosts import Roll
 from schemas.inputs import InventoryChange
 from schemas.model import Group

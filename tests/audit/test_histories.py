@@ -8,9 +8,9 @@ from allocator.model import fleet, remnants
 from allocator.model.quotas import Quotas
 from allocator.operations import moves
 from allocator.operations.mass_fence import MassFence
-from allocator.placing.funnel import Refusals
 from allocator.placing.limiter import Limiter
 from allocator.placing.placer import Placer
+from allocator.placing.refusals import Refusals
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.table.layout import KEEPS_APART

@@ -11,6 +11,7 @@ from berth.dashboard import explainer
 from berth.dashboard.explainer import MOST_WAITING, Explainer, Question
 from berth.local.processes import Processes
 from berth.local.supervisor import Supervisor
+from schemas.explanations import Explanation
 from streams.jobs.topics import create_job_topics
 from streams.kafka.connection import Connection
 from streams.kafka.topics import create_zone
@@ -18,6 +19,9 @@ from streams.kafka.topics import create_zone
 
 class Scripted(Explainer):
     """Runs the request's id as Python."""
+
+    def at_once(self, question):
+        return Explanation("rejected") if question.request_id == "kept" else None
 
     def command(self, question):
         return [sys.executable, "-S", "-c", question.request_id]
@@ -33,19 +37,23 @@ async def settled(asked, what):
     return answer
 
 
-def test_explanations_run_one_at_a_time_and_end_with_the_observer(tmp_path):
+def test_children_run_one_at_a_time_hold_up_no_quick_answer_and_end_with_the_observer(tmp_path):
     code = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}', 'w'); time.sleep(90)"
 
     async def crowd():
         asked = Scripted(Connection())
-        states = [asked.ask(question(code, n))["state"] for n in range(MOST_WAITING + 1)]
+        crowded = [question(code, n) for n in range(MOST_WAITING + 1)]
+        for each in crowded:
+            asked.ask(each)
         while not list(tmp_path.iterdir()):
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.2)
+        states = sorted(asked.ask(each)["state"] for each in crowded)
+        assert (await settled(asked, question("kept")))["explanation"]["outcome"] == "rejected"
         await asked.close()
         return states
 
-    assert asyncio.run(crowd()) == ["working"] * MOST_WAITING + ["busy"]
+    assert asyncio.run(crowd()) == ["busy"] + ["working"] * MOST_WAITING
     (started,) = tmp_path.iterdir()
     with pytest.raises(ProcessLookupError):
         os.kill(int(started.name), 0)

@@ -1,9 +1,9 @@
 import pytest
 
 from allocator.model.zone import Zone
+from allocator.questions.draining import rehearse_drain
 from allocator.reconcile import Allocator
 from berth import Group, Vm, size
-from berth.client.draining import rehearse_drain
 from schemas.inputs import ConfigChange, InventoryChange, VmRef
 from tests.fleet.support import applied, host
 

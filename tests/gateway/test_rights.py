@@ -6,11 +6,11 @@ import pytest
 
 from allocator.guard import refusal_for
 from allocator.model.zone import Unsaved
-from allocator.placing.explain import Explanation
 from allocator.rules.base import RuleError
 from berth import Dispatcher, InvalidInput, Tenant, Token, new_token
 from berth.gateway.server import Api
 from schemas.digests import digest_of
+from schemas.explanations import Explanation
 from schemas.inputs import Change, Request
 from state import image, layout
 from streams.gateway.privacy import private_explanation, private_reason

@@ -6,7 +6,7 @@ from streams.kafka.topics import TOPICS
 from tests.infra.support import ROOT
 
 FILE = ROOT / "docs/asyncapi.json"
-INTERNAL = {"proposals", "heartbeats", "snapshots", "manifests", "usage"}
+INTERNAL = {"proposals", "heartbeats", "snapshots", "manifests", "usage", "questions", "replies"}
 INTERNAL |= {"task-orders", "task-reports", "server-load"}
 
 

@@ -177,7 +177,7 @@ def test_no_machine_is_upgraded_before_its_host_has_confirmed(owed, monkeypatch)
     if "stop" in owed:
         bench.settings(confirm_release=True)
         bench.request("delete", Vm("p"))
-    monkeypatch.setattr("berth.client.draining._answers_owed", lambda zone: [])
+    monkeypatch.setattr("allocator.questions.draining._answers_owed", lambda zone: [])
     site = Site(bench)
     assert owed in site.roll(["a1"], may_stay=("pinned",)).stop.why and not site.started
     assert any("dispatcher" in line for line in site.told)

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from berth.cli.common.options import FILE, FOLDER, together
-from berth.files.quotas import read_quotas
 from berth.files.settings import parse_setting
 from schemas.model import Quota
 from schemas.settings import Setting
@@ -42,6 +41,8 @@ trace_options = together(
 
 
 def quotas_in(path: Path | None) -> list[Quota]:
+    from berth.files.quotas import read_quotas  # loads Numba
+
     return read_quotas(path) if path else []
 
 

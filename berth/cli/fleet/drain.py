@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import click
 
@@ -17,13 +16,12 @@ from berth.cli.common.output import (
 )
 from berth.cli.fleet.machine_choice import Choice, state_changes, statuses_by_id, with_machines
 from berth.client import Client
+from berth.client.asking import ask_once
+from schemas.explanations import DrainPlan
 from schemas.hosts import Left, MachineStatus
 from schemas.model import OUT_OF_TOUCH
+from schemas.zone_questions import DrainDryRun
 from streams.client.fleet_views import follow_statuses
-
-if TYPE_CHECKING:
-    from allocator.model.zone import Zone
-    from berth.client.draining import DrainPlan
 
 
 @click.command()
@@ -60,18 +58,13 @@ def drain(
 
         drain_excess(client, choice, dry_run, as_json)
         return
-    zone = choice.read_zone() if dry_run or choice.is_by_place else None
-    machine_ids = choice.resolve(OUT_OF_TOUCH, zone)
-    out_of_reach = (
-        _out_of_reach(zone, set(choice.resolve((), zone)) - set(machine_ids)) if zone else {}
-    )
-    if zone and dry_run:
-        plan = _rehearse(zone, machine_ids)
-        plan.left |= out_of_reach
-        plan.can_be_emptied = not plan.left
+    machine_ids, left_out = choice.split(OUT_OF_TOUCH)
+    if dry_run:
+        plan = _rehearse(choice, machine_ids, left_out)
         print_json(plan) if as_json else _print_plan(plan)
         exit_unless(plan.can_be_emptied)
         return
+    out_of_reach = _unreached(choice, left_out)
     before = statuses_by_id(client)
     decisions = client.change_machines("drain", *machine_ids, reason=reason)
     for line in state_changes("drain", machine_ids, decisions, before):
@@ -131,30 +124,20 @@ def _follow(choice: Choice, began: Mapping[str, int], wait: bool) -> list[Machin
     return [latest[machine_id] for machine_id in began]
 
 
-def _out_of_reach(zone: "Zone", machine_ids: set[str]) -> dict[str, list[Left]]:
-    """The VMs of the machines that the selectors leave out."""
-    return {
-        name: [
-            Left(
-                vm.tenant, vm.vm.vm_id, "unreachable", f"its machine is {zone.fleet.state_of(name)}"
-            )
-            for vm in vms
-        ]
-        for name in sorted(machine_ids)
-        if (vms := zone.residents_of(name))
-    }
-
-
-def _rehearse(zone: "Zone", machine_ids: list[str]) -> "DrainPlan":
-    from berth.client.draining import rehearse_drain  # loads Numba
-
+def _rehearse(choice: Choice, machine_ids: list[str], left_out: list[str]) -> DrainPlan:
+    asked = DrainDryRun(tuple(machine_ids), tuple(left_out))
     try:
-        return rehearse_drain(zone, machine_ids)
+        return ask_once(choice.connection, choice.zone, asked, DrainPlan)
     except LookupError as error:
         raise ValueError(str(error)) from None
 
 
-def _print_plan(plan: "DrainPlan") -> None:
+def _unreached(choice: Choice, left_out: list[str]) -> dict[str, list[Left]]:
+    """The VMs of the machines that the selectors leave out."""
+    return _rehearse(choice, [], left_out).left if left_out else {}
+
+
+def _print_plan(plan: DrainPlan) -> None:
     left = sum(map(len, plan.left.values()))
     verdict = "Can be emptied" if plan.can_be_emptied else "Cannot be emptied"
     say(f"{verdict}: {len(plan.moves):,} would move, and {left:,} be left. Nothing was changed.")

@@ -17,10 +17,12 @@ from berth.cli.common.options import (
 )
 from berth.cli.common.output import warn
 from berth.client import Client
+from berth.client.asking import ask_once
 from berth.files.errors import shown, suggestion
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER
 from schemas.outputs import Decision
+from schemas.zone_questions import MachinesAt, Place
 from streams.kafka.connection import Connection
 
 if TYPE_CHECKING:
@@ -40,24 +42,35 @@ class Choice(NamedTuple):
 
     def resolve(self, leaving_out: Collection[str] = (), zone: "Zone | None" = None) -> list[str]:
         """Machines in the states `leaving_out` are taken only if they are named."""
-        chosen = dict.fromkeys(self.machine_ids)
-        if self.is_by_place:
-            zone = zone or self.read_zone()
-            for machine_id in self._members(zone):
-                state = zone.fleet.state_of(machine_id)
-                if state in leaving_out and machine_id not in chosen:
-                    warn(f"{machine_id} is {state}, and is left so unless you name it")
-                else:
-                    chosen[machine_id] = None
-        return list(chosen)
+        return self.split(leaving_out, zone)[0]
+
+    def split(
+        self, leaving_out: Collection[str], zone: "Zone | None" = None
+    ) -> tuple[list[str], list[str]]:
+        """Those that are taken, and those that are left out."""
+        chosen, left_out = dict.fromkeys(self.machine_ids), []
+        for place in self._members(self._places(zone)) if self.is_by_place else ():
+            if place.state in leaving_out and place.machine_id not in chosen:
+                warn(f"{place.machine_id} is {place.state}, and is left so unless you name it")
+                left_out.append(place.machine_id)
+            else:
+                chosen[place.machine_id] = None
+        return list(chosen), left_out
 
     def read_zone(self) -> "Zone":
         from streams.ledger.history import zone_now  # loads Numba
 
         return zone_now(self.connection, self.zone)
 
-    def _members(self, zone: "Zone") -> list[str]:
-        machines = list(zone.fleet.records.values())
+    def _places(self, zone: "Zone | None") -> list[Place]:
+        asked = MachinesAt(tuple(self.racks), self.cluster)
+        if zone is None:
+            return ask_once(self.connection, self.zone, asked, list[Place])
+        from allocator.questions.machines import machines_at  # loads Numba
+
+        return machines_at(zone.fleet, asked)
+
+    def _members(self, machines: list[Place]) -> list[Place]:
         if self.cluster is not None:
             _check_known("cluster", self.cluster, {machine.cluster for machine in machines})
             machines = [machine for machine in machines if machine.cluster == self.cluster]
@@ -68,7 +81,8 @@ class Choice(NamedTuple):
                 raise ValueError(
                     f"several clusters have a rack {shown(rack)}: give --cluster ({names})"
                 )
-        return sorted(m.machine_id for m in machines if not self.racks or m.rack in self.racks)
+        members = (m for m in machines if not self.racks or m.rack in self.racks)
+        return sorted(members, key=lambda place: place.machine_id)
 
 
 def _check_known(kind: str, name: str, known: set[str]) -> None:

@@ -1,10 +1,8 @@
 """`berth machines show`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from berth.cli.common.hardware import seat_text
 from berth.cli.common.options import json_option, with_zone
@@ -12,27 +10,14 @@ from berth.cli.common.output import print_json, print_table, say, size_text, tim
 from berth.cli.fleet.drain import print_left, progress_of
 from berth.cli.fleet.maintenance import window_text
 from berth.cli.fleet.moves import print_moves
+from berth.client.asking import ask_once
 from schemas.hardware import NODE_RESOURCES
 from schemas.hosts import MachineStatus
-from schemas.keys import key_of
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Machine
 from schemas.units import describe, number_text
+from schemas.zone_questions import MachineReport, OneMachine, PartUsage
 from streams.kafka.connection import Connection
-
-if TYPE_CHECKING:
-    from allocator.hardware.usage import PartUsage
-
-
-class _Report(msgspec.Struct):
-    machine: Machine
-    status: MachineStatus
-    vms: list[VmChange]
-    moves: list[VmChange]
-    """In flight, from it or to it."""
-    stops: list[Remnant]
-    """The copies that it must stop, now or when it is back."""
-    parts: "list[PartUsage]"
 
 
 @click.command()
@@ -46,25 +31,14 @@ def show(connection: Connection, zone: str, machine_id: str, as_json: bool) -> N
     Example:
       berth machines show m7
     """
-    from allocator.hardware.usage import usage_of_parts  # loads Numba
-    from streams.ledger.history import zone_now
-
-    state = zone_now(connection, zone)
-    if (slot := state.fleet.slot_of.get(machine_id)) is None:
-        raise click.ClickException(f"zone {zone} has no machine {machine_id!r}")
-    moving = (state.vms[key] for key in sorted(state.remnants.sources))
-    report = _Report(
-        state.fleet.records[slot],
-        state.statuses.of(machine_id),
-        sorted(state.residents_of(machine_id), key=lambda vm: key_of(vm.tenant, vm.vm.vm_id)),
-        [vm for vm in moving if machine_id in (vm.machine_id, vm.previous_machine_id)],
-        [remnant for remnant in state.remnants.on(machine_id) if remnant.kind != "source"],
-        usage_of_parts(state.fleet, slot),
-    )
+    try:
+        report = ask_once(connection, zone, OneMachine(machine_id), MachineReport)
+    except LookupError as error:
+        raise click.ClickException(str(error)) from None
     print_json(report) if as_json else _print(report)
 
 
-def _print(report: _Report) -> None:
+def _print(report: MachineReport) -> None:
     say(f"Machine {report.machine.machine_id}: {report.status.state}")
     for name, text in _facts(report.machine, report.status):
         say(f"  {name:<9} {text}")
@@ -122,7 +96,7 @@ def _facts(machine: Machine, status: MachineStatus) -> Iterator[tuple[str, str]]
         yield "due", "for maintenance, so new VMs go elsewhere if they can"
 
 
-def _part_row(part: "PartUsage") -> tuple[object, ...]:
+def _part_row(part: PartUsage) -> tuple[object, ...]:
     notes = {
         f"on node {part.numa_node}": part.numa_node >= 0 and part.resource not in NODE_RESOURCES,
         "failed": part.failed,

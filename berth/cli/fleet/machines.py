@@ -1,8 +1,8 @@
 """`berth machines`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -16,17 +16,15 @@ from berth.cli.fleet.drain import drain, progress_of
 from berth.cli.fleet.machine_show import show
 from berth.cli.fleet.machine_states import STATE_COMMANDS, answer, confirm_failover
 from berth.cli.fleet.maintenance import maintenance
+from berth.client.asking import ask_once
 from berth.files import InputError, MachinesFile
 from berth.progress import progress
 from schemas.hosts import MachineStatus
-from schemas.ledger import Remnant
 from schemas.model import Machine
-from schemas.units import amounts_of, number_text, resources_of
+from schemas.units import amounts_of, number_text
+from schemas.zone_questions import AllMachines, ListedMachine, MachineList
 from streams.client.views import DEFAULT_ZONE
 from streams.kafka.connection import Connection
-
-if TYPE_CHECKING:
-    from allocator.model.zone import Zone
 
 _MACHINES_AT_A_TIME = 4096
 
@@ -109,59 +107,42 @@ def list_machines(zones: Zones, as_json: bool) -> None:
     Example:
       berth machines list --zone z1
     """
-    from streams.ledger.history import zone_now  # loads Numba
-
-    listed, others = {}, set()
-    for zone in zones.names:
-        state = zone_now(zones.connection, zone)
-        listed[zone] = list(_records(state))
-        others.update(state.fleet.resources[2:])
+    found = {z: ask_once(zones.connection, z, AllMachines(), MachineList) for z in zones.names}
     if as_json:
-        zones.print_json(listed)
+        zones.print_json({zone: map(_as_json, found[zone].machines) for zone in found})
         return
+    others = {name for listing in found.values() for name in listing.resources[2:]}
     resources = ["cpu", "memory", *sorted(others)]
     header = ("MACHINE", "CLUSTER", "RACK", "STATE", "VMS")
     zones.print_table(
         (*header, *(f"FREE {r.upper()}" for r in resources), "NOTES"),
-        {zone: [_row(record, resources) for record in listed[zone]] for zone in listed},
+        {zone: [_row(listed, resources) for listed in found[zone].machines] for zone in found},
     )
 
 
-def _records(state: "Zone") -> Iterator[dict[str, Any]]:
-    from allocator.flaws.overfull import overfull_slots  # loads Numba
-    from allocator.table.trial import Trial
-
-    fleet = state.fleet
-    with Trial(state.table) as trial:
-        overfull = set(overfull_slots(state, trial).tolist())
-    for machine_id, slot in sorted(fleet.slot_of.items()):
-        machine, vms = fleet.records[slot], state.residents.count(slot)
-        free, usable = (
-            dict(zip(fleet.resources, table[:, slot].clip(0).tolist(), strict=True))
-            for table in (fleet.machines.free, fleet.machines.capacity)
-        )
-        figures = {"usable": resources_of(usable), "free": resources_of(free), "vms": vms}
-        notes = _notes(machine, state.statuses.of(machine_id), state.remnants.on(machine_id))
-        condition = {
-            "state": fleet.states[slot],
-            "notes": ["overfull"] * (slot in overfull) + notes,
-        }
-        yield {**msgspec.structs.asdict(machine), **condition, **figures}
+def _as_json(listed: ListedMachine) -> dict[str, object]:
+    """The machine's own fields, with the rest beside them."""
+    condition = {"state": listed.state, "notes": _notes(listed)}
+    figures = {"usable": listed.usable, "free": listed.free, "vms": listed.vms}
+    return {**msgspec.structs.asdict(listed.machine), **condition, **figures}
 
 
-def _row(record: dict[str, Any], resources: Sequence[str]) -> tuple[object, ...]:
-    free, usable = (dict(amounts_of(record[key])) for key in ("free", "usable"))
+def _row(listed: ListedMachine, resources: Sequence[str]) -> tuple[object, ...]:
+    machine = listed.machine
+    free, usable = dict(amounts_of(listed.free)), dict(amounts_of(listed.usable))
     shares = (
         f"{number_text(r, free.get(r, 0))}/{number_text(r, usable.get(r, 0))}" for r in resources
     )
-    facts = (record[key] for key in ("machine_id", "cluster", "rack", "state", "vms"))
-    return *facts, *shares, "; ".join(record["notes"])
+    facts = machine.machine_id, machine.cluster, machine.rack, listed.state, listed.vms
+    return *facts, *shares, "; ".join(_notes(listed))
 
 
-def _notes(machine: Machine, status: MachineStatus, remnants: list[Remnant]) -> list[str]:
-    stops = sum(remnant.kind != "source" for remnant in remnants)
+def _notes(listed: ListedMachine) -> list[str]:
+    machine, stops = listed.machine, listed.stops
+    status = listed.status or MachineStatus(machine.machine_id)
     failed = [f"{device.resource}:{device.index}" for device in machine.devices if device.failed]
     notes = {
+        "overfull": listed.is_overfull,
         "failover held": status.failover_held,
         progress_of(status): status.state == "draining",
         f"{stops:,} to stop": stops,

@@ -1,5 +1,6 @@
 """`berth gateway`."""
 
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,7 @@ def gateway(
         raise click.UsageError("give --oidc-issuer and --oidc-audience together")
     issuer = Issuer(oidc_issuer, oidc_audience or "", oidc_tenant_claim) if oidc_issuer else None
     api = Api(api_host, api_port, tls_cert, tls_key, behind_tls_proxy, issuer)
-    make = partial(Gateway, explain_past=PastRequests(connection).explain)
     beside = partial(serving_api, connection, api=api)
-    serve(Gateway.role, make, connection, beside=beside, **options)
+    with closing(PastRequests(connection)) as past:
+        make = partial(Gateway, explain_past=past.explain)
+        serve(Gateway.role, make, connection, beside=beside, **options)

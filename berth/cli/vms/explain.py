@@ -4,9 +4,6 @@ from pathlib import Path
 
 import click
 
-from allocator.placing.explain import Explanation, Removal
-from berth.analysis.simulate import Simulation, explain_in_trace
-from berth.analysis.trace import load_trace
 from berth.cli.common.options import (
     FILE,
     client_of,
@@ -19,6 +16,7 @@ from berth.cli.common.output import print_json, print_table, say
 from berth.cli.common.trace_options import quotas_in, set_option, setup_options
 from berth.cli.common.vm_options import VmMaker, with_priority, with_vm
 from berth.files.policies import policy_text
+from schemas.explanations import Explanation, Removal
 from schemas.settings import Setting
 from streams.kafka.connection import Connection
 
@@ -26,6 +24,13 @@ from streams.kafka.connection import Connection
 @click.command()
 @click.argument("request_id", required=False)
 @click.option("--machine", "machine_id", default="", help="Say why not this machine.")
+@click.option(
+    "--vm",
+    "vm_id",
+    default="",
+    show_default="the one that found no machine, or the largest",
+    help="Which VM of a request with several.",
+)
 @with_vm
 @click.option("--count", type=click.IntRange(1), default=1, help="How many VMs a dry run asks for.")
 @with_priority
@@ -43,6 +48,7 @@ def explain(
     tenant: str,
     request_id: str | None,
     machine_id: str,
+    vm_id: str,
     make_vm: VmMaker,
     count: int,
     priority: int,
@@ -61,6 +67,7 @@ def explain(
     \b
     Examples:
       berth explain deploy-42 --machine m7
+      berth explain deploy-42 --vm web-2
       berth explain --cpu 16 --memory 64Gi --require ssd
       berth explain v1234 --machines machines.csv --vms vms.csv
     """
@@ -69,9 +76,12 @@ def explain(
         raise click.UsageError("give either a request id, or a size or type for a dry run")
     try:
         if machines and vms and request_id:
+            from berth.analysis.simulate import Simulation, explain_in_trace  # loads Numba
+            from berth.analysis.trace import load_trace
+
             trace, text = load_trace(machines, vms, types=types), policy_text(policy)
             simulation = Simulation(trace, text, quotas_in(quotas), settings=settings)
-            explanation = explain_in_trace(simulation, request_id, machine_id)
+            explanation = explain_in_trace(simulation, request_id, machine_id, vm_id)
         elif machines or vms or policy or types or quotas or settings:
             raise click.UsageError(
                 "a simulation needs --machines, --vms and the id of a VM or request"
@@ -79,9 +89,11 @@ def explain(
         else:
             with client_of(connection, zone, tenant=tenant) as client:
                 if request_id:
-                    explanation = client.explain(request_id, machine_id=machine_id)
+                    explanation = client.explain(request_id, machine_id=machine_id, vm_id=vm_id)
                 else:
-                    explanation = client.dry_run(*asked, priority=priority, machine_id=machine_id)
+                    explanation = client.dry_run(
+                        *asked, priority=priority, machine_id=machine_id, vm_id=vm_id
+                    )
     except LookupError as error:
         raise click.ClickException(str(error)) from None
     print_json(explanation) if as_json else _print(explanation)

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
-import msgspec
-
+from allocator.engine.base import Engine
 from allocator.model.zone import Zone
 from allocator.operations.drains import Drains
 from allocator.operations.group_closure import by_priority
 from allocator.reconcile import Allocator
 from allocator.recorder import Recorder
+from schemas.explanations import DrainPlan, PlannedMove
 from schemas.hosts import Left
 from schemas.inputs import HostAnswer, InventoryChange, VmRef
 from schemas.keys import key_of
@@ -18,28 +18,11 @@ from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH
 
 
-class PlannedMove(msgspec.Struct):
-    tenant: str
-    vm_id: str
-    source: str
-    destination: str
-    in_flight: bool
-    """Whether it has begun already."""
-
-
-class DrainPlan(msgspec.Struct):
-    can_be_emptied: bool
-    moves: list[PlannedMove]
-    """In order. A real drain may choose otherwise, as other requests and answers come between."""
-    left: dict[str, list[Left]]
-    """For each machine that would not be empty."""
-
-
 class Rehearsal:
     """Plays inputs on a zone, which it changes. No time passes."""
 
-    def __init__(self, zone: Zone) -> None:
-        self.zone, self._allocator, self._numbers = zone, Allocator(zone), count()
+    def __init__(self, zone: Zone, engine: Engine | None = None) -> None:
+        self.zone, self._allocator, self._numbers = zone, Allocator(zone, engine=engine), count()
         self.departures: list[VmChange] = []
         """Each move that has begun, in order."""
 
@@ -76,18 +59,29 @@ class Rehearsal:
                 self.departures.append(event)
 
 
-def rehearse_drain(zone: Zone, machine_ids: Sequence[str]) -> DrainPlan:
+def rehearse_drain(
+    zone: Zone,
+    machine_ids: Sequence[str],
+    out_of_reach: Sequence[str] = (),
+    engine: Engine | None = None,
+) -> DrainPlan:
     """It changes `zone`. As in a real drain, a machine that was out of touch is then back."""
     chosen = dict.fromkeys(machine_ids)
-    for machine_id in chosen:
+    for machine_id in (*chosen, *out_of_reach):
         if machine_id not in zone.fleet.slot_of:
             raise LookupError(f"the zone has no machine {machine_id!r}")
     moves = [planned(zone.vms[key], in_flight=True) for key in zone.remnants.sources]
-    rehearsal = Rehearsal(zone)
+    unreached = {m: vms for m in sorted(out_of_reach) if (vms := _unreached_on(zone, m))}
+    rehearsal = Rehearsal(zone, engine)
     rehearsal.play([InventoryChange("drain", machine_id=machine_id) for machine_id in chosen])
     moves += (planned(change, in_flight=False) for change in rehearsal.departures)
-    left = rehearsal.left_on(chosen)
+    left = rehearsal.left_on(chosen) | unreached
     return DrainPlan(not left, [move for move in moves if move.source in chosen], left)
+
+
+def _unreached_on(zone: Zone, machine_id: str) -> list[Left]:
+    why = "unreachable", f"its machine is {zone.fleet.state_of(machine_id)}"
+    return [Left(vm.tenant, vm.vm.vm_id, *why) for vm in zone.residents_of(machine_id)]
 
 
 def _answers_owed(zone: Zone) -> list[InventoryChange]:
