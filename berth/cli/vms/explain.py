@@ -15,7 +15,6 @@ from berth.cli.common.options import (
 from berth.cli.common.output import print_json, print_table, say
 from berth.cli.common.trace_options import quotas_in, set_option, setup_options
 from berth.cli.common.vm_options import VmMaker, with_priority, with_vm
-from berth.files.policies import policy_text
 from schemas.explanations import Explanation, Removal
 from schemas.settings import Setting
 from streams.kafka.connection import Connection
@@ -78,6 +77,7 @@ def explain(
         if machines and vms and request_id:
             from berth.analysis.simulate import Simulation, explain_in_trace  # loads Numba
             from berth.analysis.trace import load_trace
+            from berth.files.policies import policy_text
 
             trace, text = load_trace(machines, vms, types=types), policy_text(policy)
             simulation = Simulation(trace, text, quotas_in(quotas), settings=settings)
