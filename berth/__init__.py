@@ -27,6 +27,7 @@ from schemas.model import (
     Window,
 )
 from schemas.outputs import Assignment, Decision, Placement
+from schemas.reservations import Booking, Reservation
 from schemas.settings import Settings
 from schemas.validation import InvalidInput
 from schemas.views import UsageReport, UsageRow, VmView
@@ -59,6 +60,7 @@ __all__ = [
     "Answer",
     "Assignment",
     "AsyncClient",
+    "Booking",
     "BrokerDown",
     "Client",
     "Companion",
@@ -81,6 +83,7 @@ __all__ = [
     "Placement",
     "Preference",
     "Quota",
+    "Reservation",
     "Resources",
     "Seat",
     "ServerLoad",

@@ -8,6 +8,7 @@ from schemas.ledger import LedgerRecord
 from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from schemas.proposals import Proposals
+from schemas.reservations import Booking
 from schemas.snapshots import Manifest, SnapshotChunk, StateEntry
 from schemas.usage import UsageRecord
 
@@ -19,6 +20,7 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "ledger": LedgerRecord,
     "decisions": Decision,
     "placements": Placement,
+    "reservations": Booking,
     "machines": MachineStatus,
     "stops": StopOrder,
     "dead-letters": DeadLetter,

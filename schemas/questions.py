@@ -8,7 +8,9 @@ from schemas.inputs import Request
 from schemas.views import VmState
 
 MAX_PAGE = 1000
-Topic = Literal["vm", "vms", "usage", "quota", "dry_run", "explanation", "summary", "machines"]
+Topic = Literal[
+    "vm", "vms", "usage", "quota", "dry_run", "explanation", "summary", "machines", "reservations"
+]
 Code = Literal["", "invalid", "forbidden", "unknown", "unavailable"]
 
 

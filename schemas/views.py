@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from schemas.model import Group, Needs, OnFailure, Resources, Seat
+from schemas.reservations import Booking
 
 VmState = Literal["waiting", "starting", "running", "stopped", "moving", "stranded", "gone"]
 
@@ -44,6 +45,12 @@ class VmView(msgspec.Struct, gc=False):
 
 class VmPage(msgspec.Struct):
     vms: list[VmView]
+    next: str | None = None
+    """Where the next page starts, if there is one."""
+
+
+class ReservationPage(msgspec.Struct):
+    reservations: list[Booking]
     next: str | None = None
     """Where the next page starts, if there is one."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from schemas.catalog import TOPIC_RECORDS
 from schemas.export import Derivation
+from streams.client.reservations import GONE_HEADERS
 from streams.client.views import DEFAULT_ZONE, TOMBSTONE_HEADERS
 from streams.jobs.topics import job_topics
 from streams.kafka.connection import DEFAULT_BOOTSTRAP, DEFAULT_PREFIX
@@ -15,13 +16,14 @@ from streams.kafka.topics import DEFAULT_PARTITIONS, STAMPED_BY_THE_BROKER, TOPI
 _ESCAPED = "In the tenant, % and / are written %25 and %2F."
 # What each topic holds, and its key.
 _MEANINGS = {
-    "requests": ("Creates, deletes, resizes and cancels.", "The tenant."),
+    "requests": ("What tenants ask about their VMs and reservations.", "The tenant."),
     "inventory": ("Changes to machines, and their hosts' answers.", "The machine."),
     "config": ("VM types, quotas, settings and the policy.", "The name of what changes."),
     "jobs": ("Batch jobs, submitted and cancelled.", "The job. Its CRC-32 picks the partition."),
     "decisions": ("The one answer to each input.", f"tenant/request_id. {_ESCAPED}"),
     "repeats": ("That answer again, when its id is sent again.", "As in decisions."),
     "placements": ("Where each VM runs; null once it is gone.", f"tenant/vm_id. {_ESCAPED}"),
+    "reservations": ("Each reservation; null once it is gone.", f"tenant/its id. {_ESCAPED}"),
     "machines": ("Each machine's state, health and maintenance windows.", "The machine."),
     "stops": ("Orders to stop a copy of a VM.", "The machine."),
     "dead-letters": ("Inputs that could not be read.", ""),
@@ -30,6 +32,7 @@ _MEANINGS = {
     "job-state": ("Batch jobs and their tasks; null once forgotten.", "The item's kind and ids."),
     "ledger": ("Every committed change, in order. It is never in the wire format.", ""),
 }
+_HEADERS = {"placements": TOMBSTONE_HEADERS, "reservations": GONE_HEADERS}
 _ANSWERED = ("requests", "inventory", "config")
 _ABOUT = (
     "The topics of a Berth zone. An operation is what Berth does: it receives inputs, and sends "
@@ -89,11 +92,11 @@ def _message(name: str) -> dict[str, Any]:
     }
     if key := _MEANINGS[name][1]:
         message["bindings"] = {"kafka": {"key": {"type": "string", "description": key}}}
-    if name == "placements":
+    if name in _HEADERS:
         message["headers"] = {
             "type": "object",
             "description": "Only a null value has these.",
-            "properties": {header: {"type": "string"} for header in TOMBSTONE_HEADERS},
+            "properties": {header: {"type": "string"} for header in _HEADERS[name]},
         }
     return message
 

@@ -42,6 +42,7 @@ COMMANDS = {
     "quota": "config.quota:quota",
     "reconciler": "services.allocators:reconciler",
     "replay": "zone.replay:replay",
+    "reservation": "vms.reservation:reservation",
     "run": "analysis.run:run",
     "settings": "config.settings:settings",
     "shadow": "analysis.shadow:shadow",

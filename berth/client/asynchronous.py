@@ -8,11 +8,13 @@ from berth.client import subscription
 from berth.client.conversations import Conversation
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Operations
+from berth.client.reservations import find_reservation, list_reservations
 from berth.client.subscription import Event, Subscription
 from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
+from schemas.reservations import Booking
 from schemas.settings import Settings
 from schemas.views import UsageReport, VmView
 
@@ -100,6 +102,20 @@ class AsyncClient(Operations[Coroutine[Any, Any, Decision], Coroutine[Any, Any, 
         return AsyncSubscription(
             asyncio.to_thread(subscription.stop_orders, self._link, from_start, after)
         )
+
+    def reservation_events(
+        self, from_start: bool = False, after: str | None = None
+    ) -> AsyncSubscription[Booking]:
+        return AsyncSubscription(
+            asyncio.to_thread(subscription.reservations, self._link, from_start, after)
+        )
+
+    async def reservations(self, *, all_tenants: bool = False) -> list[Booking]:
+        tenant = None if all_tenants else self._tenant
+        return await asyncio.to_thread(list_reservations, self._link, tenant)
+
+    async def reservation(self, reservation_id: str) -> Booking | None:
+        return await asyncio.to_thread(find_reservation, self._link, self._tenant, reservation_id)
 
     async def machine_statuses(self) -> list[MachineStatus]:
         return await asyncio.to_thread(self._queries.machine_statuses)

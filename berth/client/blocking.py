@@ -9,11 +9,13 @@ from berth.client import subscription
 from berth.client.conversations import Conversation
 from berth.client.link import Send
 from berth.client.operations import CHECK_SECONDS, Operations
+from berth.client.reservations import find_reservation, list_reservations
 from berth.client.subscription import Subscription
 from schemas.explanations import DrainPlan, Explanation
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.model import Vm
 from schemas.outputs import Decision, Placement
+from schemas.reservations import Booking
 from schemas.settings import Settings
 from schemas.views import UsageReport, VmView
 
@@ -67,6 +69,20 @@ class Client(Operations[Decision, list[Decision]]):
     ) -> Subscription[StopOrder]:
         """For every machine. It starts as `placements` does."""
         return subscription.stop_orders(self._link, from_start, after)
+
+    def reservation_events(
+        self, from_start: bool = False, after: str | None = None
+    ) -> Subscription[Booking]:
+        """Each change of a reservation. It starts, and covers tenants, as `placements` does."""
+        return subscription.reservations(self._link, from_start, after)
+
+    def reservations(self, *, all_tenants: bool = False) -> list[Booking]:
+        """This tenant's that have not ended."""
+        return list_reservations(self._link, None if all_tenants else self._tenant)
+
+    def reservation(self, reservation_id: str) -> Booking | None:
+        """Raises LookupError if two zones of a region have one."""
+        return find_reservation(self._link, self._tenant, reservation_id)
 
     def machine_statuses(self) -> list[MachineStatus]:
         """Of the machines whose state, health or windows have ever changed."""

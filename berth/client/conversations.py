@@ -13,6 +13,7 @@ Conversation = Generator[Send, list[Decision], list[Decision]]
 """Yields what to send, is sent the answers, and returns those that the caller wants."""
 
 _RECORDS_AT_A_TIME = 4096
+_NOT_HERE = "unknown_reservation"
 
 
 def in_zone(link: Link, records: Sequence[Input]) -> Conversation:
@@ -28,9 +29,15 @@ def in_zone(link: Link, records: Sequence[Input]) -> Conversation:
 def in_region(link: Link, request: Request) -> Conversation:
     encoded(request)
     journey = route(request, link.summaries(), uuid.uuid4().hex)
+    tries: list[Decision] = []
     try:
         sends = next(journey)
         while True:
-            sends = journey.send((yield Send(sends, request.request_id)))
+            answers = yield Send(sends, request.request_id)
+            tries += (each for each in answers if each.op == "create")
+            sends = journey.send(answers)
     except StopIteration as end:
+        # A create that draws on a reservation is answered by the zone that has it.
+        if end.value.code == _NOT_HERE:
+            return [next((each for each in tries if each.code != _NOT_HERE), end.value)]
         return [end.value]

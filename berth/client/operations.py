@@ -24,12 +24,14 @@ from schemas.inputs import (
     InventoryChange,
     Request,
     RequestOp,
+    ReservationOp,
     StateOp,
     VmRef,
     putting,
 )
 from schemas.metadata import pairs_of
 from schemas.model import Group, Machine, MachineState, OnFailure, Quota, Vm, VmType, Window
+from schemas.reservations import Reservation
 from schemas.validation import check_name
 
 One = TypeVar("One")
@@ -145,6 +147,33 @@ class Operations(ABC, Generic[One, Many]):
         request = self._request("cancel", (), request_id, reason)
         request.cancels = target_id
         return self._ask(request)
+
+    def reserve(
+        self, reservation: Reservation, *, request_id: str | None = None, reason: str = ""
+    ) -> One:
+        """If there is too little room or quota, the answer's `could_promise` says for how many
+        VMs there is enough."""
+        return self._about_reservation("reserve", reservation, request_id, reason)
+
+    def amend(
+        self,
+        reservation_id: str,
+        *,
+        count: int | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        request_id: str | None = None,
+        reason: str = "",
+    ) -> One:
+        """Changes what is given of a reservation. If that is rejected, the old terms hold."""
+        terms = Reservation(reservation_id, count, start, end)
+        return self._about_reservation("amend", terms, request_id, reason)
+
+    def unreserve(
+        self, reservation_id: str, *, request_id: str | None = None, reason: str = ""
+    ) -> One:
+        """Cancels a reservation. Its VMs go on."""
+        return self._about_reservation("unreserve", Reservation(reservation_id), request_id, reason)
 
     def load_machines(
         self, machines: Iterable[Machine], states: Mapping[str, MachineState] | None = None
@@ -317,6 +346,15 @@ class Operations(ABC, Generic[One, Many]):
         request = self._request("create", vms, request_id, reason)
         request.priority, request.wait_seconds = priority, wait_seconds
         return request
+
+    def _about_reservation(
+        self, op: ReservationOp, terms: Reservation, request_id: str | None, reason: str
+    ) -> One:
+        if self._link.region:
+            raise ValueError("a reservation is one zone's promise: name a zone, not a region")
+        request = self._request(op, (), request_id, reason)
+        request.reservation = terms
+        return self._ask(request)
 
     def _configure(self, change: ConfigChange) -> One:
         makes_zone = self._link.names_a_zone and change.op.startswith("put_")

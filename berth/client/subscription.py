@@ -11,7 +11,9 @@ import msgspec
 from berth.client.link import Link
 from schemas.hosts import StopOrder
 from schemas.outputs import Placement
+from schemas.reservations import Booking
 from streams.client.own_events import event_in
+from streams.client.reservations import booking_in
 from streams.client.views import placement_in
 from streams.kafka.encoding import decoder
 from streams.kafka.reading import Gap, Message, TopicReader
@@ -37,6 +39,7 @@ class Subscription(Generic[Event]):
         after: str | None,
     ) -> None:
         self._decode, self._key_start = decode, b""
+        kept_ms = None if link.own else TOPICS[name].config.get("delete.retention.ms")
         if link.own:  # its one topic holds all kinds of event
             self._decode = lambda message, _: event_in(message)
             self._key_start, name = name.removesuffix("s").encode() + b"/", link.own.owner.events
@@ -52,7 +55,7 @@ class Subscription(Generic[Event]):
                     if after
                     else {p: reader.bounds(p)[0 if from_start else 1] for p in reader.partitions}
                 )
-                if after and (kept_ms := TOPICS[name].config.get("delete.retention.ms")):
+                if after and kept_ms:
                     _check_deletions(reader, self._offsets[reader.topic], self._began, kept_ms)
                 reader.start_at(self._offsets[reader.topic])
         except BaseException:
@@ -113,6 +116,11 @@ class Subscription(Generic[Event]):
 def placements(link: Link, from_start: bool, after: str | None) -> Subscription[Placement]:
     read = partial(placement_in, decode=decoder(link.connection, Placement))
     return Subscription(link, "placements", read, from_start, after)
+
+
+def reservations(link: Link, from_start: bool, after: str | None) -> Subscription[Booking]:
+    read = partial(booking_in, decode=decoder(link.connection, Booking))
+    return Subscription(link, "reservations", read, from_start, after)
 
 
 def stop_orders(link: Link, from_start: bool, after: str | None) -> Subscription[StopOrder]:

@@ -18,7 +18,7 @@ from streams.kafka.reading import Message, TopicReader
 
 MOST_STREAMS = 8
 FROM_THE_OLDEST = -1
-_KINDS = (b"decision", b"placement")
+_KINDS = (b"decision", b"placement", b"reservation")
 _IDLE_SECONDS, _QUIET_SECONDS = 0.05, 15
 
 

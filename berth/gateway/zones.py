@@ -22,6 +22,7 @@ from schemas.validation import InvalidInput
 from streams.client.exchange import encoded
 from streams.client.session import Session
 from streams.gateway.privacy import private_reason
+from streams.gateway.rates import cost_of_reserving
 from streams.gateway.rights import admit_request
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
@@ -60,7 +61,9 @@ class Zones:
         if key and request.request_id not in ("", key):
             raise InvalidInput("Idempotency-Key and request_id differ; give one of them")
         request.request_id = key or request.request_id or uuid.uuid4().hex
-        admit_request(request, caller.tenant, caller.actor)
+        settings = caller.loaded.follower.zone.settings
+        admit_request(request, caller.tenant, caller.actor, settings.evictable_below)
+        caller.gateway.budgets[caller.tenant.name].requests.spent += cost_of_reserving(request)
         value, zone, session = encoded(request), caller.gateway.zone, self._session
         if session is None or not session.exchange.listens_to(zone):
             session = await asyncio.wrap_future(self._threads.submit(self._listening_to, zone))

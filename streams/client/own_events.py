@@ -10,12 +10,14 @@ from schemas.metadata import from_json
 from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement
 from schemas.questions import Reply
+from schemas.reservations import Booking
 from streams.kafka.reading import Message
 
 _RECORDS: dict[bytes, type[Record]] = {
     b"decision": Decision,
     b"repeat": Decision,
     b"placement": Placement,
+    b"reservation": Booking,
     b"stop": StopOrder,
     b"dead-letter": DeadLetter,
 }

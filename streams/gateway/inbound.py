@@ -7,7 +7,8 @@ records are passed on again, and the zone knows each of them by its request id.
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from operator import add
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -20,6 +21,7 @@ from schemas.outputs import DeadLetter, Decision
 from schemas.validation import MAX_NAME_BYTES, InvalidInput, check_name
 from streams.gateway.following import Follower
 from streams.gateway.outbound import Outbound
+from streams.gateway.rates import cost_of_reserving
 from streams.gateway.rights import Forbidden, admit_answer, admit_request
 from streams.gateway.routes import Route
 from streams.kafka.connection import Connection
@@ -31,6 +33,13 @@ from streams.kafka.reading import Message
 log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 30
+
+
+class Passed(NamedTuple):
+    handled: int
+    admitted: int
+    cost: int
+    """What the reservations among them add to the sender's rate."""
 
 
 class Inbound:
@@ -51,27 +60,36 @@ class Inbound:
         }
         self._failure = ""
 
-    def pass_on(self, route: Route, messages: Sequence[Message]) -> int:
-        """Returns how many were admitted. Each of the others gets its refusal."""
+    def pass_on(self, route: Route, messages: Sequence[Message], allowance: float) -> Passed:
+        """It stops once reservations have cost the allowance. Each that is not admitted until then
+        gets its refusal."""
         try:
-            return self._pass_on(route, messages)
+            return self._pass_on(route, messages, allowance)
         except (KafkaException, StreamError, BufferError):
             raise
         except Exception:  # no record may stop the route, which all tenants share
             if len(messages) > 1:
-                return sum(self.pass_on(route, [message]) for message in messages)
+                return self._one_by_one(route, messages, allowance)
             origin = route.requests, 0, messages[0].offset()
             log.exception("a fault on %s, partition %d, offset %d", *origin)
             self._outbound.give_back(route, DeadLetter(*origin, "a fault in Berth", b""))
-            return 0
+            return Passed(1, 0, 0)
 
-    def _pass_on(self, route: Route, messages: Sequence[Message]) -> int:
+    def _one_by_one(self, route: Route, messages: Sequence[Message], allowance: float) -> Passed:
+        total = Passed(0, 0, 0)
+        for message in messages:
+            total = Passed(*map(add, total, self.pass_on(route, [message], allowance)))
+            if total.cost >= allowance:
+                break
+        return total
+
+    def _pass_on(self, route: Route, messages: Sequence[Message], allowance: float) -> Passed:
         is_tenant = route.owner.kind == TENANT
         intake = self._intakes[is_tenant]
         avro: Codec[Any] = codec(Request if is_tenant else InventoryChange)
         values = [message.value() or b"" for message in messages]
         actor, admitted = f"kafka:{route.owner.kind}.{route.owner.label}", []
-        too_old = self._too_old(messages)
+        too_old, handled, cost = self._too_old(messages), 0, 0
         for message, value, record in zip(messages, values, avro.decode_usual(values), strict=True):
             # The zone checks each again. Only what it could not answer must be caught here.
             if (
@@ -80,15 +98,20 @@ class Inbound:
                 or not (is_tenant and record.request_id)
             ):
                 record = intake.read(value, "" if is_tenant else f"@{message.offset()}")
+            handled += 1
             if self._admit(route, message, record, actor, message.offset() in too_old):
                 admitted.append(record)
+                if type(record) is Request and record.reservation:
+                    cost += cost_of_reserving(record)
+                    if cost >= allowance:
+                        break
         publish, encoded = self._publish, avro.encode_all(admitted)
         for each, value in zip(admitted, encoded, strict=True):
             if type(each) is Request:
                 publish(self._requests, value, each.tenant)
             elif type(each) is InventoryChange:
                 publish(self._inventory, value, each.machine_id)
-        return len(admitted)
+        return Passed(handled, len(admitted), cost)
 
     def flush(self) -> None:
         """Raises unless all that was passed on is stored."""
@@ -119,7 +142,7 @@ class Inbound:
         else:
             try:
                 if type(sender) is Tenant:
-                    admit_request(record, sender, actor)
+                    admit_request(record, sender, actor, self._zone.settings.evictable_below)
                 elif type(sender) is Dispatcher:
                     check_name("request_id", f"dispatcher/{sender.name}/{record.request_id}")
                     admit_answer(record, sender, actor)

@@ -16,8 +16,10 @@ from schemas.inputs import OPERATOR
 from schemas.metadata import to_json
 from schemas.outputs import DeadLetter, Decision, Placement
 from schemas.questions import Reply
+from schemas.reservations import Booking
+from streams.client.reservations import booking_in
 from streams.client.views import placement_in
-from streams.gateway.privacy import for_dispatcher, private_reason
+from streams.gateway.privacy import for_dispatcher, private_booking, private_reason
 from streams.gateway.rights import dispatcher_and_id
 from streams.gateway.routes import Route, Routes
 from streams.kafka.connection import Connection
@@ -26,7 +28,7 @@ from streams.kafka.reading import Message
 
 log = logging.getLogger(__name__)
 
-OUTPUTS = ("placements", "stops", "decisions", "repeats")
+OUTPUTS = ("placements", "reservations", "stops", "decisions", "repeats")
 _TRANSACTION_SECONDS = 30
 
 
@@ -56,6 +58,8 @@ class Outbound:
             self._write("stop", self._orders(records))
         elif name == "placements":
             self._write("placement", self._placements(records))
+        elif name == "reservations":
+            self._write("reservation", self._bookings(records))
         else:
             self._write(name.removesuffix("s"), self._decisions(records))
 
@@ -90,6 +94,8 @@ class Outbound:
         try:
             if name == "placements":
                 return placement_in(message, self._zone, decode)
+            if name == "reservations":
+                return booking_in(message, self._zone, decode)
             return decode(message.value() or b"")
         except (ValueError, KeyError, AttributeError) as error:
             log.warning("passing over %s, offset %d: %s", message.topic(), message.offset(), error)
@@ -117,6 +123,11 @@ class Outbound:
             if self._routes.dispatchers:
                 for host in {*of_machine(event.machine_id), *of_machine(event.previous_machine_id)}:
                     yield host, event.vm_id, event
+
+    def _bookings(self, bookings: Sequence[Booking]) -> Iterable[tuple[Route, str, Booking]]:
+        for booking in bookings:
+            if route := self._routes.tenants.get(booking.tenant):
+                yield route, booking.reservation.reservation_id, private_booking(booking)
 
     def _orders(self, orders: Sequence[StopOrder]) -> Iterable[tuple[Route, str, StopOrder]]:
         for order in orders:

@@ -8,6 +8,7 @@ from schemas.access import Tenant
 from schemas.digests import REUSED
 from schemas.explanations import Explanation
 from schemas.outputs import Decision, ZoneSummary
+from schemas.reservations import Booking
 
 NOT_SHOWN = "(not shown)"
 # Berth words reasons from the request alone. These two go on to quote an exception.
@@ -40,8 +41,14 @@ def private_explanation(found: Explanation, tenant: Tenant) -> Explanation:
 
 
 def private_summary(summary: ZoneSummary) -> ZoneSummary:
-    """Flaws name any tenant's groups and VMs."""
-    return replace(summary, flaw_count=0, flaws=())
+    """Flaws and the worst failure name any tenant's groups and VMs."""
+    return replace(
+        summary, flaw_count=0, flaws=(), reservations=0, reservations_at_risk=0, resilience=()
+    )
+
+
+def private_booking(booking: Booking) -> Booking:
+    return replace(booking, reason=private_reason(booking.reason))
 
 
 def for_dispatcher(decision: Decision, request_id: str) -> Decision:

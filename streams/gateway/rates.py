@@ -3,8 +3,12 @@
 import time
 from collections.abc import Callable
 
+from schemas.inputs import Request
+from schemas.validation import MAX_RESERVED
+
 _BURST_SECONDS = 2
 _BYTES_IN_A_REQUEST = 256
+_RESERVED_IN_A_REQUEST = 10
 # A tenant's questions may take a quarter of a core, and five seconds of it at a stretch.
 _THINKING_SHARE, _THINKING_BURST = 0.25, 5.0
 
@@ -18,6 +22,12 @@ class TooFast(Exception):
 def cost_of(length: int) -> int:
     """A request counts for more if it is long, as one of many VMs is."""
     return 1 + length // _BYTES_IN_A_REQUEST
+
+
+def cost_of_reserving(request: Request) -> int:
+    """On top of that: the record is short, but the zone finds room for each of its VMs."""
+    count = request.reservation.count if request.reservation else None
+    return min(max(count or 0, 0), MAX_RESERVED) // _RESERVED_IN_A_REQUEST
 
 
 class Bucket:

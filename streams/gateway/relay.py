@@ -169,9 +169,11 @@ class Relay:
             taken.append(backlog.popleft())
             left -= cost_of(len(taken[-1]))
         if taken:
-            admitted = self._inbound.pass_on(route, taken)
-            self._moved[route.requests, 0] = taken[-1].offset() + 1
-            self._counts.update(relayed=admitted, refused=len(taken) - admitted)
+            handled, admitted, cost = self._inbound.pass_on(route, taken, before)
+            backlog.extendleft(reversed(put_back := taken[handled:]))
+            left += sum(cost_of(len(message)) for message in put_back) - cost
+            self._moved[route.requests, 0] = taken[handled - 1].offset() + 1
+            self._counts.update(relayed=admitted, refused=handled - admitted)
         if backlog and left >= 1 and budget.thinking_left() > 0:
             left -= cost_of(len(backlog[0]))
             question = backlog[0].value() or b""

@@ -4,6 +4,7 @@ from typing import get_args
 
 from schemas.access import Dispatcher, Tenant
 from schemas.inputs import FAILOVER_ID, UNNAMED_TENANT, HostAnswer, InventoryChange, Request
+from schemas.reservations import Reservation
 
 _HOST_ANSWERS = get_args(HostAnswer)
 
@@ -12,7 +13,7 @@ class Forbidden(Exception):
     """It is beyond the sender's rights. Nothing has been passed on."""
 
 
-def admit_request(request: Request, tenant: Tenant, actor: str) -> None:
+def admit_request(request: Request, tenant: Tenant, actor: str, evictable_below: int = 0) -> None:
     """Raises Forbidden, or else makes it the tenant's and signs it."""
     if request.tenant != tenant.name and request.tenant != UNNAMED_TENANT:
         raise Forbidden(f"the tenant {tenant.name!r} cannot act as another")
@@ -29,7 +30,18 @@ def admit_request(request: Request, tenant: Tenant, actor: str) -> None:
         for vm in request.vms:
             if vm.needs and vm.needs.machine_id:
                 raise Forbidden("the tenant may not pin a VM to a machine")
+    if request.op in ("reserve", "amend"):
+        _check_may_reserve(request.reservation, tenant, evictable_below)
     request.tenant, request.actor, request.proven = tenant.name, actor, True
+
+
+def _check_may_reserve(terms: Reservation | None, tenant: Tenant, evictable_below: int) -> None:
+    if tenant.max_priority < evictable_below:
+        raise Forbidden(
+            "the tenant may have only spot VMs, and those of a reservation are never evicted"
+        )
+    if terms and terms.needs and terms.needs.machine_id and not tenant.may_pin:
+        raise Forbidden("the tenant may not pin a reservation to a machine")
 
 
 def _check_priority(priority: int, tenant: Tenant) -> None:

@@ -25,6 +25,7 @@ RECONCILER_OUTPUTS = (
     "decisions",
     "repeats",
     "placements",
+    "reservations",
     "machines",
     "stops",
     "dead-letters",

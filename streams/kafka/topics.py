@@ -55,6 +55,7 @@ TOPICS: dict[str, TopicSpec] = {
     "decisions": TopicSpec({**COMPACTED, **kept_for(7 * _DAY), "cleanup.policy": "compact,delete"}),
     "repeats": TopicSpec(kept_for(_DAY)),
     "placements": TopicSpec(COMPACTED),
+    "reservations": TopicSpec(COMPACTED),
     "machines": TopicSpec(COMPACTED),
     "stops": TopicSpec(kept_for(30 * _DAY)),
     "dead-letters": TopicSpec(kept_for(30 * _DAY)),

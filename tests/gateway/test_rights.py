@@ -7,7 +7,7 @@ import pytest
 from allocator.guard import refusal_for
 from allocator.model.zone import Unsaved
 from allocator.rules.base import RuleError
-from berth import Dispatcher, InvalidInput, Tenant, Token, new_token
+from berth import Dispatcher, InvalidInput, Needs, Reservation, Tenant, Token, new_token
 from berth.gateway.server import Api
 from schemas.digests import digest_of
 from schemas.explanations import Explanation
@@ -31,12 +31,28 @@ SPOT_ONLY = Tenant("acme", max_priority=-1)
         Request("resize", "r", "acme", (vm("a"),), 1),
         Request("change", "r", "acme", (vm("a"),), change=Change(priority=0)),
         Request("create", "r", "acme", (vm("a"), vm("b", machine_id="m1")), -1),
+        Request("reserve", "r", "acme", reservation=Reservation("launch", 1)),
+        Request("amend", "r", "acme", reservation=Reservation("launch", 2)),
+        Request("unreserve", "r", "globex", reservation=Reservation("launch")),
         Request("create", "failover@7", "acme", (vm("a"),), -1, actor="berth"),
     ],
 )
 def test_what_is_beyond_a_tenants_rights_is_forbidden(asked):
     with pytest.raises(Forbidden):
         admit_request(asked, SPOT_ONLY, "token:1")
+
+
+def test_a_reservation_is_no_way_around_a_tenants_rights():
+    def reserving(**needs):
+        return Request("reserve", "r", reservation=Reservation("launch", 1, needs=Needs(**needs)))
+
+    admit_request(reserving(), Tenant("acme"), "")
+    admit_request(reserving(machine_id="m1"), Tenant("acme", may_pin=True), "")
+    admit_request(Request("unreserve", "r", reservation=Reservation("launch")), SPOT_ONLY, "")
+    with pytest.raises(Forbidden, match="may not pin"):
+        admit_request(reserving(machine_id="m1"), Tenant("acme"), "")
+    with pytest.raises(Forbidden, match="only spot VMs"):
+        admit_request(reserving(), Tenant("acme"), "", evictable_below=1)
 
 
 def test_a_request_is_signed_by_the_gateway_and_is_still_the_same_request():

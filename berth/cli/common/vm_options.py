@@ -1,4 +1,4 @@
-"""The options that describe a VM, for `vm create`, `vm resize` and `explain`."""
+"""The options that describe a VM, for `berth vm`, `berth reservation` and `berth explain`."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -64,7 +64,7 @@ group_options = together(
     click.option("--fault-domain", default="", help="With the rule domains."),
     click.option("--max-skew", type=int, default=1, help="With the rule spread; 1 unless given."),
 )
-_need_options = together(
+need_options = together(
     click.option(
         "--require", "requires", multiple=True, help="A label that the machine must have."
     ),
@@ -73,6 +73,14 @@ _need_options = together(
     click.option("--image", default="", help="Prefer machines that have this image cached."),
     click.option("--pin", default="", metavar="MACHINE", help="Only this machine."),
     group_options,
+)
+_own_options = together(
+    click.option(
+        "--reservation",
+        default="",
+        metavar="NAME",
+        help="Draw on this reservation, which gives it its size, needs and groups.",
+    ),
     click.option("--lifetime", help="How long it is expected to run, such as 3600 or 2h."),
     click.option(
         "--on-failure",
@@ -116,10 +124,11 @@ def with_vm(command: Command) -> Command:
     def with_maker(vm_type: str, **arguments: Any) -> Any:
         amounts = take_amounts(arguments)
         size = resources_of(amounts) if amounts else None
-        rest = _take_needs(arguments)
+        rest = _take_rest(arguments)
         return command(make_vm=lambda vm_id: Vm(vm_id, size, vm_type, **rest), **arguments)
 
-    return together(amount_options, type_option, hardware_options, _need_options)(with_maker)
+    options = amount_options, type_option, hardware_options, need_options, _own_options
+    return together(*options)(with_maker)
 
 
 def with_priority(command: Command) -> Command:
@@ -144,18 +153,24 @@ def with_priority(command: Command) -> Command:
     )(with_one)
 
 
-def _take_needs(arguments: dict[str, Any]) -> dict[str, Any]:
+def take_needs(arguments: dict[str, Any]) -> Needs | None:
+    """Takes `hardware_options`, and `need_options` but for the groups."""
     needs = Needs(*map(arguments.pop, ("requires", "forbids", "min_generation", "image", "pin")))
     needs = replace(needs, **take_hardware(arguments))
+    return None if needs == Needs() else needs
+
+
+def _take_rest(arguments: dict[str, Any]) -> dict[str, Any]:
     lifetime = arguments.pop("lifetime")
     return {
-        "needs": needs if needs != Needs() else None,
+        "needs": take_needs(arguments),
         "groups": take_groups(arguments),
         "lifetime_seconds": None if lifetime is None else parse_seconds("--lifetime", lifetime),
         "on_failure": arguments.pop("on_failure"),
         "migratable": arguments.pop("migrate"),
         "metadata": pairs_of(arguments.pop("metadata")),
         "requeue": arguments.pop("requeue"),
+        "reservation": arguments.pop("reservation"),
     }
 
 

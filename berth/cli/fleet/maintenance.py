@@ -1,7 +1,6 @@
 """`berth maintenance`, which is also under `berth machines`."""
 
 import time
-from contextlib import suppress
 
 import click
 
@@ -14,15 +13,11 @@ from berth.cli.common.output import (
     say,
     time_text,
 )
+from berth.cli.common.periods import end_of, moment, period_options
 from berth.cli.fleet.machine_choice import Choice, statuses_by_id, with_machines
 from berth.cli.fleet.roll import ROLL_COMMANDS
 from berth.client import Client
-from berth.files import parse_seconds, parse_time
-from berth.files.errors import shown
 from schemas.model import Window
-
-# No delay is so long, so a larger number is a time in seconds since 1970.
-_LONGEST_DELAY = 1e9
 
 
 @click.group()
@@ -41,11 +36,7 @@ for _command in ROLL_COMMANDS:
 
 
 @maintenance.command()
-@click.option(
-    "--start", help="An ISO time (UTC unless it has an offset) or a delay such as 2d. Default: now."
-)
-@click.option("--end", help="The same.")
-@click.option("--for", "length", help="In place of --end: a length, such as 4h.")
+@period_options
 @with_machines()
 def add(
     client: Client,
@@ -62,13 +53,8 @@ def add(
       berth machines maintenance add --rack r7 --start 2d --for 90min
     """
     now = time.time()
-    begins = now if start is None else _moment("--start", start, now)
-    if end is not None and length is None:
-        window = Window(begins, _moment("--end", end, now))
-    elif length is not None and end is None:
-        window = Window(begins, begins + parse_seconds("--for", length))
-    else:
-        raise click.UsageError("give either --end or --for")
+    begins = now if start is None else moment("--start", start, now)
+    window = Window(begins, end_of(begins, end, length, now))
     if window.end <= max(begins, now):
         raise ValueError("the window must end after it starts, and in the future")
     known = {status.machine_id: status.windows for status in client.machine_statuses()}
@@ -122,14 +108,3 @@ def list_windows(client: Client, as_json: bool) -> None:
 
 def window_text(window: Window) -> str:
     return f"from {time_text(window.start)} to {time_text(window.end)}"
-
-
-def _moment(option: str, text: str, now: float) -> float:
-    with suppress(ValueError):
-        seconds = parse_seconds(option, text)
-        return now + seconds if seconds < _LONGEST_DELAY else seconds
-    with suppress(ValueError):
-        return parse_time(option, text)
-    raise ValueError(
-        f"{option} {shown(text)} is neither an ISO date (2031-03-01T22:00Z) nor a delay (2h)"
-    )

@@ -16,16 +16,16 @@ from berth.cli.common.options import (
 from berth.cli.common.output import say
 from berth.client import Client
 
-request_options = together(
+sending_options = together(
     click.option(
         "--request-id", help="Sending the same id again changes nothing. Made up if absent."
     ),
     reason_option,
     json_option,
-    tenant_options,
     sender_options,
     with_client,
 )
+request_options = together(tenant_options, sending_options)
 
 
 def until_option(state: str) -> Decorator:

@@ -56,8 +56,9 @@ def create(
     """Place VMs of one size: all of them or none.
 
     \b
-    Example:
+    Examples:
       berth vm create web-1 web-2 --cpu 2 --memory 4Gi --group web=apart:rack
+      berth vm create web-3 --reservation launch
     """
     seconds = None if wait is None else parse_seconds("--wait", wait)
     print_decision(client.create(*map(make_vm, vm_ids), wait_seconds=seconds, **request), as_json)
