@@ -19,7 +19,7 @@ class _RunningProfiles(ProfileReader):
     """A VM that runs keeps both its size and its type, whatever the catalog says."""
 
     def __init__(self, table: Table, catalog: Container[str]) -> None:
-        super().__init__(table, None, None)
+        super().__init__(table, None, None, are_running=True)
         self._catalog, self._type_at = catalog, table.positions.get("type")
 
     def read(self, row: list[str], vm_id: str) -> Profile:

@@ -22,16 +22,22 @@ def rows_of(events: Iterable[Event]) -> Iterator[tuple[Verdict, Row]]:
             if refused and isinstance(request, Request) and not stands_for_a_vm(request):
                 for vm in request.vms:
                     yield verdict, (vm.vm_id, _REFUSED[event.op], "", event.reason, "", "")
-        elif type(event) is VmChange:
+        elif type(event) is VmChange and event.cause != "changed":  # as at a reservation's end
             reason, machine_id = event.reason, event.machine_id or event.previous_machine_id
             if event.cause == "preempted":
-                reason = f"for request {verdict.request_id}" if verdict.tenant else "for a failover"
+                reason = _evicted_for(verdict)
             # A stranded VM that ends leaves no machine, and one that restarts in place takes none.
             stays = event.cause == "restarted" and event.machine_id == event.previous_machine_id
             if not stays and (machine_id or event.cause != "released"):
                 nodes, gpus = _seat_cells(event.seat if event.machine_id else None)
                 outcome = _outcome(event, verdict)
                 yield verdict, (event.vm.vm_id, outcome, machine_id, reason, nodes, gpus)
+
+
+def _evicted_for(verdict: Verdict) -> str:
+    if verdict.op == "reclaim":
+        return "for a reservation"
+    return f"for request {verdict.request_id}" if verdict.tenant else "for a failover"
 
 
 def _seat_cells(seat: Seat | None) -> tuple[str, str]:

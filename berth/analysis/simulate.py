@@ -17,6 +17,7 @@ from allocator.recorder import Batch
 from allocator.routing import route
 from berth.analysis.decisions_file import HEADER, rows_of, time_cell
 from berth.analysis.regional import check_regional_requests, verdict_of
+from berth.analysis.reservation_outcomes import Outcomes
 from berth.analysis.setup_steps import SetupError, setup_of
 from berth.analysis.trace import Step, Trace
 from berth.files import csv_writer
@@ -57,7 +58,7 @@ class Simulation:
         self._answers: dict[str, Decision] = {}
         for name in trace.machines:
             zone = Zone(name)
-            zone.now = trace.first_start
+            zone.now = trace.begins
             allocator = self.allocators[name] = Allocator(
                 zone, self._answers.get, engine(zone), consolidates=True
             )
@@ -220,14 +221,18 @@ def explain_in_trace(
 def write_results(simulation: Simulation, steps: Iterable[Step], out: Path) -> dict[str, object]:
     """Plays all the steps into decisions.csv and summary.json, and returns the summary."""
     outcomes: Counter[str] = Counter()
+    promised = Outcomes(simulation.trace) if simulation.trace.reservations else None
     with csv_writer(out / "decisions.csv", HEADER) as write:
         for part in (simulation.play(steps), simulation.finish()):
-            for time, _, events in part:
+            for time, zone, events in part:
+                if promised:
+                    promised.count(time, zone, events)
                 cell = time_cell(time)
                 for _, row in rows_of(events):
                     outcomes[row[1]] += 1
                     write((cell, *row))
-    return write_summary(out, outcomes, packing_density=simulation.packing_density)
+    figures = promised.write(out) if promised else {}
+    return write_summary(out, outcomes, packing_density=simulation.packing_density, **figures)
 
 
 def write_summary(out: Path, outcomes: Counter[str], **figures: object) -> dict[str, object]:

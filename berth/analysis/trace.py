@@ -1,6 +1,7 @@
 """A fleet and all that happens to it, as records in the order in which they happen."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from berth.files import Change, MachinesFile, VmTable, read_changes, read_vm_types, read_vms
 from berth.files.edits import Edit, read_edits
 from berth.files.errors import FilePath
+from berth.files.reservations import AskedReservation, read_reservations
 from schemas.inputs import Input, Request
 from schemas.model import Machine, MachineState, Vm, VmType
 from schemas.units import MAX_SECONDS
 from schemas.validation import MAX_NAME_BYTES
+
+log = logging.getLogger(__name__)
 
 # At equal times, steps come in this order, and then in file order.
 _END, _CHANGE, _START, _END_AT_START = range(4)
@@ -41,6 +45,7 @@ class Trace:
         types: Sequence[VmType] = (),
         edits: Sequence[Edit] = (),
         states: Mapping[str, Mapping[str, MachineState]] | None = None,
+        reservations: Sequence[AskedReservation] = (),
     ) -> None:
         """`states` has for each zone those of its machines that start in one of their own."""
         self.machines, self.vms, self.states = machines, vms, states or {}
@@ -48,10 +53,12 @@ class Trace:
         self.vm_count = len(vms)
         self.first_start = float(vms.starts.min()) if len(vms) else 0.0
         self.last_start = float(vms.starts.max()) if len(vms) else 0.0
+        self.reservations = reservations
+        self.begins = min([self.first_start, *(asked.time for asked in reservations)])
         self._later_rows = vms.later_rows_of_requests()
         self._create_prefix = self._unused_prefix("create:")
         self._delete_prefix = self._unused_prefix("delete:")
-        self.changes = [*changes, *self._as_changes(edits)]
+        self.changes = [*changes, *self._as_changes(edits), *self._reserving()]
         self._times, self._kinds, self._rows = self._schedule()
 
     def __len__(self) -> int:
@@ -59,7 +66,7 @@ class Trace:
         return len(self._times)
 
     def steps(self) -> Iterator[Step]:
-        """A create for each request, a delete for each VM that ends, and each change or edit."""
+        """Each create, each end of a VM as a delete, and each change, edit and reservation."""
         for at in range(0, len(self), _CHUNK):
             times, kinds, rows = (
                 column[at : at + _CHUNK].tolist()
@@ -118,6 +125,12 @@ class Trace:
                 request.cancels = self._id_of_create(row)
             yield Change(time, self.vms.profiles[row].zone, request)
 
+    def _reserving(self) -> Iterator[Change]:
+        prefix = self._unused_prefix("reserve:") if self.reservations else ""
+        for number, (time, zone, tenant, terms) in enumerate(self.reservations, 1):
+            request = Request("reserve", f"{prefix}{number}", tenant, reservation=terms)
+            yield Change(time, zone, request)
+
     def _delete(self, row: int) -> Request:
         vm_id = self.vms.vm_ids[row]
         request_id = _request_id(self._delete_prefix, vm_id)
@@ -146,6 +159,7 @@ def load_trace(
     lifetimes_known: bool = False,
     types: FilePath | Sequence[VmType] | None = None,
     edits: FilePath | None = None,
+    reservations: FilePath | None = None,
 ) -> Trace:
     """Reads and checks all the files, raising InputError before any step is made."""
     fleet = (file := MachinesFile(machines)).machines()
@@ -153,4 +167,18 @@ def load_trace(
     workload = read_vms(vms, fleet, catalog)
     planned = () if changes is None else read_changes(changes, fleet, workload)
     edited = () if edits is None else read_edits(edits, workload)
-    return Trace(fleet, workload, planned, lifetimes_known, catalog, edited, file.states)
+    asked = reservations_in(reservations, fleet, workload, catalog)
+    return Trace(fleet, workload, planned, lifetimes_known, catalog, edited, file.states, asked)
+
+
+def reservations_in(
+    path: FilePath | None,
+    machines: Mapping[str, Sequence[Machine]],
+    vms: VmTable,
+    types: Sequence[VmType],
+) -> list[AskedReservation]:
+    if path is not None:
+        return read_reservations(path, machines, vms, types)
+    if vms.draws_on_reservations:
+        log.warning("some VMs draw on reservations, but no file of --reservations is given")
+    return []

@@ -25,16 +25,21 @@ _SCOPES: tuple[Scope, ...] = get_args(Scope)
 # A VM's second group is in group_2, constraint_2 and so on.
 _SUFFIXES = ("", *(f"_{number}" for number in range(2, MAX_GROUPS + 1)))
 _GROUP_TEXTS = ("group", "constraint", "fault_domain", "hard")
+_MAX_SKEWS = tuple(f"max_skew{suffix}" for suffix in _SUFFIXES)
 
-PROFILE_TEXTS = (
-    *("region", "zone", "type", *NEEDS_TEXTS),
+# A shape is the size, needs and groups, which a reservation has too.
+SHAPE_TEXTS = (
+    *("type", *NEEDS_TEXTS),
     *(column + suffix for suffix in _SUFFIXES for column in _GROUP_TEXTS),
-    *(*HANDLING, "stopped", "requeue", "metadata", "actor", "reason"),
+)
+SHAPE_NUMBERS = (*SIZE_COLUMNS.values(), *NEEDS_NUMBERS, *_MAX_SKEWS)
+PROFILE_TEXTS = (
+    *("region", "zone", *SHAPE_TEXTS),
+    *(*HANDLING, "stopped", "requeue", "metadata", "actor", "reason", "reservation"),
 )
 PROFILE_NUMBERS = (
     *SIZE_COLUMNS.values(),
-    *("priority", "wait_seconds", "lifetime_seconds", *NEEDS_NUMBERS),
-    *(f"max_skew{suffix}" for suffix in _SUFFIXES),
+    *("priority", "wait_seconds", "lifetime_seconds", *NEEDS_NUMBERS, *_MAX_SKEWS),
 )
 
 
@@ -46,8 +51,11 @@ class ProfileReader:
         table: Table,
         machines: Mapping[str, Sequence[Machine]] | None,
         types: Sequence[VmType] | None,
+        are_running: bool = False,
     ) -> None:
-        if "type" not in table.positions:
+        """VMs that already run draw on no reservation, whatever that column says."""
+        self._may_draw = "reservation" in table.positions and not are_running
+        if "type" not in table.positions and not self._may_draw:
             table.require(("cpu", "memory_gib"), " (or else type)")
         self._cells = Cells(table)
         self._suffixes = [
@@ -61,8 +69,11 @@ class ProfileReader:
     def read(self, row: list[str], vm_id: str) -> Profile:
         cells = self._cells
         cells.row = row
-        size, type_name = self._size_or_type()
+        reservation = cells.text("reservation") if self._may_draw else ""
+        size, type_name = self._size_or_type(bool(reservation))
         zone, region = self._zone_or_region()
+        if reservation and region:
+            raise ValueError("a reservation is one zone's promise: give that zone, not a region")
         profile = Profile(
             size=size,
             type=type_name,
@@ -78,13 +89,16 @@ class ProfileReader:
             stopped=cells.flag("stopped"),
             requeue=cells.flag("requeue"),
             metadata=parse_metadata(cells.text("metadata")),
+            reservation=reservation,
             **cells.given(HANDLING),
         )
         check(profile.create("any", "any", (profile.vm(vm_id),)))
         return profile
 
-    def _size_or_type(self) -> tuple[Resources | None, str]:
+    def _size_or_type(self, draws: bool) -> tuple[Resources | None, str]:
         name = self._cells.text("type")
+        if draws and not name and not self._cells.has_size():
+            return None, ""
         size = self._cells.size() if not name or self._cells.has_size() else None
         if not name or (size and not self._types):
             return size, ""  # with no catalog, a type beside a size only describes it
@@ -148,7 +162,8 @@ class ProfileReader:
 def profile_cells(profile: Profile) -> dict[str, object]:
     """The cells that differ from their defaults."""
     cells: dict[str, object] = {
-        name: getattr(profile, name) for name in ("type", "zone", "region", "actor", "reason")
+        name: getattr(profile, name)
+        for name in ("type", "zone", "region", "actor", "reason", "reservation")
     }
     cells["priority"] = profile.priority or None
     cells["wait_seconds"] = profile.wait_seconds

@@ -32,6 +32,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
     stopped: bool = False
     requeue: bool = False
     metadata: tuple[Pair, ...] = ()
+    reservation: str = ""
 
     def vm(self, vm_id: str, known_lifetime: float | None = None) -> Vm:
         lifetime = self.lifetime_seconds if known_lifetime is None else known_lifetime
@@ -47,6 +48,7 @@ class Profile(msgspec.Struct, frozen=True, gc=False):
             self.stopped,
             self.requeue,
             self.metadata,
+            self.reservation,
         )
 
     def create(self, request_id: str, tenant: str, vms: tuple[Vm, ...]) -> Request:
@@ -82,6 +84,10 @@ class VmTable:
     def has_dates(self) -> bool:
         """Whether its times count from 1970, and not from the start of a trace."""
         return bool(self.starts.max(initial=0) > 1e9)
+
+    @cached_property
+    def draws_on_reservations(self) -> bool:
+        return any(profile.reservation for profile in self.profiles)
 
     def row_started_before(self, vm_id: str, time: float) -> int:
         """For a row of another file that is about a VM. Raises ValueError with the cause."""

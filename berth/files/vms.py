@@ -30,7 +30,15 @@ _LAYOUT = Layout(
     numbers=(*PROFILE_NUMBERS, "start", "end"),
     families=("resource",),
 )
-_SAME_IN_A_REQUEST = ("priority", "zone", "region", "wait_seconds", "actor", "reason")
+_SAME_IN_A_REQUEST = (
+    "priority",
+    "zone",
+    "region",
+    "wait_seconds",
+    "actor",
+    "reason",
+    "reservation",
+)
 _NEVER = (*NO_NUMBER, "never", "inf", "infinity")
 _REMEMBERED = 1 << 16
 
@@ -55,7 +63,7 @@ def read_vm_rows(
     """Each row on its own, so that a VM may come again. `utf8` stands in for the file's text."""
     table = _whole_table(path) if utf8 is None else Table(path, _LAYOUT, utf8)
     with table.blame():
-        return _read_rows(table, ProfileReader(table, None, types))[0]
+        return _read_rows(table, ProfileReader(table, None, types, are_running=True))[0]
 
 
 def _whole_table(path: FilePath) -> Table:

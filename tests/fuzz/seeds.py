@@ -4,6 +4,7 @@ from schemas.inputs import Adoptee, ConfigChange, InventoryChange, Request, VmRe
 from schemas.jobs import JobRequest, JobSpec, StageSpec, TaskSpec
 from schemas.ledger import Held, LedgerRecord, Position, Verdict, VmChange
 from schemas.model import Amount, Group, Machine, Needs, Quota, Resources, Vm, VmType, Window
+from schemas.reservations import Reservation
 
 _SIZE = Resources(1000, 2**30, custom=(Amount("fpga", 5),))
 _VM = Vm("v", _SIZE, "", Needs(("ssd",), image="é"), (Group("g", "spread", "rack"),), 1.5, "wait")
@@ -14,6 +15,8 @@ _EVENTS = (Verdict("t", "r", "create", "placed", _CREATE), _PLACED, Held("t", "r
 
 RECORDS = (
     _CREATE,
+    Request("reserve", "r", reservation=Reservation("a", 2, None, 2e9, _SIZE, ends_vms=True)),
+    Request("create", "r", vms=(Vm("v", reservation="a"),)),
     Request("route", "r", zones=("a", "b")),
     InventoryChange("adopt", "r", machine=_MACHINE, adoptees=(Adoptee("t", _VM),)),
     InventoryChange("maintenance", "r", "m", windows=(Window(1.0, 2.0),)),
@@ -43,6 +46,8 @@ TABLES = {
     "changes": "time,change,machine_id,vm_id,start,end\n"
     "1,cordon,m1,,,\n2,move,m2,v1,,\n3,maintenance,m2,,10,20\n",
     "edits": "vm_id,time,edit,cpu,memory_gib,allow_move\nv1,9,resize,4,8,true\nv2,9,cancel,,,\n",
+    "reservations": "reservation_id,tenant,type,cpu,memory_gib,count,time,start,end,ends_vms\n"
+    "a,t,,2,4,3,0,10,1h,yes\nb,u,small,,,1,,,2031-03-01,\n",
     "quotas": "tenant;vms;cpu;memory_gib\nt;5;1,5;none\n*;1;2;3\n",
 }
 

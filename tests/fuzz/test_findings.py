@@ -28,7 +28,7 @@ def test_the_seed_files_are_sound(tmp_path):
     paths = {name: tmp_path / name for name in seeds.TABLES if name != "quotas"}
     for name, path in paths.items():
         path.write_text(seeds.TABLES[name])
-    assert len(load_trace(**paths)) == 8
+    assert len(load_trace(**paths)) == 10
     for read, document in zip(DOCUMENT_READERS, seeds.DOCUMENTS, strict=True):
         (tmp_path / "document").write_text(json.dumps(document))
         assert read(tmp_path / "document")

@@ -5,13 +5,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from berth.analysis.trace import Trace
+from berth.analysis.trace import Trace, reservations_in
 from berth.files import InputError, MachinesFile, Profile, read_vm_types, read_vms
 from schemas.model import Needs
 
 
 def read_trace(
-    machines: Path, vms: Path, types: Path | None, lifetimes_known: bool, keep_pins: bool
+    machines: Path,
+    vms: Path,
+    types: Path | None,
+    lifetimes_known: bool,
+    keep_pins: bool,
+    reservations: Path | None = None,
 ) -> tuple[Trace, bool]:
     """Also says whether it dropped the pins, as it does if they leave a policy no choice."""
     fleet, catalog = (
@@ -24,7 +29,8 @@ def read_trace(
     if unpin := not keep_pins and all(p.needs and p.needs.machine_id for p in table.profiles):
         free = {profile: _unpinned(profile) for profile in set(table.profiles)}
         table = dataclasses.replace(table, profiles=[free[each] for each in table.profiles])
-    return Trace(fleet, table, (), lifetimes_known, catalog, states=file.states), unpin
+    asked = reservations_in(reservations, fleet, table, catalog)
+    return Trace(fleet, table, (), lifetimes_known, catalog, (), file.states, asked), unpin
 
 
 def _unpinned(profile: Profile) -> Profile:

@@ -133,5 +133,5 @@ def is_failover(verdict: Verdict) -> bool:
 
 def _size_text(vm: Vm) -> str:
     if vm.type or not vm.size:
-        return vm.type
+        return vm.type or f"of the reservation {vm.reservation}"
     return ", ".join(describe(*amount) for amount in amounts_of(vm.size))

@@ -12,7 +12,7 @@ from berth.analysis.compare.from_trace import play_trace
 from berth.analysis.compare.report import page_of, table_of
 from berth.cli.common.options import FILE, json_option, with_connection, zone_option
 from berth.cli.common.output import print_json, print_table, say, warn
-from berth.cli.common.trace_options import quotas_in
+from berth.cli.common.trace_options import quotas_in, reservations_option
 from berth.files.policies import policy_text
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
@@ -24,6 +24,7 @@ from streams.runtime.service import spare_the_collector
 @click.option("--vms", type=FILE, help="The VMs, as CSV.")
 @click.option("--types", type=FILE, help="A catalog of VM types, as CSV.")
 @click.option("--quotas", type=FILE, help="Tenants' quotas, as CSV.")
+@reservations_option
 @click.option("--lifetimes", type=click.Choice(["known"]), help="Tell the allocator each VM's end.")
 @click.option(
     "--keep-pins", is_flag=True, help="Take machine_id as a pin even if all VMs have one."
@@ -46,6 +47,7 @@ def compare(
     vms: Path | None,
     types: Path | None,
     quotas: Path | None,
+    reservations: Path | None,
     lifetimes: str | None,
     keep_pins: bool,
     ledger: bool,
@@ -62,7 +64,7 @@ def compare(
       berth compare --machines machines.csv --vms vms.csv --out report.html
       berth compare --ledger --policy pack --policy mine.toml
     """
-    if ledger and any((machines, vms, types, quotas, lifetimes, keep_pins)):
+    if ledger and any((machines, vms, types, quotas, reservations, lifetimes, keep_pins)):
         raise click.UsageError("--ledger takes machines, VMs and settings from the zone, not files")
     if not ledger and not (machines and vms):
         raise click.UsageError("give --machines and --vms, or --ledger")
@@ -71,7 +73,9 @@ def compare(
         raise click.BadParameter("the name must end in .html", param_hint="--out")
     out.parent.mkdir(parents=True, exist_ok=True)
     if machines and vms:
-        trace, unpinned = read_trace(machines, vms, types, lifetimes == "known", keep_pins)
+        trace, unpinned = read_trace(
+            machines, vms, types, lifetimes == "known", keep_pins, reservations
+        )
         if unpinned:
             warn("Every VM has a machine_id, so each is placed afresh; --keep-pins keeps it there.")
         limits, results = quotas_in(quotas), []

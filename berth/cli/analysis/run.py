@@ -8,7 +8,12 @@ import click
 
 from berth.analysis.regional import check_regional_requests
 from berth.analysis.trace import load_trace
-from berth.cli.common.options import kafka_config_option, prefix_option, schema_registry_option
+from berth.cli.common.options import (
+    FILE,
+    kafka_config_option,
+    prefix_option,
+    schema_registry_option,
+)
 from berth.cli.common.trace_options import print_summary, quotas_in, trace_options
 from berth.client.connecting import connection_from, kafka_settings
 from berth.files.policies import policy_text
@@ -25,6 +30,7 @@ from streams.runtime.service import spare_the_collector
     "--agents", type=click.IntRange(1, 64), default=1, show_default=True, help="How many to run."
 )
 @click.option("--bootstrap", metavar="HOST:PORT", help="Use this Kafka, and start none.")
+@click.option("--reservations", type=FILE, hidden=True)
 @prefix_option
 @kafka_config_option
 @schema_registry_option
@@ -39,6 +45,7 @@ def run(
     settings: list[Setting],
     agents: int,
     bootstrap: str | None,
+    reservations: Path | None,
     prefix: str | None,
     kafka_config: Path | None,
     schema_registry: str | None,
@@ -53,7 +60,12 @@ def run(
       berth run --machines machines.csv --vms vms.csv --out out
     """
     text, limits = policy_text(policy), quotas_in(quotas)
-    trace = load_trace(machines, vms, types=types, edits=edits)
+    trace = load_trace(machines, vms, types=types, edits=edits, reservations=reservations)
+    if reservations or trace.vms.draws_on_reservations:
+        raise ValueError(
+            "a reservation has a period, but `berth run` sends the VMs at once and plays no clock: "
+            "use `berth simulate --reservations`"
+        )
     check_regional_requests(trace)
     try:
         for zone in trace.machines:

@@ -5,9 +5,16 @@ from pathlib import Path
 import click
 
 from berth.cli.common.options import FILE, FOLDER, together
+from berth.files.reservations import OUTCOMES_FILE
 from berth.files.settings import parse_setting
 from schemas.model import Quota
 from schemas.settings import Setting
+
+_RESERVATIONS = (
+    "Reservations: {reservations_confirmed:,} confirmed, {reservations_rejected:,} rejected, "
+    "{reservations_at_risk:,} ever at risk. Their VMs: {draws_placed:,} placed, "
+    "{draws_rejected:,} rejected"
+)
 
 
 def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[Setting]:
@@ -24,6 +31,9 @@ set_option = click.option(
     multiple=True,
     callback=_settings,
     help="A setting of each zone. It may be repeated.",
+)
+reservations_option = click.option(
+    "--reservations", type=FILE, help="Reservations that tenants ask for on the way, as CSV."
 )
 setup_options = together(
     click.option("--policy", metavar="NAME_OR_FILE", help="A preset or a TOML file."),
@@ -54,6 +64,8 @@ def print_summary(summary: dict[str, object], out: Path) -> None:
     if isinstance(density := summary["packing_density"], float):
         line += f"; packing density {density:.4f}"
     click.echo(line)
+    if "reservations_confirmed" in summary:
+        click.echo(_RESERVATIONS.format_map(summary) + f"; see {out / OUTCOMES_FILE}")
     if isinstance(seconds := summary.get("seconds"), float) and isinstance(
         requests := summary["requests"], int
     ):

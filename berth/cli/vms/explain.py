@@ -13,7 +13,7 @@ from berth.cli.common.options import (
     zone_option,
 )
 from berth.cli.common.output import print_json, print_table, say
-from berth.cli.common.trace_options import quotas_in, set_option, setup_options
+from berth.cli.common.trace_options import quotas_in, reservations_option, set_option, setup_options
 from berth.cli.common.vm_options import VmMaker, with_priority, with_vm
 from schemas.explanations import Explanation, Removal
 from schemas.settings import Setting
@@ -35,6 +35,7 @@ from streams.kafka.connection import Connection
 @with_priority
 @click.option("--machines", type=FILE, help="With --vms: explain a VM or request of a simulation.")
 @click.option("--vms", type=FILE, help="The simulation's VMs.")
+@reservations_option
 @setup_options
 @set_option
 @json_option
@@ -53,6 +54,7 @@ def explain(
     priority: int,
     machines: Path | None,
     vms: Path | None,
+    reservations: Path | None,
     policy: str | None,
     types: Path | None,
     quotas: Path | None,
@@ -71,7 +73,7 @@ def explain(
       berth explain v1234 --machines machines.csv --vms vms.csv
     """
     asked = [make_vm(f"dry-run-{number + 1}") for number in range(count)]
-    if bool(request_id) == bool(asked[0].size or asked[0].type):
+    if bool(request_id) == bool(asked[0].size or asked[0].type or asked[0].reservation):
         raise click.UsageError("give either a request id, or a size or type for a dry run")
     try:
         if machines and vms and request_id:
@@ -79,10 +81,11 @@ def explain(
             from berth.analysis.trace import load_trace
             from berth.files.policies import policy_text
 
-            trace, text = load_trace(machines, vms, types=types), policy_text(policy)
+            trace = load_trace(machines, vms, types=types, reservations=reservations)
+            text = policy_text(policy)
             simulation = Simulation(trace, text, quotas_in(quotas), settings=settings)
             explanation = explain_in_trace(simulation, request_id, machine_id, vm_id)
-        elif machines or vms or policy or types or quotas or settings:
+        elif machines or vms or reservations or policy or types or quotas or settings:
             raise click.UsageError(
                 "a simulation needs --machines, --vms and the id of a VM or request"
             )
