@@ -33,12 +33,16 @@ class StoreDamaged(Exception):
 def _options() -> rocksdict.Options:
     tables = rocksdict.BlockBasedOptions()
     tables.set_bloom_filter(10, False)  # nearly every request id that is looked up is new
-    tables.set_block_cache(rocksdict.Cache(64 << 20))
+    tables.set_block_cache(rocksdict.Cache(24 << 20))
     tables.set_cache_index_and_filter_blocks(True)
+    # A file's whole filter would not fit its shard of the cache, and be read again and again.
+    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    tables.set_partition_filters(True)
+    tables.set_pin_top_level_index_and_filter(True)
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(tables)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_write_buffer_size(32 << 20)
+    options.set_write_buffer_size(16 << 20)
     options.set_memtable_prefix_bloom_ratio(0.02)  # a filter for what is in memory, too
     options.set_memtable_whole_key_filtering(True)
     options.set_keep_log_file_num(2)
@@ -109,11 +113,12 @@ class ZoneStore:
     ) -> None:
         """Those of the commit that ends at that offset. They are saved ahead of the zone."""
         batch, stamp = rocksdict.WriteBatch(raw_mode=True), STAMP.pack(now)
-        put, keys = batch.put, [layout.ANSWERS + key.encode() for key in answers]
+        names = sorted(answers)  # RocksDB inserts faster in order
+        put, keys = batch.put, [layout.ANSWERS + name.encode() for name in names]
         with _trusting():
             # A ledger that a wrong clock has written must not make it forget early.
             self._forget(batch, STAMP.pack(max(min(now, time.time()) - kept_for, 0)))
-            for key, answer in zip(keys, answers.values(), strict=True):
+            for key, answer in zip(keys, map(answers.__getitem__, names), strict=True):
                 put(key, stamp + answer)
             for first in range(0, len(keys), _KEYS_IN_A_LIST):
                 name = layout.EXPIRIES + stamp + offset.to_bytes(8) + first.to_bytes(4)
@@ -147,7 +152,9 @@ class ZoneStore:
         self._folder.close()
 
     def _read(self, start: bytes, end: bytes) -> Generator[Entry]:
-        cursor = self._db.iter()
+        options = rocksdict.ReadOptions()
+        options.fill_cache(False)  # what a scan reads is not read again
+        cursor = self._db.iter(options)
         try:
             cursor.seek(start)
             while cursor.valid() and (key := cursor.key()) < end:

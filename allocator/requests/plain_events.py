@@ -38,7 +38,7 @@ def record_plain(
         tenant, request_id, vm_id = request.tenant, request.request_id, vm.vm_id
         machine_id = records[slot].machine_id
         if cause == CREATE:
-            names[row] = f"{chr(len(vm_id))}{vm_id}{request_id}"
+            names[row, 0], names[row, 1] = vm_id, request_id
             if vm.metadata:
                 metadata[row] = vm.metadata
             elif metadata:
@@ -50,7 +50,7 @@ def record_plain(
             vm = replace(template, vm_id=vm_id, lifetime_seconds=None if hint == NO_HINT else hint)
             if metadata:
                 vm.metadata = metadata.pop(row, ())
-            change = VmChange("released", tenant, vm, "", machine_id, names[row][1 + len(vm_id) :],
+            change = VmChange("released", tenant, vm, "", machine_id, names[row, 1],
                               priority, sequence + 2, born, forecast)
             change.ganged = flags & GANGED > 0
         outcome: Outcome = "placed" if cause == CREATE else "released"

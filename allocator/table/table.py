@@ -55,8 +55,8 @@ class Table:
         self.seats = Seats(fleet)
         self.numbering = 0
         """Grows when the numbers of shapes are given out anew."""
-        self.names: list[str] = [""] * _FIRST_SIZE
-        """For each running VM, the length of its id as a character, its id, and its create's."""
+        self.names = np.zeros((_FIRST_SIZE, 2), np.dtypes.StringDType())
+        """For each running VM, its id and its create's. It grows in place, so keep no view."""
         self.metadata: dict[int, tuple[Pair, ...]] = {}
         """By row, for the running VMs that have any."""
         self.log: list[tuple[int, int | None]] = []
@@ -180,7 +180,7 @@ class Table:
             elif metadata:
                 metadata.pop(row, None)
             if change.machine_id:
-                names[row] = f"{chr(len(change.vm.vm_id))}{change.vm.vm_id}{change.request_id}"
+                names[row, 0], names[row, 1] = change.vm.vm_id, change.request_id
                 if change.previous_machine_id or change.failed_on:
                     self._moves[row] = change.previous_machine_id, change.failed_on
         return slots
@@ -221,17 +221,17 @@ class Table:
         _, _, generation, created, lifetime, tenant, shape, slot, forecast, _, cause, flags = (
             PACKED.unpack_from(self._state.rows, row * ROW.itemsize)
         )
-        name, (template, priority, _) = self.names[row], self.shapes[shape]
-        cut, hint = 1 + ord(name[0]), None if lifetime == NO_HINT else lifetime
+        names, (template, priority, _) = self.names, self.shapes[shape]
+        hint = None if lifetime == NO_HINT else lifetime
         previous, failed_on = self._moves[row] if flags & at.HAS_MOVED else ("", ())
         metadata = self.metadata.get(row, ())
         return VmChange(
             at.CAUSES[cause],
             self.tenants.keys_by_number[tenant],
-            replace(template, vm_id=name[1:cut], lifetime_seconds=hint, metadata=metadata),
+            replace(template, vm_id=names[row, 0], lifetime_seconds=hint, metadata=metadata),
             self.fleet.records[slot].machine_id,
             previous,
-            name[cut:],
+            names[row, 1],
             priority,
             generation,
             created,
@@ -330,15 +330,24 @@ class Table:
         self._state = state
 
     def _make_room(self, new_rows: int) -> None:
-        state, end = self._state, len(self._state.rows)
-        if 2 * new_rows > len(state.regroupings):
-            state = state._replace(regroupings=np.zeros((2 * new_rows, 4), np.int64))
-        if (needed := self.totals.item(at.ROWS) + new_rows + 2) > end:
-            rows = _longer(state.rows, needed * 5 // 4)
-            buckets = np.zeros(1 << (len(rows) - 1).bit_length(), np.int32)
-            is_used = self.fleet.has_parts or state.shapes["numa_nodes"].any()
-            seats = _longer(state.seats if is_used else no_seats(0), len(rows))
-            state = state._replace(rows=rows, seats=seats, buckets=buckets)
-            self.names += [""] * (len(rows) - end)
-            _index_again(state, end)
-        self._state, self._spare_rows = state, len(state.rows) - needed
+        if 2 * new_rows > len(self._state.regroupings):
+            self._state = self._state._replace(regroupings=np.zeros((2 * new_rows, 4), np.int64))
+        if (needed := self.totals.item(at.ROWS) + new_rows + 2) > len(self._state.rows):
+            self._grow(needed * 9 // 8)
+        self._spare_rows = len(self._state.rows) - needed
+
+    def _grow(self, length: int) -> None:
+        """In place, since a copy would take the memory of two tables for a moment."""
+        rows, state = self._state.rows, self._state._replace(rows=None)
+        self._state, end = state, len(rows)
+        try:
+            rows.resize(length)
+        except ValueError:  # a caller still has a view of them
+            rows = _longer(rows, length)
+        self.names.resize((length, 2), refcheck=False)
+        is_used = self.fleet.has_parts or state.shapes["numa_nodes"].any()
+        seats = _longer(state.seats if is_used else no_seats(0), length)
+        self._state = state = state._replace(rows=rows, seats=seats)
+        if length > len(state.buckets):
+            self._state = state._replace(buckets=np.zeros(1 << length.bit_length(), np.int32))
+            _index_again(self._state, end)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 # The zone is saved only for a quick restart, and requests wait meanwhile. So it is saved seldom
 # enough that brief VMs are never written, and often enough that one save is short.
 _SAVE_EVERY_SECONDS = 10
-_SAVE_EVERY_VMS = 8192
+_SAVE_EVERY_ENTRIES = 8192
 _SAVE_EVERY_EVENTS = 200_000
 
 
@@ -100,7 +100,8 @@ class Replica:
         zone, events = self.zone, self.zone.sequence - self.saved.sequence
         assert zone.unsaved is not None
         is_old = events > 0 and time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
-        return is_old or events > _SAVE_EVERY_EVENTS or len(zone.unsaved.vms) > _SAVE_EVERY_VMS
+        entries = len(zone.unsaved.vms) + len(zone.unsaved.machines)
+        return is_old or events > _SAVE_EVERY_EVENTS or entries > _SAVE_EVERY_ENTRIES
 
     def save(self) -> None:
         """Only while the zone is just what has been committed."""

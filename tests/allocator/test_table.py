@@ -106,6 +106,17 @@ def test_a_trial_leaves_nothing_behind_even_when_it_raises():
     assert whole_state(bench.zone) == before
 
 
+def test_the_table_grows_whole_even_while_a_caller_reads_its_rows():
+    bench = Bench(A=1000)
+    bench.create(vm("first", 1))
+    held = bench.zone.table.state().rows["generation"]
+    before, names = held[:2].tolist(), [f"vm-é-{n:0{n % 40}}" for n in range(400)]
+    for name in names:
+        bench.create(vm(name, 1))
+    assert held[:2].tolist() == before
+    assert [each.vm.vm_id for each in bench.zone.vms.values()] == ["first", *names]
+
+
 def test_an_agent_is_not_harmed_by_requests_that_nobody_has_checked():
     bench, proposer = Bench(A=8), Proposer(Zone())
     proposer.own([0])
