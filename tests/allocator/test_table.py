@@ -112,7 +112,7 @@ def test_the_table_grows_whole_even_while_a_caller_reads_its_rows():
     held = bench.zone.table.state().rows["generation"]
     before, names = held[:2].tolist(), [f"vm-é-{n:0{n % 40}}" for n in range(400)]
     for name in names:
-        bench.create(vm(name, 1))
+        bench.create(vm(name, 1, 0))
     assert held[:2].tolist() == before
     assert [each.vm.vm_id for each in bench.zone.vms.values()] == ["first", *names]
 
