@@ -3,7 +3,7 @@
 from schemas.alerts import Alert
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import ConfigChange, InventoryChange, Request
-from schemas.jobs import JobChange, JobRequest, ServerLoad, TaskOrder, TaskReport
+from schemas.jobs import JobChange, JobRequest, ServerLoad, TaskOrder, TaskReport, VmLoad
 from schemas.ledger import LedgerRecord
 from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
@@ -35,4 +35,5 @@ TOPIC_RECORDS: dict[str, type[Record]] = {
     "task-orders": TaskOrder,
     "task-reports": TaskReport,
     "server-load": ServerLoad,
+    "vm-load": VmLoad,
 }

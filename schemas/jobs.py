@@ -203,6 +203,15 @@ class ServerLoad(Record):
     """Tasks queued or suspended."""
 
 
+class VmLoad(Record):
+    """What VMs hold on one machine, in all. A record of its worker's own `vm-load` topic."""
+
+    cpu_millis: int
+    """Thousandths of a core."""
+    memory_bytes: int
+    """Memory."""
+
+
 class ServerEstimate(Record):
     """A task's estimated seconds on one server."""
 

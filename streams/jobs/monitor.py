@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from allocator.jobs.view import ClusterView
 from schemas.jobs import ServerLoad
@@ -23,7 +23,15 @@ def latest_loads(messages: Iterable[Message]) -> list[ServerLoad]:
 
 
 class ResourceMonitor:
-    def __init__(self, connection: Connection, zone: str, server_timeout: float) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        zone: str,
+        server_timeout: float,
+        on_arrival: Callable[[str], object],
+    ) -> None:
+        """`on_arrival` is told of each server whose worker has started, or is heard again."""
+        self._on_arrival = on_arrival
         self.view = ClusterView()
         self._timeout = server_timeout
         self._reader = TopicReader(connection, zone, LOAD)
@@ -69,7 +77,11 @@ class ResourceMonitor:
                 self._take(load, time.time())
 
     def _take(self, load: ServerLoad, taken_at: float) -> None:
-        if self.view.update(load, taken_at):
+        view = self.view
+        known = view.incarnations[view.numbers[load.server]] if load.server in self._heard else None
+        if view.update(load, taken_at):
+            if load.incarnation != known:
+                self._on_arrival(load.server)
             self._heard[load.server] = time.monotonic()
             self._suspected.pop(load.server, None)
 

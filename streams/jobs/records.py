@@ -9,13 +9,13 @@ from typing import TypeVar
 from allocator.jobs.validation import SAFE_NAME, InvalidJob
 from schemas.binary import DecodeError
 from schemas.codec import MAX_RECORD_BYTES, codec
-from schemas.jobs import JobRequest, ServerLoad, TaskOrder, TaskReport
+from schemas.jobs import JobRequest, ServerLoad, TaskOrder, TaskReport, VmLoad
 from schemas.units import MAX_AMOUNT
 from streams.kafka.reading import Message
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R", JobRequest, ServerLoad, TaskOrder, TaskReport)
+R = TypeVar("R", JobRequest, ServerLoad, TaskOrder, TaskReport, VmLoad)
 
 MAX_SERVER_NAME = 256
 # With the limit on a job, this keeps any task's status below the broker's limit.
@@ -45,7 +45,9 @@ def read(kind: type[R], message: Message, decode: Callable[[bytes], R] | None = 
     return None
 
 
-def _is_sound(record: JobRequest | ServerLoad | TaskOrder | TaskReport) -> bool:
+def _is_sound(record: JobRequest | ServerLoad | TaskOrder | TaskReport | VmLoad) -> bool:
+    if isinstance(record, VmLoad):
+        return min(record.cpu_millis, record.memory_bytes) >= 0
     if isinstance(record, ServerLoad):
         return _is_sound_load(record)
     if not SAFE_NAME.fullmatch(record.job):

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
@@ -19,6 +20,7 @@ from streams.jobs.partition import JobPartition
 from streams.jobs.probes import Probes
 from streams.jobs.records import read
 from streams.jobs.topics import JOBS, REPORTS, STATE, create_job_topics, state_origin
+from streams.jobs.vm_loads import VmLoads
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder, register
 from streams.kafka.errors import FatalError, StreamError
@@ -33,6 +35,7 @@ REVIEW_SECONDS = 1.0
 GRACE_SECONDS = 3.0
 _IDLE_SECONDS = 0.02
 _PAUSE_SECONDS = 1.0
+_STOP_SECONDS = 5
 
 
 class JobService:
@@ -51,17 +54,19 @@ class JobService:
         self.folder = state / connection.prefix / zone / "jobs"
         self.stopping = threading.Event()
         self.probes = Probes(connection, zone, "job-scheduler", "jobs_restarts", "jobs_dispatches")
+        self.vm_loads = VmLoads(connection, zone)
         self._partitions = partitions
 
     def run(self) -> None:
         """Returns once `stopping` is set. After any passing fault it starts over from Kafka."""
         create_job_topics(self.connection, self.zone, self._partitions)
-        with closing(StateFolder(self.folder)):
+        with closing(StateFolder(self.folder)), self._telling_workers():
             warm_up()
             while not self.stopping.is_set():
                 try:
                     with ExitStack() as stack:
                         stack.callback(self.probes.ready.clear)
+                        stack.callback(setattr, self.vm_loads, "is_in_charge", False)
                         tenure = _Tenure(self, stack)
                         while not self.stopping.is_set():
                             tenure.step()
@@ -73,6 +78,17 @@ class JobService:
                     log.warning("the job scheduler starts over: %s", error, exc_info=trace)
                     self.stopping.wait(_PAUSE_SECONDS)
 
+    @contextmanager
+    def _telling_workers(self) -> Iterator[None]:
+        ending = threading.Event()
+        thread = threading.Thread(target=self.vm_loads.run, args=[ending], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ending.set()
+            thread.join(_STOP_SECONDS)
+
 
 class _Tenure:
     """A process's work from joining the group until it stops, or something goes wrong."""
@@ -83,7 +99,9 @@ class _Tenure:
         register(connection, zone, [STATE])  # before joining, since it may have to wait
         self._decode_request = decoder(connection, JobRequest)
         self._origin = state_origin(connection, zone)
-        self._monitor = ResourceMonitor(connection, zone, service.server_timeout)
+        self._monitor = ResourceMonitor(
+            connection, zone, service.server_timeout, service.vm_loads.arrivals.put
+        )
         stack.callback(self._monitor.close)
         self._monitor.catch_up()
         self._next_review = time.monotonic() + GRACE_SECONDS
@@ -148,6 +166,7 @@ class _Tenure:
 
     def _take_over(self) -> None:
         self._reassigned = False
+        self._service.vm_loads.is_in_charge = 0 in self._assigned
         for number in sorted(self._assigned - self._partitions.keys()):
             self._partitions[number] = self._restore(number)
         owned = self._partitions.items()

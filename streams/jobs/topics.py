@@ -6,10 +6,10 @@ from confluent_kafka import TopicCollection
 
 from streams.kafka.connection import REACH_SECONDS, Connection
 from streams.kafka.errors import StreamError
+from streams.kafka.own_topics import owner_named
 from streams.kafka.topics import (
     COMPACTED,
     DEFAULT_PARTITIONS,
-    TOPICS,
     TopicSpec,
     create_topics,
     kept_for,
@@ -23,6 +23,7 @@ JOBS, STATE, ORDERS, REPORTS, LOAD = (
     "task-reports",
     "server-load",
 )
+WORKER = "worker"
 _MINUTE, _DAY = 60_000, 86_400_000
 
 
@@ -35,8 +36,17 @@ def job_topics(partitions: int) -> dict[str, TopicSpec]:
         REPORTS: TopicSpec(kept_for(7 * _DAY), partitions),
         ORDERS: TopicSpec(kept_for(_DAY), partitions),
         LOAD: TopicSpec(latest),
-        "placements": TOPICS["placements"],
     }
+
+
+def vm_load_topic(server: str) -> str:
+    return f"{WORKER}.{owner_named(WORKER, server).label}.vm-load"
+
+
+def worker_topics(server: str) -> dict[str, TopicSpec]:
+    """A worker's own. It reads only what comes after its start."""
+    brief = {**kept_for(60 * _MINUTE), "segment.ms": str(60 * _MINUTE)}
+    return {vm_load_topic(server): TopicSpec(brief)}
 
 
 def create_job_topics(

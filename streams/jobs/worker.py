@@ -1,29 +1,33 @@
 """A worker: one server's queue, its subprocesses, and its reports."""
 
 import logging
+import shlex
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from allocator.jobs.server import ServerQueue
-from schemas.binary import DecodeError
 from schemas.codec import codec
-from schemas.jobs import ServerLoad, TaskOrder, TaskReport
-from schemas.model import Resources
-from schemas.outputs import Placement
+from schemas.jobs import ServerLoad, TaskOrder, TaskReport, VmLoad
 from streams.jobs.probes import Probes
 from streams.jobs.processes import Processes
 from streams.jobs.records import read
-from streams.jobs.remnants import Remnants
-from streams.jobs.topics import LOAD, ORDERS, REPORTS, create_job_topics, partition_for
+from streams.jobs.topics import (
+    LOAD,
+    ORDERS,
+    REPORTS,
+    create_job_topics,
+    partition_for,
+    vm_load_topic,
+    worker_topics,
+)
 from streams.kafka.connection import Connection
-from streams.kafka.encoding import decoder
-from streams.kafka.errors import BrokerDown, StreamError
+from streams.kafka.errors import StreamError
 from streams.kafka.reading import Message, TopicReader
 from streams.kafka.renewal import LastingProducer
+from streams.kafka.topics import create_topics
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +51,18 @@ class Host:
 
 
 class TaskWorker:
-    """Each start is a new incarnation with an empty queue; schedulers retry what the last held."""
+    """Each start is a new incarnation with an empty queue; schedulers retry what the last held.
+
+    It offers no room until a scheduler has told it what VMs hold.
+    """
 
     def __init__(self, connection: Connection, zone: str, host: Host) -> None:
         self.stopping = threading.Event()
         self._connection, self._zone, self._host = connection, zone, host
         self._partitions = create_job_topics(connection, zone)
+        create_topics(
+            connection, zone, worker_topics(host.name), f"--worker {shlex.quote(host.name)} "
+        )
         self._processes = Processes(host.data_folder, host.name)
         self._queue = ServerQueue(
             host.name,
@@ -65,12 +75,8 @@ class TaskWorker:
         )
         # A report that never arrived would leave its job waiting, so none times out.
         self._producer = LastingProducer(connection, self._failed, message_timeout_ms=0)
-        self._decode_placement = decoder(connection, Placement)
-        self._vms: dict[bytes, tuple[int, Resources]] = {}
-        """Each with its generation."""
-        self._remnants = Remnants(connection, zone, host.name)
-        self._counted: dict[int, tuple[int, Resources]] | None = None
-        self._vm_cpu = 0
+        self._vms: VmLoad | None = None
+        self._queue.set_vm_usage(host.cpu_millis, host.memory_bytes, time.time())
         self.probes = Probes(connection, zone, "job-worker")
         self._changed, self._reported = True, -HEARTBEAT_SECONDS
         self._failure = ""
@@ -79,27 +85,27 @@ class TaskWorker:
         """Returns once `stopping` is set, with every task ended and reported."""
         with ExitStack() as stack:
             stack.callback(self._processes.close)
-            stack.callback(self._remnants.close)
             stack.callback(self.probes.ready.clear)
-            orders, placements = (
+            orders, vm_loads = (
                 stack.enter_context(TopicReader(self._connection, self._zone, name))
-                for name in (ORDERS, "placements")
+                for name in (ORDERS, vm_load_topic(self._host.name))
             )
-            # No order is meant for this incarnation until it has reported, so none is missed.
+            # Nothing is meant for this incarnation until it has reported, so nothing is missed.
             partition = partition_for(self._host.name, self._partitions)
             orders.start_at({partition: orders.bounds(partition)[1]})
-            self._follow_vms(placements.start_at_first().to_end())
+            vm_loads.start_at_end()
             stack.callback(self._leave)
-            log.info("server %s takes tasks", self._host.name)
+            log.info("server %s waits for a scheduler to say what VMs hold", self._host.name)
             while not self.stopping.is_set():
                 messages = orders.poll(_IDLE_SECONDS)
-                self._follow_vms(placements.poll(0, limit=10_000))
+                self._follow_vms(vm_loads.poll(0))
                 self._obey(messages)
                 for entry, status, output in self._processes.exits(time.time()):
                     self._queue.exited(entry, time.time(), status, output)
                 self._report()
-                cores = self._queue.used_cpu / 1000, self._vm_cpu / 1000
-                self.probes.step(jobs_task_cores=cores[0], jobs_vm_cores=cores[1])
+                if self._vms:
+                    cores = self._queue.used_cpu / 1000, self._vms.cpu_millis / 1000
+                    self.probes.step(jobs_task_cores=cores[0], jobs_vm_cores=cores[1])
 
     def _obey(self, messages: list[Message]) -> None:
         name = self._host.name.encode()
@@ -108,35 +114,12 @@ class TaskWorker:
                 self._queue.obey(order, time.time())
                 self._changed = True
 
-    def _follow_vms(self, messages: Iterable[Message]) -> None:
-        name, changed = self._host.name.encode(), self._counted is None
-        for message in messages:
-            value = message.value() or b""
-            changed |= self._vms.pop(message.key(), None) is not None
-            # Most placements are other machines', and this spares decoding them.
-            if name in value and (size := self._size_if_here(value)):
-                self._vms[message.key()], changed = size, True
-        if changed:  # the same commit says what room is still held
-            with suppress(BrokerDown):  # it reads on once Kafka is back
-                self._remnants.catch_up()
-        self._remnants.follow()
-        if changed or self._counted != self._remnants.sizes:
-            self._counted = dict(self._remnants.sizes)
-            # The ledger may be ahead, and have as a remnant what is still a placement here.
-            sizes = dict([*self._vms.values(), *self._counted.values()]).values()
-            self._vm_cpu = sum(size.cpu_millis for size in sizes)
-            memory = sum(size.memory_bytes for size in sizes)
-            self._queue.set_vm_usage(self._vm_cpu, memory, time.time())
-            self._changed = True
-
-    def _size_if_here(self, value: bytes) -> tuple[int, Resources] | None:
-        try:
-            placement = self._decode_placement(value)
-        except DecodeError as error:
-            log.warning("skipped a placement: %s", error)
-            return None
-        is_here = placement.machine_id == self._host.name
-        return (placement.generation, placement.size) if is_here and placement.size else None
+    def _follow_vms(self, messages: list[Message]) -> None:
+        if messages and (vms := read(VmLoad, messages[-1])) and vms != self._vms:
+            if self._vms is None:
+                log.info("server %s takes tasks", self._host.name)
+            self._vms, self._changed = vms, True
+            self._queue.set_vm_usage(vms.cpu_millis, vms.memory_bytes, time.time())
 
     def _report(self) -> None:
         self._changed |= bool(self._processes.reports)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streams.jobs.topics import JOBS, LOAD, ORDERS, REPORTS, STATE
+from streams.jobs.topics import JOBS, LOAD, ORDERS, REPORTS, STATE, WORKER, vm_load_topic
 from streams.kafka.connection import Connection
 from streams.kafka.own_topics import DISPATCHER, TENANT, Owner
 from streams.kafka.topics import TOPICS
@@ -79,19 +79,19 @@ ROLES = {
     ),
     "job-client": Role((JOBS, STATE, LOAD), (JOBS,)),
     "job-scheduler": Role(
-        (JOBS, STATE, REPORTS, LOAD),
-        (STATE, ORDERS),
+        (JOBS, STATE, REPORTS, LOAD, "placements", *_RECORD),
+        (STATE, ORDERS, f"{WORKER}.*"),
         joins=("job-schedulers",),
         transacts=("job-scheduler-*",),
     ),
-    "job-worker": Role((ORDERS, "placements", *_RECORD), (REPORTS, LOAD)),
+    "job-worker": Role((ORDERS,), (REPORTS, LOAD)),
 }
 
 
 def grants_for(connection: Connection, zone: str, role_name: str) -> Iterator[Grant]:
     role = ROLES[role_name]
     # Zones are found by their `requests`, and a topic that cannot be described seems missing.
-    seen = ("requests", "placements", JOBS, STATE, ORDERS, REPORTS, LOAD)
+    seen = ("requests", JOBS, STATE, ORDERS, REPORTS, LOAD)
     allowed: dict[tuple[str, str], list[str]] = {}
     for resource, operation, names in (
         ("topic", "Describe", (*role.checks, *(seen if role_name.startswith("job") else seen[:1]))),
@@ -112,6 +112,14 @@ def grants_for(connection: Connection, zone: str, role_name: str) -> Iterator[Gr
         if {"Read", "Write"}.intersection(operations) and "Describe" in operations:
             operations.remove("Describe")  # they imply it
         yield Grant(role_name, resource, name.rstrip("*"), name.endswith("*"), tuple(operations))
+
+
+def worker_grants(connection: Connection, zone: str, server: str) -> Iterator[Grant]:
+    """The role, and the one topic that tells of this machine's VMs."""
+    yield from grants_for(connection, zone, "job-worker")
+    yield Grant(
+        "job-worker", "topic", connection.topic(zone, vm_load_topic(server)), False, ("Read",)
+    )
 
 
 def own_grants(connection: Connection, zone: str, owner: Owner) -> Iterator[Grant]:

@@ -83,8 +83,13 @@ def durable(spec: TopicSpec, replicas: int) -> TopicSpec:
     return spec._replace(config={**safe, **spec.config})
 
 
-def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSpec]) -> None:
-    """Creates those that are missing, and returns once they can be used."""
+def create_topics(
+    connection: Connection, zone: str, specs: Mapping[str, TopicSpec], option: str = ""
+) -> None:
+    """Creates those that are missing, and returns once they can be used.
+
+    `option` is what `berth topics` needs to take them in, with a space after it.
+    """
     wanted = {connection.topic(zone, name): spec for name, spec in specs.items()}
     absent = wanted.keys() - connection.metadata().topics.keys()
     replicas = _most_replicas(connection, min(absent)) if absent else 0
@@ -103,8 +108,8 @@ def create_topics(connection: Connection, zone: str, specs: Mapping[str, TopicSp
             if error.args[0].code() in _FORBIDDEN:
                 raise FatalError(
                     f"{topic} is missing or hidden by ACLs, and may not be created "
-                    f"({error.args[0].str()}); `berth topics --zone {zone} --print` gives the "
-                    "commands for Kafka's administrator"
+                    f"({error.args[0].str()}); `berth topics --zone {zone} {option}--print` gives "
+                    "the commands for Kafka's administrator"
                 ) from None
             if error.args[0].code() in _REFUSED:
                 needed = ", ".join(map("=".join, durable(wanted[topic], replicas).config.items()))

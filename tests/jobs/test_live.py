@@ -246,7 +246,7 @@ def test_tasks_get_no_room_that_a_vm_has_yet_to_leave(site):
         return workers[name].probes.gauges.get("jobs_vm_cores")
 
     where = site.connection.bootstrap, site.connection.prefix, site.folder, ZONE
-    workers = {"m1": site.worker("m1", 4)}
+    scheduler, workers = site.scheduler(), {"m1": site.worker("m1", 4)}
     with LiveZone(*where) as zone:
         zone.start("agent", "reconciler").machines(m1=4)
         zone.client.set_setting("confirm_release", True)
@@ -257,7 +257,10 @@ def test_tasks_get_no_room_that_a_vm_has_yet_to_leave(site):
             move = next(events)
         take_snapshot(site.connection, ZONE)
         site.stop(workers["m1"])
+        site.stop(scheduler)
         workers = {name: site.worker(name, 8) for name in ("m1", "m2")}
+        assert [load.waits[-1].cpu_millis for load in site.client.servers()] == [0, 0]
+        site.scheduler()
         eventually(lambda: (cores_for_vms("m1"), cores_for_vms("m2")) == (3, 6))
         with zone.client.stop_orders() as orders:
             zone.client.answer(Answer.to(move, "started"))

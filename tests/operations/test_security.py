@@ -2,18 +2,23 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
-from confluent_kafka import KafkaError
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
-from berth import Client, Machine, Vm, size
+from berth import Client, Machine, Needs, Vm, size
 from berth.client.connecting import connection_from
 from berth.jobs.client import JobClient
 from berth.local.processes import Processes
+from schemas.codec import codec
+from schemas.jobs import VmLoad
+from schemas.zone_questions import MachineReport, OneMachine
+from streams.client.leader_questions import LeaderQuestions
+from streams.client.views import running_vms
 from streams.jobs.service import JobService
 from streams.jobs.worker import Host, TaskWorker
-from streams.kafka.errors import StreamError
+from streams.kafka.errors import FatalError, StreamError
 from streams.kafka.reading import read_all
 from streams.reconciler.reconciler import Reconciler
 from tests.operations.running import berth, served
@@ -25,7 +30,7 @@ pytestmark = pytest.mark.kafka
 
 @pytest.fixture(scope="module")
 def secure(tmp_path_factory):
-    with secure_kafka(tmp_path_factory.mktemp("secure")) as secure:
+    with secure_kafka(tmp_path_factory.mktemp("secure"), others=["hv1"]) as secure:
         plan = ["topics", "--zone=z1", "--print", "--replicas=1", "--jobs"]
         script = secure.as_administrator(*plan).splitlines()
         ledger = [line for line in script if "--create" in line and ".ledger" in line]
@@ -34,6 +39,9 @@ def secure(tmp_path_factory):
         )
         secure.grant(secure.as_administrator(*plan, "--json"), but="trusted-client")
         secure.as_administrator("topics", "--zone=z1", "--create", "--jobs")
+        workers = ["topics", "--zone=z1", "--worker=m1=User:berth-hv1", "--worker=m2"]
+        secure.grant(secure.as_administrator(*workers, "--print", "--json"))
+        secure.as_administrator(*workers, "--create")
         yield secure
 
 
@@ -90,6 +98,13 @@ def test_a_trusted_client_is_told_what_it_may_not_do(secure, running):
         client.load_machines([Machine("m2", size(1, 1))])
 
 
+@pytest.mark.parametrize("role", ["operator", "auditor", "gateway", "observer"])
+def test_those_who_may_read_the_ledger_may_ask_the_leader(secure, running, role, monkeypatch):
+    monkeypatch.setattr("streams.client.leader_questions.SILENCE_SECONDS", 30)
+    with closing(LeaderQuestions(connection_of(secure, role), "z1")) as leader:
+        assert leader.ask(OneMachine("m1"), MachineReport).machine.machine_id == "m1"
+
+
 def test_an_auditor_and_a_trimmer_can_do_their_work(secure, running):
     eventually(lambda: berth("status", *secure.options("auditor")).exit_code == 0)
     for role, *command in (
@@ -117,20 +132,54 @@ def test_the_observer_signs_in(secure, running):
     assert password_of("observer") not in observer.log.read_text()
 
 
-def test_a_job_runs(secure, tmp_path):
-    host = Host("server", "rack", 1000, 2**32, tmp_path / "data")
-    services = [
-        JobService(connection_of(secure, "job-scheduler"), "z1", tmp_path / "state"),
-        TaskWorker(connection_of(secure, "job-worker"), "z1", host),
-    ]
+def test_a_job_runs_on_a_worker_that_sees_only_what_vms_hold_on_its_machine(
+    secure, running, tmp_path
+):
+    with client_of(secure, "operator") as operator:
+        operator.load_machines([Machine("m2", size(8, 8))])
+        for name in ("m1", "m2"):
+            operator.create(Vm(f"secret-{name}", size(3, 1), needs=Needs(machine_id=name)))
+    here = [vm.size for vm in running_vms(secure.administrator, "z1") if vm.machine_id == "m1"]
+    held = VmLoad(sum(s.cpu_millis for s in here), sum(s.memory_bytes for s in here))
+    own = connection_of(secure, "hv1")
+    worker = TaskWorker(own, "z1", Host("m1", "rack", 64_000, 2**36, tmp_path / "data"))
+    scheduler = JobService(connection_of(secure, "job-scheduler"), "z1", tmp_path / "state")
     client = JobClient(secure.bootstrap, kafka_settings=secure.settings("job-client"))
     with ThreadPoolExecutor() as pool, ExitStack() as stops:
-        for service in services:
+        for service in (scheduler, worker):
             stops.callback(pool.submit(service.run).result)
             stops.callback(service.stopping.set)
         eventually(client.servers)
         job = client.submit({"stages": [{"name": "only", "command": ["echo", "done"]}]})
         assert "".join(client.result(job, timeout=60).values()).strip() == "done"
+        assert worker.probes.gauges["jobs_vm_cores"] == held.cpu_millis / 1000
+
+    readable = readable_by(own, secure.administrator.metadata().topics)
+    assert readable == {"berth.z1.task-orders", "berth.z1.worker.m1.vm-load"}
+    told = [codec(VmLoad).decode(m.value()) for m in read_all(own, "z1", "worker.m1.vm-load")]
+    assert told and all(load == held for load in told)
+    assert not any(b"secret" in m.value() for m in read_all(own, "z1", "task-orders"))
+
+
+def readable_by(connection, topics):
+    """It asks the broker for each topic's records, whether or not the topic is listed for it."""
+    verdicts = {}
+    with closing(connection.consumer(enable_partition_eof=True)) as consumer:
+        consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in topics])
+        while verdicts.keys() != set(topics):
+            message = consumer.poll(30)
+            error = message.error()
+            if not error or error.code() == KafkaError._PARTITION_EOF:
+                verdicts[message.topic()] = True
+            elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                verdicts[message.topic()] = False
+    return {topic for topic, may_read in verdicts.items() if may_read}
+
+
+def test_a_worker_without_a_topic_of_its_own_says_what_to_do(secure, tmp_path):
+    host = Host("m2", "rack", 1000, 2**32, tmp_path)
+    with pytest.raises(FatalError, match="berth topics --zone z1 --worker m2 --print"):
+        TaskWorker(connection_of(secure, "hv1"), "z1", host)
 
 
 def test_no_password_is_in_a_log_or_on_a_command_line(running):

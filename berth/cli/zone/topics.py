@@ -8,10 +8,10 @@ import click
 from berth.cli.common.options import Decorator, json_option, with_connection
 from berth.cli.common.output import print_json, print_table, say
 from streams.client.views import DEFAULT_ZONE, only_zone
-from streams.jobs.topics import job_topics
-from streams.kafka.access import ROLES, Grant, grants_for, own_grants
+from streams.jobs.topics import WORKER, job_topics, worker_topics
+from streams.kafka.access import ROLES, Grant, grants_for, own_grants, worker_grants
 from streams.kafka.connection import Connection, check_zone_name
-from streams.kafka.own_topics import DISPATCHER, TENANT, Owner, owner_named
+from streams.kafka.own_topics import DISPATCHER, TENANT, owner_named
 from streams.kafka.topic_checks import topic_faults
 from streams.kafka.topics import DEFAULT_PARTITIONS, TopicSpec, create_topics, durable, zone_topics
 
@@ -24,9 +24,9 @@ def _principals(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str
     return pairs
 
 
-def _owners(_: object, option: click.Parameter, given: tuple[str, ...]) -> list[tuple[Owner, str]]:
-    kind, parts = option.opts[0].removeprefix("--"), (text.partition("=User:") for text in given)
-    return [(owner_named(kind, name), f"User:{user or name}") for name, _, user in parts]
+def _names(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    parts = (text.partition("=User:") for text in given)
+    return [(name, f"User:{user or name}") for name, _, user in parts]
 
 
 def _owner_option(kind: str) -> Decorator:
@@ -35,7 +35,7 @@ def _owner_option(kind: str) -> Decorator:
         f"{kind}s",
         multiple=True,
         metavar="NAME[=User:WHO]",
-        callback=_owners,
+        callback=_names,
         help=f"In place of the zone's: this {kind}'s own topics, and the ACLs of User:NAME.",
     )
 
@@ -75,6 +75,7 @@ def _owner_option(kind: str) -> Decorator:
 )
 @_owner_option(TENANT)
 @_owner_option(DISPATCHER)
+@_owner_option(WORKER)
 @json_option
 @with_connection
 def topics(
@@ -87,8 +88,9 @@ def topics(
     partitions: int,
     replicas: int,
     principals: list[tuple[str, str]],
-    tenants: list[tuple[Owner, str]],
-    dispatchers: list[tuple[Owner, str]],
+    tenants: list[tuple[str, str]],
+    dispatchers: list[tuple[str, str]],
+    workers: list[tuple[str, str]],
     as_json: bool,
 ) -> None:
     """Check a zone's topics, create them, or print the commands for those who may.
@@ -106,8 +108,9 @@ def topics(
         )
     zone = check_zone_name(zone or (DEFAULT_ZONE if as_script else only_zone(connection)))
     specs = zone_topics(partitions) | (job_topics(partitions) if jobs else {})
-    owners = [*tenants, *dispatchers]
-    if not (principals or owners):
+    owners = [(owner_named(TENANT, name), who) for name, who in tenants]
+    owners += [(owner_named(DISPATCHER, name), who) for name, who in dispatchers]
+    if not (principals or owners or workers):
         roles = [role for role in ROLES if jobs or not role.startswith("job-")]
         principals = [(role, f"User:berth-{role}") for role in roles]
     elif not principals:
@@ -116,9 +119,11 @@ def topics(
         (owner_named(r, who.partition(":")[2]), who) for r, who in principals if r not in ROLES
     ]
     specs |= {name: spec for owner, _ in owners for name, spec in owner.topics().items()}
+    specs |= {name: spec for server, _ in workers for name, spec in worker_topics(server).items()}
     if as_script:
         grants = [(who, [*grants_for(connection, zone, r)]) for r, who in principals if r in ROLES]
         grants += [(who, [*own_grants(connection, zone, owner)]) for owner, who in owners]
+        grants += [(who, [*worker_grants(connection, zone, server)]) for server, who in workers]
         _print_plan(connection, zone, specs, replicas, grants, as_json)
         return
     if create:
