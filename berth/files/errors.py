@@ -1,7 +1,7 @@
 """The one error that readers raise, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from os import PathLike
 
 FilePath = str | PathLike[str]
@@ -28,3 +28,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Ends a message about an unknown name."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f": did you mean {shown(close[0])}?" if close else ""
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"there is no {kind} {shown(name)}{suggestion(name, known)}")

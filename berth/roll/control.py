@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from allocator.model.zone import Zone
-from berth.files.errors import shown, suggestion
+from berth.files.errors import check_known, shown
 from berth.roll import steps
 from berth.roll.drain_watch import fixed_on
 from berth.roll.site import Site
@@ -21,10 +21,7 @@ class Selection(NamedTuple):
 
 
 def select(zone: Zone, name: str, machine_ids: Collection[str], terms: Terms) -> Selection:
-    for machine_id in machine_ids:
-        if machine_id not in zone.fleet.slot_of:
-            hint = suggestion(machine_id, set(zone.fleet.slot_of))
-            raise ValueError(f"there is no machine {shown(machine_id)}{hint}")
+    check_known("machine", machine_ids, zone.fleet.slot_of)
     _check_is_alone(zone, name, set(machine_ids))
     selection = Selection([], {}, {})
     for machine_id in machine_ids:

@@ -17,6 +17,7 @@ from berth.roll.steps import Host
 Amounts = NDArray[np.float64]
 Unit = list[Host]
 """A machine, or those of a rack, which are taken out together."""
+Units = dict[tuple[str, ...], Unit]
 
 
 class Order:

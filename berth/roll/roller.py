@@ -7,7 +7,7 @@ import msgspec
 
 from berth.roll import control, steps
 from berth.roll.drain_watch import UNTOLD, Stillness, left_on, unconfirmed_on
-from berth.roll.order import Order, Unit
+from berth.roll.order import Order, Unit, Units
 from berth.roll.room import LACK_OF_ROOM, Move, moves_for_room
 from berth.roll.site import Site
 from berth.roll.steps import Host, Note, counted, rolls_in
@@ -132,8 +132,8 @@ class Roller:
     def _at(self, *wanted: str) -> list[Host]:
         return [host for host in self._hosts.values() if host.step in wanted]
 
-    def _units(self, hosts: Iterable[Host]) -> dict[tuple[str, ...], Unit]:
-        fleet, units = self._zone.fleet, dict[tuple[str, ...], Unit]()
+    def _units(self, hosts: Iterable[Host]) -> Units:
+        fleet, units = self._zone.fleet, Units()
         for host in hosts:
             machine = fleet.records[fleet.slot_of[host.machine_id]]
             in_rack = self._terms.by_rack and machine.rack
@@ -176,10 +176,10 @@ class Roller:
         return bool(hosts)
 
     def _take_out_more(self) -> bool:
-        out, waiting = self._units(self._at(*_OUT)), self._units(self._at(steps.WAITING))
+        out, waiting = self._out_and_waiting()
         emptying = self._units(self._at(*_TO_EMPTY)).values()
         self._is_one_by_one = self._is_one_by_one and bool(emptying)
-        if rest := self._rest_of_racks():
+        if rest := self._rest_of_racks(out, waiting):
             chosen = rest
         elif self._is_one_by_one or any(self._is_stuck(unit) for unit in emptying):
             return False
@@ -191,12 +191,13 @@ class Roller:
             self._drain(chosen)
         return bool(chosen)
 
-    def _rest_of_racks(self) -> list[Host]:
+    def _out_and_waiting(self) -> tuple[Units, Units]:
+        return self._units(self._at(*_OUT)), self._units(self._at(steps.WAITING))
+
+    def _rest_of_racks(self, out: Units, waiting: Units) -> list[Host]:
         """A crash can leave a rack drained in part."""
-        out = self._units(self._at(*_OUT))
         if not self._terms.by_rack or len(out) > self._terms.at_once:
             return []
-        waiting = self._units(self._at(steps.WAITING))
         return [host for key in out for host in waiting.get(key, ())]
 
     def _drain(self, hosts: Sequence[Host]) -> None:
@@ -233,7 +234,10 @@ class Roller:
 
     def _start_upgrades(self) -> bool:
         running = self._at(steps.UPGRADING)
-        if self._rest_of_racks() or len(self._units(running)) >= self._terms.at_once:
+        if (
+            self._rest_of_racks(*self._out_and_waiting())
+            or len(self._units(running)) >= self._terms.at_once
+        ):
             return False
         down = self._groups_on(running)
         for unit in self._units(self._at(*_TO_EMPTY)).values():

@@ -12,7 +12,7 @@ from schemas.inputs import InventoryChange
 from schemas.model import Device, DeviceRef, Machine, Needs, Vm
 from tests.allocator.bench import size, vm
 from tests.fleet.libvirt_site import Site
-from tests.fleet.test_dispatcher_guests import Zone
+from tests.fleet.stand_ins import Zone
 
 SHARE = "4b20d080-1b54-4048-85b3-a6a62d165c01"
 FUNCTION = """<capability type='phys_function'>

@@ -37,9 +37,12 @@ class Zones:
         self, header: Sequence[str], rows: Mapping[str, Iterable[Sequence[object]]]
     ) -> None:
         """Takes each zone's rows. A region's table starts with the zone."""
+        self.print_rows(("ZONE", *header), ((zone, *row) for zone in rows for row in rows[zone]))
+
+    def print_rows(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Their first column is the zone, which only a region's table shows."""
         first = 0 if self.region else 1
-        lines = ((zone, *row)[first:] for zone in rows for row in rows[zone])
-        print_table(("ZONE", *header)[first:], lines)
+        print_table(header[first:], (row[first:] for row in rows))
 
     def print_json(self, records: Mapping[str, Iterable[object]]) -> None:
         """Takes each zone's records. Those of a region get the key `zone`."""

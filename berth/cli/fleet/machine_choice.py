@@ -18,7 +18,7 @@ from berth.cli.common.options import (
 from berth.cli.common.output import warn
 from berth.client import Client
 from berth.client.asking import ask_once
-from berth.files.errors import shown, suggestion
+from berth.files.errors import check_known, shown
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER
 from schemas.outputs import Decision
@@ -72,10 +72,10 @@ class Choice(NamedTuple):
 
     def _members(self, machines: list[Place]) -> list[Place]:
         if self.cluster is not None:
-            _check_known("cluster", self.cluster, {machine.cluster for machine in machines})
+            check_known("cluster", [self.cluster], {machine.cluster for machine in machines})
             machines = [machine for machine in machines if machine.cluster == self.cluster]
+        check_known("rack", self.racks, {machine.rack for machine in machines} - {""})
         for rack in self.racks:
-            _check_known("rack", rack, {machine.rack for machine in machines} - {""})
             if len(clusters := sorted({m.cluster for m in machines if m.rack == rack})) > 1:
                 names = ", ".join(map(shown, clusters[:5]))
                 raise ValueError(
@@ -83,11 +83,6 @@ class Choice(NamedTuple):
                 )
         members = (m for m in machines if not self.racks or m.rack in self.racks)
         return sorted(members, key=lambda place: place.machine_id)
-
-
-def _check_known(kind: str, name: str, known: set[str]) -> None:
-    if name not in known:
-        raise ValueError(f"there is no {kind} {shown(name)}{suggestion(name, known)}")
 
 
 def statuses_by_id(client: Client) -> dict[str, MachineStatus]:

@@ -10,7 +10,7 @@ from berth.cli.fleet.machine_choice import Choice
 from berth.client import Client
 from berth.defrag.applying import apply_plan
 from berth.defrag.progress import AS_PLANNED
-from berth.files.errors import shown, suggestion
+from berth.files.errors import check_known
 
 _IN_FLIGHT = 100
 
@@ -18,8 +18,7 @@ _IN_FLIGHT = 100
 def drain_excess(client: Client, choice: Choice, dry_run: bool, as_json: bool) -> None:
     zone = choice.read_zone()
     machine_ids = choice.resolve((), zone)
-    for name in sorted({*machine_ids} - zone.fleet.slot_of.keys()):
-        raise ValueError(f"there is no machine {shown(name)}{suggestion(name, zone.fleet.slot_of)}")
+    check_known("machine", machine_ids, zone.fleet.slot_of)
     plan = plan_relief(zone, machine_ids)
     if plan.moves and not as_json:
         rows = ((move.tenant, move.vm_id, move.source, move.destination) for move in plan.moves)

@@ -58,7 +58,7 @@ _since_option = click.option(
 
 
 def _with_recording(time_flag: str) -> Decorator:
-    """Passes `recordings` and `until`."""
+    """Passes `zones`, their `recordings` and `until`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -68,7 +68,7 @@ def _with_recording(time_flag: str) -> Decorator:
             until = Until(*(math.inf if limit is None else limit for limit in (time, offset)))
             with ledger_progress() as progress:
                 recordings = Recordings(zones.connection, zones.names, progress, bool(zones.region))
-                command(recordings=recordings, until=until, **rest)
+                command(zones=zones, recordings=recordings, until=until, **rest)
 
         time_help = "Stop at this ISO date (UTC unless it says otherwise), or seconds since 1970."
         return together(
@@ -95,7 +95,9 @@ def replay() -> None:
 @_out_option
 @json_option
 @_with_recording("--at")
-def zone(recordings: Recordings, until: Until, vms: bool, out: Path | None, as_json: bool) -> None:
+def zone(
+    zones: Zones, recordings: Recordings, until: Until, vms: bool, out: Path | None, as_json: bool
+) -> None:
     """Show the machines or the VMs as of a time or an offset.
 
     \b
@@ -117,8 +119,8 @@ def zone(recordings: Recordings, until: Until, vms: bool, out: Path | None, as_j
             else "the start"
         )
         stranded = f" and {len(past.stranded):,} stranded" if past.stranded else ""
-        start = f"{name}: " if recordings.names_zones else ""
-        say(f"{start}{len(past.vms):,} VMs on {len(past.hosts):,} machines{stranded}, as of {when}")
+        counts = f"{len(past.vms):,} VMs on {len(past.hosts):,} machines{stranded}"
+        say(f"{zones.prefix(name)}{counts}, as of {when}")
 
 
 @replay.command()
@@ -130,6 +132,7 @@ def zone(recordings: Recordings, until: Until, vms: bool, out: Path | None, as_j
 @json_option
 @_with_recording("--until")
 def history(
+    zones: Zones,
     recordings: Recordings,
     until: Until,
     vm_id: str | None,
@@ -170,9 +173,8 @@ def history(
         "sender claims",
         "why",
     )
-    first = 0 if recordings.names_zones else 1
-    if lines := [(name, *_story(row))[first:] for name, row in rows]:
-        print_table(("zone", *header)[first:], lines)
+    if lines := [(name, *_story(row)) for name, row in rows]:
+        zones.print_rows(("zone", *header), lines)
     else:
         say("No event matches.")
 
@@ -181,7 +183,9 @@ def history(
 @click.argument("file", type=FILE, callback=_table_file)
 @_since_option
 @_with_recording("--until")
-def export_events(recordings: Recordings, until: Until, file: Path, since: float | None) -> None:
+def export_events(
+    zones: Zones, recordings: Recordings, until: Until, file: Path, since: float | None
+) -> None:
     """Write the whole ledger to FILE, a .csv, .csv.gz or .parquet, with a row for each event.
 
     \b
@@ -195,7 +199,7 @@ def export_events(recordings: Recordings, until: Until, file: Path, since: float
 @click.option("--policy", required=True, metavar="NAME_OR_FILE", help="A preset or a policy file.")
 @json_option
 @_with_recording("--until")
-def what_if(recordings: Recordings, until: Until, policy: str, as_json: bool) -> None:
+def what_if(zones: Zones, recordings: Recordings, until: Until, policy: str, as_json: bool) -> None:
     """Decide the recorded requests again under another policy, beside what happened.
 
     \b
@@ -207,10 +211,10 @@ def what_if(recordings: Recordings, until: Until, policy: str, as_json: bool) ->
     found = {name: each.what_if(text, until) for name, each in recordings.by_zone.items()}
     if as_json:
         comparisons = list(recordings.table(Comparison, found.items())[1])
-        print_json(comparisons if recordings.names_zones else comparisons[0])
+        print_json(comparisons if zones.region else comparisons[0])
         return
     for name, comparison in found.items():
-        if recordings.names_zones:
+        if zones.region:
             say(f"Zone {name}")
         _print_comparison(comparison, policy)
 
