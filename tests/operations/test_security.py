@@ -154,16 +154,18 @@ def test_a_job_runs_on_a_worker_that_sees_only_what_vms_hold_on_its_machine(
         assert "".join(client.result(job, timeout=60).values()).strip() == "done"
         assert worker.probes.gauges["jobs_vm_cores"] == held.cpu_millis / 1000
 
-    readable = readable_by(own, secure.administrator.metadata().topics)
-    assert readable == {"berth.z1.task-orders", "berth.z1.worker.m1.vm-load"}
+    assert readable_by(own) == {"berth.z1.task-orders", "berth.z1.worker.m1.vm-load"}
+    for name in ("placements", "ledger", "snapshots", "replies", "worker.m2.vm-load"):
+        with pytest.raises(StreamError, match="ACLs hide it"):
+            list(read_all(own, "z1", name))
     told = [codec(VmLoad).decode(m.value()) for m in read_all(own, "z1", "worker.m1.vm-load")]
     assert told and all(load == held for load in told)
     assert not any(b"secret" in m.value() for m in read_all(own, "z1", "task-orders"))
 
 
-def readable_by(connection, topics):
-    """It asks the broker for each topic's records, whether or not the topic is listed for it."""
-    verdicts = {}
+def readable_by(connection):
+    """Kafka lists for a principal every topic that it may read, and some that it may not."""
+    verdicts, topics = {}, connection.metadata().topics
     with closing(connection.consumer(enable_partition_eof=True)) as consumer:
         consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in topics])
         while verdicts.keys() != set(topics):
