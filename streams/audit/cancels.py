@@ -20,15 +20,15 @@ class CancelChecks:
         """The last id that a cancel answered, because the zone knew of no such request."""
 
     def note(self, entry: Entry) -> None:
-        self._index(change for _, change in entry.changes if change.cause == "placed")
+        self.index(change for _, change in entry.changes if change.cause == "placed")
 
     def survivor_of(self, key: RequestKey) -> VmChange | None:
         """An id may be used again once it is forgotten, and then means only its latest request."""
         zone = self._zone
         if not self.is_indexed:
             self.is_indexed = True
-            self._index(vm for vm in zone.vms.values() if vm.cause != "adopted")
-            self._index(note.vm for note in zone.stranded.values())
+            self.index(vm for vm in zone.vms.values() if vm.cause != "adopted")
+            self.index(note.vm for note in zone.stranded.values())
         placed_at = None if key == self.forestalled else self._ids.answered_at(key)
         adopted_at, self.forestalled = self._ids.answered_at((OPERATOR, key[1])), None
         for vm_id in self._made.get(key, ()):
@@ -39,6 +39,6 @@ class CancelChecks:
                 return vm
         return None
 
-    def _index(self, vms: Iterable[VmChange]) -> None:
+    def index(self, vms: Iterable[VmChange]) -> None:
         for vm in vms:
             self._made[vm.tenant, vm.request_id].append(vm.vm.vm_id)

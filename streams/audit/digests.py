@@ -1,98 +1,163 @@
 """Checksums by which records are compared with the ledger, without keeping either.
 
 They are the same in every process. They catch faults, not a forger: whoever can write these
-topics can write the ledger too.
+topics can write the ledger too. Those of the large topics are worked out a column at a time.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
-from zlib import adler32, crc32
+from collections.abc import Sequence
+from zlib import crc32
 
 import numpy as np
 from msgspec import msgpack
-from numpy.typing import NDArray
 
+from schemas.codec import HEADER_BYTES, codec
 from schemas.hosts import MachineStatus, StopOrder
-from schemas.inputs import Request
-from schemas.keys import split_key
-from schemas.ledger import Remnant, Verdict, VmChange
-from schemas.model import Resources
+from schemas.inputs import ConfigChange, Input, InventoryChange, Request
+from schemas.ledger import LedgerRecord, Remnant, VmChange
 from schemas.outputs import Decision, Placement
+from streams.audit.skimming.outline import Column, Columns, Joined, Outline
+from streams.audit.skimming.steps import hash_of
 
+VERDICT, CHANGE = "events.Verdict.", "events.VmChange."
+
+_ANSWER = (
+    *("tenant", "request_id", "op", "outcome"),
+    *("code", "reason", "policy_version", "could_promise"),
+)
+# Each field of a placement or a tombstone, and that of the change which it repeats.
+_ANY_PLACEMENT = {
+    "tenant": "tenant",
+    "vm_id": "vm.vm_id",
+    "previous_machine_id": "previous_machine_id",
+    "generation": "generation",
+    "request_id": "request_id",
+}
+_RUNNING = {
+    "machine_id": "machine_id",
+    "size": "vm.size",
+    "type": "vm.type",
+    "image": "vm.needs.image",
+    "priority": "priority",
+    "stopped": "vm.stopped",
+    "seat": "seat",
+    "dedicated_cores": "vm.needs.dedicated_cores",
+    "metadata": "vm.metadata",
+}
+_INPUTS = {f"{VERDICT}input.{k.__name__}": k for k in (Request, InventoryChange, ConfigChange)}
+
+DECISIONS = Outline(
+    Decision,
+    (*_ANSWER, "zones", "time", "sequence", "zone", "vms#", "vms.vm_id", "vms.machine_id"),
+    items="vms",
+)
+PLACEMENTS = Outline(Placement, (*_ANY_PLACEMENT, *_RUNNING, "cause", "time", "sequence", "zone"))
+LEDGER_PATHS = (
+    *("time", "events#", *_INPUTS),
+    *(VERDICT + name for name in (*_ANSWER, "input.Request.zones")),
+    *(CHANGE + name for name in (*_ANY_PLACEMENT.values(), *_RUNNING.values(), "cause", "reason")),
+)
+_LEDGER = Outline(LedgerRecord, LEDGER_PATHS, items="events")
+
+_WEIGHTS = np.array([hash_of(f"weight {n}") | 1 for n in range(16)])
+_ROUTE, _WAITING, _PREEMPTED = map(hash_of, ("route", "waiting", "preempted"))
+_CORRECTED, _ADOPTED = map(hash_of, ("corrected", "adopted"))
 _pack = msgpack.Encoder().encode
 
 
-@lru_cache(maxsize=16384)
-def _of_size(size: Resources | None) -> int:
-    return crc32(_pack(size))
+def _mixed(*columns: Column) -> Column:
+    """Any one column that differs gives another result."""
+    total: Column = _WEIGHTS[: len(columns)] @ np.array(columns)
+    total ^= total >> 32 & 0xFFFFFFFF
+    total *= _WEIGHTS[-1]
+    return total
 
 
-def of_input(value: bytes) -> int:
-    """Wider than the others, since an input is looked for among all, and not at one event."""
-    return crc32(value) << 32 | adler32(value)
+def _of_lists(vm_ids: Column, machine_ids: Column, lengths: Column) -> Column:
+    """The VMs of each decision, in their order."""
+    ends = lengths.cumsum()
+    places = np.arange(len(vm_ids)) - (ends - lengths).repeat(lengths)
+    sums: Column = np.append(0, _mixed(vm_ids, machine_ids, places).cumsum())
+    totals: Column = sums[ends] - sums[ends - lengths]
+    return totals
 
 
-def of_inputs(values: Sequence[bytes]) -> NDArray[np.uint64]:
-    """The same for each."""
-    high, low = (np.fromiter(map(f, values), np.uint64, len(values)) for f in (crc32, adler32))
-    return high << np.uint64(32) | low
+def of_inputs(values: Sequence[bytes]) -> Column:
+    data = Joined(values)
+    bodies = np.minimum(data.starts + HEADER_BYTES, data.ends)
+    return _mixed(data.hashes(ends=bodies), data.hashes(starts=bodies))
 
 
-def of_decision(decision: Decision) -> int:
-    fields = (
-        decision.tenant,
-        decision.request_id,
-        decision.op,
-        decision.outcome,
-        decision.code,
-        decision.reason,
-        [(vm.vm_id, vm.machine_id) for vm in decision.vms],
-        decision.zones,
-        decision.policy_version,
-        decision.time,
+def of_input(given: Input) -> int:
+    return int(of_inputs([codec(type(given)).encode(given)])[0])
+
+
+def of_decisions(found: Columns) -> Column:
+    vms = _of_lists(found["vms.vm_id"], found["vms.machine_id"], found["vms#"])
+    return _mixed(*(found[name] for name in _ANSWER), found["zones"], found["time"], vms)
+
+
+def of_placements(found: Columns) -> Column:
+    """Like all of `placements` they lack the time, which a snapshot's VM does not tell."""
+    names = (*_ANY_PLACEMENT, "cause", *_RUNNING)
+    return _mixed(*(found[name] for name in names))
+
+
+def of_tombstones(tenants: Column, vm_ids: Column, headers: dict[str, list[bytes]]) -> Column:
+    previous, request_ids, causes, reasons = (
+        Joined(headers[name]).hashes()
+        for name in ("previous_machine_id", "request_id", "cause", "reason")
     )
-    return crc32(_pack(fields))
+    generations = np.fromiter(map(int, headers["generation"]), np.int64)
+    return _mixed(tenants, vm_ids, previous, generations, request_ids, causes, reasons)
 
 
-def of_verdict(verdict: Verdict, vms: list[tuple[str, str]], time: float) -> int:
-    """That of the decision that it calls for."""
-    given = verdict.input
-    fields = (
-        verdict.tenant,
-        verdict.request_id,
-        verdict.op,
-        verdict.outcome,
-        verdict.code,
-        verdict.reason,
-        vms,
-        given.zones if verdict.op == "route" and type(given) is Request else (),
-        verdict.policy_version,
-        time,
-    )
-    return crc32(_pack(fields))
+def with_times(digests: Column, times: Column) -> Column:
+    """Adds the bits of its time to each digest of `placements`."""
+    return digests ^ times
 
 
-def of_placement(placement: Placement) -> int:
-    fields = (
-        placement.tenant,
-        placement.vm_id,
-        placement.machine_id,
-        placement.previous_machine_id,
-        placement.cause,
-        placement.generation,
-        placement.request_id,
-        placement.time,
-        _of_size(placement.size),
-        placement.type,
-        placement.image,
-        placement.priority,
-        placement.stopped,
-        placement.seat,
-        placement.dedicated_cores,
-        placement.metadata,
-    )
-    return crc32(_pack(fields))
+def of_vms(vms: Sequence[VmChange]) -> Column:
+    """Those of the placements that they call for."""
+    return _of_changes(_LEDGER.of_records([LedgerRecord(0, 0.0, tuple(vms))]))
+
+
+def _of_changes(ledger: Columns) -> Column:
+    common = [ledger[CHANGE + name] for name in _ANY_PLACEMENT.values()]
+    cause = ledger[CHANGE + "cause"]
+    for_hosts = np.where(cause == _CORRECTED, _ADOPTED, cause)
+    running = _mixed(*common, for_hosts, *(ledger[CHANGE + name] for name in _RUNNING.values()))
+    gone = _mixed(*common, cause, ledger[CHANGE + "reason"])
+    return np.where(ledger[CHANGE + "machine_id"], running, gone)
+
+
+def called_for(ledger: Columns, starts_commit: Column) -> Column:
+    """For each event, that of its decision, placement or tombstone, or else 0.
+
+    `starts_commit` holds the first event of each commit that has any.
+    """
+    outcome, cause = ledger[VERDICT + "outcome"], ledger[CHANGE + "cause"]
+    times = ledger["time"].repeat(ledger["events#"])
+    heads = outcome != 0
+    heads[starts_commit] = True
+    listed = (cause != 0) & (cause != _PREEMPTED)
+    lengths = np.bincount(heads.cumsum()[listed] - 1, minlength=heads.sum())
+    to, previous = ledger[CHANGE + "machine_id"], ledger[CHANGE + "previous_machine_id"]
+    vm_ids, machine_ids = ledger[CHANGE + "vm.vm_id"], np.where(to, to, previous)
+    vms = _of_lists(vm_ids[listed], machine_ids[listed], lengths)
+    zones = ledger[VERDICT + "input.Request.zones"] * (ledger[VERDICT + "op"] == _ROUTE)
+    answer = (*(ledger[VERDICT + name] for name in _ANSWER), zones, times)
+    digests = np.zeros(ledger.items, np.int64)
+    digests[heads] = _mixed(*(column[heads] for column in answer), vms)
+    digests[(outcome == _WAITING) | (ledger[VERDICT + "request_id"] == 0)] = 0
+    return np.where(cause, with_times(_of_changes(ledger), times), digests)
+
+
+def answered(ledger: Columns) -> Column:
+    """For each event, that of the input that it answers, or else 0."""
+    headers = Joined([codec(kind).header for kind in _INPUTS.values()]).hashes()
+    bodies = np.array([ledger[path] for path in _INPUTS])
+    body = bodies.sum(axis=0)
+    return np.where(body, _mixed(headers @ (bodies != 0), body), 0)
 
 
 def of_status(status: MachineStatus) -> int:
@@ -108,52 +173,3 @@ def of_remnant(remnant: Remnant, time: float) -> int:
     """That of the stop order that it calls for."""
     copy = remnant.copy.machine_id, remnant.copy.tenant, remnant.copy.vm.vm_id
     return crc32(_pack((*copy, remnant.generation, remnant.cause, remnant.stop_at, time)))
-
-
-def of_tombstone(key: str, headers: Mapping[str, Any]) -> int:
-    fields = (
-        *split_key(key),
-        headers["previous_machine_id"].decode(),
-        headers["cause"].decode(),
-        int(headers["generation"]),
-        headers["request_id"].decode(),
-        float(headers["time"]),
-        headers.get("reason", b"").decode(),
-    )
-    return crc32(_pack(fields))
-
-
-def of_change(change: VmChange, time: float) -> int:
-    """That of the placement or the tombstone that it calls for."""
-    vm, previous = change.vm, change.previous_machine_id
-    if not change.machine_id:
-        gone = (
-            change.tenant,
-            vm.vm_id,
-            previous,
-            change.cause,
-            change.generation,
-            change.request_id,
-            time,
-            change.reason,
-        )
-        return crc32(_pack(gone))
-    fields = (
-        change.tenant,
-        vm.vm_id,
-        change.machine_id,
-        previous,
-        change.cause_for_hosts,
-        change.generation,
-        change.request_id,
-        time,
-        _of_size(vm.size),
-        vm.type,
-        vm.needs.image if vm.needs else "",
-        change.priority,
-        vm.stopped,
-        change.seat,
-        vm.needs.dedicated_cores if vm.needs else False,
-        vm.metadata,
-    )
-    return crc32(_pack(fields))

@@ -3,16 +3,13 @@
 from array import array
 from bisect import bisect_right
 
-import numpy as np
-
-from schemas.codec import codec
 from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
-from schemas.inputs import Request
 from schemas.ledger import Remnant
 from streams.audit import digests
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Violation
+from streams.audit.skimming.outline import Column
 from streams.audit.start import Start
 
 
@@ -21,9 +18,9 @@ class Expected:
 
     def __init__(self, start: Start) -> None:
         self.first_sequence = start.checkpoint.sequence
-        self.outputs = array("I")
+        self.outputs = array("q")
         """For each event, the digest of the record that it publishes, or 0."""
-        self.inputs = array("Q")
+        self.inputs = array("q")
         """For each event, the digest of the input that it answers, or 0."""
         self.commit_ends = array("q")
         self.commit_offsets = array("q")
@@ -37,37 +34,24 @@ class Expected:
         self._not_sent = {(w.request.tenant, w.request.request_id) for w in start.waiters}
         """Waiting requests that are Berth's own, or were read before the snapshot."""
 
+    def extend(self, outputs: Column, inputs: Column) -> None:
+        """Takes the digests that the next events call for. Their commits are noted afterwards."""
+        self.outputs.frombytes(outputs.tobytes())
+        self.inputs.frombytes(inputs.tobytes())
+
     def note(self, commit: Commit) -> None:
-        outputs, inputs, first = self.outputs, self.inputs, self.first_sequence
-        of_change, of_verdict = digests.of_change, digests.of_verdict
-        requests: dict[int, Request] = {}
         not_sent = self._not_sent
-        for column in (outputs, inputs):
-            column.frombytes(bytes(column.itemsize * (commit.end - first - len(column))))
         for entry in commit.entries:
-            verdict, event, time, vms = entry.verdict, entry.sequence - first, entry.time, []
-            for sequence, change in entry.changes:
-                outputs[sequence - first] = of_change(change, time)
-                if change.cause != "preempted":
-                    vms.append((change.vm.vm_id, change.machine_id or change.previous_machine_id))
+            verdict = entry.verdict
             if entry.notes:
                 self._note_notes(entry)
-            given = verdict.input
             if verdict.outcome == "waiting":
                 if verdict.code == "failover":
                     not_sent.add((verdict.tenant, verdict.request_id))
-                elif given:
-                    self.waited.add(digest_of(given))
-            elif verdict.request_id:
-                outputs[event] = of_verdict(verdict, vms, time)
-            if given is None or (not_sent and (verdict.tenant, verdict.request_id) in not_sent):
-                continue
-            if type(given) is Request:
-                requests[event] = given
-            else:
-                inputs[event] = digests.of_input(codec(type(given)).encode(given))
-        values = codec(Request).encode_all(list(requests.values()))
-        np.frombuffer(inputs, np.uint64)[list(requests)] = digests.of_inputs(values)
+                elif verdict.input:
+                    self.waited.add(digest_of(verdict.input))
+            if not_sent and (verdict.tenant, verdict.request_id) in not_sent:
+                self.inputs[entry.sequence - self.first_sequence] = 0
         self.commit_ends.append(commit.end)
         self.commit_offsets.append(commit.last_offset)
         self.commit_times.append(commit.time)

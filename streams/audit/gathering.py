@@ -3,18 +3,20 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import compress, groupby, islice
+from itertools import compress, groupby, islice, repeat
+from operator import is_not, not_
 from typing import Any, NamedTuple
 
 import confluent_kafka
+import numpy as np
 
-from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
-from schemas.keys import key_of
 from schemas.outputs import Decision, Placement
 from streams.audit import digests
 from streams.audit.findings import Violation
+from streams.audit.published import Decode, decoded, skimmed, tombstones
 from streams.audit.repeats import Repeats
+from streams.audit.skimming.outline import Column
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import decoder
 from streams.kafka.reading import Message, TopicReader
@@ -31,23 +33,22 @@ OUTPUT_TOPICS: dict[str, Any] = {
 Place = tuple[str, int]
 """A topic less its prefix, and a partition."""
 
-_Decode = Callable[[bytes], Any]
 _DIGESTS: dict[str, Callable[[Any], int]] = {
-    "decisions": digests.of_decision,
-    "repeats": digests.of_decision,
     "machines": digests.of_status,
     "stops": digests.of_stop_order,
 }
-_MESSAGES_AT_A_TIME = 512
+_MESSAGE: Any = confluent_kafka.Message
+_MESSAGES_AT_A_TIME = 2048
 """Few enough that their records stay in the processor's cache."""
-_UNREADABLE = (ValueError, KeyError, AttributeError, OverflowError)
+_UNREADABLE = (ValueError, KeyError, AttributeError, OverflowError, TypeError)
+_key, _value, _offset = _MESSAGE.key, _MESSAGE.value, _MESSAGE.offset
 
 
 class Records:
     """Of one partition, in order. An input has no sequence."""
 
     def __init__(self) -> None:
-        self.offsets, self.digests, self.sequences = array("q"), array("Q"), array("q")
+        self.offsets, self.digests, self.sequences = array("q"), array("q"), array("q")
         self.last_skipped = -1
         """The offset of the last record that is left out, as a refusal on `repeats` is."""
 
@@ -55,7 +56,6 @@ class Records:
 class LastWord(NamedTuple):
     sequence: int
     digest: int
-    time: float
     partition: int
     offset: int
 
@@ -65,7 +65,7 @@ class Gathered:
         """Inputs are read from after the positions."""
         self._zone, self._positions = zone, dict(positions)
         self.records: defaultdict[Place, Records] = defaultdict(Records)
-        self.running: dict[str, tuple[int, int, float, int, int]] = {}
+        self.running: dict[bytes, tuple[int, int, int, int]] = {}
         """What a subscriber to `placements` would believe, as the fields of a LastWord."""
         self.repeats = Repeats()
         self.fault: Violation | None = None
@@ -100,7 +100,7 @@ class Gathered:
         start = self._last_read((topic, partition)) + 1
         return start if topic in INPUT_TOPICS else max(start, reader.bounds(partition)[0])
 
-    def _first_fault(self, topic: str, decode: _Decode, batch: list[Message]) -> Violation | None:
+    def _first_fault(self, topic: str, decode: Decode, batch: list[Message]) -> Violation | None:
         """Takes the records before it."""
         try:
             self._take_outputs(topic, decode, batch)
@@ -113,75 +113,66 @@ class Gathered:
             return Violation("unreadable", topic, batch[0].partition(), batch[0].offset(), cause)
         return None
 
-    def _take_outputs(self, topic: str, decode: _Decode, batch: list[Message]) -> None:
+    def _take_outputs(self, topic: str, decode: Decode, batch: list[Message]) -> None:
         """If it raises, the same records can be given again."""
-        partition = batch[0].partition()
-        records, offsets = self.records[topic, partition], [m.offset() for m in batch]
-        keys, values = [m.key().decode() for m in batch], [m.value() for m in batch]
+        partition, zone = batch[0].partition(), self._zone
+        records, offsets = self.records[topic, partition], list(map(_offset, batch))
         if topic == "placements":
-            sequences, sums = self._follow_placements(decode, batch, keys, values)
+            sequences, sums = self._follow_placements(decode, batch, offsets)
+        elif topic == "decisions":
+            found = skimmed(
+                Decision, zone, decode, list(map(_key, batch)), list(map(_value, batch))
+            )
+            sequences, sums = found["sequence"], digests.of_decisions(found)
         else:
-            found = self._decoded(OUTPUT_TOPICS[topic], decode, keys, values)
+            keys, values = list(map(_key, batch)), list(map(_value, batch))
+            read = decoded(OUTPUT_TOPICS[topic], zone, decode, keys, values)
             if topic == "repeats":
                 answers = {
                     offset: decision
-                    for offset, decision in zip(offsets, found, strict=True)
+                    for offset, decision in zip(offsets, read, strict=True)
                     if self.repeats.take(decision, partition, offset)
                 }
                 records.last_skipped = max([records.last_skipped, *{*offsets} - answers.keys()])
-                offsets, found = list(answers), list(answers.values())
-            sequences = array("q", [record.sequence for record in found])
-            sums = list(map(_DIGESTS[topic], found))
+                offsets, read = list(answers), list(answers.values())
+                sums = digests.of_decisions(digests.DECISIONS.of_records(read))
+            else:
+                sums = np.fromiter(map(_DIGESTS[topic], read), np.int64)
+            sequences = np.array([record.sequence for record in read], np.int64)
         records.offsets.fromlist(offsets)
-        records.sequences.extend(sequences)
-        records.digests.fromlist(sums)
+        records.sequences.frombytes(sequences.tobytes())
+        records.digests.frombytes(sums.tobytes())
 
     def _follow_placements(
-        self, decode: _Decode, batch: list[Message], keys: list[str], values: list[bytes | None]
-    ) -> tuple["array[int]", list[int]]:
+        self, decode: Decode, batch: list[Message], offsets: list[int]
+    ) -> tuple[Column, Column]:
         """Returns the sequence and the digest of each."""
-        has_value = [value is not None for value in values]
-        kept = (list(compress(column, has_value)) for column in (keys, values))
-        placements = iter(self._decoded(Placement, decode, *kept))
-        running, partition, sequences, sums = self.running, batch[0].partition(), array("q"), []
-        for message, key, value in zip(batch, keys, values, strict=True):
-            if value is None:
-                headers = dict(message.headers() or ())
-                sequence, digest = int(headers["sequence"]), digests.of_tombstone(key, headers)
-                running.pop(key, None)
+        keys, values = list(map(_key, batch)), list(map(_value, batch))
+        runs = list(map(is_not, values, repeat(None)))
+        is_gone, mask = list(map(not_, runs)), np.array(runs)
+        columns = np.empty((3, len(batch)), np.int64)
+        kept = (list(compress(column, runs)) for column in (keys, values))
+        found = skimmed(Placement, self._zone, decode, *kept)
+        columns[:, mask] = found["sequence"], digests.of_placements(found), found["time"]
+        columns[:, ~mask] = tombstones(list(compress(keys, is_gone)), compress(batch, is_gone))
+        sequences, sums, times = columns
+        running, partition = self.running, batch[0].partition()
+        words = zip(sequences.tolist(), sums.tolist(), repeat(partition), offsets)
+        for key, word, is_running in zip(keys, words, runs, strict=True):
+            if is_running:
+                running[key] = word
             else:
-                placement = next(placements)
-                sequence, digest = placement.sequence, digests.of_placement(placement)
-                running[key] = sequence, digest, placement.time, partition, message.offset()
-            sequences.append(sequence)
-            sums.append(digest)
-        return sequences, sums
-
-    def _decoded(self, kind: Any, decode: _Decode, keys: list[Any], values: list[Any]) -> list[Any]:
-        """Each is of this zone, and under its own key."""
-        usual = codec(kind).decode_usual([value or b"" for value in values])
-        found = [record or decode(value) for record, value in zip(usual, values, strict=True)]
-        if kind is not MachineStatus and (others := {r.zone for r in found} - {self._zone, ""}):
-            raise ValueError(f"it names another zone, {others.pop()!r}")
-        if kind is Decision:
-            own_keys = [key_of(record.tenant, record.request_id) for record in found]
-        elif kind is Placement:
-            own_keys = [key_of(record.tenant, record.vm_id) for record in found]
-        else:
-            own_keys = [record.machine_id for record in found]
-        if keys != own_keys:
-            key = next(key for key, own in zip(keys, own_keys, strict=True) if key != own)
-            raise ValueError(f"it does not belong under the key {key!r}")
-        return found
+                running.pop(key, None)
+        return sequences, digests.with_times(sums, times)
 
 
 def _take_inputs(records: Records, batch: list[Message]) -> None:
-    records.offsets.fromlist([message.offset() for message in batch])
+    records.offsets.fromlist(list(map(_offset, batch)))
     records.digests.frombytes(digests.of_inputs([m.value() or b"" for m in batch]).tobytes())
 
 
 def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
     """Each is of one partition."""
-    for _, run in groupby(messages, confluent_kafka.Message.partition):
+    for _, run in groupby(messages, _MESSAGE.partition):
         while batch := list(islice(run, _MESSAGES_AT_A_TIME)):
             yield batch

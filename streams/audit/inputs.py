@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from schemas.codec import codec
 from schemas.deferrals import Deferrals
 from schemas.inputs import (
     OPERATOR,
@@ -56,7 +55,7 @@ class Inputs:
         `repeated` says up to which inputs all that went to `repeats` has been gathered.
         """
         in_ledger = np.array(expected.inputs)
-        known, sent = np.sort(in_ledger), [np.zeros(1, np.uint64)]
+        known, sent = np.sort(in_ledger), [np.zeros(1, np.int64)]
         for place, records in gathered.records.items():
             if place[0] not in INPUT_TOPICS:
                 continue
@@ -71,15 +70,15 @@ class Inputs:
             as_stored, old = [], self._ledger.positions_in_format_1.get(place, -1)
             for message, record in self._read_closely(place, others):
                 stored = record if message.offset() > old else _in_format_1(record)
-                as_stored.append(digests.of_input(codec(type(stored)).encode(stored)))
+                as_stored.append(digests.of_input(stored))
                 if (
                     old < message.offset() <= repeated.get(place, -1)
                     and gathered.repeats.misanswers(record, expected.waited)
-                    and not _among(np.array(as_stored[-1:], np.uint64), known)[0]
+                    and not _among(np.array(as_stored[-1:], np.int64), known)[0]
                 ):
                     fault = "has other content than the first of that id, but is not refused"
                     fail("repeats", place[0], message, f"request {record.request_id!r} {fault}")
-            sent.append(np.array(as_stored, np.uint64))
+            sent.append(np.array(as_stored, np.int64))
             if settled and is_pending.any():
                 fault = "the zone has not handled this record"
                 raise Broken(Violation("one_answer", *place, int(offsets[is_pending][0]), fault))

@@ -6,7 +6,7 @@ from streams.audit.answers import AnswerChecks
 from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.findings import Broken, Violation, about
 from streams.audit.inherited import STATES_FACTS, Inherited
-from streams.audit.plain import PlainEntries
+from streams.audit.plain import PlainEntries, PlainRun
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
 from streams.audit.terms import on_failure
@@ -33,6 +33,7 @@ class LedgerAudit:
         self.inherited = Inherited(self.zone)
         self._safety = SafetyChecks(self.zone, self._note, checkpoint.last_hour)
         self._plain = PlainEntries(self.zone, self._safety, self.answers)
+        self._runs: list[PlainRun] = []
         self._found: list[tuple[str, int, str]] = []
 
     def check(self, offset: int, record: LedgerRecord, stored_at: float = 0) -> Commit | None:
@@ -50,6 +51,16 @@ class LedgerAudit:
             self._check_positions(commit)
             self.sequence = commit.end
         return commit
+
+    @property
+    def has_short_way(self) -> bool:
+        """Whether plain entries are worth telling from the others."""
+        return self._plain.is_open
+
+    def pass_over(self, run: PlainRun) -> None:
+        """It comes between two parts of a record, and is checked with the rest of its commit."""
+        self._runs.append(run)
+        self.commits.sequence = run.end
 
     def handled(self) -> dict[tuple[str, int], int]:
         """The offsets up to which no input is deferred."""
@@ -80,7 +91,8 @@ class LedgerAudit:
         apply, check, found = self._safety.apply, self.answers.check, self._found
         self._safety.begin_commit(commit)
         self.answers.start_commit(commit)
-        for entry in commit.entries if found else self._plain.others_among(commit.entries):
+        runs, self._runs = self._runs, []
+        for entry in self._plain.others_among(commit, runs) if runs else commit.entries:
             apply(entry)
             if not found:
                 check(entry)

@@ -40,7 +40,7 @@ class Outputs:
         )
 
     def _compare(self, place: Place, records: Records) -> Violation | None:
-        wanted = np.append(np.array(self._expected.outputs), np.uint32(0))
+        wanted = np.append(np.array(self._expected.outputs), 0)
         events = np.array(records.sequences) - self._expected.first_sequence
         covered = events >= 0  # the rest is from before the snapshot
         beyond = events >= len(self._seen)
@@ -63,18 +63,20 @@ class Outputs:
         return Violation(place[0], *place, offset, fault, sequence)
 
     def _missing_placement(self, busy: set[str]) -> Violation | None:
-        vms, agreed = self._ledger.zone.vms, 0
-        for key, fields in self._gathered.running.items():
-            vm, word = vms.get(split_key(key)), LastWord(*fields)
-            if vm is not None and digests.of_change(vm, word.time) == word.digest:
+        vms, running, agreed = self._ledger.zone.vms, self._gathered.running, 0
+        due = dict(zip(vms, digests.of_vms([*vms.values()]).tolist(), strict=True))
+        for raw, fields in running.items():
+            key, word = raw.decode(), LastWord(*fields)
+            if due.get(split_key(key)) == word.digest:
                 agreed += 1
             elif key not in busy:
+                vm = vms.get(split_key(key))
                 truth = f"has generation {vm.generation}, on {vm.machine_id!r}" if vm else "is gone"
                 fault = f"this is the last word on {key!r}, but by the ledger that VM {truth}"
                 where = word.partition, word.offset
                 return Violation("placements", "placements", *where, fault, word.sequence)
         for (tenant, vm_id), vm in vms.items() if agreed < len(vms) else ():
-            if (key := key_of(tenant, vm_id)) not in self._gathered.running and key not in busy:
+            if (key := key_of(tenant, vm_id)).encode() not in running and key not in busy:
                 fault = f"{key!r} runs on {vm.machine_id!r}, but `placements` does not say so"
                 return self._expected.at_event("placements", vm.generation - 1, fault)
         return None

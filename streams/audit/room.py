@@ -29,12 +29,12 @@ class Room:
     def note_gains(self, entry: Entry) -> None:
         for _, change in entry.changes:
             if change.previous_machine_id:
-                self._note_gain(change.previous_machine_id)
+                self.note_gain(change.previous_machine_id)
         for _, note in entry.notes:
             if type(note) is Cleared:
-                self._note_gain(note.machine_id)
+                self.note_gain(note.machine_id)
 
-    def _note_gain(self, machine_id: str) -> None:
+    def note_gain(self, machine_id: str) -> None:
         if self.known:
             self._gained.append(machine_id)
             if len(self._gained) + len(self.known) > _LONGEST_JOURNAL:
@@ -42,7 +42,7 @@ class Room:
                 self._gained.clear()
 
     def note_inventory(self, machine_id: str) -> None:
-        self._note_gain(machine_id)
+        self.note_gain(machine_id)
         host = self._zone.hosts.get(machine_id)
         if host and self._reserving is not None:
             self._reserving.add(host.machine.reserved_for)

@@ -8,14 +8,13 @@ from itertools import takewhile
 
 import msgspec
 
-from schemas.binary import DecodeError
-from schemas.codec import codec
 from schemas.keys import key_of
-from schemas.ledger import Fault, LedgerRecord
+from schemas.ledger import Fault
 from schemas.snapshots import Manifest
 from state.layout import ANSWERS, items_in
 from streams.audit.expected import Expected
-from streams.audit.findings import Broken, Violation, fail
+from streams.audit.feed import Feed
+from streams.audit.findings import Broken, Violation
 from streams.audit.gathering import OUTPUT_TOPICS, Gathered
 from streams.audit.inherited import Flaw
 from streams.audit.inputs import Inputs
@@ -122,6 +121,7 @@ class _Run:
         self._gathered = Gathered(zone, self._ledger.handled())
         self.report = AuditReport(zone, first_sequence=start.checkpoint.sequence)
         self._settled_offset = reader.bounds()[1]
+        self._feed = Feed(self._ledger, self._expected, whole_from=self._settled_offset)
         self._settled_sequence = start.checkpoint.sequence
         """How far the ledger went when the audit began."""
         self._settled_positions = self._ledger.handled()
@@ -188,16 +188,8 @@ class _Run:
 
     def _read_ledger(self) -> None:
         first, end, manifests = self._first_offset, self._reader.bounds()[1], self._manifests
-        for message in self._reader.to_end(RECORDS_AT_A_TIME):
-            self._progress(min(message.offset(), end) - first, end - first)
-            try:
-                record = codec(LedgerRecord).decode(message.value() or b"")
-            except DecodeError as error:
-                fail("unreadable", "ledger", message, str(error))
-            stored_at = message.timestamp()[1] / 1000
-            if (commit := self._ledger.check(message.offset(), record, stored_at)) is None:
-                continue
-            self._expected.note(commit)
+        for commit in self._feed.commits(self._reader.to_end(RECORDS_AT_A_TIME), end):
+            self._progress(min(commit.last_offset, end) - first, end - first)
             if commit.last_offset < self._settled_offset:
                 self._settled_sequence = commit.end
                 self._settled_positions = self._ledger.handled()
@@ -206,7 +198,6 @@ class _Run:
                 self._busy.update(key_of(change.tenant, change.vm.vm_id) for change in changes)
             while manifests and manifests[0].checkpoint.ledger_offset <= commit.last_offset:
                 self._check_snapshot(manifests.pop(0), commit.last_offset)
-        self._ledger.check_end(end)
 
     def _check_snapshot(self, manifest: Manifest, offset: int) -> None:
         if manifest.checkpoint.ledger_offset != offset:

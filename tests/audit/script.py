@@ -1,9 +1,11 @@
 """Writes ledgers by hand, right or wrong: a script records whatever it is told."""
 
-from typing import get_args
+import math
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
+from schemas.codec import codec
 from schemas.hosts import MachineStatus
 from schemas.inputs import (
     STATE_AFTER,
@@ -18,6 +20,8 @@ from schemas.ledger import Cleared, Held, Hold, LedgerRecord, Remnant, Stranded,
 from schemas.model import Machine, Resources, Vm
 from schemas.releases import FORMAT
 from schemas.settings import Setting
+from streams.audit.expected import Expected
+from streams.audit.feed import Feed
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
@@ -221,6 +225,33 @@ class Script:
             cause = "lost" if not machine_id else "restarted" if fenced else "moving"
             changes.append(self.change(vm_id, cause, machine_id))
         return self.rule(EVACUATE, *changes)
+
+
+class Stored(NamedTuple):
+    """Stands in for a message from Kafka."""
+
+    place: int
+    data: bytes
+
+    def offset(self):
+        return self.place
+
+    def value(self):
+        return self.data
+
+    def partition(self):
+        return 0
+
+    def timestamp(self):
+        return 0, 0
+
+
+def feed(audit, records, whole_from=math.inf):
+    """Checks them as they are checked when they come from Kafka. Some may be given as bytes."""
+    encode, expected = codec(LedgerRecord).encode, Expected(Start())
+    stored = (Stored(n, r if type(r) is bytes else encode(r)) for n, r in enumerate(records))
+    list(Feed(audit, expected, whole_from).commits(stored, len(records)))
+    return expected
 
 
 def violation_in(records):

@@ -11,7 +11,7 @@ from allocator.requests import releasing
 from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee, InventoryChange, Request
-from schemas.ledger import LedgerRecord
+from schemas.ledger import LedgerRecord, VmChange
 from schemas.model import Machine, Vm
 from schemas.outputs import DeadLetter, Decision, Placement
 from schemas.snapshots import StateEntry
@@ -102,6 +102,14 @@ def overfill(records):
             return
 
 
+def lose_the_tail(records):
+    """Back to the last change of a VM, since a commit after it may have published nothing."""
+    while not any(
+        type(e) is VmChange for e in codec(LedgerRecord).decode(records.pop().value).events
+    ):
+        pass
+
+
 def slip_in_a_request(records):
     junk = next(record for record in records if record.value == b"\xff junk")
     junk.value = codec(Request).encode(Request("delete", "never-answered", "acme", (Vm("v"),)))
@@ -132,7 +140,7 @@ CORRUPTIONS = {
         "unreadable",
         "ledger",
     ),
-    "a lost tail": ("ledger", lambda r: r.pop(), "placements decisions", "placements decisions"),
+    "a lost tail": ("ledger", lose_the_tail, "placements decisions", "placements decisions"),
     "a placement on another machine": (
         "placements",
         lambda r: edit(a_running(r), Placement, machine_id="m999"),

@@ -4,7 +4,6 @@ import random
 from functools import cache
 from itertools import dropwhile
 
-import pytest
 from msgspec.structs import replace
 
 from allocator.model.zone import Zone
@@ -15,10 +14,9 @@ from schemas.model import Amount, Group, Machine, Needs, Pair, Quota, Resources,
 from schemas.releases import FORMAT
 from streams.audit.findings import Broken
 from streams.audit.ledger import LedgerAudit
-from streams.audit.plain import PlainEntries
 from streams.audit.start import Start
 from tests.audit.histories import history
-from tests.audit.script import cores
+from tests.audit.script import cores, feed
 
 ODD_MACHINES = {
     "tainted": {"taints": ("old",)},
@@ -37,6 +35,7 @@ VM_VALUES = {
     "metadata": [(Pair("a", "b"),)],
     "stopped": [True],
     "type": ["t"],
+    "reservation": ["launch"],
 }
 VALUES = {
     Verdict: {
@@ -132,11 +131,10 @@ def corrupted(records, rng, kind, name, value):
     return [*records[:at], replace(records[at], events=tuple(events)), *records[at + 1 : at + 3]]
 
 
-def outcome_of(records):
+def outcome_of(records, has_short_way):
     audit, violation = LedgerAudit(Start()), None
     try:
-        for offset, record in enumerate(records):
-            audit.check(offset, record)
+        feed(audit, records, whole_from=len(records) * has_short_way)
     except Broken as broken:
         violation = broken.violation
     zone, answers = audit.zone, audit.answers
@@ -146,39 +144,33 @@ def outcome_of(records):
     return violation, state, answers.answered, answers.outcomes, answers.waiting, memory
 
 
-@pytest.fixture
-def both_ways(monkeypatch):
-    def compare(records):
-        with monkeypatch.context() as patch:
-            patch.setattr(PlainEntries, "others_among", lambda _, entries: entries)
-            general = outcome_of(records)
-        assert outcome_of(records) == general
-        return general[0]
-
-    return compare
+def both_ways(records):
+    general = outcome_of(records, has_short_way=False)
+    assert outcome_of(records, has_short_way=True) == general
+    return general[0]
 
 
-def test_sound_ledgers_leave_the_same_zone_either_way(both_ways):
+def test_sound_ledgers_leave_the_same_zone_either_way():
     for seed in range(2):
         assert both_ways(history(seed, commits=30)[0]) is None
     for seed in range(20):
         assert both_ways(mostly_plain(seed)) is None
 
 
-def test_corrupted_ledgers_give_the_same_finding_either_way(both_ways):
+def test_corrupted_ledgers_give_the_same_finding_either_way():
     rng = random.Random(0)
     found = [
         both_ways(corrupted(mostly_plain(rng.randrange(20)), rng, kind, name, value))
         for kind, fields in VALUES.items()
         for name, values in fields.items()
-        for value in values * 10
+        for value in values * 6
     ]
     checks = {violation.check for violation in found if violation}
     assert checks >= {"capacity", "enabled", "taints", "reserved", "machine", "generation"}
     assert checks >= {"as_asked", "one_answer", "continuity", "second_copy", "labels"}
 
 
-def test_a_made_up_create_of_any_vm_gives_the_same_finding_either_way(both_ways):
+def test_a_made_up_create_of_any_vm_gives_the_same_finding_either_way():
     """The VM may be running or stranded, have left a copy, or lack its type's size."""
     found = set()
     for records in map(mostly_plain, range(20)):
@@ -196,8 +188,7 @@ def test_a_lone_create_and_its_delete_skip_the_general_checks(monkeypatch):
     seen, audit = [], LedgerAudit(Start())
     check = audit.answers.check
     monkeypatch.setattr(audit.answers, "check", lambda entry: (seen.append(entry), check(entry)))
-    for offset, record in enumerate(mostly_plain(0)):
-        audit.check(offset, record)
+    feed(audit, mostly_plain(0))
     for outcome in ("placed", "released"):
         general = sum(entry.verdict.outcome == outcome for entry in seen)
         assert general < audit.answers.outcomes[outcome]

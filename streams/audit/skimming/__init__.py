@@ -1,0 +1,1 @@
+"""Reads fields of many Avro records as columns of numbers, and builds no Python object for them."""
