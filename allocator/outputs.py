@@ -1,7 +1,10 @@
 """The records of `decisions`, `placements` and `stops`, which follow from the ledger's events."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
 
+from schemas.columns import Columns
 from schemas.digests import digest_of
 from schemas.hosts import StopOrder
 from schemas.inputs import Request
@@ -85,4 +88,28 @@ def placement_of(change: VmChange, sequence: int, time: float, zone: str) -> Pla
         change.seat,
         vm.needs.dedicated_cores if vm.needs else False,
         vm.metadata,
+    )
+
+
+def placements_in(changes: Columns[VmChange], time: float, zone: str) -> Columns[Placement]:
+    """As `placement_of`, for those of a run's changes that leave a VM running."""
+
+    def column(name: str) -> list[Any]:
+        return list(compress(changes[name], changes["machine_id"]))
+
+    shared = changes.fields.keys() & Placement.__struct_fields__
+    fields, vms = {name: column(name) for name in shared}, column("vm")
+    return Columns(
+        Placement,
+        **fields,
+        vm_id=[vm.vm_id for vm in vms],
+        size=[vm.size for vm in vms],
+        type=[vm.type for vm in vms],
+        image=[vm.needs.image if vm.needs else "" for vm in vms],
+        sequence=[generation - 1 for generation in fields["generation"]],
+        time=[time] * len(vms),
+        zone=[zone] * len(vms),
+        stopped=[vm.stopped for vm in vms],
+        dedicated_cores=[vm.needs.dedicated_cores if vm.needs else False for vm in vms],
+        metadata=[vm.metadata for vm in vms],
     )

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 
+from allocator.batch import Batch
 from allocator.defrag.consolidation import Consolidation
 from allocator.duties import CONSOLIDATION, HEALTH, KERNEL, TUNING, WAITERS, Duty, duty_of
 from allocator.engine.base import Engine
@@ -22,7 +23,7 @@ from allocator.operations.clock_jump import pull_times_back
 from allocator.operations.fleet_controller import FleetController
 from allocator.operations.late_seats import seat_all_residents
 from allocator.placing.placer import Placer
-from allocator.recorder import Batch, Recall, Recorder
+from allocator.recorder import Recall, Recorder
 from allocator.refusal import Refusal
 from allocator.requests import releasing
 from allocator.requests.changing import change
@@ -50,14 +51,16 @@ class Allocator:
         failover_step: float = math.inf,
         barred: Mapping[Duty, str] | None = None,
         consolidates: bool = False,
+        keeps_columns: bool = False,
     ) -> None:
         """A batch fails over or drains about `failover_step` VMs, and leaves the rest to later.
 
         Without `consolidates` it starts no move of its own, as a rehearsal on a copy needs.
+        With `keeps_columns`, only a batch's `parts` have all of it.
         """
         self.zone = zone
         self.engine = engine or CachedEngine(zone)
-        self._recorder = Recorder(zone, recall)
+        self._recorder = Recorder(zone, recall, keeps_columns)
         self.duties = self._recorder.duties
         self.duties.barred = barred or {}
         self.creating = Creating(self._recorder, Placer(self.engine))

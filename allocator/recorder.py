@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from allocator.batch import Batch, Run
 from allocator.duties import Duties
 from allocator.guard import FAULT, refusal_for
-from allocator.model.columns import NOWHERE
 from allocator.model.leaving import left_behind
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
@@ -19,11 +19,13 @@ from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
 from schemas.inputs import OPERATOR, Input, Invalid, Request
 from schemas.keys import key_of
-from schemas.ledger import Cause, Cleared, Event, Held, Hold, Note, Outcome, Verdict, VmChange
+from schemas.ledger import Cause, Cleared, Held, Hold, Note, Outcome, Verdict, VmChange
 from schemas.outputs import Decision
 
 Recall = Callable[[str], Decision | None]
 """Finds a decision of an earlier batch by its key."""
+# A shorter run is encoded faster together with the records around it.
+LEAST_KEPT_AS_COLUMNS = 48
 
 
 def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
@@ -64,25 +66,9 @@ class Listener:
         """It has begun or ceased to wait, or what is held for it has changed."""
 
 
-class Batch:
-    """What has been decided since the last commit."""
-
-    __slots__ = ("decisions", "events", "faults", "repeats", "sequence")
-
-    def __init__(self, sequence: int) -> None:
-        self.sequence = sequence
-        """That of the first event."""
-        self.events: list[Event] = []
-        self.decisions: dict[str, Decision] = {}
-        self.repeats: list[Decision] = []
-        """Earlier answers that have been asked for again, and refusals that are not remembered."""
-        self.faults: list[Exception] = []
-        """Commit a batch that has any only after a check that the process is sound."""
-
-
 class Recorder:
-    def __init__(self, zone: Zone, recall: Recall) -> None:
-        self.zone, self._recall = zone, recall
+    def __init__(self, zone: Zone, recall: Recall, keeps_columns: bool = False) -> None:
+        self.zone, self._recall, self._keeps_columns = zone, recall, keeps_columns
         self.batch = Batch(zone.sequence)
         self.listeners: list[Listener] = []
         self.duties = Duties()
@@ -93,15 +79,17 @@ class Recorder:
 
     def answer_to(self, key: str) -> Decision | None:
         """The decision that a request id already has, if it is still remembered."""
-        decision = self.batch.decisions.get(key) or self._recall(key)
+        decision = self.batch.answer_to(key) or self._recall(key)
         if decision and self.zone.now - decision.time <= self.zone.policy.request_id_seconds:
             return decision
         return None
 
     def already_known(self, keys: Sequence[str]) -> set[str]:
         """Among these, all that `knows` might be true of."""
-        known = self.batch.decisions.keys() & keys | self.zone.waitlist.by_request.keys() & keys
-        return known.union(filter(self._recall, keys))
+        known = set(filter(self._recall, keys))
+        for each in (self.batch.decisions, self.batch.in_runs, self.zone.waitlist.by_request):
+            known.update(filter(each.__contains__, keys) if each else ())
+        return known
 
     def knows(self, key: str) -> bool:
         return key in self.zone.waitlist.by_request or self.answer_to(key) is not None
@@ -182,14 +170,15 @@ class Recorder:
         if zone.waitlist.in_order or zone.statuses:
             self.tell_of_vm(change, change.previous_machine_id)
 
-    def took_effect(self, changes: Sequence[VmChange], slots: Sequence[int]) -> None:
-        """For creates and deletes on those slots, which the kernel has applied."""
-        if self.zone.unsaved:
-            before = [
-                NOWHERE if c.machine_id else slot for c, slot in zip(changes, slots, strict=True)
-            ]
-            self.zone.note_unsaved(changes, before)
-        for change in changes if self.zone.waitlist.in_order or self.zone.statuses else ():
+    def took_effect(self, run: Run) -> None:
+        """For creates and deletes that the kernel has applied."""
+        if self._keeps_columns and len(run.keys) >= LEAST_KEPT_AS_COLUMNS:
+            self.batch.keep(run)
+        else:
+            self.batch.add_records(run)
+        for change in (
+            run.changes.records if self.zone.waitlist.in_order or self.zone.statuses else ()
+        ):
             self.tell_of_vm(change, change.previous_machine_id)
 
     def tell_described(self, slot: int) -> None:

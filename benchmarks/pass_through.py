@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 from confluent_kafka import TopicPartition
 
+from allocator.batch import Batch
 from allocator.model.zone import Zone
 from allocator.outputs import decision_of
-from allocator.recorder import Batch
 from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.keys import key_of

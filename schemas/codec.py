@@ -8,10 +8,12 @@ reader refuses bytes: it gets all that fastavro cannot vouch for, and names the 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from schemas.binary import HEADER_BYTES as HEADER_BYTES
-from schemas.binary import MARKER, DecodeError
+from schemas.binary import MARKER, DecodeError, written
+from schemas.columns import Columns
 from schemas.export import Derivation
 from schemas.model import Record, Window
 from schemas.releases import MIGRATIONS, OPEN_ENDED, released
@@ -74,17 +76,25 @@ class Codec(Generic[R]):
         # What the loops do not take, fastavro converts or refuses.
         return _bulk(self._current).write(records) or list(map(self._current.write, records))
 
-    def encode_split(
-        self, items: Sequence[Any], build: Callable[[int, int], R], start: int = 0
-    ) -> Iterator[bytes]:
-        """Encodes `build(first, end)` over runs of the items, halving any run that is too large."""
-        encoded = self.encode(build(start, start + len(items)))
-        if len(encoded) <= MAX_RECORD_BYTES or len(items) < 2:
-            yield encoded
-        else:
-            half = len(items) // 2
-            yield from self.encode_split(items[:half], build, start)
-            yield from self.encode_split(items[half:], build, start + half)
+    def encode_split(self, items: Sequence[Any], build: Callable[[int, int], R]) -> Iterator[bytes]:
+        """Encodes `build(first, end)` over runs of the items, each of which fits a record."""
+        return in_parts(lambda first, end: self.encode(build(first, end)), 0, len(items))
+
+    def encode_columns(self, columns: Columns[R], is_bare: bool = False) -> list[bytes]:
+        """As `encode_all` would their records. It loads Numba. Bare values have no header."""
+        return _bulk(self._current).write_columns(columns, is_bare) or [
+            self._current.write(record)[is_bare * HEADER_BYTES :] for record in columns.records
+        ]
+
+    def encode_around(self, record: R, name: str, items: Sequence[bytes]) -> bytes:
+        """Puts items that are encoded already into an empty array, which follows only numbers."""
+        fields = self._current.fields[self._name]
+        before = takewhile(lambda field: field["name"] != name, fields)
+        cut = HEADER_BYTES + sum(
+            len(written(f["type"], getattr(record, f["name"]))) for f in before
+        )
+        value, count = self.encode(record), written("long", len(items)) if items else b""
+        return b"".join([value[:cut], count, *items, value[cut:]])
 
     def decode(self, data: bytes) -> R:
         """Raises DecodeError, whatever is wrong with the bytes."""
@@ -133,6 +143,16 @@ class Codec(Generic[R]):
             f"no known schema of {self._name} has the fingerprint {fingerprint}; "
             "a later release may have written it"
         )
+
+
+def in_parts(encode: Callable[[int, int], bytes], first: int, end: int) -> Iterator[bytes]:
+    """Encodes the items from `first` to `end`, halving any run that is too large for a record."""
+    encoded = encode(first, end)
+    if len(encoded) <= MAX_RECORD_BYTES or end - first < 2:
+        yield encoded
+    else:
+        yield from in_parts(encode, first, (first + end) // 2)
+        yield from in_parts(encode, (first + end) // 2, end)
 
 
 _codec = cache(Codec)

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 
-from allocator.model.columns import SERIAL
+import numpy as np
+
+from allocator.model.columns import SERIAL, Ints
 from allocator.model.last_hour import LastHour
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Unsaved, Zone, size_of
+from allocator.table.changes import running_in
+from allocator.table.layout import RUNNING
 from schemas.access import Dispatcher, Tenant, Token
+from schemas.codec import codec
+from schemas.columns import Columns
 from schemas.hosts import MachineStatus
+from schemas.keys import key_of
 from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
-from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
+from schemas.snapshots import Checkpoint, StateEntry, StateItem, StoredMachine, StoredWaiter
 from schemas.units import amounts_of
 from state import layout
 from state.layout import Entry, in_cluster
@@ -64,17 +71,37 @@ def _take_up(zone: Zone, vms: list[VmChange]) -> None:
     zone.table.follow(vms)
 
 
-def take_unsaved(zone: Zone) -> Iterator[tuple[bytes, StateItem | None]]:
-    """Each key that has changed since the last call, with its item, or None to delete it."""
-    unsaved, zone.unsaved = zone.unsaved, Unsaved()
+def take_unsaved(zone: Zone) -> dict[bytes, bytes | None]:
+    """Each key that has changed since the last call, with its value, or None to delete it."""
+    unsaved, zone.unsaved = zone.unsaved, Unsaved(zone.sequence)
     assert unsaved is not None
+    items = dict(_unsaved_items(zone, unsaved))
+    entries: dict[bytes, bytes | None] = dict.fromkeys([*items, *_vm_keys(unsaved.outdated)])
+    kept = {key: StateEntry(item) for key, item in items.items() if item is not None}
+    entries.update(zip(kept, codec(StateEntry).encode_all([*kept.values()]), strict=True))
+    entries.update(_running_vms(zone, np.fromiter(unsaved.rows, np.int64)))
+    return entries
+
+
+def _vm_keys(vms: Iterable[tuple[str, str, str]]) -> list[bytes]:
+    return [
+        in_cluster(layout.VMS, cluster) + key_of(tenant, vm_id).encode()
+        for cluster, tenant, vm_id in vms
+    ]
+
+
+def _running_vms(zone: Zone, rows: Ints) -> Iterable[Entry]:
+    columns, records = zone.table.state().rows, zone.fleet.records
+    if not len(rows := rows[columns["kind"][rows] == RUNNING]):
+        return ()
+    vms = running_in(zone.table, rows)
+    clusters = [records[slot].cluster for slot in columns["slot"][rows].tolist()]
+    keys = _vm_keys(zip(clusters, vms["tenant"], [vm.vm_id for vm in vms["vm"]], strict=True))
+    return zip(keys, codec(StateEntry).encode_columns(Columns(StateEntry, item=vms)), strict=True)
+
+
+def _unsaved_items(zone: Zone, unsaved: Unsaved) -> Iterator[tuple[bytes, StateItem | None]]:
     fleet = zone.fleet
-    for key, (was_in, vm) in unsaved.vms.items():
-        cluster = fleet.records[fleet.slot_of[vm.machine_id]].cluster if vm.machine_id else None
-        if was_in and was_in != cluster:
-            yield in_cluster(layout.VMS, was_in) + key.encode(), None
-        if cluster:
-            yield in_cluster(layout.VMS, cluster) + key.encode(), vm
     for machine_id, was_in in unsaved.machines.items():
         if was_in:
             yield in_cluster(layout.MACHINES, was_in) + machine_id.encode(), None

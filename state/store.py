@@ -12,9 +12,8 @@ import msgspec
 import rocksdict
 
 from allocator.model.zone import Unsaved, Zone
-from schemas.codec import codec
 from schemas.outputs import Decision
-from schemas.snapshots import Checkpoint, StateEntry
+from schemas.snapshots import Checkpoint
 from state import image, layout
 from state.folder import StateFolder
 from state.layout import STAMP, Entry
@@ -93,16 +92,9 @@ class ZoneStore:
     def save(self, zone: Zone, checkpoint: Checkpoint) -> None:
         """One atomic write: the zone's changes, and how far they reach."""
         batch = rocksdict.WriteBatch(raw_mode=True)
-        put, keys, entries = batch.put, [], []
-        for key, item in image.take_unsaved(zone):
-            if item is None:
-                batch.delete(key)
-            else:
-                keys.append(key)
-                entries.append(StateEntry(item))
-        # After the deletes, since a machine's key may be among both.
-        for key, value in zip(keys, codec(StateEntry).encode_all(entries), strict=True):
-            put(key, value)
+        put, delete, entries = batch.put, batch.delete, image.take_unsaved(zone)
+        for key in sorted(entries):  # RocksDB inserts faster in order
+            delete(key) if (value := entries[key]) is None else put(key, value)
         put(layout.CHECKPOINT, layout.value_of(checkpoint))
         batch.delete(layout.ANSWERED_UP_TO)
         with _trusting():
@@ -113,7 +105,7 @@ class ZoneStore:
     ) -> None:
         """Those of the commit that ends at that offset. They are saved ahead of the zone."""
         batch, stamp = rocksdict.WriteBatch(raw_mode=True), STAMP.pack(now)
-        names = sorted(answers)  # RocksDB inserts faster in order
+        names = sorted(answers)
         put, keys = batch.put, [layout.ANSWERS + name.encode() for name in names]
         with _trusting():
             # A ledger that a wrong clock has written must not make it forget early.

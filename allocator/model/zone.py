@@ -1,13 +1,15 @@
 """All that is known of a zone. It changes only through `apply`, so the ledger can rebuild it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from allocator.model.access import Access
-from allocator.model.columns import CPU, NOWHERE, SERIAL
+from allocator.model.columns import CPU, SERIAL
 from allocator.model.fleet import Fleet
 from allocator.model.groups import Groups
 from allocator.model.last_hour import LastHour
@@ -31,6 +33,7 @@ from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 
 # Any other verdict changes nothing by itself, unless its request waits.
 _WITH_EFFECTS = frozenset(("applied", "waiting"))
+_tenant_of, _vm_id_of = attrgetter("tenant"), attrgetter("vm.vm_id")
 
 
 def size_of(vm: VmChange) -> Resources:
@@ -43,8 +46,12 @@ def size_of(vm: VmChange) -> Resources:
 class Unsaved:
     """What has changed since a store last looked. Machines map to their cluster then."""
 
-    vms: dict[str, tuple[str | None, VmChange]] = field(default_factory=dict)
-    """Each one's cluster then, and its last change."""
+    since: float = math.inf
+    """The zone's sequence then. The store has no VM of a later generation."""
+    rows: set[int] = field(default_factory=set)
+    """Of the table. Those that are running VMs by now are to be stored."""
+    outdated: list[tuple[str, str, str]] = field(default_factory=list)
+    """The cluster, the tenant and the id of each stored VM that has changed or gone."""
     machines: dict[str, str | None] = field(default_factory=dict)
     types: set[str] = field(default_factory=set)
     quotas: set[str] = field(default_factory=set)
@@ -134,17 +141,24 @@ class Zone:
         self._apply_changes(run)
         self.sequence += len(run) + passed
 
-    def note_unsaved(self, changes: Sequence[VmChange], slots_before: Sequence[int]) -> None:
-        if self.unsaved:
-            unsaved, records = self.unsaved.vms, self.fleet.records
-            for change, slot in zip(changes, slots_before, strict=True):
-                if earlier := unsaved.get(key := key_of(change.tenant, change.vm.vm_id)):
-                    if earlier[0] is None and not change.machine_id:
-                        del unsaved[key]  # the store never had it
-                    else:
-                        unsaved[key] = earlier[0], change
-                else:
-                    unsaved[key] = None if slot == NOWHERE else records[slot].cluster, change
+    def note_unsaved(
+        self,
+        tenants: Iterable[str],
+        vm_ids: Iterable[str],
+        rows: Iterable[int],
+        slots_before: Iterable[int],
+        generations_before: Iterable[int],
+    ) -> None:
+        """For changes of VMs. One that is new had the generation 0."""
+        if unsaved := self.unsaved:
+            records, since = self.fleet.records, unsaved.since
+            unsaved.rows.update(rows)
+            each = zip(tenants, vm_ids, slots_before, generations_before, strict=True)
+            unsaved.outdated += [
+                (records[slot].cluster, tenant, vm_id)
+                for tenant, vm_id, slot, generation in each
+                if 0 < generation <= since
+            ]
 
     def put_machine(self, machine: Machine, state: MachineState, serial: int) -> None:
         fleet, machine_id = self.fleet, machine.machine_id
@@ -154,17 +168,15 @@ class Zone:
             self.remnants.clear(machine_id, remnant.generation)
         if slot is not None and paths_of(fleet.records[slot]) != paths_of(machine):
             # Its domains change, and with its cluster its slot, so its VMs leave and come again.
-            if vms := self.residents.on(slot):
-                self.note_unsaved(vms, [slot] * len(vms))
-                self.table.follow([replace(vm, cause="released", machine_id="") for vm in vms])
+            vms = self.residents.on(slot)
+            self._follow([replace(vm, cause="released", machine_id="") for vm in vms])
             fleet.remove(machine_id)
             slot = None
         before = 0 if slot is None else self._cpu_in_use(slot)
         with nullcontext() if slot is None else self.table.rebuilding(slot):
             slot = fleet.put(machine, state, serial)
         self.table.totals[CPU_IN_USE] += self._cpu_in_use(slot) - before
-        if vms:
-            self.table.follow(vms)
+        self._follow(vms)
         for remnant in remnants:
             self.remnants.put(remnant)
         if self.groups.members:
@@ -178,9 +190,14 @@ class Zone:
     def _cpu_in_use(self, slot: int) -> int:
         return self.fleet.machines.capacity.item(CPU, slot) if slot in self.residents else 0
 
+    def _follow(self, changes: Sequence[VmChange]) -> None:
+        if changes:
+            results = self.table.follow(changes)
+            self.note_unsaved(map(_tenant_of, changes), map(_vm_id_of, changes), *results)
+
     def _apply_changes(self, changes: Sequence[VmChange]) -> None:
         if changes:
-            self.note_unsaved(changes, self.table.follow(changes))
+            self._follow(changes)
 
     def _apply_note(self, event: Event, unsaved: Unsaved) -> None:
         if type(event) is Remnant:
@@ -260,8 +277,8 @@ class Zone:
             self._note_unsaved_row(row)
 
     def _note_unsaved_row(self, row: int) -> None:
-        vm = self.table.vm(row)
-        self.note_unsaved([vm], [self.fleet.slot_of[vm.machine_id]])
+        if self.unsaved:
+            self.unsaved.rows.add(row)
 
     def _apply_config(self, change: ConfigChange) -> None:
         unsaved = self.unsaved or Unsaved()

@@ -92,9 +92,9 @@ class PlainRequests:
             packed.append(row)
             self.vms.append(vm)
         self._requests, self.rows = requests, np.frombuffer(bytearray().join(packed), ROW)
-        """A create's row as it was added, and a delete's as it was until then."""
+        """Once a request is taken, its change. A delete's has the slot that the VM left."""
         self.seats = no_seats(len(requests))
-        self.results = np.zeros((len(requests), 2), np.int64)
+        self.results = np.zeros((len(requests), 3), np.int64)
         owners = [request.tenant for request in requests] if zone.quotas.records else []
         self._limits = zone.quotas.limits_for(owners) if owners else _NO_LIMITS
 

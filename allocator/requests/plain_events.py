@@ -1,69 +1,78 @@
-"""The events and decisions for requests that the kernel has carried out, made from its columns."""
+"""The events and decisions for requests that the kernel has carried out, as columns."""
 
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
+from allocator.batch import Run
 from allocator.recorder import Recorder
 from allocator.requests.plain import PlainRequests
-from allocator.requests.plain_kernel import CONTESTED, ROW
-from allocator.table.layout import CREATE, GANGED, NO_HINT, SEATED, UNSTARTED
+from allocator.requests.plain_kernel import CONTESTED, EARLIER, ROW
+from allocator.table.changes import changes_in
+from allocator.table.layout import CREATE, NO_HINT
+from allocator.table.table import Table
+from schemas.columns import Columns
 from schemas.digests import digest_of
 from schemas.inputs import Request
-from schemas.ledger import Outcome, Verdict, VmChange
+from schemas.ledger import Verdict, VmChange
 from schemas.outputs import Assignment, Decision
-
-_COLUMNS = ("cause", "slot", "shape", "forecast", "created", "lifetime", "flags")
 
 
 def record_plain(
     recorder: Recorder,
     plain: PlainRequests,
     requests: Sequence[Request],
-    keys: Sequence[str],
+    keys: list[str],
     at: slice,
 ) -> None:
-    zone, batch, rows = recorder.zone, recorder.batch, plain.rows[at]
-    names, shapes, records = zone.table.names, zone.table.shapes, zone.fleet.records
-    sequence, version, now, zone_name = zone.sequence, zone.policy_version, zone.now, zone.name
-    events, decisions, changes = batch.events, batch.decisions, []
-    metadata = zone.table.metadata
-    columns = [rows[name].tolist() for name in _COLUMNS]
-    results = plain.results[at, ROW].tolist(), (plain.results[at, CONTESTED] > 0).tolist()
-    each = zip(requests[at], keys[at], plain.vms[at], *results, *columns, strict=True)
+    zone, inputs, count = recorder.zone, list(requests[at]), at.stop - at.start
+    request_ids = [request.request_id for request in inputs]
+    changes = _changes(zone.table, plain, at, request_ids)
+    vm_ids, slots = [vm.vm_id for vm in changes["vm"]], plain.rows["slot"][at].tolist()
+    machine_ids = [zone.fleet.records[slot].machine_id for slot in slots]
+    answer = {
+        "tenant": changes["tenant"],
+        "request_id": request_ids,
+        "op": [request.op for request in inputs],
+        "outcome": changes["cause"],
+        "policy_version": [zone.policy_version] * count,
+    }
+    contested = (plain.results[at, CONTESTED] > 0).tolist()
+    verdicts = Columns(Verdict, **answer, input=inputs, contested=contested)
+    decisions = Columns(
+        Decision,
+        **answer,
+        vms=(Columns(Assignment, vm_id=vm_ids, machine_id=machine_ids),),
+        sequence=list(range(zone.sequence, zone.sequence + 2 * count, 2)),
+        time=[zone.now] * count,
+        zone=[zone.name] * count,
+        digest=list(map(digest_of, inputs)),
+    )
+    if zone.unsaved:
+        rows, earlier = plain.results[at, ROW].tolist(), plain.results[at, EARLIER].tolist()
+        zone.note_unsaved(changes["tenant"], vm_ids, rows, slots, earlier)
+    zone.sequence += 2 * count
+    recorder.took_effect(Run(keys[at], verdicts, changes, decisions))
 
-    # fmt: off
-    for request, key, vm, row, contested, cause, slot, shape, forecast, born, hint, flags in each:
-        tenant, request_id, vm_id = request.tenant, request.request_id, vm.vm_id
-        machine_id = records[slot].machine_id
+
+def _changes(
+    table: Table, plain: PlainRequests, at: slice, request_ids: list[str]
+) -> Columns[VmChange]:
+    """It also names the rows: in order, since a delete's row may be a later create's."""
+    names, metadata, shapes, rows = table.names, table.metadata, table.shapes, plain.rows[at]
+    vms, creates = plain.vms[at], request_ids.copy()
+    columns = [rows[name].tolist() for name in ("cause", "shape", "lifetime")]
+    each = zip(vms, plain.results[at, ROW].tolist(), *columns, strict=True)
+    for index, (vm, row, cause, shape, hint) in enumerate(each):
         if cause == CREATE:
-            names[row, 0], names[row, 1] = vm_id, request_id
+            names[row, 0], names[row, 1] = vm.vm_id, creates[index]
             if vm.metadata:
                 metadata[row] = vm.metadata
             elif metadata:
                 metadata.pop(row, None)
-            change = VmChange("placed", tenant, vm, machine_id, "", request_id, request.priority,
-                              sequence + 2, now, forecast, (), "", flags & UNSTARTED > 0)
         else:
-            template, priority, _ = shapes[shape]
-            vm = replace(template, vm_id=vm_id, lifetime_seconds=None if hint == NO_HINT else hint)
+            lifetime, creates[index] = None if hint == NO_HINT else hint, names[row, 1]
+            vms[index] = replace(shapes[shape].vm, vm_id=vm.vm_id, lifetime_seconds=lifetime)
             if metadata:
-                vm.metadata = metadata.pop(row, ())
-            change = VmChange("released", tenant, vm, "", machine_id, names[row, 1],
-                              priority, sequence + 2, born, forecast)
-            change.ganged = flags & GANGED > 0
-        outcome: Outcome = "placed" if cause == CREATE else "released"
-        op, vms = request.op, (Assignment(vm_id, machine_id),)
-        verdict = Verdict(tenant, request_id, op, outcome, request, "", "", version, contested)
-        decisions[key] = Decision(tenant, request_id, op, outcome, "", "", vms, (), version,
-                                  sequence, now, zone_name, digest_of(request))
-        events += (verdict, change)
-        changes.append(change)
-        sequence += 2
-    # fmt: on
-    for index in np.flatnonzero((rows["flags"] >= SEATED) & (rows["cause"] == CREATE)).tolist():
-        words = plain.seats[at.start + index].tolist()
-        changes[index].seat = zone.table.seats.record(columns[1][index], words)
-    zone.sequence = sequence
-    recorder.took_effect(changes, columns[1])
+                vms[index].metadata = metadata.pop(row, ())
+    return changes_in(table, rows, plain.seats[at], vms, creates)

@@ -20,8 +20,8 @@ DONE, NOT_PLAIN, NEEDS_EVALUATION = range(3)
 PROPOSES, GENERATION, EPOCH, FORECAST_MASK, MAY_DELETE, STOPS_AFTER_DELETES = range(6)
 # In `links`, in place of an evaluation: the shape's search needs more than one.
 UNLINKABLE = -1
-# What `results` has for each request.
-ROW, CONTESTED = 0, 1
+# What `results` has for each request. EARLIER is the generation that a delete ends, or else 0.
+ROW, CONTESTED, EARLIER = range(3)
 
 
 @formula
@@ -48,7 +48,8 @@ def _release(state: State, asked: Records, index: int, terms: Ints) -> int:
     if row == NO_ROW or vm.cause == at.MOVING or not state.facts[col.ENABLED, vm.slot]:
         return NO_ROW
     asked[index] = vm
-    asked[index].cause = DELETE
+    asked[index].cause, asked[index].generation = DELETE, terms[GENERATION]
+    asked[index].flags &= at.GANGED
     applying.drop(state, row)
     return row
 
@@ -81,7 +82,7 @@ def decide(
             row = _release(state, asked, index, terms)
             if row == NO_ROW and not terms[PROPOSES]:
                 return index, NOT_PLAIN
-            has_deleted = True
+            has_deleted, results[index, EARLIER] = True, state.rows[row].generation
         elif has_deleted and terms[STOPS_AFTER_DELETES]:
             return index, DONE
         elif vm.cause != CREATE or find(state, vm, 0) != NO_ROW:

@@ -4,7 +4,7 @@ from allocator.hardware.charging import charge_seat, cores_of
 from allocator.hardware.parts import SEAT_WORDS
 from allocator.model import columns as col
 from allocator.model import journal
-from allocator.model.columns import NOWHERE, Ints, summand
+from allocator.model.columns import Ints, summand
 from allocator.packing.counting import count_lifetime
 from allocator.table import layout as at
 from allocator.table.index import find, link, unlink
@@ -118,11 +118,11 @@ def _confirm(state: State, row: int, given: Records, seats: Records, index: int)
 
 @kernel
 def follow(state: State, changes: Records, seats: Records, results: Ints) -> None:
-    """Applies changes of VMs. Each result is the VM's row, and the slot that it had before."""
+    """Applies changes of VMs. A result is the VM's row, and its slot and generation before."""
     for index in range(len(changes)):
         change = changes[index]
         row = find(state, change, RUNNING)
-        results[index, 1] = NOWHERE if row == NO_ROW else state.rows[row].slot
+        results[index, 1], results[index, 2] = state.rows[row].slot, state.rows[row].generation
         if row != NO_ROW:
             drop(state, row)
         if change.cause < at.FIRST_GONE:

@@ -61,11 +61,12 @@ class Table:
         """By row, for the running VMs that have any."""
         self.log: list[tuple[int, int | None]] = []
         """The undo log: a row and its earlier effects, or None if it was added."""
-        self._moves: dict[int, tuple[str, tuple[str, ...]]] = {}
+        self.moves: dict[int, tuple[str, tuple[str, ...]]] = {}
+        """For a row that HAS_MOVED: where it was, and where it has failed."""
         self._resources, self._layout = list(fleet.resources), fleet.layout
         self._spare_rows = self._forget_at = 0
         self._packed = bytearray(ROW.itemsize)
-        self._one, self._result = np.frombuffer(self._packed, ROW), np.zeros((1, 2), np.int64)
+        self._one, self._result = np.frombuffer(self._packed, ROW), np.zeros((1, 3), np.int64)
         self._found, self._one_seat = np.zeros(_FIRST_SIZE, np.int64), no_seats(1)
         self.totals = np.zeros(at.TOTALS, np.int64)
         self.totals[[at.FREE_ROW, at.BURST_GENERATION]] = 1, at.NEVER
@@ -158,8 +159,11 @@ class Table:
         _drop(self.state(), row)
         self.tell_groups()
 
-    def follow(self, changes: Sequence[VmChange]) -> list[int]:
-        """Applies changes of the ledger. Returns the slot that each VM had, or NOWHERE."""
+    def follow(self, changes: Sequence[VmChange]) -> list[list[int]]:
+        """Applies changes of the ledger, and returns three columns.
+
+        They are each VM's row, and the slot and generation that it had before, or zeros.
+        """
         assert not self.log, "nothing may be recorded during a trial"
         slot_of, pack, names = self.fleet.slot_of, self.pack, self.names
         packed = [pack(c, slot_of[c.machine_id] if c.machine_id else NOWHERE) for c in changes]
@@ -168,13 +172,13 @@ class Table:
             self._packed[:], given, results = packed[0], self._one, self._result
         else:
             given = np.frombuffer(bytearray().join(packed), ROW)
-            results = np.empty((len(changes), 2), np.int64)
+            results = np.empty((len(changes), 3), np.int64)
         is_seated = any(map(_seat_of, changes))
         seats = self._seats_of(changes, given) if is_seated else self._one_seat
         _follow(self.state(len(changes)), given, seats, results)
         self.tell_groups()
-        rows, slots = results.T.tolist()
-        for row, change in zip(rows, changes, strict=True):
+        columns: list[list[int]] = results.T.tolist()
+        for row, change in zip(columns[0], changes, strict=True):
             if change.machine_id and change.vm.metadata:
                 metadata[row] = change.vm.metadata
             elif metadata:
@@ -182,8 +186,8 @@ class Table:
             if change.machine_id:
                 names[row, 0], names[row, 1] = change.vm.vm_id, change.request_id
                 if change.previous_machine_id or change.failed_on:
-                    self._moves[row] = change.previous_machine_id, change.failed_on
-        return slots
+                    self.moves[row] = change.previous_machine_id, change.failed_on
+        return columns
 
     def withdraw(self, assumed: Ints) -> None:
         _withdraw(self.state(len(assumed)), assumed)
@@ -223,7 +227,7 @@ class Table:
         )
         names, (template, priority, _) = self.names, self.shapes[shape]
         hint = None if lifetime == NO_HINT else lifetime
-        previous, failed_on = self._moves[row] if flags & at.HAS_MOVED else ("", ())
+        previous, failed_on = self.moves[row] if flags & at.HAS_MOVED else ("", ())
         metadata = self.metadata.get(row, ())
         return VmChange(
             at.CAUSES[cause],

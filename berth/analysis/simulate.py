@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from allocator.batch import Batch
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.model.zone import Zone
 from allocator.placing.explain import explain
 from allocator.reconcile import Allocator
-from allocator.recorder import Batch
 from allocator.routing import route
 from berth.analysis.decisions_file import HEADER, rows_of, time_cell
 from berth.analysis.regional import check_regional_requests, verdict_of

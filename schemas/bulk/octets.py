@@ -25,6 +25,11 @@ BIN8, BIN32, FLOAT64, UINT8, UINT32, INT8, INT64 = 0xC4, 0xC6, 0xCB, 0xCC, 0xCE,
 STR8, STR32, ARRAY16, ARRAY32, MAP16, NEGATIVE = 0xD9, 0xDB, 0xDC, 0xDD, 0xDE, 0xE0
 
 
+def array_header_bytes(count: int) -> int:
+    """In MessagePack."""
+    return 1 if count < 16 else 3 if count < 1 << 16 else 5
+
+
 @kernel(inline=True)
 def copy(out: Octets, to: int, data: Octets, start: int, end: int) -> int:
     """Like all that write, it returns the place after what it wrote. It checks bounds once."""

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from schemas.binary import written
+from schemas.columns import Layout
 from schemas.versions import Version
 
 # A step is a row: its kind, a count, the row that it refers to, and the bounds of a constant.
@@ -24,6 +25,8 @@ ARRAY = 14  # an item's steps follow. TARGET follows its NEXT.
 NEXT = 15  # ends an item of the ARRAY at TARGET
 REST = 16  # the constant is all fields left, at their defaults. A JUMP with their Avro follows.
 STOP = 17  # COUNT is 1 if more bytes may follow
+COLUMN = 18  # leaves the column of the step at TARGET, writes the constant, and enters its own
+NO_COLUMN = -1  # the last row of the notes, which is no step's
 
 PRIMITIVES = {
     "null": NULL,
@@ -35,19 +38,27 @@ PRIMITIVES = {
 }
 
 
+def _avro_of_default(field: dict[str, Any]) -> bytes:
+    """Empty if it has none, or none that is simple."""
+    default, schema = field.get("default", ...), field["type"]
+    if default in (None, []) or (default == "" and schema in ("string", "bytes")):
+        return b"\0"
+    is_simple = isinstance(default, int | float | str) and not isinstance(schema, list)
+    return written(schema, default) if is_simple else b""
+
+
+def name_of(schema: Any) -> str:
+    return schema if isinstance(schema, str) else str(schema.get("name"))
+
+
 def default_tails(version: Version, name: str) -> dict[int, bytes]:
     """By the number of fields before them, the Avro of a record's last fields at their defaults."""
     fields, tails, tail = version.fields[name], {}, b""
     # A released schema's defaults need not be today's.
     for count in reversed(range(1, len(fields) if version.is_current else 0)):
-        default, schema = fields[count].get("default", ...), fields[count]["type"]
-        if default in (None, []) or (default == "" and schema in ("string", "bytes")):
-            tail = b"\0" + tail
-        elif isinstance(default, int | float | str) and not isinstance(schema, list):
-            tail = written(schema, default) + tail
-        else:
+        if not (default := _avro_of_default(fields[count])):
             break
-        tails[count] = tail
+        tails[count] = tail = default + tail
     return tails
 
 
@@ -60,10 +71,13 @@ class Program:
         self._constants, self._place = bytearray(), ""
         self.places: list[str] = []
         """For each step, the words that name its field in an error."""
-        self._value(version.name)
+        self._root()
         self._add(STOP, version.open_ended)
         self.steps = np.array(self._rows, np.int64)
         self.constants = np.frombuffer(bytes(self._constants), np.uint8)
+
+    def _root(self) -> None:
+        self._value(self._version.name)
 
     def _add(self, kind: int, count: int = 0, target: int = 0, constant: bytes = b"") -> int:
         start = len(self._constants)
@@ -128,3 +142,46 @@ class Program:
         self._place = outer
         if tails:
             self._lead_here(opening)
+
+
+class ColumnProgram(Program):
+    """Writes records from Columns of one layout. All that the layout leaves out is a constant."""
+
+    def __init__(self, version: Version, layout: Layout) -> None:
+        self._layout, self._constant = layout, b""
+        self.columns: list[int] = []
+        """The step that enters each list, and last the one that leaves them."""
+        super().__init__(version, reading=False)
+
+    def _root(self) -> None:
+        self._within(self._version.name, (self._layout,))
+        self._enter_column()
+
+    def _enter_column(self) -> None:
+        last = self.columns[-1] if self.columns else NO_COLUMN
+        self.columns.append(self._add(COLUMN, target=last, constant=self._constant))
+        self._constant = b""
+
+    def _within(self, schema: Any, layouts: tuple[Layout, ...]) -> None:
+        if not layouts:
+            self._enter_column()
+            self._value(schema)
+        elif isinstance(schema, dict) and schema["type"] == "array":
+            self._constant += written("long", len(layouts))
+            for layout in layouts:
+                self._within(schema["items"], (layout,))
+            self._constant += b"\0"
+        else:
+            ((name, given),) = layouts
+            if isinstance(schema, list):
+                self._constant += written("long", [*map(name_of, schema)].index(name))
+            self._fields(name, dict(given))
+
+    def _fields(self, name: str, given: dict[str, tuple[Layout, ...]]) -> None:
+        for field in self._version.fields[name]:
+            if field["name"] in given:
+                self._within(field["type"], given[field["name"]])
+            elif default := _avro_of_default(field):
+                self._constant += default
+            else:
+                raise TypeError(f"the columns of a {name} lack {field['name']}")

@@ -10,10 +10,11 @@ import numpy as np
 
 from schemas.binary import HEADER_BYTES, DecodeError
 from schemas.bulk.building import Builder
-from schemas.bulk.octets import CAUSES, FAILED
-from schemas.bulk.program import Program
+from schemas.bulk.octets import CAUSES, FAILED, Octets, Table, array_header_bytes
+from schemas.bulk.program import ColumnProgram, Program
 from schemas.bulk.reading import NOTES, tokens_of
 from schemas.bulk.writing import avro_of
+from schemas.columns import Columns, Layout
 from schemas.compiled import direct
 from schemas.versions import Version
 
@@ -21,6 +22,7 @@ from schemas.versions import Version
 _GROWTH, _SLACK = 16, 1024
 _pack_into, _unpack = msgspec.msgpack.Encoder().encode_into, msgspec.msgpack.Decoder().decode
 _read, _write = direct(tokens_of), direct(avro_of)
+_UNFIT = (IndexError, OverflowError, TypeError, ValueError)
 _BAD_TEXT = (UnicodeDecodeError, msgspec.DecodeError)  # by the version of msgspec
 
 
@@ -28,6 +30,7 @@ class Transcoder:
     def __init__(self, version: Version) -> None:
         self._version, self._builder = version, Builder(version)
         self._reading, self._writing = Program(version, True), Program(version, False)
+        self._by_layout: dict[Layout, ColumnProgram] = {}
         self._header = np.frombuffer(version.header, np.uint8)
         self._notes = np.zeros((len(self._reading.steps) + len(self._writing.steps), NOTES), int)
         # Both are used again and again, since fresh pages would cost more than the work.
@@ -39,7 +42,28 @@ class Transcoder:
         with self._lock:
             try:
                 return self._run(_write, self._writing, records)
-            except (IndexError, OverflowError, TypeError, ValueError):
+            except _UNFIT:
+                return []
+
+    def write_columns(self, columns: Columns[Any], is_bare: bool) -> list[bytes]:
+        """The same, without making the records. Bare values have no header."""
+        layout, lists, starts = columns.layout(), list(columns.lists()), {}
+        if len(set(map(len, lists))) != 1:
+            raise ValueError("the columns differ in length")
+        with self._lock:
+            if (program := self._by_layout.get(layout)) is None:
+                program = self._by_layout[layout] = ColumnProgram(self._version, layout)
+            notes, packed = np.zeros((len(program.steps) + 1, NOTES), int), self._packed
+            count, end = len(lists[0]), 0
+            try:
+                for values in {id(values): values for values in lists}.values():
+                    _pack_into(values, packed, end)
+                    starts[id(values)], end = end + array_header_bytes(count), len(packed)
+                notes[program.columns[:-1], 0] = [starts[id(values)] for values in lists]
+                header = self._header[: 0 if is_bare else None]
+                spare = count * (len(program.constants) + HEADER_BYTES)
+                return self._loop(_write, program, notes, header, spare)
+            except _UNFIT:
                 return []
 
     def read(self, values: Sequence[bytes]) -> list[Any]:
@@ -71,9 +95,14 @@ class Transcoder:
 
     def _run(self, loop: Callable[..., int], program: Program, items: Sequence[Any]) -> list[Any]:
         _pack_into(items, self._packed)
-        if len(self._out) < (room := _GROWTH * len(self._packed) + _SLACK):
+        return self._loop(loop, program, self._notes, self._header, 0)
+
+    def _loop(
+        self, loop: Callable[..., int], program: Program, notes: Table, header: Octets, spare: int
+    ) -> list[Any]:
+        if len(self._out) < (room := _GROWTH * len(self._packed) + spare + _SLACK):
             self._out = np.empty(room, np.uint8)
-        tables = program.steps, program.constants, self._notes, self._header
+        tables = program.steps, program.constants, notes, header
         length = loop(*tables, np.frombuffer(self._packed, np.uint8), self._out)
         if length == FAILED:
             raise ValueError("the values do not fit the schema")

@@ -33,7 +33,10 @@ def _record(
             kind, (here, row, at, to), guess = p.UNION, guess, (0, 0, FAILED, 0)
             if at == FAILED:
                 return FAILED, to
-        if kind == p.FIELD:
+        if kind == p.COLUMN:
+            left[steps[here, TARGET], 0], at, guess = at, left[here, 0], (0, 0, FAILED, 0)
+            to = o.copy(out, to, constants, steps[here, START], steps[here, END])
+        elif kind == p.FIELD:
             start, end = steps[here, START], steps[here, END]
             at = at + end - start if o.stands_at(data, at, constants, start, end) else FAILED
         elif kind == p.REST:
@@ -105,7 +108,11 @@ def _record(
 def avro_of(
     steps: Table, constants: Octets, notes: Table, header: Octets, records: Octets, out: Octets
 ) -> int:
-    """Turns an array of records into an array of bytes, and returns its length or FAILED."""
+    """Turns an array of records into an array of bytes, and returns its length or FAILED.
+
+    For a program of columns, `records` is one array after another, and the notes of each COLUMN
+    step start with the place of its first value.
+    """
     count, at = o.read_size(records, 0, o.FIXARRAY)
     to = o.write_tagged(out, 0, o.ARRAY32, count, 4)
     for _ in range(count):

@@ -100,7 +100,7 @@ class Replica:
         zone, events = self.zone, self.zone.sequence - self.saved.sequence
         assert zone.unsaved is not None
         is_old = events > 0 and time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
-        entries = len(zone.unsaved.vms) + len(zone.unsaved.machines)
+        entries = len(zone.unsaved.rows) + len(zone.unsaved.machines)
         return is_old or events > _SAVE_EVERY_EVENTS or entries > _SAVE_EVERY_ENTRIES
 
     def save(self) -> None:

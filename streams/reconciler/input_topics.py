@@ -13,8 +13,8 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
+from allocator.batch import Batch
 from allocator.model.summary import summary_of
-from allocator.recorder import Batch
 from schemas.ledger import Position
 from streams.client.backlog import (
     IDENTIFIED,

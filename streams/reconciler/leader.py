@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
+from allocator.batch import Batch, Run
 from allocator.duties import FLAWS
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.reconcile import Allocator
-from allocator.recorder import Batch
+from schemas.codec import codec
 from schemas.deferrals import Deferrals
 from schemas.inputs import OPERATOR, Input, Invalid
 from schemas.keys import key_of
@@ -57,7 +58,6 @@ FAILOVER_STEP = 512
 
 class _InFlight(NamedTuple):
     committed: Future[None]
-    batch: Batch
     answers: dict[str, bytes]
     positions: tuple[Position, ...]
     now: float
@@ -113,7 +113,10 @@ class Leader:
         with self._blaming():
             batch, progress = self.decide()
         has_news = bool(
-            batch.events or progress.letters or any(s != "proposals" for s, _ in progress.moved)
+            batch.events
+            or batch.in_runs
+            or progress.letters
+            or any(s != "proposals" for s, _ in progress.moved)
         )
         if has_news or self._is_summary_due(progress):
             self._await_commit()
@@ -158,7 +161,13 @@ class Leader:
         """All that it has yet to do follows from the zone, so one may replace another."""
         recall, barred = self._recalled.__getitem__, self._quarantine.barred()
         self.allocator = Allocator(
-            self._replica.zone, recall, self.engine, FAILOVER_STEP, barred, consolidates=True
+            self._replica.zone,
+            recall,
+            self.engine,
+            FAILOVER_STEP,
+            barred,
+            consolidates=True,
+            keeps_columns=True,
         )
         self._worker.report_obstacle(self._quarantine.obstacle())
 
@@ -182,12 +191,12 @@ class Leader:
 
     def _recall(self, records: Sequence[Input | Invalid]) -> None:
         keys = [key_of(getattr(r, "tenant", OPERATOR), r.request_id) for r in records]
-        self._recalled.fetch(keys, self._in_flight.batch.decisions if self._in_flight else {})
+        self._recalled.fetch(keys, self._in_flight.answers if self._in_flight else {})
 
     def _answer_to(self, key: str) -> Decision | None:
-        if (last := self._in_flight) and key in last.batch.decisions:
+        if (last := self._in_flight) and key in last.answers:
             last.committed.result()
-            return last.batch.decisions[key]
+            return codec(Decision).decode(last.answers[key])
         return self._replica.store.answers([key]).get(key)
 
     def _start_commit(self, batch: Batch, progress: Progress, has_news: bool) -> None:
@@ -205,7 +214,7 @@ class Leader:
         # 4. Commit. Subscribers see all of it or none.
         committed = self._committing.submit(self._commit, began)
         counts = _counts_of(batch, progress) if has_news else Counter()
-        self._in_flight = _InFlight(committed, batch, answers, positions, now, counts)
+        self._in_flight = _InFlight(committed, answers, positions, now, counts)
 
     def _commit(self, began: float) -> None:
         self._committer.commit()
@@ -248,6 +257,7 @@ class Leader:
 
 def _counts_of(batch: Batch, progress: Progress) -> Counter[str]:
     notable = [e for e in batch.events if type(e) is Verdict and (e.contested or e.code)]
+    in_runs = [part.verdicts["contested"] for part in batch.parts() if isinstance(part, Run)]
     counts = Counter(
         f"rejected:{verdict.code}" for verdict in notable if verdict.outcome == "rejected"
     )
@@ -257,6 +267,6 @@ def _counts_of(batch: Batch, progress: Progress) -> Counter[str]:
         deferred=progress.deferred_inputs,
         repeats=len(batch.repeats),
         dead_letters=len(progress.letters),
-        conflicts=sum(verdict.contested for verdict in notable),
+        conflicts=sum(verdict.contested for verdict in notable) + sum(map(sum, in_runs)),
     )
     return counts

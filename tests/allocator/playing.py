@@ -31,13 +31,14 @@ class Stored:
         zone.unsaved, self._items = Unsaved(), {}
 
     def restore(self, zone):
-        self._items |= dict(image.take_unsaved(zone))
+        self._items |= image.take_unsaved(zone)
         policy = zone.policy_text, zone.policy_version
-        self._items[layout.CHECKPOINT] = Checkpoint(
+        checkpoint = Checkpoint(
             0, zone.sequence, zone.now, (), *policy, zone.machines_added, zone.settings, zone.format
         )
-        self._items[layout.CHECKPOINT].last_hour = zone.last_hour.copied()
-        self.entries = sorted((k, layout.value_of(item)) for k, item in self._items.items() if item)
+        checkpoint.last_hour = zone.last_hour.copied()
+        self._items[layout.CHECKPOINT] = layout.value_of(checkpoint)
+        self.entries = sorted((key, value) for key, value in self._items.items() if value)
         return image.restore("", self.entries)[0]
 
 
@@ -87,7 +88,7 @@ class Play:
     def restart(self):
         """The audit, too, may go on from the stored state, as after a trim."""
         self.bench.zone = self._stored.restore(self.bench.zone)
-        self.bench.zone.unsaved = Unsaved()
+        self.bench.zone.unsaved = Unsaved(self.bench.zone.sequence)
         self._lead()
         items = list(layout.items_in(self._stored.entries))
         assert not (difference := difference_from(self.audit, items)), difference

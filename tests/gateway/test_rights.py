@@ -12,7 +12,7 @@ from berth.gateway.server import Api
 from schemas.digests import digest_of
 from schemas.explanations import Explanation
 from schemas.inputs import Change, Request
-from state import image, layout
+from state import image
 from streams.gateway.privacy import private_explanation, private_reason
 from streams.gateway.rates import Budget, TooFast
 from streams.gateway.rights import Forbidden, admit_request
@@ -99,8 +99,7 @@ def test_access_outlives_a_restart_and_a_removed_tenants_tokens_do_not():
     bench.zone.unsaved = Unsaved()
 
     def restarted():
-        for key, item in image.take_unsaved(bench.zone):
-            stored[key] = item and layout.value_of(item)
+        stored.update(image.take_unsaved(bench.zone))
         access = image.restore("z", sorted((k, v) for k, v in stored.items() if v))[0].access
         return [*access.tenants.values(), *access.tokens.values(), *access.dispatchers.values()]
 

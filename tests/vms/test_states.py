@@ -7,6 +7,7 @@ from schemas.inputs import Adoptee, InventoryChange
 from schemas.model import Pair
 from schemas.snapshots import Checkpoint
 from state.image import take_unsaved
+from state.layout import items_in
 from streams.views import vms
 from streams.views.vm_rows import GONE_SECONDS, VmRows
 from streams.views.vms import FIRST_ANSWER_SECONDS, NO_HOSTS
@@ -116,7 +117,7 @@ def test_an_index_from_a_snapshot_shows_what_one_from_the_ledger_does(seed):
         zone.begin(record.time)
         zone.apply_all(record.events)
         VmRows(followed, "z").apply([record])
-    items = [item for _, item in take_unsaved(zone) if item]
+    items = list(items_in(entry for entry in take_unsaved(zone).items() if entry[1]))
     VmRows(loaded, "z").load(Checkpoint(time=zone.now, settings=zone.settings, format=2), items)
 
     def shown(sql):
