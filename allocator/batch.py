@@ -58,7 +58,7 @@ class Batch:
             return self.decisions.get(key)
         kept = (run.decisions for _, _, run in reversed(self._runs))
         decisions = next(each for each in kept if each["sequence"][0] <= sequence)
-        return decisions.records[(sequence - decisions["sequence"][0]) // 2]
+        return decisions.records[int(sequence - decisions["sequence"][0]) // 2]
 
     def parts(self) -> Iterator[Run | Stretch]:
         """The whole batch, in order."""

@@ -21,6 +21,7 @@ from schemas.versions import Version
 from schemas.wire import NO_REGISTRY, schema_id_in
 
 if TYPE_CHECKING:
+    from schemas.bulk.program import Program
     from schemas.bulk.transcoder import Transcoder
 
 R = TypeVar("R", bound=Record)
@@ -62,19 +63,19 @@ class Codec(Generic[R]):
     def __init__(self, record: type[R]) -> None:
         derived = Derivation(record)
         self._name, self._types, self.schema = record.__name__, derived.types, derived.schema
-        self._current = Version(self.schema, self._types)
-        self.header = self._current.header
+        self.version = Version(self.schema, self._types)
+        self.header = self.version.header
 
     def encode(self, record: R) -> bytes:
         return self.encode_all((record,))[0]
 
     def encode_all(self, records: Sequence[R]) -> list[bytes]:
         if not records or _is_rare(_USUAL_BYTES * len(records)):
-            values = list(map(self._current.write, records))
+            values = list(map(self.version.write, records))
             _is_rare(max(sum(map(len, values)) - _USUAL_BYTES * len(records), 0))
             return values
         # What the loops do not take, fastavro converts or refuses.
-        return _bulk(self._current).write(records) or list(map(self._current.write, records))
+        return _bulk(self.version).write(records) or list(map(self.version.write, records))
 
     def encode_split(self, items: Sequence[Any], build: Callable[[int, int], R]) -> Iterator[bytes]:
         """Encodes `build(first, end)` over runs of the items, each of which fits a record."""
@@ -82,13 +83,13 @@ class Codec(Generic[R]):
 
     def encode_columns(self, columns: Columns[R], is_bare: bool = False) -> list[bytes]:
         """As `encode_all` would their records. It loads Numba. Bare values have no header."""
-        return _bulk(self._current).write_columns(columns, is_bare) or [
-            self._current.write(record)[is_bare * HEADER_BYTES :] for record in columns.records
+        return _bulk(self.version).write_columns(columns, is_bare) or [
+            self.version.write(record)[is_bare * HEADER_BYTES :] for record in columns.records
         ]
 
     def encode_around(self, record: R, name: str, items: Sequence[bytes]) -> bytes:
         """Puts items that are encoded already into an empty array, which follows only numbers."""
-        fields = self._current.fields[self._name]
+        fields = self.version.fields[self._name]
         before = takewhile(lambda field: field["name"] != name, fields)
         cut = HEADER_BYTES + sum(
             len(written(f["type"], getattr(record, f["name"]))) for f in before
@@ -98,7 +99,7 @@ class Codec(Generic[R]):
 
     def decode(self, data: bytes) -> R:
         """Raises DecodeError, whatever is wrong with the bytes."""
-        version = self._current if data.startswith(self.header) else self._version_of(data)
+        version = self.version if data.startswith(self.header) else self._version_of(data)
         record: R | None = version.read(data) if _is_rare(len(data)) else None
         return record or _bulk(version).read_one(data)
 
@@ -109,8 +110,11 @@ class Codec(Generic[R]):
     def decode_usual(self, values: Sequence[bytes]) -> list[R | None]:
         """None for a value that is left to `decode`, as one of another schema is. Never raises."""
         if not values or (_bytes_left > 0 and _is_rare(sum(map(len, values)))):
-            return [self._current.read(v) if v.startswith(self.header) else None for v in values]
-        return _bulk(self._current).read(values)
+            return [self.version.read(v) if v.startswith(self.header) else None for v in values]
+        return _bulk(self.version).read(values)
+
+    def tokens_by(self, program: "Program", value: bytes) -> list[Any]:
+        return _bulk(self.version).tokens_by(program, value)
 
     def reads(self, header: bytes) -> bool:
         """Whether it is the header of the current schema or of a released one."""

@@ -54,7 +54,7 @@ def _defaults_of(record: type[Record]) -> dict[str, Iterable[Any]]:
 def _values_in(field: Any) -> Iterable[Any]:
     if type(field) is tuple:
         return zip(*[part.records for part in field], strict=True)
-    return field.records if type(field) is Columns else field  # type: ignore[no-any-return]
+    return field.records if type(field) is Columns else field
 
 
 def _columns_in(field: Any) -> tuple[Columns[Any], ...]:

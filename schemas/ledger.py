@@ -290,3 +290,7 @@ class LedgerRecord(Record):
     """Whether this is the last record of its commit."""
     format: int = 1
     """The format, and so the rules and the defaults, under which the events were decided."""
+
+    @property
+    def event_count(self) -> int:
+        return len(self.events)

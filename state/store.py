@@ -145,7 +145,8 @@ class ZoneStore:
 
     def _read(self, start: bytes, end: bytes) -> Generator[Entry]:
         options = rocksdict.ReadOptions()
-        options.fill_cache(False)  # what a scan reads is not read again
+        # What a scan reads is not read again. The library's stub lacks the argument.
+        options.fill_cache(False)  # type: ignore[call-arg]
         cursor = self._db.iter(options)
         try:
             cursor.seek(start)

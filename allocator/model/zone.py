@@ -21,6 +21,7 @@ from allocator.model.waitlist import Waiter, Waitlist
 from allocator.packing.learning import Packing
 from allocator.policy import parse_policy, preset_text
 from allocator.table.layout import CPU_ALLOCATED, CPU_IN_USE
+from allocator.table.picked_rows import PickedRows
 from allocator.table.table import Table
 from allocator.table.views import Residents, RunningVms
 from schemas.hosts import MachineStatus
@@ -28,11 +29,10 @@ from schemas.inputs import ACCESS_OPS, STATE_AFTER, ConfigChange, InventoryChang
 from schemas.keys import key_of
 from schemas.ledger import Cleared, Event, Held, Remnant, Seated, Stranded, Tuned, Verdict, VmChange
 from schemas.model import Machine, MachineState, Resources, VmType
+from schemas.picked import WITH_EFFECTS, PickedRecord
 from schemas.releases import FORMAT
 from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 
-# Any other verdict changes nothing by itself, unless its request waits.
-_WITH_EFFECTS = frozenset(("applied", "waiting"))
 _tenant_of, _vm_id_of = attrgetter("tenant"), attrgetter("vm.vm_id")
 
 
@@ -69,6 +69,7 @@ class Zone:
         self.groups = Groups(self.fleet)
         self.table = Table(self.fleet, self.groups.regroup)
         self.vms, self.residents = RunningVms(self.table), Residents(self.table)
+        self._picked_rows = PickedRows(self.table)
         self.quotas = Quotas(self.table)
         self.waitlist = Waitlist(self.table)
         self.remnants = Remnants(self.table)
@@ -120,7 +121,7 @@ class Zone:
             self._apply_changes([event])
         elif type(event) is not Verdict:
             self._apply_note(event, self.unsaved or Unsaved())
-        elif event.outcome in _WITH_EFFECTS or self.waitlist.by_request:
+        elif event.outcome in WITH_EFFECTS or self.waitlist.by_request:
             self._apply_verdict(event)
         self.sequence += 1
 
@@ -131,7 +132,7 @@ class Zone:
         for event in events:
             if type(event) is VmChange:
                 run.append(event)
-            elif type(event) is Verdict and event.outcome not in _WITH_EFFECTS and not waiting:
+            elif type(event) is Verdict and event.outcome not in WITH_EFFECTS and not waiting:
                 passed += 1
             else:
                 self._apply_changes(run)
@@ -140,6 +141,21 @@ class Zone:
                 self.apply(event)
         self._apply_changes(run)
         self.sequence += len(run) + passed
+
+    @property
+    def takes_picked(self) -> bool:
+        """Whether only the table has to hear of VMs that come and go, and of their verdicts."""
+        return not self.waitlist.by_request
+
+    def apply_picked(self, record: PickedRecord) -> None:
+        """The same as `apply_all` of its events."""
+        if not self.takes_picked:
+            self.apply_all(record.all_events())
+            return
+        if record.rests:
+            results = self._picked_rows.follow(record)
+            self.note_unsaved(record.columns["tenant"], record.columns["vm.vm_id"], *results)
+        self.sequence += record.count
 
     def note_unsaved(
         self,

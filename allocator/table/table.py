@@ -1,7 +1,7 @@
 """The table as Python sees it: VMs go in as rows, and come out as records."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 
@@ -32,6 +32,7 @@ _index_again = direct(index.index_again)
 
 _FIRST_SIZE = 64
 _seat_of = attrgetter("seat")
+_names_of = attrgetter("vm.vm_id", "request_id", "machine_id", "previous_machine_id")
 
 
 def _longer(array: Records, length: int) -> Records:
@@ -164,29 +165,34 @@ class Table:
 
         They are each VM's row, and the slot and generation that it had before, or zeros.
         """
-        assert not self.log, "nothing may be recorded during a trial"
-        slot_of, pack, names = self.fleet.slot_of, self.pack, self.names
+        slot_of, pack = self.fleet.slot_of, self.pack
         packed = [pack(c, slot_of[c.machine_id] if c.machine_id else NOWHERE) for c in changes]
-        metadata = self.metadata
         if len(changes) == 1:
-            self._packed[:], given, results = packed[0], self._one, self._result
+            self._packed[:], given = packed[0], self._one
         else:
             given = np.frombuffer(bytearray().join(packed), ROW)
-            results = np.empty((len(changes), 3), np.int64)
-        is_seated = any(map(_seat_of, changes))
-        seats = self._seats_of(changes, given) if is_seated else self._one_seat
-        _follow(self.state(len(changes)), given, seats, results)
+        return self.follow_rows(given, changes, map(_names_of, changes))
+
+    def follow_rows(
+        self, given: Records, likes: Sequence[VmChange], names: Iterable[tuple[str, str, str, str]]
+    ) -> list[list[int]]:
+        """For changes that are packed. Each is like one of `likes`, but has its own `_names_of`."""
+        assert not self.log, "nothing may be recorded during a trial"
+        results = self._result if len(given) == 1 else np.empty((len(given), 3), np.int64)
+        seats = self._seats_of(likes, given) if any(map(_seat_of, likes)) else self._one_seat
+        _follow(self.state(len(given)), given, seats, results)
         self.tell_groups()
         columns: list[list[int]] = results.T.tolist()
-        for row, change in zip(columns[0], changes, strict=True):
-            if change.machine_id and change.vm.metadata:
-                metadata[row] = change.vm.metadata
+        metadata, each = self.metadata, zip(columns[0], likes, names, strict=True)
+        for row, like, (vm_id, request_id, machine_id, previous) in each:
+            if machine_id and like.vm.metadata:
+                metadata[row] = like.vm.metadata
             elif metadata:
                 metadata.pop(row, None)
-            if change.machine_id:
-                names[row, 0], names[row, 1] = change.vm.vm_id, change.request_id
-                if change.previous_machine_id or change.failed_on:
-                    self.moves[row] = change.previous_machine_id, change.failed_on
+            if machine_id:
+                self.names[row, 0], self.names[row, 1] = vm_id, request_id
+                if previous or like.failed_on:
+                    self.moves[row] = previous, like.failed_on
         return columns
 
     def withdraw(self, assumed: Ints) -> None:

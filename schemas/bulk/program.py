@@ -1,5 +1,6 @@
 """An Avro schema as a table of steps, which the compiled loops follow in either direction."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -26,6 +27,8 @@ NEXT = 15  # ends an item of the ARRAY at TARGET
 REST = 16  # the constant is all fields left, at their defaults. A JUMP with their Avro follows.
 STOP = 17  # COUNT is 1 if more bytes may follow
 COLUMN = 18  # leaves the column of the step at TARGET, writes the constant, and enters its own
+MARK = 19
+CUT = 20  # takes back the tokens since the MARK. With COUNT 1, their Avro becomes one token.
 NO_COLUMN = -1  # the last row of the notes, which is no step's
 
 PRIMITIVES = {
@@ -92,7 +95,7 @@ class Program:
 
     def _value(self, schema: Any) -> None:
         if isinstance(schema, list):
-            self._union(schema)
+            self._union(schema, self._value)
         elif isinstance(schema, str) and schema in PRIMITIVES:
             self._add(PRIMITIVES[schema])
         elif isinstance(schema, str):
@@ -109,12 +112,12 @@ class Program:
         else:
             self._value(schema["name"])
 
-    def _union(self, branches: list[Any]) -> None:
+    def _union(self, branches: list[Any], add_steps: Callable[[Any], None]) -> None:
         self._add(UNION, len(branches))
         entries, exits = [self._add(JUMP) for _ in branches], []
         for entry, branch in zip(entries, branches, strict=True):
             self._lead_here(entry)
-            self._value(branch)
+            add_steps(branch)
             exits.append(self._add(JUMP))
         self._lead_here(*exits)
 

@@ -30,6 +30,7 @@ def _record(
 ) -> tuple[int, int]:
     """The place after the record's tokens and how many they are, or else a cause and its step."""
     row = here = tokens = 0
+    mark = at, to, tokens
     while 0 <= at <= end:
         kind, here = steps[row, KIND], row
         row += 1
@@ -68,6 +69,13 @@ def _record(
                 return FAILED if at == end else o.BAD_CHOICE, here
             out[to] = o.FALSE + data[at]
             to, at, tokens = to + 1, at + 1, tokens + 1
+        elif kind == p.MARK:
+            mark = at, to, tokens
+        elif kind == p.CUT:
+            start, to, tokens = mark
+            if steps[here, COUNT]:
+                to = o.copy(out, o.write_tagged(out, to, o.BIN32, at - start, 4), data, start, at)
+                tokens += 1
         elif kind != p.NULL:
             number, at = o.read_zigzag(data, at, end)
             tokens += 1

@@ -53,12 +53,12 @@ class Transcoder:
         with self._lock:
             if (program := self._by_layout.get(layout)) is None:
                 program = self._by_layout[layout] = ColumnProgram(self._version, layout)
-            notes, packed = np.zeros((len(program.steps) + 1, NOTES), int), self._packed
+            notes = np.zeros((len(program.steps) + 1, NOTES), int)
             count, end = len(lists[0]), 0
             try:
                 for values in {id(values): values for values in lists}.values():
-                    _pack_into(values, packed, end)
-                    starts[id(values)], end = end + array_header_bytes(count), len(packed)
+                    self._pack(values, end)
+                    starts[id(values)], end = end + array_header_bytes(count), len(self._packed)
                 notes[program.columns[:-1], 0] = [starts[id(values)] for values in lists]
                 header = self._header[: 0 if is_bare else None]
                 spare = count * (len(program.constants) + HEADER_BYTES)
@@ -85,6 +85,14 @@ class Transcoder:
                 raise DecodeError(f"the {version.name} {CAUSES[cause]}{self._reading.places[row]}")
         return record
 
+    def tokens_by(self, program: Program, value: bytes) -> list[Any]:
+        """By steps of the caller's. Empty if they refuse the value."""
+        with self._lock, suppress(*_BAD_TEXT):
+            self._pack((value,))
+            notes = np.zeros((len(program.steps) + 1, NOTES), int)
+            return self._loop(_read, program, notes, self._header, 0)[1:]
+        return []
+
     def _records(self, values: Sequence[bytes]) -> list[Any]:
         tokens = self._run(_read, self._reading, values)
         try:
@@ -94,8 +102,15 @@ class Transcoder:
             raise
 
     def _run(self, loop: Callable[..., int], program: Program, items: Sequence[Any]) -> list[Any]:
-        _pack_into(items, self._packed)
+        self._pack(items)
         return self._loop(loop, program, self._notes, self._header, 0)
+
+    def _pack(self, items: Sequence[Any], start: int = 0) -> None:
+        try:
+            _pack_into(items, self._packed, start)
+        except BufferError:  # a traceback, as the compiler leaves them, holds a view of it
+            self._packed = self._packed[:start]
+            _pack_into(items, self._packed, start)
 
     def _loop(
         self, loop: Callable[..., int], program: Program, notes: Table, header: Octets, spare: int

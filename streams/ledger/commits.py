@@ -1,6 +1,6 @@
 """Reads the ledger a whole commit at a time. It needs nothing of the allocator."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from schemas.binary import DecodeError
@@ -25,7 +25,13 @@ class Commit(NamedTuple):
 
 
 class CommitReader:
-    def __init__(self, reader: TopicReader, after: Checkpoint) -> None:
+    def __init__(
+        self,
+        reader: TopicReader,
+        after: Checkpoint,
+        decode: Callable[[bytes], LedgerRecord] | None = None,
+    ) -> None:
+        self._decode = decode or codec(LedgerRecord).decode
         self._reader = reader.start_at({0: after.ledger_offset + 1})
         self._sequence = after.sequence
         self._records: list[LedgerRecord] = []
@@ -40,12 +46,12 @@ class CommitReader:
         for message in messages:
             where = f"{self._reader.topic}, offset {message.offset()}"
             try:
-                record = codec(LedgerRecord).decode(message.value() or b"")
+                record = self._decode(message.value() or b"")
             except DecodeError as error:
                 raise LedgerBroken(f"{where}: {error}") from None
             if record.sequence != self._sequence:
                 raise LedgerBroken(f"{where}: has event {record.sequence}, not {self._sequence}")
-            self._sequence += len(record.events)
+            self._sequence += record.event_count
             self._records.append(record)
             if record.ends_commit:
                 records, self._records = self._records, []

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from allocator.model.zone import Zone
 from allocator.outputs import decisions_in
+from schemas.binary import DecodeError
 from schemas.codec import codec
 from schemas.deferrals import Deferrals
 from schemas.keys import key_of
-from schemas.ledger import MAX_SKEW_SECONDS, Event, Position, Source
+from schemas.ledger import MAX_SKEW_SECONDS, Event, LedgerRecord, Position, Source
 from schemas.outputs import Decision
+from schemas.picked import PickedRecord, pick
 from schemas.releases import FORMAT
 from schemas.snapshots import Checkpoint
 from state.layout import ANSWERS
@@ -19,7 +21,7 @@ from state.store import StoreDamaged, ZoneStore
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader
 from streams.kafka.topics import origin_of
-from streams.ledger.commits import Commit, CommitReader
+from streams.ledger.commits import Commit, CommitReader, LedgerBroken
 from streams.ledger.snapshots import SnapshotBroken, read_snapshot, starting_points
 
 log = logging.getLogger(__name__)
@@ -140,7 +142,13 @@ class Replica:
         self.deferrals = Deferrals()
         self.committed(self.saved.ledger_offset, self.saved.positions)
         self._saved_at = time.monotonic()
-        self._commits = CommitReader(self._ledger, self.saved)
+        self._commits = CommitReader(self._ledger, self.saved, self._decode)
+
+    def _decode(self, value: bytes) -> LedgerRecord:
+        """Answers are made from the events, so those must be records."""
+        if self._keeps_answers or not self.zone.takes_picked:
+            return codec(LedgerRecord).decode(value)
+        return pick(value)
 
     def _rebuild(self, origin: str) -> None:
         points = starting_points(self._connection, self.name)
@@ -156,11 +164,20 @@ class Replica:
                     raise
                 log.warning("zone %s: %s; trying an earlier start", self.name, error)
 
+    def _apply(self, record: LedgerRecord) -> None:
+        self.zone.begin(record.time, record.format)
+        try:
+            if isinstance(record, PickedRecord):
+                self.zone.apply_picked(record)
+            else:
+                self.apply_events(record.events)
+        except DecodeError as error:  # some text of a picked record is read only now
+            raise LedgerBroken(f"the events from {record.sequence} on: {error}") from None
+
     def _follow(self, commits: Iterator[Commit]) -> Iterator[Commit]:
         for commit in commits:
             for record in commit.records:
-                self.zone.begin(record.time, record.format)
-                self.apply_events(record.events)
+                self._apply(record)
             self.committed(commit.offset, commit.records[-1].positions)
             if self._keeps_answers:
                 decisions = list(decisions_in(commit.records, self.name))

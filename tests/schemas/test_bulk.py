@@ -223,3 +223,10 @@ for count in (100, 100_000):
     print("numba" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"True"]
+
+
+def test_a_traceback_that_is_kept_does_not_stop_the_loops():
+    version, bulk = both_ways(Request)
+    with pytest.raises(IndexError) as kept:
+        bulk._run(lambda *_: [][0], bulk._writing, [CREATE])
+    assert bulk.write([FULL] * 50) == [version.write(FULL)] * 50 and kept.traceback

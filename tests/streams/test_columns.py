@@ -2,16 +2,18 @@
 
 import copy
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from allocator import recorder
 from allocator.batch import Batch, Run
 from allocator.model.zone import Unsaved, Zone
 from allocator.reconcile import Allocator
+from schemas import picked
+from schemas.binary import DecodeError
 from schemas.codec import MAX_RECORD_BYTES, codec
 from schemas.inputs import InventoryChange, Request
 from schemas.keys import key_of
@@ -22,6 +24,7 @@ from state import image, layout
 from streams.reconciler.committer import Committer
 from tests.allocator.bench import size, vm
 from tests.allocator.random_inputs import RandomInputs
+from tests.allocator.test_table import whole_state
 from tests.hardware.inputs import HardwareInputs
 
 POSITIONS = (Position("requests", 0, 7),)
@@ -129,6 +132,46 @@ def test_columns_are_written_byte_for_byte_as_records_are(seed, monkeypatch):
                 for key, change in residents.items()
             }
     assert in_runs == {"placed", "released"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_zone_that_follows_picked_records_is_the_one_that_follows_events(seed, monkeypatch):
+    monkeypatch.setattr(picked, "LEAST_BYTES", 0)
+    leader, follower, rng, seen = Side(False), Side(False), random.Random(seed), Counter()
+    for turn, _, _ in batches(seed, leader):
+        events, zone = leader.batch.events, follower.zone
+        zone.begin(leader.zone.now)
+        while events:
+            cut = rng.randint(1, 20)
+            whole = LedgerRecord(
+                zone.sequence, zone.now, (*events[:cut],), POSITIONS, False, FORMAT
+            )
+            record, events = picked.pick(codec(LedgerRecord).encode(whole)), events[cut:]
+            assert astuple(replace(record, events=whole.events))[:6] == astuple(whole)
+            is_picked = isinstance(record, picked.PickedRecord)
+            seen[is_picked and zone.takes_picked] += 1
+            zone.apply_picked(record) if is_picked else zone.apply_all(record.events)
+        assert (zone.sequence, whole_state(zone)) == (
+            leader.zone.sequence,
+            whole_state(leader.zone),
+        )
+        if turn % 3 == 1:
+            leader.save(), follower.save()
+            assert follower.stored == leader.stored
+    assert seen[True] > 5 < seen[False]
+
+
+def test_a_damaged_record_is_refused_whether_it_is_picked_or_not(monkeypatch):
+    monkeypatch.setattr(picked, "LEAST_BYTES", 0)
+    change = VmChange("placed", "t", vm("v", requires=("ssd",)), "m", "", "r", 0, 2, 1.0)
+    events = Verdict("t", "r", "create", "placed"), change
+    value = codec(LedgerRecord).encode(LedgerRecord(0, 1.0, events, POSITIONS))
+    assert picked.pick(value).columns["machine_id"] == ["m"]
+    for damaged in (*(value[:n] for n in range(len(value))), value + b"\0"):
+        with pytest.raises(DecodeError):
+            picked.pick(damaged)
+    with pytest.raises(DecodeError, match="not UTF-8"):
+        picked.changes_like(picked.pick(value.replace(b"ssd", b"\xffsd")).rests)
 
 
 def test_a_request_that_comes_again_finds_its_answer_in_a_run_of_the_same_batch():
