@@ -107,7 +107,7 @@ class Site:
 
     def _has_caught_up(self) -> bool:
         zone = self._overview()
-        return not zone["lag_seconds"] and zone["history"]["sequence"] == zone["sequence"]
+        return not zone["lag_seconds"] and zone["indexed"] == zone["sequence"]
 
     def _await(self, condition: Callable[[], object], seconds: float) -> None:
         while not condition():

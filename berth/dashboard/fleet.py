@@ -1,19 +1,22 @@
-"""A zone's machines and VMs as they stand: one machine, one VM, and all that needs an operator."""
+"""A zone's machines as they stand: one machine, and all that need an operator."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 from berth.dashboard.heat import natural, paged, states_of, totals_of
-from schemas.ledger import Remnant, Stranded, VmChange
-from streams.audit.hosts import Host, amounts
-from streams.audit.terms import is_migratable, on_failure
+from berth.dashboard.upkeep import AT_REST, note_of, rolls_in
+from schemas.hosts import MachineStatus
+from schemas.ledger import Remnant
+from streams.audit.hosts import Host, VmKey, amounts
+from streams.audit.terms import keeps_quota
 from streams.audit.zone import Zone
-from streams.observer.columns import Columns
+from streams.observer.columns import STATES, Columns
 
-_ROWS = 25
+ROWS = 25
+_FENCED = STATES.index("fenced")
 
 
 def overview_of(columns: Columns) -> dict[str, Any]:
@@ -24,66 +27,69 @@ def overview_of(columns: Columns) -> dict[str, Any]:
         "clusters": len(zone.clusters),
         "states": states_of(columns, slice(None)),
         "density": columns.density(),
-        "stranded_vms": len(zone.stranded),
+        "stranded_vms": len(stranded_vms(columns)),
+        "stranded_waiters": sum(map(keeps_quota, zone.stranded.values())),
         "moves": kinds["source"],
         "stops": kinds["stopping"],
         "held_failovers": sum(status.failover_held for status in zone.statuses.values()),
+        "stuck_drains": sum(status.stuck > 0 for status in zone.statuses.values()),
+        "avoided": sum(status.avoided_until is not None for status in zone.statuses.values()),
+        "failed_devices": sum(columns.failed_devices.values()),
+        "rolls": rolls_in(zone),
     }
 
 
-def vm_of(zone: Zone, change: VmChange) -> dict[str, Any]:
-    move = zone.remnants.moves.get((change.tenant, change.vm.vm_id))
-    return {
-        "tenant": change.tenant,
-        "vm": change.vm,
-        "size": dict(amounts(change.vm.size)),
-        "machine_id": change.machine_id,
-        "seat": change.seat,
-        "moving_from": move.copy.machine_id if move else None,
-        "priority": change.priority,
-        "request_id": change.request_id,
-        "generation": change.generation,
-        "created": change.created,
-        "on_failure": on_failure(change.vm, zone.format),
-        "migratable": is_migratable(change.vm, zone.format),
-    }
-
-
-def vm_named(zone: Zone, tenant: str, vm_id: str) -> dict[str, Any] | None:
-    """One that runs, with the state of its machine, or one that is stranded."""
-    if note := zone.stranded.get((tenant, vm_id)):
-        return _stranded(zone, note)
-    change = zone.vms.get((tenant, vm_id))
-    return vm_of(zone, change) | {"state": zone.hosts[change.machine_id].state} if change else None
-
-
-def stranded_vms(zone: Zone, page: int) -> dict[str, Any]:
-    """In the order in which they get room."""
-    notes = sorted(zone.stranded.values(), key=lambda note: (-note.vm.priority, note.vm.generation))
-    shown, paging = paged(notes, page, _ROWS)
-    return paging | {"rows": [_stranded(zone, note) for note in shown]}
-
-
-def machine_of(columns: Columns, machine_id: str, page: int) -> dict[str, Any]:
-    """Its VMs come largest first."""
+def stranded_vms(columns: Columns) -> list[VmKey]:
+    """Those that wait, in the order in which they get room, and then those on fenced machines."""
     zone = columns.zone
-    host = zone.hosts[machine_id]
-    changes = [zone.vms[key] for key in sorted(host.vms)]
-    changes.sort(key=lambda change: -change.vm.size.cpu_millis if change.vm.size else 0)
-    shown, paging = paged(changes, page)
-    held = zone.remnants.on(machine_id)
+    notes = filter(keeps_quota, zone.stranded.values())
+    waiting = sorted((note.vm for note in notes), key=lambda vm: (-vm.priority, vm.generation))
+    slots = np.flatnonzero((columns.states == _FENCED) & (columns.vms > 0)).tolist()
+    staying = (key for slot in slots for key in sorted(zone.hosts[columns.machine_ids[slot]].vms))
+    return [
+        *((vm.tenant, vm.vm.vm_id) for vm in waiting),
+        *(key for key in staying if key not in zone.remnants.moves),
+    ]
+
+
+def residents_of(zone: Zone, machine_id: str) -> list[VmKey]:
+    """Largest first."""
+
+    def cores(key: VmKey) -> int:
+        return size.cpu_millis if (size := zone.vms[key].vm.size) else 0
+
+    return sorted(sorted(zone.hosts[machine_id].vms), key=cores, reverse=True)
+
+
+def machine_of(columns: Columns, machine_id: str) -> dict[str, Any]:
+    zone = columns.zone
+    host, status = zone.hosts[machine_id], zone.statuses.get(machine_id)
     return totals_of(columns, np.array([columns.slot_of(machine_id)])) | {
+        **machine_row(columns, machine_id),
         "machine": host.machine,
-        "state": host.state,
-        "status": zone.statuses.get(machine_id),
+        "left": status.left if status else (),
         "parts": _parts_of(host),
-        "residents": paging | {"rows": [vm_of(zone, change) for change in shown]},
-        "copies": [_copy(zone, remnant) for remnant in paged(held, 1)[0]],
+        "copies": [_copy(zone, remnant) for remnant in paged(zone.remnants.on(machine_id), 1)[0]],
+    }
+
+
+def machine_row(columns: Columns, machine_id: str) -> dict[str, Any]:
+    if (host := columns.zone.hosts.get(machine_id)) is None:
+        return {"machine_id": machine_id, "state": "removed"}
+    status = columns.zone.statuses.get(machine_id)
+    return {
+        "machine_id": machine_id,
+        "cluster": host.machine.cluster,
+        "rack": host.machine.rack,
+        "state": host.state,
+        "vms": len(host.vms),
+        "failed_devices": columns.failed_devices.get(machine_id, 0),
+        "status": status and _brief(status),
     }
 
 
 def machines_to_watch(columns: Columns, page: int) -> dict[str, Any]:
-    """Those whose failover is held, then by the gravity of their state, then those avoided."""
+    """Those whose failover is held, then by the gravity of their state, then the others."""
     zone, statuses = columns.zone, columns.zone.statuses.values()
     slots = np.flatnonzero(columns.states)
     out = zip(
@@ -94,28 +100,18 @@ def machines_to_watch(columns: Columns, page: int) -> dict[str, Any]:
     names = [
         *(status.machine_id for status in statuses if status.failover_held),
         *(name for *_, name in sorted((-state, len(name), name) for state, name in out)),
-        *(s.machine_id for s in statuses if s.avoided_until is not None or s.windows or s.roll),
+        *(s.machine_id for s in statuses if s.roll and s.roll.step not in AT_REST),
+        *sorted(columns.failed_devices, key=natural),
+        *(s.machine_id for s in statuses if s.avoided_until is not None or s.windows),
     ]
-    shown, paging = paged(
-        [name for name in dict.fromkeys(names) if name in zone.hosts], page, _ROWS
-    )
-    rows = [
-        {
-            "machine_id": name,
-            "cluster": (host := zone.hosts[name]).machine.cluster,
-            "state": host.state,
-            "vms": len(host.vms),
-            "status": _brief_status(zone, name),
-        }
-        for name in shown
-    ]
-    return paging | {"rows": rows}
+    shown, paging = paged([name for name in dict.fromkeys(names) if name in zone.hosts], page, ROWS)
+    return paging | {"rows": [machine_row(columns, name) for name in shown]}
 
 
 def copies_of(zone: Zone, are_moves: bool, page: int) -> dict[str, Any]:
     """The sources of moves in flight, or else the copies that hosts have yet to stop."""
     remnants = [r for r in zone.remnants.all.values() if (r.kind == "source") == are_moves]
-    shown, paging = paged(sorted(remnants, key=lambda remnant: remnant.generation), page, _ROWS)
+    shown, paging = paged(sorted(remnants, key=lambda remnant: remnant.generation), page, ROWS)
     return paging | {"rows": [_copy(zone, remnant) for remnant in shown]}
 
 
@@ -146,17 +142,12 @@ def _parts_of(host: Host) -> list[dict[str, Any]]:
     ]
 
 
-def _brief_status(zone: Zone, machine_id: str) -> object:
-    status = zone.statuses.get(machine_id)
-    return status and replace(status, left=status.left[:1], windows=status.windows[:1])
-
-
-def _stranded(zone: Zone, note: Stranded) -> dict[str, Any]:
-    return vm_of(zone, note.vm) | {
-        "state": "stranded",
-        "was_on": note.vm.previous_machine_id,
-        "reason": note.vm.reason,
-        "deadline": note.deadline,
+def _brief(status: MachineStatus) -> dict[str, Any]:
+    """The VMs that a drain cannot move are only counted, by cause."""
+    roll = status.roll
+    return asdict(status) | {
+        "left": Counter(vm.code for vm in status.left).most_common(),
+        "roll": roll and {"name": roll.name, "step": roll.step, "why": note_of(roll).why},
     }
 
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from streams.observer.columns import STATES, Columns, Layout
 from streams.observer.room import Floats
 
-FULLEST, STRANDED = "fullest", "stranded"
 PAGE = 240
 """Clusters, racks, machines or VMs."""
 MOST_CELLS = 24_000
@@ -21,6 +20,15 @@ ABSENT = 255
 """The level of a machine that has none of the resource. The others are percentages."""
 
 Item = TypeVar("Item")
+
+
+class Measure(NamedTuple):
+    """What a map's colours mean."""
+
+    resource: str | None = None
+    """None for whichever has the highest share."""
+    stranded: bool = False
+    """The share that is stranded, and not that which is allocated."""
 
 
 class Group(NamedTuple):
@@ -45,7 +53,7 @@ def paged(
     return items[(page - 1) * size : page * size], paging
 
 
-def zone_map(columns: Columns, by: str, page: int) -> dict[str, Any]:
+def zone_map(columns: Columns, by: Measure, page: int) -> dict[str, Any]:
     names, paging = paged(sorted(columns.zone.clusters, key=natural), page)
     groups = [Group(name, *columns.layout(name)[:2]) for name in names]
     mosaic = _mosaic(columns, groups, by)
@@ -55,12 +63,12 @@ def zone_map(columns: Columns, by: str, page: int) -> dict[str, Any]:
     return paging | mosaic
 
 
-def cluster_map(columns: Columns, layout: Layout, by: str, page: int) -> dict[str, Any]:
+def cluster_map(columns: Columns, layout: Layout, by: Measure, page: int) -> dict[str, Any]:
     names, paging = paged(sorted(layout.racks, key=natural), page)
     return paging | _mosaic(columns, [_rack(layout, name) for name in names], by)
 
 
-def rack_map(columns: Columns, layout: Layout, rack: str, by: str, page: int) -> dict[str, Any]:
+def rack_map(columns: Columns, layout: Layout, rack: str, by: Measure, page: int) -> dict[str, Any]:
     _, machine_ids, slots = _rack(layout, rack)
     places, paging = paged(range(len(slots)), page)
     groups = [Group(machine_ids[n], machine_ids[n : n + 1], slots[n : n + 1]) for n in places]
@@ -71,19 +79,23 @@ def rack_map(columns: Columns, layout: Layout, rack: str, by: str, page: int) ->
 
 
 def totals_of(columns: Columns, slots: NDArray[np.intp] | slice) -> dict[str, Any]:
-    """Amounts are in the records' units."""
-    usable, vms = columns.usable[:, slots], columns.vms[slots]
-    offered, free = usable.sum(axis=1), columns.free[:, slots].sum(axis=1)
-    stranded = columns.stranded()[:, slots].sum(axis=1)
+    """In the records' units. As for `berth status`, only enabled machines have `free` room.
+
+    `stranded` is a part of that.
+    """
+    usable, left, vms = columns.usable[:, slots], columns.free[:, slots], columns.vms[slots]
+    is_enabled, room = columns.states[slots] == 0, np.maximum(left, 0)
+    amounts = {
+        "usable": usable.sum(axis=1),
+        "used": usable.sum(axis=1) - left.sum(axis=1),
+        "free": room @ is_enabled,
+        "stranded": columns.stranded()[:, slots] @ is_enabled,
+        "out_of_service": room @ ~is_enabled,
+    }
     resources = [
-        {
-            "name": name,
-            "usable": float(offered[row]),
-            "used": float(offered[row] - free[row]),
-            "stranded": float(stranded[row]),
-        }
+        {"name": name} | {kind: float(totals[row]) for kind, totals in amounts.items()}
         for name, row in columns.resources.items()
-        if offered[row]
+        if amounts["usable"][row]
     ]
     return {"resources": resources, "vms": int(vms.sum()), "in_use": int(np.count_nonzero(vms))}
 
@@ -98,41 +110,52 @@ def _rack(layout: Layout, name: str) -> Group:
     return Group(name, layout.machine_ids[layout.racks[name]], layout.slots[layout.racks[name]])
 
 
-def _mosaic(columns: Columns, groups: list[Group], by: str) -> dict[str, Any]:
+def _mosaic(columns: Columns, groups: list[Group], by: Measure) -> dict[str, Any]:
     """A cell is a machine, or as many neighbours as it takes to stay within `MOST_CELLS`.
 
     It has their joint level, and the gravest of their states.
     """
     machines = sum(len(group.slots) for group in groups)
     per_cell = max(math.ceil(machines / MOST_CELLS), 1)
-    rows = slice(None) if by in (FULLEST, STRANDED) else [columns.resources[by]]
+    names = list(columns.resources) if by.resource is None else [by.resource]
+    rows = [columns.resources[name] for name in names]
     whole = columns.usable[rows]
-    part = columns.stranded() if by == STRANDED else whole - columns.free[rows]
+    if by.stranded:
+        part = columns.stranded()[rows] * (columns.states == 0)
+    else:
+        part = whole - columns.free[rows]
     tiles = []
     for name, machine_ids, slots in groups:
         starts = np.arange(0, len(slots), per_cell)
         parts, wholes = (
             np.add.reduceat(table[:, slots], starts, axis=1) for table in (part, whole)
         )
-        (level,) = _levels(parts.sum(axis=1, keepdims=True), wholes.sum(axis=1, keepdims=True))
+        cells, joint = _shares(parts, wholes), _shares(parts.sum(axis=1), wholes.sum(axis=1))
         tiles.append(
             {
                 "name": name,
                 "machines": len(slots),
                 "vms": int(columns.vms[slots].sum()),
-                "level": level,
+                "share": float(joint.max()) if wholes.any() else None,
+                "resource": names[joint.argmax()],
                 "states": states_of(columns, slots),
-                "cell_levels": _levels(parts, wholes),
+                "cell_levels": _levels(cells.max(axis=0), wholes.max(axis=0) > 0),
+                "cell_resources": cells.argmax(axis=0).astype(np.uint8).tobytes(),
                 "cell_states": np.maximum.reduceat(columns.states[slots], starts).tobytes(),
                 "machine_ids": machine_ids if machines <= _MOST_NAMED else None,
             }
         )
-    return {"by": by, "per_cell": per_cell, "groups": tiles}
+    return {"by": by._asdict(), "names": names, "per_cell": per_cell, "groups": tiles}
 
 
-def _levels(parts: Floats, wholes: Floats) -> bytes:
-    """The highest percentage among the resources. It is 0 or 100 only if it is exactly so."""
-    shares = np.divide(parts, wholes, out=np.zeros(parts.shape), where=wholes > 0).max(axis=0)
-    percents = np.select([shares < 1e-9, shares >= 1], [0, 100], np.rint(shares * 100).clip(1, 99))
-    levels: NDArray[np.uint8] = np.where(wholes.any(axis=0), percents, ABSENT).astype(np.uint8)
+def _shares(parts: Floats, wholes: Floats) -> Floats:
+    shares: Floats = np.divide(parts, wholes, out=np.zeros(parts.shape), where=wholes > 0)
+    return shares
+
+
+def _levels(shares: Floats, are_present: NDArray[np.bool_]) -> bytes:
+    """A percentage is 0 or 100 only if it is exactly so. A half goes up, as on the page."""
+    nearest = np.floor(shares * 100 + 0.5).clip(1, 99)
+    percents = np.select([shares < 1e-9, shares >= 1], [0, 100], nearest)
+    levels: NDArray[np.uint8] = np.where(are_present, percents, ABSENT).astype(np.uint8)
     return levels.tobytes()

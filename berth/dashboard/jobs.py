@@ -1,14 +1,12 @@
 """Batch jobs, as the schedulers have saved them."""
 
-import asyncio
-import time
-from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from berth.dashboard import tasks
 from berth.dashboard.feed import POLL_SECONDS, Feed
-from berth.dashboard.heat import PAGE
+from berth.dashboard.heat import paged
+from berth.dashboard.readings import Readings
 from schemas.binary import DecodeError
 from schemas.jobs import JobChange, JobSpec, JobStatus, TaskStatus
 from state.jobs import spec_key, status_key
@@ -20,7 +18,10 @@ from streams.kafka.reading import Message, TopicReader
 
 KEPT_JOBS = 10_000
 _LOOK_SECONDS = 2.0
-_REST_TO_WORK = 10
+_STAGES_SHOWN = 50
+
+_Progress = tuple[list[dict[str, Any]], list[tuple[str, TaskStatus]]]
+"""A job's stages, and its tasks with their states."""
 
 
 class JobsFeed(Feed):
@@ -30,8 +31,7 @@ class JobsFeed(Feed):
         super().__init__(connection, zone)
         self.statuses: dict[str, JobStatus] = {}
         self._stages: dict[str, dict[str, int]] = {}
-        self._turn = asyncio.Lock()
-        self._read: dict[str, tuple[float, dict[str, Any]]] = {}
+        self._readings = Readings[_Progress]()
 
     def follow(self) -> None:
         if self.connection.topic(self.zone, STATE) not in self.connection.metadata().topics:
@@ -51,19 +51,17 @@ class JobsFeed(Feed):
         statuses = list(self.statuses.values())
         return sorted(statuses, key=lambda job: (job.state != "running", -job.submitted))
 
-    async def tasks(self, job: str) -> dict[str, Any]:
-        """One reading at a time, whose result serves for ten times as long as it took."""
-        async with self._turn:
-            began = time.monotonic()
-            self._read = {name: kept for name, kept in self._read.items() if kept[0] > began}
-            if job not in self._read:
-                found = await asyncio.to_thread(self._read_tasks, job)
-                self._read[job] = began + (time.monotonic() - began) * _REST_TO_WORK, found
-            return self._read[job][1]
+    async def progress(self, job: JobStatus, page: int, stages_page: int) -> dict[str, Any] | None:
+        """None while its tasks are first being read."""
+        found = await self._readings.get((job.job, job.state), lambda: self._read(job))
+        if found is None:
+            return None
+        stages, paging = paged(found[0], stages_page, _STAGES_SHOWN)
+        return {"stages": paging | {"rows": stages}, "tasks": tasks.page_of(found[1], page)}
 
-    def _read_tasks(self, job: str) -> dict[str, Any]:
-        tasks = JobExchange(self.connection, self.zone).tasks(job)
-        return _progress(self._stages.get(job, {}), tasks)
+    def _read(self, job: JobStatus) -> _Progress:
+        states = tasks.in_order(JobExchange(self.connection, self.zone).tasks(job.job), job)
+        return tasks.stages_of(self._stages.get(job.job, {}), states, job), states
 
     def _take(self, message: Message) -> None:
         key = message.key() or b""
@@ -84,34 +82,3 @@ class JobsFeed(Feed):
     def _forget(self, job: str) -> None:
         self.statuses.pop(job, None)
         self._stages.pop(job, None)
-
-
-def _state_of(task: TaskStatus) -> str:
-    if task.finished:
-        return "finished"
-    if not task.copies:
-        return "failed" if task.failures else "waiting"
-    return "running" if any(copy.started is not None for copy in task.copies) else "queued"
-
-
-def _progress(stages: dict[str, int], tasks: Iterable[TaskStatus]) -> dict[str, Any]:
-    """Counts for each stage, and a page of tasks, of which those that have failed come first."""
-    tasks = sorted(tasks, key=lambda task: (not task.failures, bool(task.finished), task.task))
-    counts = Counter((task.stage, _state_of(task)) for task in tasks)
-    return {
-        "stages": [
-            {"name": name, "tasks": count}
-            | {state: counts[name, state] for state in ("finished", "running", "queued")}
-            for name, count in list(stages.items())[:PAGE]
-        ],
-        "dispatched": len(tasks),
-        "tasks": [
-            {
-                "id": task.id,
-                "state": _state_of(task),
-                "failures": task.failures,
-                "copy": task.finished or next(iter(task.copies), None),
-            }
-            for task in tasks[:PAGE]
-        ],
-    }

@@ -10,10 +10,16 @@ STEP_SECONDS = {15: 60, 60: 60, 360: 300, 1440: 900}
 """For each range, in minutes."""
 
 
-def series_of(windows: Windows, latencies: Matcher, minutes: int, now: float) -> dict[str, Any]:
+def starts_in(minutes: int, now: float) -> range:
+    """Of the range's steps."""
     step = STEP_SECONDS[minutes]
     end = int(now // step + 1) * step
-    starts = range(end - minutes * 60, end, step)
+    return range(end - minutes * 60, end, step)
+
+
+def series_of(windows: Windows, latencies: Matcher, minutes: int, now: float) -> dict[str, Any]:
+    starts = starts_in(minutes, now)
+    step, end = starts.step, starts.stop
     known = {window.start: window for window in windows.series(WHOLE_ZONE, step, 0)}
     # In a step in which nothing happened, the zone stands as it did before.
     standing = known.get(max((start for start in known if start < starts[0]), default=-1))
@@ -46,7 +52,7 @@ def _standing(window: Window) -> dict[str, Any]:
     usable = window.usage.usable
 
     def shares(amounts: dict[str, int]) -> dict[str, float]:
-        return {name: round(amounts.get(name, 0) / usable[name], 5) for name in usable}
+        return {name: amounts.get(name, 0) / usable[name] for name in usable}
 
     return {
         "density": window.density,

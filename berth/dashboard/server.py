@@ -9,11 +9,13 @@ from aiohttp.typedefs import Handler
 from confluent_kafka import KafkaException
 
 from berth.dashboard.explainer import Explainer
+from berth.dashboard.lookups import Lookups
 from berth.dashboard.sources import Sources
-from berth.dashboard.views import Views
+from berth.dashboard.tenant_views import TenantViews
+from berth.dashboard.zone_views import ZoneViews
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
-from streams.observer.answers import refusal
+from streams.observer.answers import json_routes, refusal
 from streams.observer.api import Api
 from streams.observer.guard import ASSETS
 
@@ -40,11 +42,23 @@ def add_dashboard(connection: Connection, state: Path, server: web.Application, 
 
     server.cleanup_ctx.append(running)
     server.middlewares.append(_finish)
-    server.add_routes(Views(api, sources, explainer).routes())
+    server.add_routes(json_routes({"/dashboard/zones": lambda _: _zones(api)}))
+    for section in (
+        ZoneViews(api, sources),
+        Lookups(api, sources, explainer),
+        TenantViews(api, sources),
+    ):
+        views = section.views().items()
+        server.add_routes(json_routes({f"/dashboard/{{zone}}/{name}": v for name, v in views}))
     for file in _FILES.rglob("*"):
         if file.suffix in _TYPES:
             name = file.relative_to(_FILES).as_posix()
             server.router.add_get("/" if name == "index.html" else ASSETS + name, _sender_of(file))
+
+
+def _zones(api: Api) -> object:
+    watches = {name: zone.watch_if_active() for name, zone in api.zones.items()}
+    return [{"zone": name, "machines": w and len(w.zone.hosts)} for name, w in watches.items()]
 
 
 def _sender_of(file: Path) -> Handler:

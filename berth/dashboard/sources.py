@@ -7,6 +7,8 @@ from berth.dashboard.indexer import Indexer
 from berth.dashboard.jobs import JobsFeed
 from berth.dashboard.latency import LatencyFeed
 from berth.dashboard.summary import SummaryFeed
+from berth.dashboard.tenants import Tenants
+from berth.dashboard.vms import VmsFeed
 from streams.kafka.connection import Connection
 from streams.kafka.topics import origin_of
 
@@ -19,7 +21,10 @@ class Sources:
         self.index = Index(folder, origin_of(connection, zone))
         self.latency = LatencyFeed(connection, zone, self.index)
         self.jobs, self.summary = JobsFeed(connection, zone), SummaryFeed(connection, zone)
+        self.vms = VmsFeed(connection, zone, folder.with_name("dashboard-vms.db"))
+        self.tenants = Tenants(connection, zone, folder.with_name("dashboard-usage.db"))
         self.feeds = {
+            "vms": self.vms,
             "history": Indexer(connection, zone, self.index, self.latency.matcher.commit),
             "latency": self.latency,
             "jobs": self.jobs,

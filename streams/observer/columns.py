@@ -43,6 +43,8 @@ class Columns:
         self.vms = np.zeros(0, np.int64)
         self.states = np.zeros(0, np.uint8)
         self.machine_ids: dict[int, str] = {}
+        self.failed_devices: dict[str, int] = {}
+        """How many each machine has, if it has any."""
         self._placed: dict[str, tuple[int, Host]] = {}
         self._spare: list[int] = []
         self._members: dict[str, set[str]] = {}
@@ -142,6 +144,8 @@ class Columns:
         self._placed[machine_id], self.machine_ids[slot] = (slot, host), machine_id
         self._members.setdefault(host.machine.cluster, set()).add(machine_id)
         self._layouts.pop(host.machine.cluster, None)
+        if failed := sum(device.failed for device in host.machine.devices):
+            self.failed_devices[machine_id] = failed
         for name in host.usable:
             self.resources.setdefault(name, len(self.resources))
         return slot
@@ -151,6 +155,7 @@ class Columns:
         self._spare.append(slot)
         self._unmeasured.add(slot)
         self._parts.pop(slot, None)
+        self.failed_devices.pop(machine_id, None)
         self._members[host.machine.cluster].remove(machine_id)
         self._layouts.pop(host.machine.cluster, None)
         self.usable[:, slot] = self.free[:, slot] = self.vms[slot] = self.states[slot] = 0

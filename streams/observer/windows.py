@@ -45,6 +45,7 @@ class Window(msgspec.Struct):
     """At the window's end: allocated cores over the cores of machines in use."""
     stranded: dict[str, int] = {}
     """At the window's end: free, but out of reach because another resource ran out first."""
+    consolidation_moves: int = 0
 
 
 def usage_of(clusters: Iterable[Cluster]) -> Usage:
@@ -84,6 +85,7 @@ class Windows:
             self._open(int(entry.time // WINDOW_SECONDS) * WINDOW_SECONDS)
         verdict, whole = entry.verdict, self._window(WHOLE_ZONE)
         whole.conflicts += verdict.contested
+        whole.consolidation_moves += verdict.moves
         if verdict.tenant and verdict.outcome != "waiting":
             _add(whole.outcomes, verdict.outcome)
             whole.creates += verdict.op == "create"
@@ -122,6 +124,7 @@ class Windows:
                 window.stranded = minute.stranded
                 window.creates += minute.creates
                 window.conflicts += minute.conflicts
+                window.consolidation_moves += minute.consolidation_moves
                 for field in ("changes", "outcomes", "rejections"):
                     for name, count in getattr(minute, field).items():
                         _add(getattr(window, field), name, count)

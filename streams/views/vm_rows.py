@@ -24,6 +24,7 @@ CREATE TABLE vms (
     tenant TEXT, vm_id TEXT, state TEXT, machine_id TEXT, left_machine TEXT, time REAL,
     waiter TEXT, view BLOB, PRIMARY KEY (tenant, vm_id)) WITHOUT ROWID;
 CREATE INDEX gone ON vms (time) WHERE state = 'gone';
+CREATE INDEX waiting ON vms (time) WHERE state = 'waiting';
 CREATE TABLE out_of_touch (machine_id TEXT PRIMARY KEY, state TEXT);
 CREATE TABLE facts (name TEXT PRIMARY KEY);
 """

@@ -53,6 +53,19 @@ class VmIndex(LedgerIndex):
         with self.database.reading() as sql:
             return page(sql, time.time(), tenant, after, limit, states, metadata or {}, machine_id)
 
+    def waiting(self) -> list[tuple[str, str]]:
+        """The tenant and id of each VM that waits, those that have waited longest first."""
+        with self.database.reading() as sql:
+            query = "SELECT tenant, vm_id FROM vms WHERE state = 'waiting' ORDER BY time"
+            return sql.execute(query).fetchall()
+
+    def waiter_of(self, tenant: str, vm_id: str) -> str:
+        """The id of the request that waits for a machine for it, if one does."""
+        with self.database.reading() as sql:
+            query = "SELECT waiter FROM vms WHERE (tenant, vm_id) = (?, ?)"
+            row = sql.execute(query, (tenant, vm_id)).fetchone()
+        return row[0] if row else ""
+
     def _preferred(self, points: list[Manifest | None]) -> list[Manifest | None]:
         horizon = time.time() - _HISTORY_SECONDS
         old = [point for point in points if not point or point.checkpoint.time <= horizon]

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from berth.dashboard import fleet, heat
+from berth.dashboard.heat import Measure
 from berth.dashboard.latency import Matcher, quantile
 from berth.dashboard.series import series_of
 from schemas.codec import codec
@@ -51,7 +52,7 @@ def test_columns_that_catch_up_equal_new_ones_and_agree_with_the_engine(seed):
         columns = watch.windows.columns()
         assert contents(columns) == contents(columns_of(watch.zone))
         for name in watch.zone.hosts:
-            msgspec.json.encode(fleet.machine_of(columns, name, 1))
+            msgspec.json.encode(fleet.machine_of(columns, name))
         msgspec.json.encode([fleet.machines_to_watch(columns, 1), fleet.overview_of(columns)])
     last = watch.windows.series("", 60, 0)[-1]
     assert last.density == pytest.approx(engines.packing_density)
@@ -68,7 +69,7 @@ def test_what_is_stranded_is_what_no_running_size_can_use():
     *_, watch = watching(script.records)
     # Another y would use all that b has free.
     assert watch.windows.series("", 60, 0)[-1].stranded == {"cpu": 0, "memory": 24 * GIB}
-    (tile,) = heat.zone_map(watch.windows.columns(), heat.STRANDED, 1)["groups"]
+    (tile,) = heat.zone_map(watch.windows.columns(), Measure(stranded=True), 1)["groups"]
     assert list(tile["cell_levels"]) == [75, 0, 0]
 
 
@@ -79,10 +80,10 @@ def test_levels_are_empty_or_full_only_when_exactly_so():
         if used:
             script.create(vm(f"on-{name}", used), name)
     *_, watch = watching(script.inventory("cordon", "m9").records)
-    (tile,) = heat.zone_map(watch.windows.columns(), "cpu", 1)["groups"]
+    (tile,) = heat.zone_map(watch.windows.columns(), Measure("cpu"), 1)["groups"]
     assert list(tile["cell_levels"]) == [0, 1, 50, 99, 100]
     assert [STATES[state] for state in tile["cell_states"]].index("cordoned") == 2
-    assert (tile["level"], tile["states"], tile["vms"]) == (50, {"cordoned": 1}, 4)
+    assert (tile["share"], tile["states"], tile["vms"]) == (0.5, {"cordoned": 1}, 4)
 
 
 @pytest.mark.parametrize("clusters", [1, 50, 50_000])
@@ -92,8 +93,8 @@ def test_a_map_is_bounded_whatever_the_shape_and_hides_no_fenced_machine(cluster
         machine = Machine(f"machine-{number}", cores(8), f"c{number % clusters}")
         zone.put_machine(machine, "enabled" if number != 150 else "fenced")
     columns = columns_of(zone)
-    whole = heat.zone_map(columns, heat.FULLEST, 1)
-    rack = heat.rack_map(columns, columns.layout("c0"), "", heat.STRANDED, 10**9)
+    whole = heat.zone_map(columns, Measure(), 1)
+    rack = heat.rack_map(columns, columns.layout("c0"), "", Measure(stranded=True), 10**9)
     assert max(len(msgspec.json.encode(found)) for found in (whole, rack)) < 100_000
     assert rack["page"] == rack["pages"] and rack["groups"][-1]["vms"] == 0
     states = np.frombuffer(b"".join(tile["cell_states"] for tile in whole["groups"]), np.uint8)

@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 from msgspec.structs import asdict, replace
 
-from berth.analysis.replay.rows import event_rows, for_its_request
+from berth.analysis.replay.rows import for_its_request
+from berth.dashboard.events import rows_of
 from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
 from schemas.snapshots import Checkpoint
 from streams.audit.commits import Commits
@@ -29,6 +30,7 @@ def whole_history(index, kind, name):
     rows, before = [], None
     while page := index.history(kind, name, 3, before):
         before = [int(row.pop("position")) for row in page][-1]
+        assert all(row.pop("named") == [] for row in page)
         rows += page
     return rows[::-1]
 
@@ -36,7 +38,7 @@ def whole_history(index, kind, name):
 def test_each_history_is_that_of_the_ledger(tmp_path):
     records, expected = history(1)[0], defaultdict(list)
     for commit in commits_in(records):
-        for row in (row for entry in commit.entries for row in event_rows(commit, entry)):
+        for row in (row for entry in commit.entries for row in rows_of(commit, entry)):
             expected[VM, Name(row.vm_id, row.tenant)].append(asdict(row))
             expected[REQUEST, Name(row.request_id, row.request_tenant)].append(
                 asdict(for_its_request(row))

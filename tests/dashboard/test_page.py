@@ -1,31 +1,30 @@
 """The page in headless Chromium, on a real broker, agent, reconciler and observer."""
 
-import shutil
+import sys
 import threading
 import uuid
 from contextlib import contextmanager
-from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from allocator.jobs.warm_up import warm_up
 from berth import Device, Machine, Vm, size
 from berth.jobs.client import JobClient
 from streams.jobs.service import JobService
 from streams.jobs.worker import Host, TaskWorker
+from tests.dashboard import browsing
+from tests.dashboard.browsing import TOKEN, card, hurry, row, stat
 from tests.observer.running import Observer
 from tests.streams.live import LiveZone, eventually
 
 pytestmark = pytest.mark.kafka
+browser, page = browsing.browser, browsing.page
 
-TOKEN = "correct-horse-battery"
 CLUSTER, RACK, MACHINE, TENANT, VM, REQUEST, REASON, JOB = (
     f"{kind}<img src=x onerror=alert(1)>\"'&amp;?#/%</td>"
     for kind in ("c", "r", "m", "t", "v", "--q", "why", "j")
 )
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
 
 
 @contextmanager
@@ -61,54 +60,6 @@ def zone(kafka, tmp_path_factory):
         zone.client.create(Vm("giant", size(99)), request_id="too-big")
         eventually(lambda: zone.observer.get("/readyz")[0] == 200 and zone.observer.found("giant"))
         yield zone
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need Chromium on PATH: Debian's package is `chromium`"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-def is_fault(line):
-    return line.type == "error" and "Failed to load" not in line.text
-
-
-@pytest.fixture
-def page(browser, zone):
-    """Fails on a script's error, a breach of the CSP, injected markup or an outside load."""
-    faults, address = [], zone.observer.address
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: is_fault(line) and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
-        page.on("request", lambda sent: sent.url.endswith("/x") and faults.append(sent.url))
-        page.on("request", lambda sent: sent.method == "GET" or faults.append(sent.method))
-
-        def visit(name="", token=TOKEN, **query):
-            if token:
-                page.add_init_script(f"sessionStorage.setItem('token', '{token}')")
-            page.goto(f"{address}/#/{name}?{urlencode(query)}")
-
-        page.visit = visit
-        yield page
-    assert not faults
-
-
-def hurry(page):
-    """Refreshes now, as coming back to the tab does."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-
-
-def card(page, title):
-    return page.locator("section.card", has=page.get_by_role("heading", name=title, exact=True))
-
-
-def stat(page, label):
-    return page.locator(".stats .card", has=page.get_by_text(label, exact=True)).locator("strong")
 
 
 def first_square(page, tile):
@@ -162,7 +113,7 @@ def test_squares_have_the_legends_colours_in_both_themes(page):
         page.get_by_label("Light or dark").click()
     assert len(seen) == 2
     page.get_by_role("link", name="Memory").click()
-    expect(page.locator(".tile header")).to_contain_text("12%")
+    expect(page.locator(".tile header")).to_contain_text("12.5%")
     page.locator("canvas").hover(position={"x": 3, "y": 3})
     expect(page.locator("#tip")).to_contain_text(MACHINE)
     page.locator("canvas").click(position={"x": 3, "y": 3})
@@ -182,7 +133,7 @@ def test_a_search_finds_a_rejection_and_explains_it(page):
     page.fill("#search", "nothing-like-it")
     expect(page.locator("main")).to_contain_text("Nothing matches")
     page.visit("vm", tenant="nobody", id=VM)
-    expect(page.locator("main")).to_contain_text(f"the ledger has no VM “{VM}”")
+    expect(page.locator("main")).to_contain_text(f"the zone has no VM “{VM}”")
 
 
 def test_it_says_when_it_is_out_of_date_and_recovers(page):
@@ -196,19 +147,6 @@ def test_it_says_when_it_is_out_of_date_and_recovers(page):
     hurry(page)
     expect(page.locator(".pulse")).to_have_text("Live")
     expect(page.locator(".tile:focus")).to_contain_text("east")
-
-
-def test_a_zone_that_does_not_answer_is_not_live(page, zone):
-    page.visit()
-    zone.stop("agent")
-    try:
-        eventually(lambda: zone.observer.get("/dashboard/z1/overview")[1]["problems"])
-        hurry(page)
-        expect(page.locator(".pulse")).to_have_text("Not serving")
-        expect(page.get_by_role("alert").first).to_contain_text("no agent runs")
-    finally:
-        zone.start("agent")
-    eventually(lambda: not zone.observer.get("/dashboard/z1/overview")[1]["problems"])
 
 
 def test_it_follows_moves_and_held_failovers_as_they_happen(page, zone):
@@ -246,7 +184,7 @@ def test_it_shows_a_stranded_vm_with_its_reason(page, zone):
     card(page, "Stranded VMs").get_by_role("link", name=VM).click()
     expect(page.locator(".heading .pill")).to_have_text("stranded")
     expect(card(page, "About")).to_contain_text("asked for 12 cores")
-    expect(card(page, "About")).to_contain_text("On failurerestart")
+    expect(card(page, "Terms")).to_contain_text("On failurerestart")
 
 
 def test_it_lists_a_machine_that_has_shrunk_below_its_vms(page, zone):
@@ -259,21 +197,53 @@ def test_it_lists_a_machine_that_has_shrunk_below_its_vms(page, zone):
     expect(page.locator("h1")).to_have_text("shrunk")
 
 
-def test_it_shows_a_batch_job(page, zone, tmp_path):
+@pytest.fixture(scope="module")
+def jobs(zone, tmp_path_factory):
     warm_up()
+    connection, folder = zone.connection, tmp_path_factory.mktemp("jobs")
+    worker = TaskWorker(connection, zone.name, Host("s1", "r1", 4000, 2**32, folder))
+    with running(JobService(connection, zone.name, folder), worker):
+        yield JobClient(connection.bootstrap, zone=zone.name, prefix=connection.prefix)
+
+
+def test_it_shows_a_batch_job_and_reaches_its_last_task(page, jobs):
     page.visit("jobs")
     expect(page.locator("main")).to_contain_text("No jobs yet")
-    connection = zone.connection
-    client = JobClient(connection.bootstrap, zone=zone.name, prefix=connection.prefix)
-    worker = TaskWorker(connection, zone.name, Host("s1", "r1", 4000, 2**32, tmp_path))
-    with running(JobService(connection, zone.name, tmp_path), worker):
-        job = client.submit({"name": JOB, "stages": [{"name": "map", "tasks": 3, "seconds": 0.01}]})
-        client.result(job, 60)
+    stage = {"name": "map", "tasks": 250, "seconds": 0.001, "cpu": 0.01}
+    jobs.result(job := jobs.submit({"name": JOB, "stages": [stage]}), 60)
     hurry(page)
     expect(page.locator("tbody")).to_contain_text(f"{JOB}succeeded")
     page.get_by_role("link", name=job).click()
-    expect(card(page, "Stages")).to_contain_text("3 of 3 finished")
-    expect(card(page, "Tasks").locator("tbody tr")).to_have_count(3)
+    expect(card(page, "Stages")).to_contain_text("250 of 250 finished")
+    for number in (2, 3):
+        card(page, "Tasks").get_by_role("link", name="Next").click()
+        expect(card(page, "Tasks")).to_contain_text(f"Page {number} of 3")
+        expect(card(page, "Tasks").get_by_role("heading")).to_be_in_viewport()
+    expect(row(page, "Tasks").last).to_contain_text("map.249finished")
+
+
+def test_a_cancelled_jobs_tasks_are_cancelled(page, jobs):
+    stages = [{"name": "long", "tasks": 2, "seconds": 600}, {"name": "next", "after": ["long"]}]
+    job = jobs.submit({"stages": stages})
+    eventually(lambda: len(jobs.tasks(job)) == 2)
+    jobs.cancel(job)
+    page.visit("job", id=job)
+    expect(row(page, "Tasks", "cancelled")).to_have_count(2)
+    expect(card(page, "Stages").locator(".pill")).to_have_text(["cancelled", "cancelled"])
+
+
+def test_a_failed_stage_is_failed_and_its_traceback_keeps_its_lines(page, jobs):
+    command = [sys.executable, "-S", "-c", "def divide():\n  1 / 0\ndivide()"]
+    stages = [{"name": "bad", "command": command}, {"name": "next", "after": ["bad"]}]
+    *_, status = jobs.watch(jobs.submit({"stages": stages, "max_attempts": 1}), 60)
+    page.visit("jobs")
+    listed = page.locator("tbody tr", has_text=status.job)
+    expect(listed).to_contain_text("failed 1 times")
+    expect(listed).not_to_contain_text("ZeroDivisionError")
+    listed.get_by_role("link").click()
+    expect(card(page, "Stages").locator(".pill")).to_have_text(["failed", "cancelled"])
+    expect(row(page, "Tasks")).to_contain_text("bad.0failed")
+    assert "\nZeroDivisionError" in page.locator(".notice .lines").inner_text()
 
 
 @pytest.mark.parametrize(
@@ -292,6 +262,11 @@ def test_it_shows_a_batch_job(page, zone, tmp_path):
         (f"history?kind=vm&before={'9' * 25}", 400),
         ("explanation?id=none", 404),
         ("job?id=none", 404),
+        ("request?id=none", 404),
+        ("history?kind=rejection&minutes=7", 400),
+        ("tenant?tenant=t&state=none", 400),
+        ("tenant?tenant=%00&after=%ff/", 200),
+        ("usage?days=2", 400),
     ],
 )
 def test_bad_questions_get_a_cause(zone, view, status):

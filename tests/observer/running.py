@@ -23,10 +23,11 @@ def fetch(address, **headers):
 
 
 class Observer:
-    def __init__(self, connection, folder, token=None):
+    def __init__(self, connection, folder, token=None, zones=(ZONE,)):
         self._log = folder / "log"
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        command = [sys.executable, "-m", "berth", "observer", "--zone", ZONE, "--port", "0"]
+        command = [sys.executable, "-m", "berth", "observer", "--port", "0"]
+        command += [f"--zone={zone}" for zone in zones]
         command += ["--bootstrap", connection.bootstrap, "--prefix", connection.prefix]
         if token:
             (folder / "token").write_text(f"{token}\n")
@@ -68,4 +69,4 @@ class Observer:
     def found(self, text):
         """The VMs that a search finds."""
         answer = self.get(f"/dashboard/{ZONE}/search?q={quote(text)}")[1]
-        return [row["id"] for row in answer["vm"]["rows"]]
+        return [row["vm_id"] for row in answer["vm"]["rows"]]

@@ -77,7 +77,10 @@ function update(node, next) {
     if (name === "style") node.style.cssText = value;
     else node.setAttribute(name, value);
   }
+  const chosen = next.value;
   patch(node, [...next.childNodes]);
+  // Once someone has chosen, the attribute `selected` no longer decides.
+  if (node.nodeName === "SELECT" && node.value !== chosen) node.value = chosen;
   return node;
 }
 

@@ -63,6 +63,7 @@ function whyNot({ why_not }, query) {
   }
   const field = h("input", {
     name: "machine",
+    "data-key": query.machine ?? "",
     value: query.machine,
     "aria-label": "Machine",
     placeholder: "Machine id",

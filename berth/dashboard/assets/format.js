@@ -4,6 +4,9 @@ const NONE = "–";
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const fine = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const exact = { maximumSignificantDigits: 3, roundingPriority: "lessPrecision" };
+const shares = new Intl.NumberFormat("en", { ...exact, style: "percent", maximumFractionDigits: 2 });
+const spans = new Intl.NumberFormat("en", { ...exact, maximumFractionDigits: 1 });
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const NAMES = new Map([
   ["cpu", "CPU"],
@@ -14,15 +17,18 @@ const NAMES = new Map([
 const BYTES = ["MiB", "GiB", "TiB", "PiB", "EiB"];
 
 export const count = (number) => (number == null ? NONE : whole.format(number));
+export const fraction = (value) => (value >= 100 ? whole : value >= 1 ? rough : fine).format(value);
 export const compact = (number) => brief.format(number);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 export const resourceName = (name) => NAMES.get(name) ?? name;
 
-/** It is 100% only if it is exactly so. */
+/** It is 0% or 100% only if it is exactly so. */
 export function percent(share) {
   if (share == null) return NONE;
-  return `${rough.format(Math.round((share < 1 ? Math.min(share, 0.999) : share) * 1e4) / 100)}%`;
+  if (share > 1e-9 && share < 0.0001) return "< 0.01%";
+  return shares.format(share < 1 ? Math.min(share, 0.999) : share);
 }
 
 /** Several amounts of a resource, in the unit that suits the last: "3 of 16 cores". */
@@ -37,8 +43,7 @@ export function amount(resource, ...amounts) {
     [scale, unit] = [2 ** (20 + 10 * step), BYTES[step]];
   } else if (NAMES.has(resource)) unit += last === 1000 ? "" : "s";
   else unit = resource === "huge_pages" ? "GiB of huge pages" : resource;
-  const text = (value) => (value >= 100 ? whole : value >= 1 ? rough : fine).format(value);
-  return `${amounts.map((value) => text(value / scale)).join(" of ")} ${unit}`;
+  return `${amounts.map((value) => fraction(value / scale)).join(" of ")} ${unit}`;
 }
 
 export function size(amounts) {
@@ -61,13 +66,13 @@ export function seat(where) {
 
 export function duration(seconds) {
   if (seconds == null) return NONE;
-  if (seconds < 1) return `${rough.format(Math.round(seconds * 1e4) / 10)} ms`;
+  if (seconds < 1) return `${spans.format(seconds * 1000)} ms`;
   const [scale, unit] = [
     [86400, "d"],
     [3600, "h"],
     [60, "min"],
   ].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
-  return `${rough.format(Math.round((seconds / scale) * 10) / 10)} ${unit}`;
+  return `${spans.format(seconds / scale)} ${unit}`;
 }
 
 /** A time is seconds since 1970, or ISO text. */

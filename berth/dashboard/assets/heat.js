@@ -1,8 +1,8 @@
 // The heat map: a tile for each cluster, rack or machine.
 
 import { h } from "./dom.js";
-import { count, percent, plural, resourceName, sum } from "./format.js";
-import { BANDS, colourOf, levelText, measureOf, mosaic, STATES } from "./mosaic.js";
+import { capital, count, percent, plural, resourceName, sum } from "./format.js";
+import { BANDS, colourOf, measureOf, mosaic, STATES } from "./mosaic.js";
 import {
   card,
   choices,
@@ -19,14 +19,25 @@ import {
 const MAP_PIXELS = 170_000;
 const SMALLEST_TILE = 104;
 const TILE_EDGES = 16;
+const SHARES = [
+  [null, "Allocated"],
+  ["stranded", "Stranded"],
+];
 
-function machineBody(group) {
-  const one = ({ name, used, usable }) =>
-    meter(
-      resourceName(name),
-      track([used / usable, colourOf(Math.ceil((100 * used) / usable) || 0)]),
-      percent(Math.round((100 * used) / usable) / 100),
-    );
+/** It says which resource is stranded, unless one was chosen. */
+function levelOf({ share, resource }, by) {
+  if (share === null) return "none";
+  const isNamed = by.stranded && by.resource === null && share > 0;
+  return `${isNamed ? `${resourceName(resource)} ` : ""}${percent(share)}`;
+}
+
+function machineBody(group, by) {
+  function one({ name, used, stranded, usable, out_of_service }) {
+    const share = (by.stranded ? stranded : used) / usable;
+    const colour = by.stranded ? "stranded" : colourOf(Math.ceil(100 * share));
+    const out = [by.stranded ? 0 : out_of_service / usable, "out"];
+    return meter(resourceName(name), track([share, colour], out), percent(share));
+  }
   return [
     group.resources.map(one),
     h(
@@ -58,7 +69,7 @@ export function heatMap(map, resources, kind, linkTo) {
   const isRoomy = width > 130;
 
   function tile(group) {
-    const [name, level] = [rackName(group.name), levelText(group.level)];
+    const [name, level] = [rackName(group.name), levelOf(group, map.by)];
     const contents = `${plural(group.machines, "machine")}, ${plural(group.vms, "VM")}`;
     const states = Object.entries(group.states)
       .map(([state, machines]) => `, ${count(machines)} ${state}`)
@@ -74,7 +85,7 @@ export function heatMap(map, resources, kind, linkTo) {
       },
       h("header", { title: `${name}: ${contents}${states}` }, h("b", name), faint(level)),
       kind === "machine"
-        ? machineBody(group)
+        ? machineBody(group, map.by)
         : [
             mosaic(group, map, pitch),
             isRoomy &&
@@ -83,16 +94,16 @@ export function heatMap(map, resources, kind, linkTo) {
     );
   }
 
-  const measures = [
-    ["fullest", "Fullest"],
-    ...resources.map(({ name }) => [name, resourceName(name)]),
-    ["stranded", "Stranded"],
-  ];
+  const measures = [[null, "Highest"], ...resources.map(({ name }) => [name, resourceName(name)])];
   const square = map.per_cell > 1 ? `${map.per_cell} neighbouring machines` : "a machine";
   const bands = BANDS.map(([, ...entry]) => entry);
   return card(
-    `${kind[0].toUpperCase()}${kind.slice(1)}s`,
-    choices("Colour by", "by", map.by, measures),
+    `${capital(kind)}s`,
+    h(
+      "div.row",
+      choices("Resource", "by", map.by.resource, measures),
+      choices("Share", "share", map.by.stranded ? "stranded" : null, SHARES),
+    ),
     kind !== "machine" &&
       h("div.row.apart", legendOf(bands), legendOf(STATES.slice(1).map((state) => [state, state]))),
     h("div.tiles", { style: `--tile: ${Math.ceil(width)}px`, onkeydown }, map.groups.map(tile)),

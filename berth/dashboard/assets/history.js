@@ -10,29 +10,38 @@ import {
   pill,
   requestLink,
   table,
+  tenantLink,
+  turn,
   vmLink,
   when,
 } from "./parts.js";
-import { here } from "./route.js";
 
 const GIB = 2 ** 30;
 
-export function sizeIn({ cpu, memory_gib, disk_gib, gpu, type }) {
+function sizeIn({ cpu, memory_gib, disk_gib, gpu, named, type }) {
   const amounts = {
     cpu: cpu * 1000,
     memory: memory_gib * GIB,
     disk: disk_gib * GIB,
     gpu: gpu * 1000,
+    ...Object.fromEntries(named.map(({ name, millis }) => [name, millis])),
   };
   return size(amounts) || type;
 }
 
-export function eventIn(row) {
+function eventIn(row) {
   if (row.change) return pill(row.change, row.change.replace("_", " "));
-  return row.outcome === "applied" ? pill(row.op) : pill(row.outcome, `${row.op} ${row.outcome}`);
+  return answerIn(row);
 }
 
-export function placeIn({ previous_machine_id: from, machine_id: to }) {
+export function answerIn({ op, outcome }) {
+  return outcome === "applied" ? pill(op) : pill(outcome, `${op} ${outcome}`);
+}
+
+export const causeIn = ({ code, reason }) =>
+  code ? [h("code", code), " ", reason.replace(`${code}: `, "")] : reason;
+
+function placeIn({ previous_machine_id: from, machine_id: to }) {
   if (!to) return from && [faint("from "), machineLink(from)];
   return [from && from !== to && [machineLink(from), " → "], machineLink(to)];
 }
@@ -45,7 +54,7 @@ const COLUMNS = [
   ["Time", (row) => when(row.time)],
   ["Event", eventIn],
   ["VM", (row) => vmLink(row.tenant, row.vm_id)],
-  ["Tenant", (row) => row.tenant],
+  ["Tenant", (row) => tenantLink(row.tenant)],
   ["Size", sizeIn],
   ["Machine", placeIn],
   [
@@ -55,7 +64,8 @@ const COLUMNS = [
   [
     "Why",
     (row) => [
-      row.reason && h("div", row.reason),
+      // A victim's row has the reason for which the request waits, which is not its own.
+      !(row.change && row.outcome === "waiting") && row.reason && h("div", row.reason),
       row.proven_actor && h("div", faint(`Sent by ${row.proven_actor}`)),
       claimIn(row) && faint(`The sender says: ${claimIn(row)}`),
     ],
@@ -64,7 +74,7 @@ const COLUMNS = [
 
 /** `without` names the columns that would be the same in each row. */
 export function historyCard({ rows, more }, { overview, query }, without, title = "History") {
-  const since = overview.history?.since;
+  const since = overview.history_since;
   const columns = COLUMNS.filter(([name]) => !without.includes(name));
   return card(
     title,
@@ -77,8 +87,8 @@ export function historyCard({ rows, more }, { overview, query }, without, title 
     (more || query.before) &&
       h(
         "nav.row.small",
-        query.before && h("a", { href: here({ before: null }) }, "‹ Newest"),
-        more && h("a", { href: here({ before: rows.at(-1).position }) }, "Older ›"),
+        query.before && turn({ before: null }, "‹ Newest"),
+        more && turn({ before: rows.at(-1).position }, "Older ›"),
       ),
   );
 }

@@ -3,23 +3,28 @@
 // A page has `load(context)`, which fetches, and `show(data, context)`, which builds elements.
 
 import { get, Refused, token } from "./api.js";
-import { applyTheme, bar, notices, staleNotice } from "./bar.js";
+import { applyTheme, bar, resetSearch } from "./bar.js";
 import { h, hideTip, patch } from "./dom.js";
 import { paintAll } from "./mosaic.js";
+import { notices, staleNotice } from "./notices.js";
 import { alerts, rejections } from "./pages/faults.js";
 import { fleet } from "./pages/fleet.js";
 import { job, jobs } from "./pages/jobs.js";
 import { machine } from "./pages/machine.js";
-import { request, vm } from "./pages/request.js";
+import { request } from "./pages/request.js";
 import { search } from "./pages/search.js";
+import { tenant, tenants } from "./pages/tenants.js";
+import { vm } from "./pages/vm.js";
 import { cluster, overview, rack } from "./pages/zone.js";
+import { zones } from "./pages/zones.js";
 import { nothing, notice } from "./parts.js";
-import { here, link, route } from "./route.js";
+import { here, link, route, subjectOf } from "./route.js";
 
 const REFRESH_MS = 2000;
 const PAGES = new Map(
   Object.entries({
     "": overview,
+    zones,
     cluster,
     rack,
     machine,
@@ -27,6 +32,8 @@ const PAGES = new Map(
     request,
     search,
     fleet,
+    tenants,
+    tenant,
     rejections,
     jobs,
     job,
@@ -39,6 +46,10 @@ let turn = 0;
 let timer;
 /** What was last shown, to keep on the screen while the observer is away. */
 let last = { context: {} };
+/** How far each address was scrolled when it was left, for Back and Forward. */
+const scrolls = new Map();
+/** What to do once the page of a new address is there. */
+let onArrival = null;
 
 async function load(context) {
   context.zones = await get("dashboard/zones");
@@ -46,8 +57,18 @@ async function load(context) {
     zone.machines > best.machines ? zone : best,
   );
   context.zone = context.query.zone ?? largest.zone;
-  context.ask = (view, parameters) =>
-    get(`dashboard/${encodeURIComponent(context.zone)}/${view}`, parameters);
+  context.ask = (view, parameters, zone = context.zone) =>
+    get(`dashboard/${encodeURIComponent(zone)}/${view}`, parameters);
+  // Each zone's {found} or {error}.
+  context.askEach = (view, parameters) =>
+    Promise.all(
+      context.zones.map(({ zone }) =>
+        context.ask(view, parameters, zone).then(
+          (found) => ({ zone, found }),
+          (error) => ({ zone, error }),
+        ),
+      ),
+    );
   context.overview = await context.ask("overview");
   if (!PAGES.has(context.page)) throw new Refused(404, "there is no such page");
   return PAGES.get(context.page).load(context);
@@ -80,9 +101,11 @@ function signIn() {
   );
 }
 
-function failurePage({ status, message }) {
+function failurePage({ status, message }, { query }) {
   if (status === 401) return signIn();
-  const back = h("a", { href: link("", { zone: null }) }, "Go to the overview");
+  const back = query.id
+    ? h("a", { href: link("search", { q: query.id }) }, "Search all zones for it")
+    : h("a", { href: link("", { zone: null }) }, "Go to the overview");
   if (status === 404) return h("section.card", nothing("Not found", `${message}. `, back));
   return h(
     "section.card",
@@ -113,28 +136,35 @@ async function refresh() {
   patch(
     main,
     isStale && staleNotice(error, last.time),
-    shown ? [notices(last.context), shown] : failurePage(error),
+    shown ? [notices(last.context), shown] : failurePage(error, context),
   );
   main.classList.toggle("stale", isStale);
   document.title = [main.querySelector("h1")?.textContent, context.zone, "Berth"]
     .filter(Boolean)
     .join(" · ");
   paintAll();
+  onArrival?.();
+  onArrival = null;
   // A link that is passed on must name its zone.
   if (!error && !context.query.zone && context.overview.machines) {
-    history.replaceState(null, "", here({ zone: context.zone }));
+    history.replaceState(history.state, "", here({ zone: context.zone }));
     last.address = location.hash;
   }
 }
 
-addEventListener("hashchange", async ({ oldURL }) => {
-  const isAnotherPage = new URL(oldURL).hash.split("?")[0] !== location.hash.split("?")[0];
+addEventListener("hashchange", ({ oldURL }) => {
+  const [left, isReturn] = [new URL(oldURL).hash, history.state?.isVisited];
+  scrolls.set(left, scrollY);
+  history.replaceState({ isVisited: true }, "");
+  if (isReturn || subjectOf(left) !== subjectOf(location.hash))
+    onArrival = () => {
+      scrollTo(0, (isReturn && scrolls.get(location.hash)) || 0);
+      if (!document.activeElement.matches("#bar :is(input, select)"))
+        main.focus({ preventScroll: true });
+    };
   hideTip();
-  await refresh();
-  if (isAnotherPage && document.activeElement.id !== "search") {
-    scrollTo(0, 0);
-    main.focus({ preventScroll: true });
-  }
+  resetSearch();
+  refresh();
 });
 addEventListener("keydown", (event) => {
   const field = document.getElementById("search");
@@ -148,5 +178,7 @@ addEventListener("keydown", (event) => {
 addEventListener("resize", paintAll);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paintAll);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+history.scrollRestoration = "manual";
+history.replaceState({ isVisited: true }, "");
 applyTheme();
 refresh();

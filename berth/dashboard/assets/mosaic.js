@@ -20,7 +20,6 @@ const COLOURS = [...BANDS.map(([, colour]) => colour), ...STATES.slice(1)];
 
 const bytes = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 export const colourOf = (level) => BANDS.find(([highest]) => level <= highest)?.[1] ?? "empty";
-export const levelText = (level) => (level === ABSENT ? "none" : `${level}%`);
 
 /** Call it whenever the page, its width or its theme has changed. */
 export function paintAll() {
@@ -39,8 +38,9 @@ export function paintAll() {
 }
 
 /** `wanted` is about how many pixels lie from one square to the next. */
-export function mosaic(group, { per_cell, by }, wanted) {
+export function mosaic(group, { per_cell, by, names }, wanted) {
   const [levels, states] = [bytes(group.cell_levels), bytes(group.cell_states)];
+  const resources = bytes(group.cell_resources);
   const rack = group.rack_size / per_cell;
 
   /** Where it can, a row holds whole racks. */
@@ -90,11 +90,13 @@ export function mosaic(group, { per_cell, by }, wanted) {
     const name =
       group.machine_ids?.[cell] ?? `${plural(machines, "machine")} in ${rackName(group.name)}`;
     const state = states[cell] > 0 && pill(STATES[states[cell]]);
+    const resource = levels[cell] % ABSENT ? names[resources[cell]] : by.resource;
+    const level = levels[cell] === ABSENT ? "none" : `${levels[cell]}%`;
     showTip(
       event.clientX,
       event.clientY,
       h("div.row", h("b", name), state),
-      faint(`${measureOf(by)}: ${levelText(levels[cell])}`),
+      faint(`${measureOf({ ...by, resource })}: ${level}`),
     );
   }
   function onclick(event) {
@@ -112,7 +114,7 @@ export function mosaic(group, { per_cell, by }, wanted) {
   });
 }
 
-export function measureOf(by) {
-  if (by === "fullest") return "Fullest resource";
-  return by === "stranded" ? "Most stranded resource" : `${resourceName(by)} allocated`;
+export function measureOf({ resource, stranded }) {
+  if (resource === null) return stranded ? "Most stranded resource" : "Fullest resource";
+  return `${resourceName(resource)} ${stranded ? "stranded" : "allocated"}`;
 }

@@ -6,10 +6,10 @@ import { here, link } from "./route.js";
 
 const TONES = new Map(
   Object.entries({
-    good: "enabled placed running finished succeeded moved resized adopted",
-    warn: "waiting queued preempted returned restarted stranded stopping away stop_ordered left_behind",
-    bad: "rejected failed refused lost held",
-    busy: "moving",
+    good: "enabled placed running finished succeeded moved resized adopted done",
+    warn: "waiting queued preempted returned restarted stopping away stop_ordered left_behind",
+    bad: "rejected failed refused lost held stranded",
+    busy: "moving starting upgrading",
     cordoned: "cordoned",
     draining: "draining",
     unreachable: "unreachable",
@@ -25,14 +25,18 @@ export const nothing = (title, ...text) => h("p.nothing", h("strong", title), te
 export const swatch = (colour) => h("span.swatch", { style: `background: var(--${colour})` });
 export const when = (time) => h("time", { title: dateOf(time).toUTCString() }, dateAndClock(time));
 
-export const machineLink = (id) => id && h("a", { href: link("machine", { id }) }, id);
-export const vmLink = (tenant, id) => id && h("a", { href: link("vm", { tenant, id }) }, id);
-export const requestLink = (tenant, id) =>
-  id && h("a", { href: link("request", { tenant, id }) }, id);
-export const clusterLink = (cluster) => h("a", { href: link("cluster", { cluster }) }, cluster);
+/** Each leads into the zone that is shown, unless it is given another. */
+const named = (text, page, parameters, zone) =>
+  text && h("a", { href: link(page, { ...(zone && { zone }), ...parameters }) }, text);
+export const machineLink = (id, zone) => named(id, "machine", { id }, zone);
+export const vmLink = (tenant, id, zone) => named(id, "vm", { tenant, id }, zone);
+export const requestLink = (tenant, id, zone) => named(id, "request", { tenant, id }, zone);
+export const tenantLink = (tenant, zone) => named(tenant, "tenant", { tenant }, zone);
+export const clusterLink = (cluster, zone) => named(cluster, "cluster", { cluster }, zone);
 export const rackName = (rack) => rack || "No rack";
-export const rackLink = (cluster, rack) =>
-  h("a", { href: link("rack", { cluster, rack }) }, rackName(rack));
+export const rackLink = (cluster, rack, zone) =>
+  named(rackName(rack), "rack", { cluster, rack }, zone);
+export const zoneLink = (zone) => named(zone, "", {}, zone);
 
 export function card(title, aside, ...body) {
   return h("section.card", { "data-key": title }, h("div.row.apart", h("h2", title), aside), body);
@@ -85,22 +89,30 @@ export function table(rows, columns, ifEmpty) {
 }
 
 /** Links that set a parameter to one of [value, label]. */
-export function choices(label, parameter, chosen, options) {
+export function choices(label, parameter, chosen, options, resets = {}) {
   const option = ([value, text]) =>
     h(
       "a",
       {
-        href: here({ [parameter]: value }),
-        "aria-current": String(value) === String(chosen) && "true",
+        href: here({ [parameter]: value, ...resets }),
+        "aria-current": value === chosen && "true",
       },
       text,
     );
   return h("div.choices", { role: "group", "aria-label": label }, options.map(option));
 }
 
+/** A link to other rows of a card, which it brings back to its top. */
+export function turn(changes, text) {
+  function onclick({ currentTarget }) {
+    const card = currentTarget.closest(".card");
+    if (card.getBoundingClientRect().top < 0) card.scrollIntoView();
+  }
+  return h("a", { href: here(changes), onclick }, text);
+}
+
 export function pager({ page, pages, total }, parameter = "page") {
-  const step = (to, text) =>
-    to >= 1 && to <= pages && h("a", { href: here({ [parameter]: to }) }, text);
+  const step = (to, text) => to >= 1 && to <= pages && turn({ [parameter]: to }, text);
   const where = faint(`Page ${page} of ${count(pages)}, ${count(total)} in all`);
   return (
     pages > 1 &&
@@ -124,19 +136,37 @@ export function track(...parts) {
 export const meter = (label, bar, value) =>
   h("div.meter", h("span", label), bar, h("span.faint", value));
 
-export function resourceMeters(resources) {
-  const one = ({ name, used, usable, stranded }) =>
-    meter(
-      resourceName(name),
-      track([used / usable, "heat-4"], [stranded / usable, "stranded"]),
-      `${amount(name, used, usable)} · ${percent(used / usable)}`,
-    );
-  const legend = [
-    ["heat-4", "allocated or held"],
-    ["stranded", "stranded"],
-    ["empty", "free"],
+/** What is not allocated of a resource, each as [amount, colour, text]. */
+export function roomIn({ free, stranded, out_of_service }) {
+  return [
+    [stranded, "stranded", "stranded"],
+    [free - stranded, "empty", stranded > 0 ? "otherwise free" : "free"],
+    [out_of_service, "out", "out of service"],
   ];
-  return [h("div.meters.worded.small", resources.map(one)), legendOf(legend)];
+}
+
+/** A resource's bar, with the amount of each of its parts beneath. `held` is a part of `used`. */
+export function resourceMeter(resource, bar, held = 0) {
+  const { name, used, usable } = resource;
+  const entries = [
+    [used - held, "heat-4", "allocated"],
+    [held, "series-4", "held for a move or a stop"],
+    ...roomIn(resource),
+  ].filter(([part]) => part > 0);
+  return meter(
+    resourceName(name),
+    h("div", bar, legendOf(entries.map(([n, colour, text]) => [colour, `${amount(name, n)} ${text}`]))),
+    `${amount(name, used, usable)} · ${percent(used / usable)}`,
+  );
+}
+
+export function resourceMeters(resources) {
+  function one(resource) {
+    const parts = [[resource.used, "heat-4"], ...roomIn(resource)];
+    const bar = track(...parts.map(([part, colour]) => [part / resource.usable, colour]));
+    return resourceMeter(resource, bar);
+  }
+  return h("div.meters.parted.small", resources.map(one));
 }
 
 /** Each entry is [colour, text]. */

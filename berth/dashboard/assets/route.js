@@ -1,11 +1,18 @@
 // The address says all that is shown: #/PAGE?zone=...&more.
 
 /** Choices that hold from page to page. */
-const CARRIED = ["zone", "by", "minutes"];
+const CARRIED = ["zone", "by", "share", "minutes"];
+/** The parameters that say what a page is about. The others only choose how it is shown. */
+const SUBJECT = ["zone", "id", "tenant", "cluster", "rack", "q"];
 
-export function route() {
-  const [page, ...query] = location.hash.replace(/^#\/?/, "").split("?");
+export function route(address = location.hash) {
+  const [page, ...query] = address.replace(/^#\/?/, "").split("?");
   return { page, query: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+}
+
+export function subjectOf(address) {
+  const { page, query } = route(address);
+  return JSON.stringify([page, ...SUBJECT.map((name) => query[name])]);
 }
 
 export function queryText(parameters) {

@@ -16,7 +16,8 @@ const COLOURS = 6;
 export const minutesIn = (query) =>
   RANGES.find(([minutes]) => String(minutes) === query.minutes)?.[0] ?? 15;
 export const rangeName = (query) => RANGES.find(([minutes]) => minutes === minutesIn(query))[1];
-export const rangeChoices = (query) => choices("Time range", "minutes", minutesIn(query), RANGES);
+export const rangeChoices = (query) =>
+  choices("Time range", "minutes", minutesIn(query), RANGES, { before: null });
 export const answersIn = (point) => sum(Object.values(point.outcomes));
 export const colourAt = (place) => `series-${Math.min(place + 1, COLOURS)}`;
 

@@ -19,7 +19,12 @@ export const rejections = {
   load: ({ ask, query }) =>
     Promise.all([
       ask("series", { minutes: minutesIn(query) }),
-      ask("history", { kind: "rejection", id: query.code, before: query.before }),
+      ask("history", {
+        kind: "rejection",
+        id: query.code,
+        before: query.before,
+        minutes: minutesIn(query),
+      }),
     ]),
   show([series, history], context) {
     const [causes, { query }] = [causesIn(series), context];
@@ -46,7 +51,7 @@ export const rejections = {
         history,
         context,
         ["Machine"],
-        query.code ? `Rejected for ${query.code}` : "Rejected requests",
+        `Rejected ${query.code ? `for ${query.code} ` : ""}in ${rangeName(query)}`,
       ),
     ];
   },

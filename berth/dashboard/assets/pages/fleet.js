@@ -1,54 +1,24 @@
-// Machines that need a look, flaws, stranded VMs, and the moves and stops that hosts have to confirm.
+// What needs an operator: machines, flaws, VMs with no machine, and work that is under way.
 
 import { h } from "../dom.js";
-import { count, plural, size, sum } from "../format.js";
+import { capital, count, plural, size, sum } from "../format.js";
 import {
   card,
-  clusterLink,
+  faint,
+  legendOf,
   machineLink,
+  meter,
   nothing,
   pager,
   pill,
   stat,
   table,
+  tenantLink,
+  track,
   vmLink,
-  when,
 } from "../parts.js";
+import { MACHINES, vmColumns } from "../states.js";
 
-/** What a machine's status says beyond its state. */
-export function remarksOn(status) {
-  if (!status) return [];
-  const { state, vms, leaving, stuck, left, failed_starts, avoided_until, windows } = status;
-  const drain =
-    vms + leaving
-      ? `${count(leaving)} leaving, ${count(vms - stuck)} to go, ${count(stuck)} stuck`
-      : "Drained";
-  return [
-    status.failover_held && pill("held", "failover held"),
-    state === "draining" && [
-      drain,
-      stuck > 0 && left.length > 0 && [": ", h("code", left[0].code)],
-    ],
-    avoided_until && [
-      "Avoided until ",
-      when(avoided_until),
-      `, after ${plural(failed_starts, "failed start")}`,
-    ],
-    status.roll && `Roll ${status.roll.name}: ${status.roll.step}`,
-    status.empty && state !== "draining" && "Empty",
-    windows.map(({ start, end }) => h("div", "Maintenance from ", when(start), " to ", when(end))),
-  ]
-    .filter((remark) => remark && remark.length !== 0)
-    .map((remark) => h("div", remark));
-}
-
-const MACHINES = [
-  ["Machine", (row) => machineLink(row.machine_id)],
-  ["Cluster", (row) => clusterLink(row.cluster)],
-  ["State", (row) => pill(row.state)],
-  ["#VMs", (row) => count(row.vms)],
-  ["Status", (row) => remarksOn(row.status)],
-];
 const FLAWS = [
   ["Flaw", (row) => pill("waiting", row.kind.replace("_", " "))],
   ["Of", (row) => (row.kind.endsWith("group") ? row.subject : machineLink(row.subject))],
@@ -56,15 +26,10 @@ const FLAWS = [
 ];
 const COPY = [
   ["VM", (row) => vmLink(row.tenant, row.vm_id)],
-  ["Tenant", (row) => row.tenant],
+  ["Tenant", (row) => tenantLink(row.tenant)],
   ["Size", (row) => size(row.size)],
 ];
-const STRANDED = [
-  ["VM", (row) => vmLink(row.tenant, row.vm.vm_id)],
-  ...COPY.slice(1),
-  ["Was on", (row) => machineLink(row.was_on)],
-  ["Why", (row) => row.reason],
-];
+const PLACELESS = vmColumns("VM", "Tenant", "Size", "Machine", "Since", "Why");
 const MOVES = [
   ...COPY,
   ["From", (row) => machineLink(row.machine_id)],
@@ -82,13 +47,52 @@ const MEANINGS = {
   unreachable: "their VMs may still run",
   fenced: "their VMs run no more",
 };
+const STEP_COLOURS = new Map([
+  ["done", "series-3"],
+  ["failed", "fenced"],
+  ["draining", "draining"],
+  ["waiting", "empty"],
+  ["joining", "empty"],
+]);
+
+function roll({ name, machines, steps, is_stopped, runner, at_once, by_rack }) {
+  const parts = Object.entries(steps).map(([step, n]) => [n, STEP_COLOURS.get(step) ?? "series-1", step]);
+  const pace = `At most ${plural(at_once, by_rack ? "rack" : "host")} at a time`;
+  return meter(
+    [h("b", name), " ", is_stopped && pill("held", "stopped")],
+    h(
+      "div",
+      track(...parts.map(([n, colour]) => [n / machines, colour])),
+      legendOf(parts.map(([n, colour, step]) => [colour, `${count(n)} ${step}`])),
+      faint(pace, runner && `, run by ${runner}`),
+    ),
+    `${count(steps.done ?? 0)} of ${plural(machines, "machine")} done`,
+  );
+}
+
+function consolidationCard({ moves_per_hour: most, moves, empty }, zone) {
+  const used = meter(
+    "Moves",
+    track([moves / most, "series-1"]),
+    `${count(moves)} of ${count(most)} in the last hour`,
+  );
+  const standing = `${count(zone.in_use)} of ${plural(zone.machines, "machine")} in use`;
+  return card(
+    "Consolidation",
+    h("span.faint.small", `${standing}, and ${count(empty)} found empty`),
+    h("div.meters.worded.small", used),
+  );
+}
+
+const listCard = (title, found, columns, parameter) =>
+  card(title, null, table(found.rows, columns, nothing("None")), pager(found, parameter));
 
 export const fleet = {
-  load: ({ ask, query: { page, stranded, moves, stops } }) =>
-    ask("fleet", { page, stranded, moves, stops }),
-  show({ machines, flaws, stranded, moves, stops }, { overview: zone }) {
+  load: ({ ask, query: { page, stranded, waiting, moves, stops } }) =>
+    ask("fleet", { page, stranded, waiting, moves, stops }),
+  show({ machines, flaws, stranded, waiting, moves, stops, consolidation }, { overview: zone }) {
     const state = ([name, meaning]) =>
-      stat(name[0].toUpperCase() + name.slice(1), count(zone.states[name] ?? 0), meaning);
+      stat(capital(name), count(zone.states[name] ?? 0), meaning);
     return [
       h("h1", "Fleet"),
       h(
@@ -102,13 +106,16 @@ export const fleet = {
         stat("Held failovers", count(zone.held_failovers), "await an operator"),
         stat("Moves in flight", count(zone.moves), "hold room at both ends"),
       ),
+      zone.rolls.length > 0 &&
+        card("Rolling maintenance", null, h("div.meters.parted.small", zone.rolls.map(roll))),
+      consolidation.moves_per_hour > 0 && consolidationCard(consolidation, zone),
       card(
         "Machines that need a look",
         null,
         table(
           machines.rows,
           MACHINES,
-          nothing("None", "No machine is out of service, avoided or due for maintenance."),
+          nothing("None", "No machine is out of service, faulty, avoided or due for maintenance."),
         ),
         pager(machines),
       ),
@@ -117,24 +124,10 @@ export const fleet = {
         zone.flaws > flaws.length ? `The first ${count(flaws.length)} of ${count(zone.flaws)}` : null,
         table(flaws, FLAWS, nothing("None", "No machine is overfull, and every group's rule holds.")),
       ),
-      card(
-        "Stranded VMs",
-        null,
-        table(stranded.rows, STRANDED, nothing("None")),
-        pager(stranded, "stranded"),
-      ),
-      card(
-        "Moves in flight",
-        null,
-        table(moves.rows, MOVES, nothing("None")),
-        pager(moves, "moves"),
-      ),
-      card(
-        "Copies that are yet to stop",
-        null,
-        table(stops.rows, STOPS, nothing("None")),
-        pager(stops, "stops"),
-      ),
+      listCard("Stranded VMs", stranded, PLACELESS, "stranded"),
+      listCard("Waiting VMs", waiting, PLACELESS, "waiting"),
+      listCard("Moves in flight", moves, MOVES, "moves"),
+      listCard("Copies that are yet to stop", stops, STOPS, "stops"),
     ];
   },
 };

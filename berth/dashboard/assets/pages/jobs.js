@@ -24,6 +24,10 @@ const PHASES = [
   ["finished", "series-3"],
   ["running", "series-1"],
   ["queued", "series-2"],
+  ["waiting", "series-4", "to be sent again"],
+  ["failed", "fenced"],
+  ["cancelled", "series-6"],
+  ["unsent", "empty", "not sent yet"],
 ];
 
 export const jobs = {
@@ -37,7 +41,7 @@ export const jobs = {
       ["#Tasks finished", (job) => `${count(job.tasks_finished)} of ${count(job.tasks)}`],
       ["Submitted", (job) => when(job.submitted)],
       ["#Duration", (job) => took(job, now)],
-      ["Why", (job) => job.reason],
+      ["Why", (job) => job.reason && h("div.clipped", job.reason.split("\n")[0])],
     ];
     const none = nothing(
       "No jobs yet",
@@ -72,24 +76,44 @@ const TASKS = [
     ({ copy }) => copy?.ended && copy.started && duration(Math.max(copy.ended - copy.started, 0)),
   ],
   ["#Failures", (task) => count(task.failures)],
+  ["Failed on", (task) => [...new Set(task.failed_on)].join(", ")],
 ];
 
+function stage({ name, tasks, state, counts }) {
+  const phases = PHASES.filter(([phase]) => counts[phase]);
+  const entry = ([phase, colour, text = phase]) => [colour, `${count(counts[phase])} ${text}`];
+  return meter(
+    [name, " ", pill(state, state === "unsent" ? "not sent yet" : state)],
+    h(
+      "div",
+      track(...phases.map(([phase, colour]) => [counts[phase] / tasks, colour])),
+      legendOf(phases.map(entry)),
+    ),
+    `${count(counts.finished ?? 0)} of ${count(tasks)} finished`,
+  );
+}
+
+function progressCards({ stages, tasks }) {
+  return [
+    stages.total > 0 &&
+      card(
+        "Stages",
+        null,
+        h("div.meters.parted", stages.rows.map(stage)),
+        pager(stages, "stages"),
+      ),
+    card(
+      "Tasks",
+      h("span.faint.small", "Those that were sent, failures first"),
+      table(tasks.rows, TASKS, nothing("No task has been sent")),
+      pager(tasks),
+    ),
+  ];
+}
+
 export const job = {
-  load: ({ ask, query: { id } }) => ask("job", { id }),
-  show({ status, stages, tasks, dispatched }, { overview: { now } }) {
-    const stage = (one) =>
-      meter(
-        one.name,
-        track(...PHASES.map(([phase, colour]) => [one[phase] / one.tasks, colour])),
-        `${count(one.finished)} of ${count(one.tasks)} finished`,
-      );
-    const legend = legendOf([
-      ...PHASES.map(([phase, colour]) => [colour, phase]),
-      ["empty", "not sent yet"],
-    ]);
-    const some =
-      dispatched > tasks.length &&
-      h("span.faint.small", `${tasks.length} of ${count(dispatched)}, failures first`);
+  load: ({ ask, query: { id, page, stages } }) => ask("job", { id, page, stages }),
+  show({ status, progress }, { overview: { now } }) {
     return [
       heading(
         [h("a", { href: link("jobs") }, "Jobs")],
@@ -98,15 +122,14 @@ export const job = {
         pill(status.state),
         faint(status.name),
       ),
-      status.reason && notice("warn", status.reason),
+      status.reason && notice(status.state === "failed" ? "bad" : "warn", h("span.lines", status.reason)),
       h(
         "div.stats",
         stat("Tasks finished", count(status.tasks_finished), `of ${count(status.tasks)}`),
         stat("Duration", took(status, now), ["since ", when(status.submitted)]),
         stat("Duplicates", count(status.duplicates), "second copies of tasks"),
       ),
-      stages.length > 0 && card("Stages", null, h("div.meters.worded", stages.map(stage)), legend),
-      card("Tasks", some, table(tasks, TASKS, nothing("No task has been sent yet"))),
+      progress ? progressCards(progress) : card("Tasks", null, nothing("Reading them…")),
     ];
   },
 };

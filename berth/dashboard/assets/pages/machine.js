@@ -1,7 +1,7 @@
 // One machine: its VMs, the room held on it, and its history.
 
 import { h, hideTip, showTip } from "../dom.js";
-import { amount, count, percent, plural, resourceName, seat, size, sum } from "../format.js";
+import { amount, count, plural, resourceName, seat, size, sum } from "../format.js";
 import { historyCard } from "../history.js";
 import {
   card,
@@ -9,7 +9,6 @@ import {
   facts,
   faint,
   heading,
-  legendOf,
   machineLink,
   meter,
   nothing,
@@ -17,51 +16,42 @@ import {
   pill,
   rackLink,
   requestLink,
+  resourceMeter,
+  roomIn,
   table,
+  tenantLink,
   track,
   vmLink,
   when,
 } from "../parts.js";
 import { link } from "../route.js";
-import { remarksOn } from "./fleet.js";
+import { remarksOn, vmColumns } from "../states.js";
 
 function roomCard({ resources, residents, copies }) {
-  function bar({ name, used, usable, stranded }) {
+  function bar(resource) {
+    const { name, used, usable } = resource;
     const style = (part, colour) =>
       `width: ${(100 * part) / Math.max(usable, used)}%; background: var(--${colour})`;
-    const holders = residents.rows.filter((row) => Object.hasOwn(row.size, name));
-    const block = (row) =>
+    const holders = residents.rows.filter((vm) => Object.hasOwn(vm.size ?? {}, name));
+    const block = (vm) =>
       h("a", {
-        href: link("vm", { tenant: row.tenant, id: row.vm.vm_id }),
-        style: style(row.size[name], "heat-4"),
+        href: link("vm", { tenant: vm.tenant, id: vm.vm_id }),
+        style: style(vm.size[name], "heat-4"),
         tabindex: -1,
         "aria-hidden": "true",
         onpointermove: ({ clientX, clientY }) =>
-          showTip(clientX, clientY, h("div", h("b", row.vm.vm_id)), faint(size(row.size))),
+          showTip(clientX, clientY, h("div", h("b", vm.vm_id)), faint(size(vm.size))),
         onpointerleave: hideTip,
       });
     const held = sum(
       copies.filter(({ kind }) => kind !== "away").map((copy) => copy.size[name] ?? 0),
     );
-    const unlisted = used - held - sum(holders.map((row) => row.size[name]));
-    const rest = [
-      [unlisted, "heat-4"],
-      [held, "series-4"],
-      [stranded, "stranded"],
-    ].map((part) => h("span", { style: style(...part) }));
-    return meter(
-      resourceName(name),
-      h("div.track.tall", holders.map(block), rest),
-      `${amount(name, used, usable)} · ${percent(used / usable)}`,
-    );
+    const unlisted = used - held - sum(holders.map((vm) => vm.size[name]));
+    const rest = [[unlisted, "heat-4"], [held, "series-4"], ...roomIn(resource)];
+    const blocks = [holders.map(block), rest.map((part) => h("span", { style: style(...part) }))];
+    return resourceMeter(resource, h("div.track.tall", blocks), held);
   }
-  const legend = [
-    ["heat-4", "a VM"],
-    ["series-4", "held for a move or a stop"],
-    ["stranded", "stranded"],
-    ["empty", "free"],
-  ];
-  return card("Room", null, h("div.meters.worded.small", resources.map(bar)), legendOf(legend));
+  return card("Room", null, h("div.meters.parted.small", resources.map(bar)));
 }
 
 function partsCard({ parts }) {
@@ -78,11 +68,12 @@ function partsCard({ parts }) {
   return card("NUMA nodes and devices", null, h("div.meters.worded.small", parts.map(bar)));
 }
 
-function aboutCard({ machine, status }) {
+function aboutCard(found) {
+  const { machine } = found;
   const overcommit = ["cpu", "memory", "disk"]
     .map((name) => [resourceName(name), machine[`${name}_overcommit_percent`]])
     .filter(([, share]) => share !== 100);
-  const remarks = remarksOn(status);
+  const remarks = remarksOn(found);
   return card(
     "About",
     null,
@@ -95,7 +86,7 @@ function aboutCard({ machine, status }) {
       "Hardware generation": machine.hardware_generation || null,
       Labels: machine.labels.join(", "),
       Taints: machine.taints.join(", "),
-      "Reserved for": machine.reserved_for,
+      "Reserved for": tenantLink(machine.reserved_for),
       Overcommit: overcommit.map(([name, share]) => `${name} ${share}%`).join(", "),
       "Cached images": machine.images.join(", "),
     }),
@@ -103,31 +94,24 @@ function aboutCard({ machine, status }) {
 }
 
 const RESIDENTS = [
-  [
-    "VM",
-    (row) => [
-      vmLink(row.tenant, row.vm.vm_id),
-      " ",
-      row.moving_from && [pill("moving"), " from ", machineLink(row.moving_from)],
-    ],
-  ],
-  ["Tenant", (row) => row.tenant],
-  ["Size", (row) => [size(row.size), row.vm.type && faint(` (${row.vm.type})`)]],
-  ["Seat", (row) => seat(row.seat)],
-  ["Groups", (row) => row.vm.groups.map((group) => group.name).join(", ")],
-  ["#Priority", (row) => count(row.priority)],
-  ["Created", (row) => when(row.created)],
-  ["Request", (row) => requestLink(row.tenant, row.request_id)],
+  ...vmColumns("VM", "Tenant", "State", "Size"),
+  ["Moving from", (vm) => machineLink(vm.left_machine)],
+  ["Seat", (vm) => seat(vm.seat)],
+  ["Groups", (vm) => vm.groups?.map((group) => group.name).join(", ")],
+  ["#Priority", (vm) => count(vm.priority)],
+  ["Created", (vm) => vm.created && when(vm.created)],
+  ["Request", (vm) => requestLink(vm.tenant, vm.request_id)],
 ];
 const COPIES = [
   ["VM", (copy) => vmLink(copy.tenant, copy.vm_id)],
-  ["Tenant", (copy) => copy.tenant],
+  ["Tenant", (copy) => tenantLink(copy.tenant)],
   ["Size", (copy) => size(copy.size)],
   ["State", (copy) => (copy.kind === "source" ? pill("moving") : pill(copy.kind))],
   ["Now on", (copy) => machineLink(copy.now_on) || faint(copy.cause)],
 ];
 const LEFT = [
   ["VM", (vm) => vmLink(vm.tenant, vm.vm_id)],
+  ["Tenant", (vm) => tenantLink(vm.tenant)],
   ["Cause", (vm) => h("code", vm.code)],
   ["Why", (vm) => vm.reason],
 ];
@@ -137,7 +121,7 @@ export const machine = {
     Promise.all([ask("machine", { id, page }), ask("history", { kind: "machine", id, before })]),
   show([found, history], context) {
     const past = historyCard(history, context, []);
-    if (!found) return [heading([], "Machine", context.query.id, pill("not in the zone")), past];
+    if (!found) return [heading([], "Machine", context.query.id, pill("removed", "not in the zone")), past];
     const { cluster, rack, machine_id } = found.machine;
     return [
       heading(
@@ -148,8 +132,7 @@ export const machine = {
       ),
       h("div.split.even.wide-first", roomCard(found), aboutCard(found)),
       found.parts.length > 0 && partsCard(found),
-      found.status?.left.length > 0 &&
-        card("VMs that the drain cannot move", null, table(found.status.left, LEFT)),
+      found.left.length > 0 && card("VMs that the drain cannot move", null, table(found.left, LEFT)),
       found.copies.length > 0 && card("Copies that are leaving", null, table(found.copies, COPIES)),
       card(
         "VMs",

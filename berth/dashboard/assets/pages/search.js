@@ -1,76 +1,75 @@
-// Whatever has a name that starts with the text in the search field.
+// Whatever has a name that starts with the text in the search field, in any zone.
 
 import { h } from "../dom.js";
-import { eventIn, placeIn } from "../history.js";
+import { answerIn } from "../history.js";
 import {
   card,
   clusterLink,
   heading,
-  machineLink,
   nothing,
+  notice,
   rackLink,
   requestLink,
-  pill,
   table,
-  vmLink,
+  tenantLink,
   when,
+  zoneLink,
 } from "../parts.js";
+import { MACHINES, vmColumns } from "../states.js";
 
-const ofLast =
-  (cell) =>
-  ({ last: [row] }) =>
-    row && cell(row);
-const TENANT = ["Tenant", (row) => row.tenant];
-const EVENT = ["Last event", ofLast(eventIn)];
-const TIME = ["Time", ofLast((row) => when(row.time))];
-const KINDS = [
-  [
-    "vm",
-    "VMs",
-    [
-      ["VM", (row) => vmLink(row.tenant, row.id)],
-      TENANT,
-      EVENT,
-      ["Machine", ofLast(placeIn)],
-      TIME,
-    ],
-  ],
-  [
-    "request",
-    "Requests",
-    [
-      ["Request", (row) => requestLink(row.tenant, row.id)],
-      TENANT,
-      ["Answer", ofLast((row) => pill(row.outcome, `${row.op} ${row.outcome}`))],
-      ["Cause", ofLast((row) => row.code)],
-      TIME,
-    ],
-  ],
-  ["machine", "Machines", [["Machine", (row) => machineLink(row.id)], EVENT, TIME]],
+const REQUESTS = [
+  ["Request", (row) => requestLink(row.request_tenant, row.request_id, row.zone)],
+  ["Tenant", (row) => tenantLink(row.request_tenant, row.zone)],
+  ["Answer", answerIn],
+  ["Cause", (row) => row.code],
+  ["Time", (row) => when(row.time)],
 ];
 const PLACES = [
-  ["Cluster", ({ cluster }) => clusterLink(cluster)],
-  ["Rack", ({ cluster, rack }) => rack && rackLink(cluster, rack)],
+  ["Cluster", ({ cluster, zone }) => clusterLink(cluster, zone)],
+  ["Rack", ({ cluster, rack, zone }) => rack && rackLink(cluster, rack, zone)],
+];
+const KINDS = [
+  ["vm", "VMs", vmColumns("VM", "Tenant", "State", "Machine", "Since", "Why")],
+  ["request", "Requests", REQUESTS],
+  ["machine", "Machines", MACHINES],
+  ["place", "Clusters and racks", PLACES],
 ];
 const HINT = "Give the start of an id or a metadata value, in its own case, or TENANT/ID.";
 
+function kindCard([kind, title, [name, ...columns]], zones) {
+  const answers = zones.filter(({ found }) => found);
+  const rows = answers.flatMap(({ zone, found }) => found[kind].rows.map((row) => ({ ...row, zone })));
+  const more = answers.some(({ found }) => found[kind].more);
+  const where = ["Zone", (row) => zones.length > 1 && zoneLink(row.zone)];
+  return (
+    rows.length > 0 &&
+    card(
+      title,
+      more && h("span.faint.small", "There are more: type more of the id"),
+      table(rows, [name, where, ...columns]),
+    )
+  );
+}
+
 export const search = {
-  load: ({ ask, query: { q } }) => (q ? ask("search", { q }) : null),
-  show(found, { query: { q } }) {
-    if (!found)
+  load({ askEach, query: { q } }) {
+    return q ? askEach("search", { q }) : null;
+  },
+  show(zones, { query: { q } }) {
+    if (!zones)
       return h(
         "section.card",
         nothing("Find a VM, a request, a machine, a rack or a cluster", HINT),
       );
-    const more = h("span.faint.small", "There are more: type more of the id");
-    const cards = KINDS.filter(([kind]) => found[kind].rows.length).map(([kind, title, columns]) =>
-      card(title, found[kind].more && more.cloneNode(true), table(found[kind].rows, columns)),
-    );
-    if (found.places.length)
-      cards.push(card("Clusters and racks", null, table(found.places, PLACES)));
+    const cards = KINDS.map((kind) => kindCard(kind, zones)).filter(Boolean);
+    const searched = zones.filter(({ found }) => found).map(({ zone }) => zone);
+    const none = nothing(`Nothing matches in ${searched.join(", ") || "any zone"}`, HINT);
     return [
       heading([], "Search", q),
-      cards.length ? cards : h("section.card", nothing("Nothing matches", HINT)),
+      zones.map(
+        ({ zone, error }) => error && notice("warn", `Zone ${zone} was not searched: ${error.message}.`),
+      ),
+      cards.length ? cards : h("section.card", none),
     ];
   },
 };

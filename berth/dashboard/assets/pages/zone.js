@@ -1,5 +1,6 @@
 // The heat map's three levels: the zone with its charts, a cluster, and a rack.
 
+import { concernsIn, waitingIn } from "../concerns.js";
 import { h } from "../dom.js";
 import { amount, count, duration, percent, plural, resourceName, sum } from "../format.js";
 import { heatMap } from "../heat.js";
@@ -25,7 +26,8 @@ function headlines(zone, series, query) {
   const cpu = zone.resources.find(({ name }) => name === "cpu");
   const pending = [
     zone.stranded_vms > 0 && `${count(zone.stranded_vms)} stranded`,
-    zone.waiting > zone.stranded_vms && `${count(zone.waiting - zone.stranded_vms)} waiting`,
+    waitingIn(zone) > 0 && `${plural(waitingIn(zone), "request")} waiting`,
+    zone.problems.length > 0 && zone.unanswered > 0 && `${count(zone.unanswered)} unanswered`,
     zone.moves > 0 && `${count(zone.moves)} moving`,
   ];
   return h(
@@ -58,7 +60,7 @@ function headlines(zone, series, query) {
 export const overview = {
   load: ({ ask, query }) =>
     Promise.all([
-      ask("map", { by: query.by, page: query.page }),
+      ask("map", { by: query.by, share: query.share, page: query.page }),
       ask("series", { minutes: minutesIn(query) }),
     ]),
   show([map, series], { overview: zone, query }) {
@@ -66,17 +68,12 @@ export const overview = {
     const clusters = map.groups.length
       ? heatMap(map, zone.resources, "cluster", (cluster) => link("cluster", { cluster }))
       : card("Clusters", null, nothing("This zone has no machines yet", hint));
-    const states = h("a.row", { href: link("fleet") }, statePills(zone.states));
-    const resources =
-      zone.machines > 0 &&
-      card(
-        "Resources",
-        Object.keys(zone.states).length > 0 && states,
-        resourceMeters(zone.resources),
-      );
+    const resources = zone.machines > 0 && card("Resources", null, resourceMeters(zone.resources));
+    const concerns = concernsIn(zone);
     const isMapLong = zone.clusters > LONG_MAP;
     return [
       headlines(zone, series, query),
+      concerns.length > 0 && h("section.card.concerns", h("h2", "Needs a look"), concerns),
       h(
         "div.split",
         h("div.stack", clusters, !isMapLong && resources),
@@ -92,10 +89,11 @@ export const overview = {
 };
 
 function totals(map) {
-  const resource = ({ name, used, usable, stranded }) =>
+  const resource = ({ name, used, usable, stranded, out_of_service }) =>
     stat(`${resourceName(name)} allocated`, percent(used / usable), [
       amount(name, used, usable),
       stranded > 0 && `; ${percent(stranded / usable)} stranded`,
+      out_of_service > 0 && `; ${percent(out_of_service / usable)} out of service`,
     ]);
   return h(
     "div.stats",
@@ -106,7 +104,8 @@ function totals(map) {
 }
 
 export const cluster = {
-  load: ({ ask, query: { cluster = "", by, page } }) => ask("map", { cluster, by, page }),
+  load: ({ ask, query: { cluster = "", by, share, page } }) =>
+    ask("map", { cluster, by, share, page }),
   show: (map, { query: { cluster } }) => [
     heading([], "Cluster", cluster, statePills(map.states)),
     totals(map),
@@ -115,8 +114,8 @@ export const cluster = {
 };
 
 export const rack = {
-  load: ({ ask, query: { cluster = "", rack = "", by, page } }) =>
-    ask("map", { cluster, rack, by, page }),
+  load: ({ ask, query: { cluster = "", rack = "", by, share, page } }) =>
+    ask("map", { cluster, rack, by, share, page }),
   show: (map, { query }) => [
     heading([clusterLink(query.cluster)], "Rack", rackName(query.rack), statePills(map.states)),
     totals(map),
