@@ -21,6 +21,7 @@ from streams.observer.follower import Follower
 from streams.observer.guard import Listener
 from streams.observer.metrics import metrics_route
 from streams.observer.watch import TABLES
+from streams.runtime.service import spare_the_collector
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,9 @@ async def _serve(
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    # In a rebalance Faust collects garbage once for each table. With several zones, walking all
+    # that is imported would outlast the session, and so start the next rebalance.
+    spare_the_collector()
     running = asyncio.create_task(_run(app))
     await asyncio.wait(
         [running, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED"
