@@ -1,5 +1,6 @@
 """What the page asks about things by name: their states, their histories, and why."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from itertools import islice, takewhile
@@ -21,6 +22,10 @@ from streams.observer.api import Api
 _KINDS = {"vm": VM, "request": REQUEST, "machine": MACHINE, "rejection": REJECTION}
 _FOUND, _HISTORY = 20, 50
 _LONGEST_POSITION = 24
+_SMALL_ZONE = 10_000
+"""Explaining a placement rebuilds the zone, so in a larger one that waits to be asked."""
+_LOOKS, _LOOK_SECONDS = 25, 0.02
+"""Other explanations are quick, and worth waiting for."""
 
 
 class Lookups(Section):
@@ -73,6 +78,7 @@ class Lookups(Section):
         create = standing.answer_to(index, Name(waiter or vm.get("request_id", ""), name.tenant))
         return vm | {
             "machine_state": host and host.state,
+            "reservation": change.vm.reservation if (change := zone.vms.get(key)) else "",
             "deadline": note and note.deadline,
             "event": index.row_at(VM, name, vm["sequence"]) if "sequence" in vm else None,
             "explained_by": create["request_id"] if create and create["op"] == "create" else None,
@@ -98,12 +104,25 @@ class Lookups(Section):
             rows = list(takewhile(lambda row: row["time"].timestamp() >= since, rows))
         return {"rows": rows[:_HISTORY], "more": len(rows) > _HISTORY}
 
-    def _explanation(self, request: web.Request) -> object:
-        name, zone = name_in(request), request.match_info["zone"]
+    async def _explanation(self, request: web.Request) -> object:
+        """Only a placed request has an answer for each VM. Any other has the one that failed."""
+        name, watch = name_in(request), self._api.watch(request)
         if (answer := standing.answer_to(self._of(request).index, name)) is None:
             raise missing("request", name)
-        machine_id, sequence = text_in(request, "machine"), answer["sequence"]
-        return self._explainer.ask(Question(zone, name.tenant, name.name, machine_id, sequence))
+        machine_id, is_placed = text_in(request, "machine"), answer["outcome"] == "placed"
+        is_asked = machine_id or "explain" in request.query
+        if is_placed and len(watch.zone.hosts) > _SMALL_ZONE and not is_asked:
+            return {"state": "unasked"}
+        vm_id = text_in(request, "vm") if is_placed else ""
+        question = Question(
+            watch.name, name.tenant, name.name, machine_id, answer["sequence"], vm_id
+        )
+        found = self._explainer.ask(question)
+        for _ in range(0 if is_placed else _LOOKS):
+            if found["state"] == "working":
+                await asyncio.sleep(_LOOK_SECONDS)
+                found = self._explainer.ask(question)
+        return found
 
     async def _states(self, request: web.Request, keys: list[VmKey]) -> list[dict[str, Any]]:
         sources = self._of(request)

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from berth.dashboard.bookings import booking_row
 from berth.dashboard.heat import paged
 from berth.dashboard.questions import Section, page_in, text_in
 from berth.dashboard.tenants import USAGE_DAYS, Holdings, tenant_of
@@ -28,12 +29,15 @@ class TenantViews(Section):
         except ValueError as error:
             raise refusal(web.HTTPBadRequest, str(error)) from None
         after, holdings = text_in(request, "after"), await self._holdings(request)
-        page = await self._of(request).vms.read(
+        page, bookings = await self._of(request).vms.read(
             watch.progress.sequence,
-            lambda vms: vms.page(name, after=after, limit=_ROWS, states=states),
+            lambda it: (it.page(name, after=after, limit=_ROWS, states=states), it.bookings(name)),
         )
-        vms = {"rows": [row_of(view) for view in page.vms], "next": page.next}
-        return tenant_of(watch.zone, holdings, name) | {"vms": vms}
+        shown, paging = paged(bookings, page_in(request, "reservations"), _ROWS)
+        return tenant_of(watch.zone, holdings, name) | {
+            "vms": {"rows": [row_of(view) for view in page.vms], "next": page.next},
+            "reservations": paging | {"rows": [booking_row(booking) for booking in shown]},
+        }
 
     async def _usage(self, request: web.Request) -> object:
         if (days := number_in(request, "days", 1)) not in USAGE_DAYS:
@@ -41,7 +45,8 @@ class TenantViews(Section):
         return await self._of(request).tenants.usage(text_in(request, "tenant"), int(days))
 
     async def _holdings(self, request: web.Request) -> Holdings:
-        holdings = await self._of(request).tenants.holdings(self._api.watch(request).zone)
+        sources, zone = self._of(request), self._api.watch(request).zone
+        holdings = await sources.tenants.holdings(zone, sources.vms.index())
         if holdings is None:
             raise refusal(web.HTTPServiceUnavailable, "the tenants' VMs are being counted")
         return holdings

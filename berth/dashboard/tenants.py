@@ -2,10 +2,13 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from berth.dashboard.bookings import StateIndex
 from berth.dashboard.readings import Readings
+from schemas.reservations import Booking
 from schemas.views import UsageReport
 from streams.audit.hosts import amounts, limits
 from streams.audit.terms import keeps_quota
@@ -27,8 +30,8 @@ class Tenants:
         self._connection, self._zone, self._usage_path = connection, zone, usage_path
         self._holdings, self._usage = Readings[Holdings](), Readings[UsageReport]()
 
-    async def holdings(self, zone: Zone) -> Holdings | None:
-        return await self._holdings.get((), lambda: holdings_in(zone))
+    async def holdings(self, zone: Zone, index: StateIndex) -> Holdings | None:
+        return await self._holdings.get((), lambda: holdings_in(zone, index.bookings()))
 
     async def usage(self, tenant: str, days: int) -> UsageReport | None:
         """What `berth usage --by type` says. Its index is kept up only while someone asks."""
@@ -41,10 +44,14 @@ class Tenants:
         return await self._usage.get((tenant, days), read)
 
 
-def holdings_in(zone: Zone) -> Holdings:
+def holdings_in(zone: Zone, bookings: Iterable[Booking]) -> Holdings:
     """As quotas count them. Any thread may call it, since it first copies what may change."""
     stranded = (note.vm for note in [*zone.stranded.values()] if keeps_quota(note))
     sizes = Counter((vm.tenant, vm.vm.size) for vm in [*zone.vms.values(), *stranded])
+    for booking in bookings:
+        if booking.state != "closing":  # its VMs count whether they run or not
+            terms = booking.reservation
+            sizes[booking.tenant, terms.size] += max((terms.count or 0) - booking.drawn, 0)
     held: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for (tenant, size), vms in sizes.items():
         held[tenant].update({"vms": vms} | {name: vms * each for name, each in amounts(size)})

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 from aiohttp import web
 from msgspec.structs import asdict
 
+from berth.dashboard.bookings import StateIndex
 from berth.dashboard.feed import POLL_SECONDS, Feed
 from schemas.views import VmView
 from streams.audit.hosts import VmKey, amounts
 from streams.kafka.connection import Connection
 from streams.observer.answers import refusal
 from streams.views.vm_rows import left_machine
-from streams.views.vms import VmIndex
 
 _CATCH_UP_SECONDS = 1.0
 
@@ -26,7 +26,7 @@ class VmsFeed(Feed):
     def __init__(self, connection: Connection, zone: str, path: Path) -> None:
         super().__init__(connection, zone)
         self._path = path
-        self._index: VmIndex | None = None
+        self._index: StateIndex | None = None
         """The last one that caught up. It answers while Kafka is away too."""
 
     @property
@@ -39,7 +39,7 @@ class VmsFeed(Feed):
 
     def follow(self) -> None:
         with ExitStack() as stack:
-            fresh = stack.enter_context(VmIndex(self.connection, self.zone, self._path))
+            fresh = stack.enter_context(StateIndex(self.connection, self.zone, self._path))
             fresh.catch_up()
             stack.pop_all()
         stale, self._index, self.trouble = self._index, fresh, ""
@@ -49,11 +49,16 @@ class VmsFeed(Feed):
             fresh.poll(POLL_SECONDS)
         fresh.close()
 
-    async def read(self, sequence: int, question: Callable[[VmIndex], Found]) -> Found:
-        """It gives the index a moment to hold that many events, so that a page is of one time."""
-        if (index := self._index) is None:
+    def index(self) -> StateIndex:
+        """Its calls may wait for the writer, so they are for a thread."""
+        if self._index is None:
             cause = self.trouble or "they are still being indexed"
             raise refusal(web.HTTPServiceUnavailable, f"the VMs' states are not known: {cause}")
+        return self._index
+
+    async def read(self, sequence: int, question: Callable[[StateIndex], Found]) -> Found:
+        """It gives the index a moment to hold that many events, so that a page is of one time."""
+        index = self.index()
 
         def answer() -> Found:
             index.wait_for(sequence - 1, _CATCH_UP_SECONDS)

@@ -5,15 +5,27 @@ import time
 from typing import Any
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from berth.dashboard import fleet, heat, upkeep
+from berth.dashboard.bookings import booking_row
 from berth.dashboard.questions import Section, minutes_in, missing, page_in, text_in
 from berth.dashboard.series import series_of
+from schemas.keys import split_key
+from schemas.reservations import Resilience
 from streams.audit.hosts import VmKey
+from streams.audit.zone import Zone
 from streams.observer.answers import View
-from streams.views.vms import VmIndex
 
 _STALLS_EVERY_SECONDS = 3
+
+
+def _resilience(found: Resilience, zone: Zone) -> dict[str, Any]:
+    settings, is_of_racks = zone.settings, found.scope == "rack"
+    return asdict(found) | {
+        "promised": settings.failover_headroom_racks if is_of_racks else settings.failover_headroom,
+        "stranded": [split_key(key) for key in found.stranded],
+    }
 
 
 class ZoneViews(Section):
@@ -48,6 +60,10 @@ class ZoneViews(Section):
             "problems": reading.problems if reading else [],
             "waiting": summary and summary.waiting,
             "flaws": summary and summary.flaw_count,
+            "at_risk": summary and summary.reservations_at_risk,
+            "resilience": [_resilience(each, watch.zone) for each in summary.resilience]
+            if summary
+            else [],
             "running_jobs": sum(
                 job.state == "running" for job in [*sources.jobs.statuses.values()]
             ),
@@ -102,8 +118,16 @@ class ZoneViews(Section):
             "consolidation": upkeep.consolidation_in(watch.windows, time.time()),
             "stranded": await self._vms(request, fleet.stranded_vms(columns), "stranded"),
         }
-        waiting = await vms.read(watch.progress.sequence, VmIndex.waiting) if vms.is_ready else []
-        return found | {"waiting": await self._vms(request, waiting, "waiting")}
+        waiting, at_risk = (
+            await vms.read(watch.progress.sequence, lambda it: (it.waiting(), it.at_risk()))
+            if vms.is_ready
+            else ([], [])
+        )
+        shown, paging = heat.paged(at_risk, page_in(request, "at_risk"), fleet.ROWS)
+        return found | {
+            "waiting": await self._vms(request, waiting, "waiting"),
+            "at_risk": paging | {"rows": [booking_row(booking) for booking in shown]},
+        }
 
     async def _vms(
         self, request: web.Request, keys: list[VmKey], parameter: str, size: int = fleet.ROWS

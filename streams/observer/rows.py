@@ -6,7 +6,7 @@ import msgspec
 
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange
-from schemas.ledger import Cleared, Fault, Remnant, Seated, Stranded, VmChange
+from schemas.ledger import Cleared, Remnant, Seated, Stranded, VmChange
 from schemas.model import Machine, Quota, Resources, VmType
 from schemas.settings import Setting, Settings
 from streams.audit.commits import Entry, Note
@@ -19,6 +19,7 @@ Name = tuple[str, ...]
 WHOLE_ZONE = ""
 """Stands where a key's cluster would. No cluster has this name."""
 
+_Kept = Remnant | Cleared | MachineStatus | Stranded | Setting
 _SINGLE_VALUES = (("policy",), ("settings",), ("format",))
 
 key_for = msgspec.json.Encoder().encode
@@ -82,7 +83,7 @@ class ChangedRows:
         for _, note in entry.notes:
             if isinstance(note, Seated):
                 self._touch(("vm", note.tenant, note.vm_id))
-            elif not isinstance(note, Fault):
+            elif isinstance(note, _Kept):
                 self._touch(_name_of(note))
         given = entry.verdict.input
         if type(given) is InventoryChange:
@@ -143,7 +144,7 @@ class ChangedRows:
         return (WHOLE_ZONE if name[1] in named else None), named.get(name[1])
 
 
-def _name_of(note: Remnant | Cleared | MachineStatus | Stranded | Setting) -> Name:
+def _name_of(note: _Kept) -> Name:
     if isinstance(note, Setting):
         return ("settings",)
     if isinstance(note, Stranded):

@@ -8,7 +8,9 @@ import msgspec
 from schemas.alerts import Alert
 from schemas.binary import DecodeError
 from schemas.codec import codec
+from schemas.keys import key_of
 from schemas.ledger import LedgerRecord
+from schemas.reservations import Booking
 from streams.audit.commits import Commit, Commits, jump_ahead
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 CLUSTERS, WINDOWS = TABLES = ("observer-clusters", "observer-windows")
 RECENT_ALERTS = 100
+AT_RISK = "reservation_at_risk"
 _PROGRESS_KEY = key_for((WHOLE_ZONE, "progress"))
 
 
@@ -29,10 +32,13 @@ class Progress(msgspec.Struct):
     sequence: int = 0
     time: float = 0.0
     alerts: int = 0
+    """Violations only: a reservation at risk breaks no rule."""
     recent_alerts: list[Alert] = []
     checksum: int = 0
     is_ahead: bool = False
     """Whether the zone's clock was ahead of the broker's. One jump raises one alert."""
+    at_risk: set[str] = set()
+    """The keys of the reservations whose alert has been raised, until they have room again."""
 
 
 def alert_key(alert: Alert) -> bytes:
@@ -138,10 +144,28 @@ class ZoneWatch:
             self._safety.apply(entry)
         self._safety.end_commit()
         found, self._found = self._found, []
-        return [
+        alerts = [
             self._alert(check, message, commit.offset_of(sequence), sequence)
             for check, sequence, message in found
         ]
+        for offset, record in commit.records:
+            for sequence, event in enumerate(record.events, record.sequence):
+                if type(event) is Booking and (message := self._new_risk(event)):
+                    alerts.append(self._alert(AT_RISK, message, offset, sequence))
+        return alerts
+
+    def _new_risk(self, booking: Booking) -> str:
+        terms, known = booking.reservation, self.progress.at_risk
+        key = key_of(booking.tenant, terms.reservation_id)
+        if booking.state != "at_risk":
+            known.discard(key)
+        elif key not in known:
+            known.add(key)
+            return (
+                f"reservation {terms.reservation_id!r} of tenant {booking.tenant!r} lacks room for "
+                f"{booking.missing} of its {terms.count} VMs: {booking.reason}"
+            )
+        return ""
 
     def _note(self, check: str, sequence: int, message: str) -> None:
         self._found.append((check, sequence, message))
@@ -149,7 +173,7 @@ class ZoneWatch:
     def _alert(self, check: str, message: str, offset: int, sequence: int) -> Alert:
         progress = self.progress
         alert = Alert(self.name, check, message, offset, sequence, progress.time)
-        progress.alerts += 1
+        progress.alerts += check != AT_RISK
         progress.recent_alerts = [*progress.recent_alerts[1 - RECENT_ALERTS :], alert]
         return alert
 

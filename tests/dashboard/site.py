@@ -54,7 +54,7 @@ def gpu_zone():
 
 
 def mixed_ledger(seed):
-    return history(seed, start=time.time() - 3600, changes=15)[0]
+    return history(seed, changes=15)[0]
 
 
 @contextmanager

@@ -1,14 +1,19 @@
+import asyncio
+import threading
+
 import msgspec
 import numpy as np
 import pytest
 
-from berth.dashboard import fleet, heat
+from berth.dashboard import fleet, heat, readings, tasks
 from berth.dashboard.heat import Measure
 from berth.dashboard.latency import Matcher, quantile
 from berth.dashboard.series import series_of
+from berth.dashboard.upkeep import consolidation_in
 from schemas.codec import codec
 from schemas.inputs import InventoryChange
-from schemas.ledger import LedgerRecord, Position
+from schemas.jobs import JobStatus, TaskStatus
+from schemas.ledger import LedgerRecord, Position, Verdict
 from schemas.model import Machine, Resources, Vm
 from schemas.units import GIB
 from streams.audit.zone import Zone
@@ -132,3 +137,45 @@ def test_latency_is_the_same_whichever_topic_is_read_first(commits_first):
     found = quantile(first, 0.5), quantile(first, 1), quantile(second, 0.5)
     assert found == pytest.approx((0.05, 1.05, 0.01), rel=0.05)
     assert quantile(matcher.between(0, 60), 0.5) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "shown"),
+    [
+        ("running", "", ["waiting", "waiting"]),
+        ("cancelled", "", ["cancelled", "cancelled"]),
+        ("failed", "task 's.0' failed 3 times, last on m: task 's.1'", ["failed", "cancelled"]),
+        ("failed", "3 servers died under task 's.1'", ["cancelled", "failed"]),
+    ],
+)
+def test_only_the_task_that_ends_a_job_has_failed(state, reason, shown):
+    job = JobStatus("j", "j", state, 2, 0, reason=reason)
+    both = [TaskStatus("j", n, f"s.{n}", "s", failures=1, losses=1) for n in range(2)]
+    assert [tasks.state_of(task, job) for task in both] == shown
+
+
+def test_consolidation_counts_the_moves_of_the_last_hour():
+    script = Script(time=600).setting("consolidate_moves_per_hour", 9)
+    for moves in (1, 2, 4):
+        script.later(2000).commit(Verdict("", "", "consolidate", "applied", moves=moves))
+    *_, watch = watching(script.records)
+    found = consolidation_in(watch.windows, script.time)
+    assert (found["moves"], found["moves_per_hour"]) == (6, 9)
+
+
+def test_a_slow_reading_is_taken_once_and_holds_up_no_page(monkeypatch):
+    monkeypatch.setattr(readings, "_PATIENCE_SECONDS", 0.05)
+    slow, gate, calls = readings.Readings(), threading.Event(), []
+
+    def read():
+        calls.append(gate.wait(30))
+        return "done"
+
+    async def ask():
+        early = [await slow.get("key", read) for _ in range(2)]
+        gate.set()
+        while not (late := await slow.get("key", read)):
+            pass
+        return early, late
+
+    assert (asyncio.run(ask()), calls) == (([None, None], "done"), [True])

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from berth.analysis.replay.rows import for_its_request
 from berth.dashboard.events import rows_of
 from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
+from berth.dashboard.standing import ended
 from schemas.snapshots import Checkpoint
 from streams.audit.commits import Commits
 from tests.audit.histories import history
@@ -109,3 +110,25 @@ def test_a_folder_is_used_again_only_if_it_is_sound(tmp_path, fault):
     with closing(Index(tmp_path, "other" if fault == "another ledger" else "origin")) as index:
         assert len(list(index.names(MACHINE, ""))) == (fault == "none")
         assert (index.span and index.span.end.sequence) == (1 if fault == "none" else None)
+
+
+@pytest.mark.parametrize(
+    ("reason", "listed"),
+    [
+        ("'x' is in the way (for VM 'y', after 1 of 2)", ("y", 2)),
+        ("the tenant already has a VM 'x'", ("x", 1)),
+        ("the tenant's quota leaves 0", ("", None)),
+    ],
+)
+def test_a_rejection_is_listed_with_the_vm_that_it_blames(tmp_path, reason, listed):
+    with filled(tmp_path, Script().reject(vm("x"), vm("y", 2), reason=reason).records) as index:
+        (row,) = index.history(REJECTION, Name("", ""), 9)
+    assert (row["vm_id"], row["cpu"]) == listed
+
+
+def test_a_vm_that_the_states_have_forgotten_ends_as_its_history_says(tmp_path):
+    script = Script().machine("a").create(vm("old"), "a").delete("old").create(vm("new"), "a")
+    with filled(tmp_path, script.reject(vm("old"), op="delete").records) as index:
+        old, new = (ended(index, {"tenant": TENANT, "vm_id": name}) for name in ("old", "new"))
+    assert (old["state"], old["cause"], old["left_machine"]) == ("gone", "released", "a")
+    assert "state" not in new

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from schemas.codec import codec
 from schemas.ledger import LedgerRecord
+from schemas.reservations import Booking, Earmark, Reservation
 from streams.observer.checkpoints import Checkpoints, NewerFormat
-from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch
+from streams.observer.watch import AT_RISK, CLUSTERS, TABLES, WINDOWS, ZoneWatch
 from streams.observer.windows import KEPT_SECONDS
 from tests.audit.histories import history
 from tests.audit.script import TENANT, Script, vm
@@ -222,3 +223,18 @@ def test_old_windows_are_dropped_from_memory_and_from_the_table():
     assert [window.start for window in watch.windows.series("", 60, 0)] == [600 + KEPT_SECONDS]
     changed = watch.take_changed()[WINDOWS]
     assert [changed[key] for key in saved] == [None, None]
+
+
+def test_a_reservation_raises_an_alert_each_time_that_it_comes_to_be_at_risk():
+    terms, script = Reservation("launch", 3), Script().machine("a")
+    for state, missing in (("confirmed", 0), ("at_risk", 2), ("at_risk", 1), ("confirmed", 0)) * 2:
+        booking = Booking(TENANT, terms, state, missing=missing, reason="a is fenced")
+        script.commit(booking, Earmark(TENANT, "launch", 0, "a"))
+    rows, alerts = {}, []
+    for offset, record in enumerate(script.records):  # with a restart before each
+        watch = ZoneWatch("z", [(key, value) for key, value in rows.items() if value])
+        alerts += watch.read(offset, codec(LedgerRecord).encode(record))
+        rows |= watch.take_changed()[CLUSTERS]
+    assert [(alert.check, alert.offset) for alert in alerts] == [(AT_RISK, 2), (AT_RISK, 6)]
+    assert "lacks room for 2 of its 3 VMs: a is fenced" in alerts[0].message
+    assert watch.progress.alerts == 0

@@ -108,5 +108,6 @@ export function bar({ zones = [], zone, overview }, error) {
 }
 
 function needingALook(overview) {
-  return sum(Object.values(overview?.states ?? {})) + (overview?.flaws ?? 0);
+  const { states = {}, flaws, at_risk } = overview ?? {};
+  return sum([...Object.values(states), flaws ?? 0, at_risk ?? 0]);
 }

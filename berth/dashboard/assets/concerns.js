@@ -11,11 +11,19 @@ export const waitingIn = (overview) => (overview.waiting ?? 0) - overview.strand
 export function concernsIn(overview, zone) {
   const some = (noun) => (number) => plural(number, noun);
   const state = (name) => [overview.states[name], (n) => `${count(n)} ${name}`, name];
+  const shortfall = ({ scope, survives, promised }) => [
+    promised - survives,
+    (n) => `headroom is ${plural(n, scope)} short`,
+    "bad",
+    "",
+  ];
   const stopped = overview.rolls.filter((roll) => roll.is_stopped).length;
   return [
-    [overview.alerts, some("alert"), "bad", "alerts"],
+    [overview.alerts, some("violation"), "bad", "alerts"],
     [overview.held_failovers, some("held failover"), "bad"],
     [overview.stranded_vms, some("stranded VM"), "bad"],
+    [overview.at_risk, (n) => `${plural(n, "reservation")} at risk`, "bad"],
+    ...overview.resilience.map(shortfall),
     [stopped, some("stopped roll"), "bad"],
     ...["fenced", "unreachable", "draining", "cordoned"].map(state),
     [overview.stuck_drains, some("stuck drain"), "warn"],

@@ -5,17 +5,13 @@ import { count } from "./format.js";
 import { card, faint, machineLink, meter, nothing, notice, pill, table, track } from "./parts.js";
 import { here } from "./route.js";
 
-/** In a larger zone it takes long and much memory, so it waits to be asked. */
-const SMALL_ZONE = 10_000;
-
 /** A failure is kept here, or each refresh would run it again. */
 let failure = null;
 
-export async function loadExplanation({ ask, overview, query }, tenant, id) {
-  if (overview.machines > SMALL_ZONE && !query.explain && !query.machine)
-    return { state: "unasked" };
+/** `vm` is the one of the request's VMs that is asked about, if one is. */
+export async function loadExplanation({ ask, query: { machine, explain } }, tenant, id, vm) {
   if (failure?.address === location.hash) return failure;
-  const answer = await ask("explanation", { tenant, id, machine: query.machine });
+  const answer = await ask("explanation", { tenant, id, vm, machine, explain });
   failure = answer.state === "failed" ? { ...answer, address: location.hash } : null;
   return answer;
 }
@@ -81,6 +77,14 @@ function whyNot({ why_not }, query) {
   ];
 }
 
+function subjectOf({ outcome, vm_id, winner }) {
+  const vm = h("b", vm_id);
+  if (outcome === "placed")
+    return ["Why its create put ", vm, ` on ${winner.machine_id}, in the zone as it stood then.`];
+  if (outcome === "waiting") return ["How ", vm, " stood when this was first asked."];
+  return ["Why ", vm, " found no machine, in the zone as it stood then."];
+}
+
 function details(found, query) {
   if (!found.vm_id)
     return h("p", pill(found.outcome), " ", found.reason || "No rule had a say in it.");
@@ -90,7 +94,7 @@ function details(found, query) {
     ["Why not", (miss) => miss.reason],
   ];
   return [
-    h("p.faint", "For the VM ", h("b", found.vm_id), ", on the zone as it stood then."),
+    h("p.faint", subjectOf(found)),
     found.victims.length > 0 && h("p", `It preempted ${found.victims.join(", ")}.`),
     h(
       "div.split.airy",
@@ -119,7 +123,7 @@ export function explanationCard(answer, { query }) {
         h("a", { href: here({ explain: 1 }) }, "Explain it rule by rule"),
         "This rebuilds the zone as it stood then, which takes a while at this size.",
       ),
-    working: () => nothing("Working it out…", "The zone is being rebuilt as it stood then."),
+    working: () => nothing("Working it out…"),
     busy: () => nothing("Waiting for a turn…", "Other explanations are being worked out."),
     failed: () =>
       notice(

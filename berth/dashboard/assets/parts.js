@@ -6,9 +6,9 @@ import { here, link } from "./route.js";
 
 const TONES = new Map(
   Object.entries({
-    good: "enabled placed running finished succeeded moved resized adopted done",
+    good: "enabled placed running finished succeeded moved resized adopted done confirmed",
     warn: "waiting queued preempted returned restarted stopping away stop_ordered left_behind",
-    bad: "rejected failed refused lost held stranded",
+    bad: "rejected failed refused lost held stranded at_risk",
     busy: "moving starting upgrading",
     cordoned: "cordoned",
     draining: "draining",

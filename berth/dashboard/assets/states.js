@@ -1,4 +1,4 @@
-// How a VM or a machine stands, in the same words on every page. A row may name its `zone`.
+// How a VM, a machine or a reservation stands, in the same words on every page. A row may name its `zone`.
 
 import { h } from "./dom.js";
 import { count, plural, size, sum } from "./format.js";
@@ -67,4 +67,15 @@ export const MACHINES = [
   ["State", (row) => pill(row.state)],
   ["#VMs", (row) => count(row.vms)],
   ["Status", remarksOn],
+];
+
+export const RESERVATIONS = [
+  ["Reservation", (row) => row.reservation_id],
+  ["State", (row) => pill(row.state, row.state.replace("_", " "))],
+  ["Size", vmSize],
+  ["#In use", (row) => `${count(row.drawn)} of ${count(row.count)}`],
+  ["#Without room", (row) => row.missing > 0 && count(row.missing)],
+  ["From", (row) => when(row.start)],
+  ["Until", (row) => [when(row.end), row.ends_vms && faint(" (ends its VMs)")]],
+  ["Why", (row) => row.reason],
 ];

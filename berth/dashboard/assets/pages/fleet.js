@@ -17,7 +17,7 @@ import {
   track,
   vmLink,
 } from "../parts.js";
-import { MACHINES, vmColumns } from "../states.js";
+import { MACHINES, RESERVATIONS, vmColumns } from "../states.js";
 
 const FLAWS = [
   ["Flaw", (row) => pill("waiting", row.kind.replace("_", " "))],
@@ -30,6 +30,7 @@ const COPY = [
   ["Size", (row) => size(row.size)],
 ];
 const PLACELESS = vmColumns("VM", "Tenant", "Size", "Machine", "Since", "Why");
+const AT_RISK = [["Tenant", (row) => tenantLink(row.tenant)], ...RESERVATIONS];
 const MOVES = [
   ...COPY,
   ["From", (row) => machineLink(row.machine_id)],
@@ -88,9 +89,9 @@ const listCard = (title, found, columns, parameter) =>
   card(title, null, table(found.rows, columns, nothing("None")), pager(found, parameter));
 
 export const fleet = {
-  load: ({ ask, query: { page, stranded, waiting, moves, stops } }) =>
-    ask("fleet", { page, stranded, waiting, moves, stops }),
-  show({ machines, flaws, stranded, waiting, moves, stops, consolidation }, { overview: zone }) {
+  load: ({ ask, query: { page, stranded, waiting, moves, stops, at_risk } }) =>
+    ask("fleet", { page, stranded, waiting, moves, stops, at_risk }),
+  show({ machines, flaws, stranded, waiting, moves, stops, at_risk, consolidation }, { overview: zone }) {
     const state = ([name, meaning]) =>
       stat(capital(name), count(zone.states[name] ?? 0), meaning);
     return [
@@ -106,6 +107,7 @@ export const fleet = {
         stat("Held failovers", count(zone.held_failovers), "await an operator"),
         stat("Moves in flight", count(zone.moves), "hold room at both ends"),
       ),
+      at_risk.total > 0 && listCard("Reservations at risk", at_risk, AT_RISK, "at_risk"),
       zone.rolls.length > 0 &&
         card("Rolling maintenance", null, h("div.meters.parted.small", zone.rolls.map(roll))),
       consolidation.moves_per_hour > 0 && consolidationCard(consolidation, zone),

@@ -1,7 +1,7 @@
 // The zone's tenants, and one tenant's quota, usage and VMs.
 
 import { h } from "../dom.js";
-import { amount, count, fraction, percent, plural, resourceName, size } from "../format.js";
+import { amount, count, fraction, percent, resourceName, size } from "../format.js";
 import {
   card,
   choices,
@@ -18,7 +18,7 @@ import {
   when,
 } from "../parts.js";
 import { link } from "../route.js";
-import { vmColumns } from "../states.js";
+import { RESERVATIONS, vmColumns } from "../states.js";
 
 const NEARLY_FULL = 0.9;
 const STATES = ["waiting", "starting", "running", "stopped", "moving", "stranded", "gone"];
@@ -60,7 +60,7 @@ export const tenants = {
     h("h1", "Tenants"),
     h(
       "section.card",
-      table(found.rows, TENANTS, nothing("No tenant has a VM or a quota yet")),
+      table(found.rows, TENANTS, nothing("No tenant has a VM, a reservation or a quota yet")),
       pager(found),
     ),
   ],
@@ -115,19 +115,23 @@ function vmsCard({ rows, next }, { state = null, after }) {
 }
 
 export const tenant = {
-  load: ({ ask, query }) =>
-    Promise.all([
-      ask("tenant", { tenant: query.tenant, state: query.state, after: query.after }),
-      ask("usage", { tenant: query.tenant, days: daysIn(query) }).catch((error) => ({ error })),
-    ]),
+  load({ ask, query }) {
+    const { tenant, state, after, reservations } = query;
+    return Promise.all([
+      ask("tenant", { tenant, state, after, reservations }),
+      ask("usage", { tenant, days: daysIn(query) }).catch((error) => ({ error })),
+    ]);
+  },
   show: ([found, usage], { query }) => [
-    heading(
-      [h("a", { href: link("tenants") }, "Tenants")],
-      "Tenant",
-      found.tenant,
-      faint(plural(found.held.vms ?? 0, "VM")),
-    ),
+    heading([h("a", { href: link("tenants") }, "Tenants")], "Tenant", found.tenant),
     h("div.split.even", quotaCard(found), usageCard(usage, query)),
+    found.reservations.total > 0 &&
+      card(
+        "Reservations",
+        h("span.faint.small", "All their VMs count against the quota"),
+        table(found.reservations.rows, RESERVATIONS),
+        pager(found.reservations, "reservations"),
+      ),
     vmsCard(found.vms, query),
   ],
 };

@@ -51,6 +51,7 @@ function terms(vm) {
     `${name} (${rule} by ${scope}${hard ? "" : ", if it can"})`;
   return {
     Size: vmSize(vm),
+    Reservation: vm.reservation,
     Cores: vm.dedicated_cores && "dedicated",
     Groups: vm.groups?.map(group).join(", "),
     Requires: vm.needs?.requires.join(", "),

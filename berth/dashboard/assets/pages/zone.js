@@ -14,6 +14,7 @@ import {
   stat,
   statePills,
 } from "../parts.js";
+import { resilienceCard } from "../resilience.js";
 import { link } from "../route.js";
 import { answersIn, minutesIn, rangeChoices, rangeName, trends } from "../trends.js";
 
@@ -68,7 +69,10 @@ export const overview = {
     const clusters = map.groups.length
       ? heatMap(map, zone.resources, "cluster", (cluster) => link("cluster", { cluster }))
       : card("Clusters", null, nothing("This zone has no machines yet", hint));
-    const resources = zone.machines > 0 && card("Resources", null, resourceMeters(zone.resources));
+    const resources = zone.machines > 0 && [
+      card("Resources", null, resourceMeters(zone.resources)),
+      resilienceCard(zone, query),
+    ];
     const concerns = concernsIn(zone);
     const isMapLong = zone.clusters > LONG_MAP;
     return [

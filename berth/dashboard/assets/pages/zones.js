@@ -5,13 +5,14 @@ import { h } from "../dom.js";
 import { plural } from "../format.js";
 import { outages, pulse } from "../notices.js";
 import { faint, notice, resourceMeters, zoneLink } from "../parts.js";
+import { survival } from "../resilience.js";
 
 function standing(overview, zone) {
   const concerns = concernsIn(overview, zone);
   const size = `${plural(overview.machines, "machine")} and ${plural(overview.vms, "VM")}`;
   return [
     outages(overview),
-    h("p.faint", size),
+    h("p.faint", [`${size}.`, ...overview.resilience.map(survival)].join(" ")),
     h("div.row", concerns.length ? concerns : faint("No machine or VM needs a look.")),
     resourceMeters(overview.resources),
   ];
