@@ -44,6 +44,8 @@ VIEWS = {
     "zone map": "map",
     "cluster map": "map?cluster=c0",
     "machine": "machine?id=m0",
+    "fleet": "fleet",
+    "tenants": "tenants",
     "search": "search?q=v1",
     "history": "history?kind=machine&id=m0",
 }
@@ -90,7 +92,7 @@ class Site:
             return bytes(answer.read())
 
     def explain(self) -> None:
-        view = f"{ZONE}/explanation?{self._last_create}"
+        view = f"{ZONE}/explanation?{self._last_create}&explain"
         while (answer := self._json(view))["state"] == "working":
             time.sleep(0.1)
         if answer["state"] != "done":
@@ -188,7 +190,8 @@ def main(machines: int, fill: float) -> None:
         time_views(sites)
         time_page(sites)
         figure(
-            "an explanation: small, large", ", ".join(f"{timed(s.explain):.1f} s" for s in sites)
+            "a placement's explanation: small, large",
+            ", ".join(f"{timed(s.explain):.1f} s" for s in sites),
         )
         figure(
             "the large observer's peak memory", f"{peak_gigabytes(sites[1].observer.pid):.2f} GB"
