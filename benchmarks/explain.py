@@ -26,6 +26,7 @@ from berth.client.connecting import environment_for
 from berth.local.broker import LocalKafka
 from berth.local.broker.settings import free_port
 from berth.local.supervisor import LOOPBACK, is_listening
+from streams.client.views import zone_summary
 from streams.kafka.connection import Connection
 from streams.runtime.service import spare_the_collector
 
@@ -62,11 +63,11 @@ class Site:
                     self.change()
                     break
             except HTTPError as error:
-                if error.code not in (429, 503):
+                if error.code not in (401, 429, 503):  # 401 until it has found the zone
                     raise
             time.sleep(2)
-        zone = self._page("overview")
-        figure(f"VMs on {zone['machines']:,} machines", f"{zone['vms']:,}")
+        zone = zone_summary(self._processes.connection, ZONE)
+        figure(f"VMs on {zone.machines:,} machines", f"{zone.vms:,}")
 
     def change(self) -> None:
         """Returns once the dashboard has the rejection."""

@@ -115,7 +115,7 @@ class Questions:
                 if key not in zone.waitlist.by_request:
                     return partial(_result, Fate(self._answer_to(key)))
             work = partial(_worked_out, self._engine, question)
-            return child.enter_context(forked(work, LONGEST_SECONDS))
+            return child.enter_context(forked(work, LONGEST_SECONDS, self._closing))
 
     def _reply(self, key: bytes, reply: bytes) -> None:
         starts = range(0, len(reply), PART_BYTES)

@@ -7,23 +7,28 @@ import gc
 import logging
 import os
 import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NoReturn
 
 log = logging.getLogger(__name__)
 
 _NICENESS = 10
+_LOOK_SECONDS = 0.2
 warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning, __name__)
 
 
 @contextmanager
-def forked(work: Callable[[], bytes], seconds: int) -> Iterator[Callable[[], bytes]]:
+def forked(
+    work: Callable[[], bytes], seconds: int, stopping: threading.Event
+) -> Iterator[Callable[[], bytes]]:
     """Gives a call that waits for the result, or raises ChildProcessError if there is none.
 
-    The child ends after that many seconds, or with the block.
+    The child ends after that many seconds, or with the block. `stopping` ends the wait.
     """
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe:
@@ -34,6 +39,9 @@ def forked(work: Callable[[], bytes], seconds: int) -> Iterator[Callable[[], byt
             os.close(writing)
 
         def result() -> bytes:
+            while not wait([reading], _LOOK_SECONDS):
+                if stopping.is_set():
+                    raise ChildProcessError("the work was called off")
             length = int.from_bytes(pipe.read(8))
             if not length or len(output := pipe.read(length)) < length:
                 raise ChildProcessError(f"the work failed, or took over {seconds} s")

@@ -1,6 +1,7 @@
 """What keeps questions from costing the leader its time, its state or its files."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -64,11 +65,19 @@ def test_a_child_changes_nothing_and_holds_none_of_the_parents_files(tmp_path):
             state.append("after")
             return repr((state, os.path.exists(f"/dev/fd/{lock.fileno()}"))).encode()
 
-        with forked(work, 30) as result:
+        with forked(work, 30, threading.Event()) as result:
             assert result() == b"(['before', 'after'], False)"
     assert state == ["before"]
 
 
 def test_a_child_that_fails_gives_no_result():
-    with forked(lambda: 1 / 0, 30) as result, pytest.raises(ChildProcessError):
+    with forked(lambda: 1 / 0, 30, threading.Event()) as result, pytest.raises(ChildProcessError):
         result()
+
+
+def test_a_process_that_stops_does_not_wait_for_its_child():
+    stopping = threading.Event()
+    with forked(lambda: time.sleep(3600), 3600, stopping) as result:
+        stopping.set()
+        with pytest.raises(ChildProcessError, match="called off"):
+            result()
