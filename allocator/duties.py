@@ -18,7 +18,8 @@ T = TypeVar("T")
 FAILOVERS, DRAINS, WAITERS = ("failovers",), ("drains",), ("waiting requests",)
 TUNING, HEALTH, KERNEL = ("packing's tuning",), ("machines' health",), ("the batch kernel",)
 CONSOLIDATION, FLAWS = ("consolidation",), ("the list of flaws",)
-CHORES = (FAILOVERS, DRAINS, WAITERS, TUNING, HEALTH, CONSOLIDATION, FLAWS)
+RESERVATIONS, SURVEY = ("reservations",), ("the count of failures survived",)
+CHORES = (FAILOVERS, DRAINS, WAITERS, TUNING, HEALTH, CONSOLIDATION, FLAWS, RESERVATIONS, SURVEY)
 """What a batch does with no input."""
 
 

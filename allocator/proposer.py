@@ -34,6 +34,11 @@ class _Assumed(NamedTuple):
     """For each offset, a row and its ticket."""
 
 
+def _draws(request: Request) -> bool:
+    """Only the reconciler moves earmarks."""
+    return any(vm.reservation for vm in request.vms)
+
+
 class Proposer:
     def __init__(self, zone: Zone) -> None:
         self.zone, self.engine = zone, CachedEngine(zone)
@@ -85,7 +90,7 @@ class Proposer:
                         done["cause"].tolist(), done["slot"].tolist(), strict=True
                     )
                 ]
-            if is_stuck and requests[end].op == "create":
+            if is_stuck and requests[end].op == "create" and not _draws(requests[end]):
                 choices[end] = self._choose(requests[end], offsets[end], assumed)
             index = end + is_stuck
             if not goes_on(index):

@@ -13,11 +13,21 @@ from itertools import groupby
 
 from allocator.batch import Batch
 from allocator.defrag.consolidation import Consolidation
-from allocator.duties import CONSOLIDATION, HEALTH, KERNEL, TUNING, WAITERS, Duty, duty_of
+from allocator.duties import (
+    CONSOLIDATION,
+    HEALTH,
+    KERNEL,
+    RESERVATIONS,
+    TUNING,
+    WAITERS,
+    Duty,
+    duty_of,
+)
 from allocator.engine.base import Engine
 from allocator.engine.cached import CachedEngine
 from allocator.flaws.tracker import Flaws
 from allocator.guard import FAULT
+from allocator.headroom.survey import Survey
 from allocator.model.zone import Zone
 from allocator.operations.clock_jump import pull_times_back
 from allocator.operations.fleet_controller import FleetController
@@ -32,11 +42,20 @@ from allocator.requests.plain import LEAST, PlainRequests
 from allocator.requests.plain_events import record_plain
 from allocator.requests.resizing import resize
 from allocator.requests.surveying import survey
+from allocator.reserving.requests import Reserving
 from allocator.waiting import stranding
 from allocator.waiting.queueing import Queueing
 from schemas import digests
 from schemas.digests import digest_of
-from schemas.inputs import OPERATOR, ConfigChange, Input, Invalid, InventoryChange, Request
+from schemas.inputs import (
+    OPERATOR,
+    RESERVATION_OPS,
+    ConfigChange,
+    Input,
+    Invalid,
+    InventoryChange,
+    Request,
+)
 from schemas.keys import key_of
 from schemas.ledger import MAX_SKEW_SECONDS, Fault, Verdict
 from schemas.releases import FORMAT
@@ -71,8 +90,13 @@ class Allocator:
             else None
         )
         self._controller = FleetController(self._recorder, self.creating, failover_step)
+        self._keeper, self._headroom = self._controller.keeper, self.creating.headroom
+        self._reserving = Reserving(
+            self._recorder, self.creating.placer, self._headroom, self._keeper
+        )
+        self.survey = Survey(self._headroom.firm, self.creating.placer, self.creating.preemption)
         self._consolidation = (
-            Consolidation(self._recorder, self.creating.placer, self.flaws)
+            Consolidation(self._recorder, self.creating.placer, self.flaws, self._headroom)
             if consolidates
             else None
         )
@@ -91,6 +115,8 @@ class Allocator:
         time = self._queueing.next_time if self.zone.waitlist.in_order else math.inf
         if self._consolidation and self.duties.allows(CONSOLIDATION):
             time = min(time, self._consolidation.next_time)
+        if self.duties.allows(RESERVATIONS):
+            time = min(time, self._keeper.next_time)
         return time if time < math.inf else None
 
     def advance(self, now: float) -> None:
@@ -110,6 +136,8 @@ class Allocator:
             self._controller.health.review_all()
         self.duties.run(TUNING, partial(self._tune, before))
         self.duties.run(HEALTH, self._controller.health.tick)
+        if zone.bookings:
+            self.duties.run(RESERVATIONS, self._keeper.tick)
         if zone.waitlist.in_order:
             self._serve_waiters()
 
@@ -208,7 +236,7 @@ class Allocator:
             if waits := self._settle_before(requests[index]):
                 yield index
             duties.current = KERNEL
-            end, is_stuck = plain.run(index, zone.sequence + 2, stops_after_deletes=waits)
+            end, is_stuck = plain.run(index, zone.sequence + 2, waits, self._headroom.guard)
             if end > index:
                 record_plain(self._recorder, plain, requests, keys, slice(index, end))
             duties.current = ()
@@ -227,6 +255,7 @@ class Allocator:
             self._recorder.note(step)
 
     def _serve_waiters(self) -> None:
+        self._controller.keep_reservations()
         self.duties.run(WAITERS, self._queueing.serve)
 
     def _refuse(self, record: Input, refusal: Refusal) -> None:
@@ -255,7 +284,9 @@ class Allocator:
         elif record.op == "resize":
             resize(recorder, self.creating, record)
         elif record.op in ("stop", "start", "change"):
-            change(recorder, self.creating.placer.limiter, record)
+            change(recorder, self.creating, record)
+        elif record.op in RESERVATION_OPS:
+            self._reserving.handle(record)
         elif record.op == "cancel":
             releasing.cancel(recorder, record)
         else:
@@ -263,13 +294,14 @@ class Allocator:
             recorder.record_verdict(record, "applied", reason=found)
 
     def _settle_before(self, record: Input | Invalid) -> bool:
-        """Waiters and evacuees go ahead of any request for room. Returns whether there were any.
+        """Reservations, evacuees and waiters go ahead of any request. Returns whether any wait.
 
         A run of machine changes is taken whole first, so that no VM moves to a machine that the
         next record drains.
         """
         controller = self._controller
-        if not (controller.to_evacuate or self.zone.waitlist.in_order):
+        is_owed = self._keeper.has_work or self.zone.bookings.at_risk
+        if not (controller.to_evacuate or self.zone.waitlist.in_order or is_owed):
             return False
         if isinstance(record, InventoryChange):
             if record.subject in controller.to_evacuate:

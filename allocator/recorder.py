@@ -9,6 +9,8 @@ from msgspec.structs import astuple, replace
 from allocator.batch import Batch, Run
 from allocator.duties import Duties
 from allocator.guard import FAULT, refusal_for
+from allocator.model.bookings import Booked
+from allocator.model.columns import NOWHERE
 from allocator.model.leaving import left_behind
 from allocator.model.waitlist import Waiter
 from allocator.model.zone import Zone
@@ -21,6 +23,7 @@ from schemas.inputs import OPERATOR, Input, Invalid, Request
 from schemas.keys import key_of
 from schemas.ledger import Cause, Cleared, Held, Hold, Note, Outcome, Verdict, VmChange
 from schemas.outputs import Decision
+from schemas.reservations import Booking, Earmark
 
 Recall = Callable[[str], Decision | None]
 """Finds a decision of an earlier batch by its key."""
@@ -65,6 +68,12 @@ class Listener:
     def on_waiter(self, waiter: Waiter) -> None:
         """It has begun or ceased to wait, or what is held for it has changed."""
 
+    def on_vacated(self, vm: VmChange) -> None:
+        """A reservation's VM, as it ran until now, is deleted."""
+
+    def on_earmarked(self, booked: Booked, slot: int) -> None:
+        """One of the reservation's earmarks is now on that machine, or NOWHERE."""
+
 
 class Recorder:
     def __init__(self, zone: Zone, recall: Recall, keeps_columns: bool = False) -> None:
@@ -72,6 +81,12 @@ class Recorder:
         self.batch = Batch(zone.sequence)
         self.listeners: list[Listener] = []
         self.duties = Duties()
+        self._rejections = 0
+
+    @property
+    def version(self) -> int:
+        """Grows with every event but a rejection, so what failed at one version fails again."""
+        return self.zone.sequence - self._rejections
 
     def take_batch(self) -> Batch:
         batch, self.batch = self.batch, Batch(self.zone.sequence)
@@ -119,6 +134,13 @@ class Recorder:
     def consolidate(self, moves: Sequence[VmChange]) -> None:
         self.record(Verdict(OPERATOR, "", "consolidate", "applied", moves=len(moves)), moves)
 
+    def on_its_own(self, op: str, changes: Sequence[VmChange]) -> None:
+        self.record(Verdict(OPERATOR, "", op, "applied"), changes)
+
+    def book(self, booking: Booking) -> None:
+        zone = self.zone
+        self.note(replace(booking, sequence=zone.sequence, time=zone.now, zone=zone.name))
+
     def record_verdict(
         self,
         source: Input,
@@ -145,6 +167,7 @@ class Recorder:
         held = zone.waitlist.slots_of(waiter) if waiter else ()
         zone.apply(verdict)
         batch.events.append(verdict)
+        self._rejections += verdict.outcome == "rejected" and not waiter
         if waiter and verdict.outcome != "waiting":
             self._tell_of_waiter(waiter, held)
         for change in changes:
@@ -159,6 +182,9 @@ class Recorder:
         if change.previous_machine_id and (change.cause != "released" or self._keeps_copies()):
             before = zone.table.vm(zone.table.find(change.tenant, change.vm.vm_id))
             aftermath = left_behind(zone, before, change, has_vanished=op == "start_failed")
+        if change.vm.reservation and change.cause == "released" and change.previous_machine_id:
+            for listener in self.listeners:
+                listener.on_vacated(zone.table.vm(zone.table.find(change.tenant, change.vm.vm_id)))
         if change.machine_id:
             zone.packing.arrive(change)
         if change.cause == "adopted":  # only now is its machine sure to be known
@@ -167,7 +193,7 @@ class Recorder:
         self.batch.events.append(change)
         if aftermath:
             self.note(*aftermath)
-        if zone.waitlist.in_order or zone.statuses:
+        if zone.waitlist.in_order or zone.statuses or zone.bookings:
             self.tell_of_vm(change, change.previous_machine_id)
 
     def took_effect(self, run: Run) -> None:
@@ -176,9 +202,8 @@ class Recorder:
             self.batch.keep(run)
         else:
             self.batch.add_records(run)
-        for change in (
-            run.changes.records if self.zone.waitlist.in_order or self.zone.statuses else ()
-        ):
+        is_heard = self.zone.waitlist.in_order or self.zone.statuses or self.zone.bookings.at_risk
+        for change in run.changes.records if is_heard else ():
             self.tell_of_vm(change, change.previous_machine_id)
 
     def tell_described(self, slot: int) -> None:
@@ -230,5 +255,15 @@ class Recorder:
             if type(event) is Cleared:
                 copy = zone.remnants.by_machine[event.machine_id][event.generation].copy
                 self.tell_of_vm(copy, event.machine_id)
+            elif type(event) is Earmark:
+                self._tell_of_earmark(event)
             zone.apply(event)
             self.batch.events.append(event)
+
+    def _tell_of_earmark(self, earmark: Earmark) -> None:
+        slot_of = self.zone.fleet.slot_of
+        booked = self.zone.bookings[earmark.tenant, earmark.reservation_id]
+        for listener in self.listeners:
+            listener.on_earmarked(booked, slot_of.get(earmark.machine_id, NOWHERE))
+            if before := booked.earmarks.get(earmark.number):
+                listener.on_freed(slot_of[before.machine_id])

@@ -1,11 +1,14 @@
 """Runs every compiled kernel once, so that no request waits for the compiler or its cache."""
 
+from collections import deque
+
 import numpy as np
 
 from allocator.hardware.fitting import most_copies
 from allocator.model.zone import Zone
 from allocator.reconcile import Allocator
 from allocator.requests.plain import LEAST
+from allocator.reserving.lending import room_without
 from schemas.codec import use_bulk
 from schemas.inputs import SPOT_PRIORITY, InventoryChange, Request
 from schemas.model import Group, Machine, Resources, Vm
@@ -32,5 +35,7 @@ def warm_up() -> None:
     plain = [Request("delete", f"plain-{n}", vms=(Vm("timed"),)) for n in range(LEAST)]
     allocator.handle_all(plain)
     allocator.zone.table.withdraw(np.zeros((1, 2), np.int64) - (0, 1))
+    room_without(allocator.zone, np.arange(1), np.ones(1, bool), False, 0)
+    deque(allocator.survey.steps(), maxlen=0)
     for fault in allocator.take_batch().faults:
         raise fault

@@ -55,6 +55,12 @@ formula = kernel(inline=True)
 """A rule's formula indexes its columns by `m`: one machine in a kernel, and many in NumPy."""
 
 
+def routine(function: F) -> F:
+    """Like a formula it can be called only from kernels, but each has just one copy of it."""
+    function.options = options = {"_nrt": False, "error_model": "numpy", "forceinline": False}  # type: ignore[attr-defined]
+    return register_jitable(**options)(function)
+
+
 wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """In a kernel, a 64-bit integer. A constant or a narrower one would compile the callee again."""
 

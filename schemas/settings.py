@@ -55,6 +55,10 @@ class Settings(Record):
     failover_headroom_racks: int = 0
     """The same for any so many racks."""
 
+    @property
+    def has_headroom(self) -> bool:
+        return bool(self.failover_headroom or self.failover_headroom_racks)
+
 
 class Setting(Record):
     """One setting, as `put_setting` takes it. In the ledger, the zone changed it by itself."""

@@ -17,6 +17,7 @@ from schemas.hosts import MachineStatus
 from schemas.keys import key_of
 from schemas.ledger import Remnant, Tuned, VmChange
 from schemas.model import Quota, VmType
+from schemas.reservations import Booking, Earmark
 from schemas.snapshots import Checkpoint, StateEntry, StateItem, StoredMachine, StoredWaiter
 from schemas.units import amounts_of
 from state import layout
@@ -46,6 +47,10 @@ def restore(name: str, entries: Iterable[Entry]) -> tuple[Zone, Checkpoint]:
             zone.remnants.put(item)
         elif isinstance(item, MachineStatus):
             zone.statuses.put(item)
+        elif isinstance(item, Booking):
+            zone.bookings.put(item)
+        elif isinstance(item, Earmark):
+            zone.bookings.mark(item)
         elif isinstance(item, VmType):
             zone.types[item.name] = item
         elif isinstance(item, Quota):
@@ -69,6 +74,8 @@ def _take_up(zone: Zone, vms: list[VmChange]) -> None:
     for size in {size_of(vm) for vm in vms}:
         zone.fleet.learn_resources(name for name, _ in amounts_of(size))
     zone.table.follow(vms)
+    if zone.bookings:
+        zone.bookings.follow(vms)
 
 
 def take_unsaved(zone: Zone) -> dict[bytes, bytes | None]:
@@ -122,6 +129,12 @@ def _unsaved_items(zone: Zone, unsaved: Unsaved) -> Iterator[tuple[bytes, StateI
         yield layout.REMNANTS + generation.to_bytes(8) + machine_id.encode(), remnant
     for machine_id in unsaved.statuses:
         yield layout.STATUSES + machine_id.encode(), zone.statuses.get(machine_id)
+    for owned in unsaved.bookings:
+        booked = zone.bookings.get(owned)
+        yield layout.BOOKINGS + key_of(*owned).encode(), booked.booking if booked else None
+    for owned, number in unsaved.earmarks:
+        earmark = zone.bookings[owned].earmarks.get(number) if owned in zone.bookings else None
+        yield layout.EARMARKS + number.to_bytes(4) + key_of(*owned).encode(), earmark
     for name in unsaved.types:
         yield layout.TYPES + name.encode(), zone.types.get(name)
     for tenant in unsaved.quotas:

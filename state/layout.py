@@ -15,6 +15,8 @@ from schemas.snapshots import StateEntry, StateItem
 CHECKPOINT = b"a"
 ACCESS = b"g"  # tenant, token or dispatcher; a slash; its name
 MACHINES = b"m"  # cluster, NUL, machine
+BOOKINGS = b"n"  # tenant/reservation
+EARMARKS = b"o"  # number, tenant/reservation
 QUOTAS = b"q"
 REMNANTS = b"r"  # generation, machine
 STATUSES = b"s"

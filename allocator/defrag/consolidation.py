@@ -14,6 +14,7 @@ from allocator.defrag.repairing import Repairing
 from allocator.defrag.sketch import Move, Sketch
 from allocator.engine.cached import CachedEngine
 from allocator.flaws.tracker import Flaws
+from allocator.headroom.guard import Headroom
 from allocator.model.last_hour import HOUR
 from allocator.operations import moves
 from allocator.placing.placer import Placer
@@ -35,9 +36,11 @@ _CACHE_BYTES = 32 << 20
 
 
 class Consolidation:
-    def __init__(self, recorder: Recorder, placer: Placer, flaws: Flaws) -> None:
+    def __init__(
+        self, recorder: Recorder, placer: Placer, flaws: Flaws, headroom: Headroom
+    ) -> None:
         self._recorder, self._zone = recorder, recorder.zone
-        self._placer, self._flaws = placer, flaws
+        self._placer, self._flaws, self._headroom = placer, flaws, headroom
         self._engine = CachedEngine(self._zone, _CACHE_BYTES)
         self._empty_machines = EmptyMachines(recorder)
         self._resting: dict[Hashable, float] = {}
@@ -134,6 +137,8 @@ class Consolidation:
         except Refusal:
             return 0
         if moves.limit_in_the_way(zone, vms, [change.machine_id for change in changes]):
+            return 0
+        if not self._headroom.allows_moves(changes):
             return 0
         self._recorder.consolidate(changes)
         return len(changes)

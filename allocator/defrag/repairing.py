@@ -17,7 +17,7 @@ from allocator.model.columns import NOWHERE, PRESENT, SCOPE_ROWS
 from allocator.model.groups import GroupKey
 from allocator.model.members import rows_in_groups
 from allocator.placing.limits import Limit, Limits
-from allocator.table.layout import HELD, LEAVING
+from allocator.table.layout import HELD, LEAVING, RESERVED
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
@@ -55,7 +55,7 @@ class Repairing:
     def _most_helpful(self, slot: int) -> list[VmChange]:
         zone, ranked = self._zone, []
         with Trial(zone.table) as trial:
-            for kind in (HELD, LEAVING):  # neither is there for long
+            for kind in (HELD, LEAVING, RESERVED):  # none is there for long
                 lift_rows_on(zone, trial, [slot], kind)
             lacking, mark = shortfall_on(zone.fleet, slot), trial.mark()
             for vm in self._sketch.movable_on(slot) if lacking.any() else ():

@@ -11,7 +11,7 @@ from allocator.hardware.usage import usage_of_parts
 from allocator.model.columns import DEVICES, FIRST_PART, NODES, Ints
 from allocator.model.fleet import Fleet
 from allocator.model.zone import Zone
-from allocator.table.layout import HELD
+from allocator.table.layout import HELD, PLACED, RESERVED, ROOM
 from allocator.table.trial import Trial
 from schemas.units import describe, number_text
 
@@ -19,17 +19,16 @@ _MOST_NAMED = 4
 
 
 def overfull_slots(zone: Zone, trial: Trial) -> Ints:
-    """It leaves their holds lifted, since room that is held may exceed what is free."""
-    slots = _short_of_room(zone.fleet)
-    if held := zone.waitlist.holders.keys() & slots.tolist():
-        lift_rows_on(zone, trial, held, HELD)
-        return _short_of_room(zone.fleet)
-    return slots
+    """It leaves their holds and earmarks lifted, since those may exceed what is free."""
+    slots = _short_of_room(zone.fleet).tolist()
+    lift_rows_on(zone, trial, zone.waitlist.holders.keys() & slots, HELD)
+    lift_rows_on(zone, trial, zone.bookings.on_slot.keys() & slots, RESERVED)
+    return _short_of_room(zone.fleet) if trial.mark() else np.array(slots, np.int64)
 
 
 def lift_rows_on(zone: Zone, trial: Trial, slots: Iterable[int], kind: int) -> None:
     for slot in slots:
-        trial.lift(zone.table.rows_on(slot, kind).tolist())
+        trial.lift(zone.table.rows_on(slot, kind).tolist(), ROOM if kind == RESERVED else PLACED)
 
 
 def _short_of_room(fleet: Fleet) -> Ints:

@@ -10,12 +10,12 @@ import numpy as np
 from allocator.engine.cached import CachedEngine
 from allocator.flaws import groups
 from allocator.flaws.misfits import misfits_on, slots_with_misfits, unmet_need
-from allocator.flaws.overfull import excess_text, overfull_slots
+from allocator.flaws.overfull import excess_text, lift_rows_on, overfull_slots
 from allocator.model.columns import DESCRIBED, REVISION
 from allocator.model.groups import GroupKey
 from allocator.model.zone import Zone
 from allocator.placing.limiter import Limiter
-from allocator.table.layout import HELD
+from allocator.table.layout import HELD, RESERVED
 from allocator.table.trial import Trial
 from schemas.keys import key_of
 from schemas.outputs import Flaw
@@ -63,7 +63,8 @@ class Flaws:
         zone, fleet = self._zone, self._zone.fleet
         for slot in self.overfull:
             with Trial(zone.table) as trial:
-                trial.lift(zone.table.rows_on(slot, HELD).tolist())
+                for kind in (HELD, RESERVED):
+                    lift_rows_on(zone, trial, [slot], kind)
                 detail = excess_text(fleet, slot)
             yield Flaw("overfull", fleet.records[slot].machine_id, detail)
         for slot in sorted(self.with_misfits):
@@ -71,9 +72,9 @@ class Flaws:
             detail = f"{key_of(vm.tenant, vm.vm.vm_id)} {why}"
             detail += f"; {len(others)} more do not suit it" if others else ""
             yield Flaw("unsuitable", fleet.records[slot].machine_id, detail)
-        for kind, keys in self.groups.items():
+        for name, keys in self.groups.items():
             for key in keys:
-                yield Flaw(kind, key_of(*key), groups.breach_text(zone.groups.members[key]))
+                yield Flaw(name, key_of(*key), groups.breach_text(zone.groups.members[key]))
 
     def _look_for_misfits(self) -> None:
         facts, known = self._zone.fleet.machines.facts, list(self.with_misfits)

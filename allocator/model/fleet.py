@@ -87,6 +87,10 @@ class Fleet:
     def state_of(self, machine_id: str) -> MachineState:
         return self.states[self.slot_of[machine_id]]
 
+    def in_order(self, slots: Iterable[int]) -> list[int]:
+        """Each once, by arrival. Slots themselves differ between processes."""
+        return sorted(set(slots), key=lambda slot: self.machines.facts.item(col.SERIAL, slot))
+
     def flag(self, flagged: set[str], machine_id: str, is_on: bool) -> None:
         """Changes `avoided` or `in_maintenance`."""
         if is_on != (machine_id in flagged):

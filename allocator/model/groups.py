@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Hashable
 from typing import TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +58,11 @@ class Members:
         """Only with the rule `spread`, whose domains depend on them."""
 
 
+class Watcher:
+    def on_regrouped(self, key: GroupKey, group: Group, slot: int, sign: int) -> None:
+        """A member has come or gone, even if only on trial."""
+
+
 class Groups:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -64,6 +70,7 @@ class Groups:
         """A group exists while it has members."""
         self.changed: dict[GroupKey, None] = {}
         """Those that have yet to be examined for flaws since, the earliest first."""
+        self.watchers: WeakSet[Watcher] = WeakSet()
         self._anchors = np.zeros(0, np.int64)
         self._dense: deque[Tally] = deque()
 
@@ -76,9 +83,18 @@ class Groups:
 
     def regroup(self, shape: Shape, slot: int, effects: int, sign: int) -> None:
         """The table calls it for each row with groups that comes or goes."""
-        for group in shape.vm.groups:
-            if effects & (KEEPS_APART if group.rule in ("apart", "domains") else KEEPS_EVEN):
-                self._count(shape, group, slot, sign)
+        for group in self.counted_in(shape, effects):
+            self._count(shape, group, slot, sign)
+            for watcher in self.watchers or ():
+                watcher.on_regrouped((shape.tenant, group.name), group, slot, sign)
+
+    @staticmethod
+    def counted_in(shape: Shape, effects: int) -> list[Group]:
+        return [
+            group
+            for group in shape.vm.groups
+            if effects & (KEEPS_APART if group.rule in ("apart", "domains") else KEEPS_EVEN)
+        ]
 
     def counts(self, tally: Tally) -> NDArray[np.int32]:
         """By domain, for all that the zone has."""

@@ -38,4 +38,6 @@ def summary_of(zone: Zone) -> ZoneSummary:
         unconfirmed_stops=len(zone.remnants.stopping),
         avoided_machines=len(fleet.avoided),
         settings=listed(zone.settings),
+        reservations=sum(booked.is_open for booked in zone.bookings.values()),
+        reservations_at_risk=len(zone.bookings.at_risk),
     )

@@ -41,6 +41,17 @@ class Waiter:
         return self.stranded is not None and self.stranded.vm.cause == "stranded"
 
     @property
+    def booking(self) -> tuple[str, str] | None:
+        """The tenant and the reservation that it draws on."""
+        vm = self.stranded.vm.vm if self.stranded else self.request.vms[0]
+        return (self.request.tenant, vm.reservation) if vm.reservation else None
+
+    @property
+    def effects(self) -> int:
+        """A reservation is charged for each of its VMs that has no machine."""
+        return QUOTA if self.keeps_quota and not self.booking else 0
+
+    @property
     def deadline(self) -> float:
         deadline = self.since + (self.request.wait_seconds or 0)
         if self.stranded:
@@ -73,6 +84,8 @@ class Waitlist:
         self.by_deadline: list[Waiter] = []
         self.holders: dict[int, set[Waiter]] = {}
         """Who holds room on each machine."""
+        self.drawing: dict[tuple[str, str], set[Waiter]] = {}
+        """Who waits for each reservation's room."""
 
     def add(self, waiter: Waiter) -> None:
         self.by_request[waiter.key] = waiter
@@ -81,7 +94,8 @@ class Waitlist:
         self.by_vm.update(dict.fromkeys(self._vm_keys(waiter), waiter))
         insort(self.in_order, waiter, key=_by_place)
         insort(self.by_deadline, waiter, key=_by_deadline)
-        request, effects = waiter.request, QUOTA * waiter.keeps_quota
+        self._list_as_drawing(waiter, True)
+        request, effects = waiter.request, waiter.effects
         claims = (
             VmChange("placed", request.tenant, vm, "", "", "", request.priority, 0, waiter.since)
             for vm in request.vms
@@ -98,8 +112,10 @@ class Waitlist:
     def strand(self, waiter: Waiter, stranded: Stranded) -> None:
         self._unschedule(waiter)
         self._table.drop(waiter.rows[0])
+        self._list_as_drawing(waiter, False)
         waiter.stranded, self.stranded[waiter.key] = stranded, waiter
-        waiter.rows = [self._table.add(stranded.vm, NOWHERE, WAITING, QUOTA * waiter.keeps_quota)]
+        self._list_as_drawing(waiter, True)
+        waiter.rows = [self._table.add(stranded.vm, NOWHERE, WAITING, waiter.effects)]
         insort(self.by_deadline, waiter, key=_by_deadline)
 
     def stranded_vms(self) -> Iterator[VmChange]:
@@ -110,6 +126,7 @@ class Waitlist:
         for row in waiter.rows:
             self._table.drop(row)
         del self.by_request[waiter.key]
+        self._list_as_drawing(waiter, False)
         self.stranded.pop(waiter.key, None)
         for key in self._vm_keys(waiter):
             del self.by_vm[key]
@@ -143,6 +160,13 @@ class Waitlist:
 
     def slots_of(self, waiter: Waiter) -> set[int]:
         return {self._fleet.slot_of[hold.machine_id] for hold in waiter.holds}
+
+    def _list_as_drawing(self, waiter: Waiter, is_listed: bool) -> None:
+        if key := waiter.booking:
+            waiters = self.drawing.setdefault(key, set())
+            (waiters.add if is_listed else waiters.remove)(waiter)
+            if not waiters:
+                del self.drawing[key]
 
     def _unschedule(self, waiter: Waiter) -> None:
         del self.by_deadline[bisect_left(self.by_deadline, _by_deadline(waiter), key=_by_deadline)]

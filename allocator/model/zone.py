@@ -9,6 +9,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from allocator.model.access import Access
+from allocator.model.bookings import BookingKey, Bookings
 from allocator.model.columns import CPU, SERIAL
 from allocator.model.fleet import Fleet
 from allocator.model.groups import Groups
@@ -31,6 +32,7 @@ from schemas.ledger import Cleared, Event, Held, Remnant, Seated, Stranded, Tune
 from schemas.model import Machine, MachineState, Resources, VmType
 from schemas.picked import WITH_EFFECTS, PickedRecord
 from schemas.releases import FORMAT
+from schemas.reservations import GONE, Booking, Earmark
 from schemas.settings import Setting, Settings, with_safe_defaults, with_setting
 
 _tenant_of, _vm_id_of = attrgetter("tenant"), attrgetter("vm.vm_id")
@@ -60,6 +62,8 @@ class Unsaved:
     remnants: set[Identity] = field(default_factory=set)
     statuses: set[str] = field(default_factory=set)
     access: set[tuple[str, str]] = field(default_factory=set)
+    bookings: set[BookingKey] = field(default_factory=set)
+    earmarks: set[tuple[BookingKey, int]] = field(default_factory=set)
 
 
 class Zone:
@@ -73,6 +77,7 @@ class Zone:
         self.quotas = Quotas(self.table)
         self.waitlist = Waitlist(self.table)
         self.remnants = Remnants(self.table)
+        self.bookings = Bookings(self.table)
         self.statuses = Statuses(self.fleet)
         self.settings = Settings()
         self.access = Access()
@@ -149,7 +154,7 @@ class Zone:
 
     def apply_picked(self, record: PickedRecord) -> None:
         """The same as `apply_all` of its events."""
-        if not self.takes_picked:
+        if not self.takes_picked or (self.bookings and self._picked_rows.has_draws(record)):
             self.apply_all(record.all_events())
             return
         if record.rests:
@@ -182,6 +187,9 @@ class Zone:
         remnants = [] if slot is None else self.remnants.on(machine_id)
         for remnant in remnants:
             self.remnants.clear(machine_id, remnant.generation)
+        earmarks = [] if slot is None else self.bookings.on(slot)
+        for earmark in earmarks:
+            self.bookings.mark(replace(earmark, machine_id=""))
         if slot is not None and paths_of(fleet.records[slot]) != paths_of(machine):
             # Its domains change, and with its cluster its slot, so its VMs leave and come again.
             vms = self.residents.on(slot)
@@ -195,6 +203,8 @@ class Zone:
         self._follow(vms)
         for remnant in remnants:
             self.remnants.put(remnant)
+        for earmark in earmarks:
+            self.bookings.mark(earmark)
         if self.groups.members:
             self.groups.mark_anchors(slot)
 
@@ -214,6 +224,8 @@ class Zone:
     def _apply_changes(self, changes: Sequence[VmChange]) -> None:
         if changes:
             self._follow(changes)
+            if self.bookings:
+                self.bookings.follow(changes)
 
     def _apply_note(self, event: Event, unsaved: Unsaved) -> None:
         if type(event) is Remnant:
@@ -237,6 +249,14 @@ class Zone:
         elif type(event) is Seated:
             self.table.set_seat(row := self.table.find(event.tenant, event.vm_id), event.seat)
             self._note_unsaved_row(row)
+        elif type(event) is Earmark:
+            self.bookings.mark(event)
+            unsaved.earmarks.add(((event.tenant, event.reservation_id), event.number))
+        elif type(event) is Booking:
+            unsaved.bookings.add(key := (event.tenant, event.reservation.reservation_id))
+            if event.state in GONE:
+                unsaved.earmarks.update((key, number) for number in self.bookings[key].earmarks)
+            self.bookings.put(event)
         elif type(event) is Setting:
             self.settings = with_setting(self.settings, event.name, event.value)
         elif type(event) is Tuned:

@@ -12,7 +12,6 @@ from allocator.operations.group_closure import GroupClosure, by_priority
 from allocator.operations.stuck import Stuck
 from allocator.operations.stuck_causes import fixed_in_place, holds_together, no_place_for
 from allocator.placing.holds import lift_holds
-from allocator.placing.limiter import Limiter
 from allocator.placing.limits import Limit, domains_of
 from allocator.placing.placer import Placer
 from allocator.recorder import Recorder
@@ -22,15 +21,6 @@ from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 
 _MAX_LEFT = 64
-
-
-class _Shunning(Limiter):
-    """Keeps a search for several VMs off some machines."""
-
-    also: list[Limit]
-
-    def hard(self, claim: VmChange) -> list[Limit]:
-        return super().hard(claim) + self.also
 
 
 class Drains:
@@ -47,7 +37,6 @@ class Drains:
         self._closure: GroupClosure | None = None
         self._shunned: list[Limit] | None = None
         self._searcher = Placer(creating.placer.engine)
-        self._searcher.limiter = self._limiter = _Shunning(creating.placer.engine)
 
     @property
     def has_work(self) -> bool:
@@ -114,6 +103,8 @@ class Drains:
     def _move(self, vm: VmChange) -> None:
         zone = self._zone
         try:
+            if zone.bookings.on_slot:
+                self._creating.shift_earmarks_for(vm)
             with Trial(zone.table) as trial:
                 lift_holds(zone, trial, vm.priority, [] if vm.vm.groups else [vm])
                 plan = self._with_its_group(vm) or [(vm, self._alone(vm))]
@@ -177,7 +168,7 @@ class Drains:
             for member in members:
                 trial.take_out(member)
             for limits in self._choices():
-                self._limiter.also = limits
+                self._searcher.limiter.also = limits
                 if slots := self._searcher.search(members, trial):
                     break
             else:

@@ -8,8 +8,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from allocator.duties import FAILOVERS
+from allocator.headroom.rehearsal import by_urgency
+from allocator.headroom.rescue import Rescue
 from allocator.operations import moves
 from allocator.operations.group_closure import GroupClosure, by_priority
+from allocator.operations.planned_restarts import PlannedRestarts
 from allocator.placing.holds import FIRST, lift_holds
 from allocator.placing.limits import is_free_to_roam
 from allocator.placing.seating import give_seats
@@ -30,6 +33,8 @@ class Failover:
         self._queue: list[VmChange] = []
         """The most urgent last."""
         self._closure = GroupClosure((), bool)
+        self.rescue = Rescue(creating.headroom, creating.placer, creating.preemption)
+        self._planned = PlannedRestarts(recorder.zone, creating)
 
     @property
     def has_work(self) -> bool:
@@ -39,14 +44,15 @@ class Failover:
         """Deals with about that many VMs, and returns how many."""
         if self.machines:
             self._enqueue()
+            self._plan()
         vms: list[VmChange] = []
-        while self._queue and len(vms) < budget:
+        while self._queue and (len(vms) < budget or self._planned.places):
             if self._is_down(vm := self._queue.pop()):
                 vms.append(vm)
         # A member that was left on its dead machine would keep its group tied to that place.
         vms = self._closure.around(vms, self._is_down)
         if vms:
-            self._place(vms)
+            self._place(sorted(vms, key=by_urgency))
         if not self._queue:
             self._closure = GroupClosure((), bool)
         return len(vms)
@@ -68,8 +74,14 @@ class Failover:
         for machine_id in machines:
             residents = zone.residents_of(machine_id)
             queued.update({vm.generation: vm for vm in residents if vm.vm.failure_action != "stay"})
-        self._queue = sorted(queued.values(), key=by_priority, reverse=True)
+        self._queue = sorted(queued.values(), key=by_urgency, reverse=True)
         self._closure = GroupClosure(self._queue, bool)
+
+    def _plan(self) -> None:
+        try:
+            self._planned.places = self.rescue.plan([*filter(self._is_down, self._queue)])
+        except Exception as error:
+            self._recorder.refusal_for(error)  # each VM is still tried by itself
 
     def _end_moves(self) -> set[str]:
         """A move that has lost one end is settled at the other. Returns sources that are off."""
@@ -94,6 +106,7 @@ class Failover:
         for change in homeless:
             self._recorder.duties.current = (*FAILOVERS, change.previous_machine_id)
             stranding.wait(self._recorder, change)
+        self._planned.evict_for_the_rest()
 
     def _fates(self, vms: list[VmChange], homeless: list[VmChange]) -> Iterator[VmChange]:
         """Each member of a group is out of the way of the others until its own turn has come."""
@@ -102,7 +115,7 @@ class Failover:
         for vm in vms:
             if vm.vm.groups:  # its change replaces its row
                 table.set_effects(table.find(vm.tenant, vm.vm.vm_id), PLACED & ~GROUPS | LISTED)
-        for vm in vms:
+        for vm in self._planned.in_turn(vms):
             self._recorder.duties.current = (*FAILOVERS, vm.machine_id)
             try:
                 changes = self._restart(vm, refusals)
@@ -116,12 +129,18 @@ class Failover:
         """Any evictions, and then the restart. `refusals` has what was refused in this step."""
         if vm.vm.on_failure == "lose":
             raise Refusal("lose", "its on_failure is `lose`")
+        if vm.generation in self._planned.places:
+            return self._planned.restart(vm)
         creating = self._creating
         kind = (vm.vm.size, vm.vm.needs, vm.priority, creating.placer.engine.traits_of(vm))
         if is_free_to_roam(vm) and kind in refusals:
             raise refusals[kind].with_traceback(None)
         if slots := creating.placer.place([vm]):
             return self._changes(vm, slots)
+        if shifted := creating.shifting.plan([replace(vm)]):
+            self._recorder.note(*shifted.earmarks)
+            if slots := creating.placer.place([vm]):
+                return self._changes(vm, slots)
         with Trial(self._zone.table) as trial:
             # It has been running, so it goes ahead of all that wait at its own priority.
             any_lifted = lift_holds(self._zone, trial, vm.priority, [vm], FIRST)

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from allocator.duties import DRAINS, FAILOVERS
+from msgspec.structs import replace
+
+from allocator.duties import DRAINS, FAILOVERS, RESERVATIONS
 from allocator.model.columns import NOWHERE
 from allocator.model.leaving import cleared, ordered_to_stop
 from allocator.model.waitlist import Waiter
@@ -20,6 +22,7 @@ from allocator.operations.mass_fence import MassFence
 from allocator.placing.claims import claim_again
 from allocator.recorder import Recorder, changed
 from allocator.requests.creating import Creating
+from allocator.reserving.keeper import Keeper
 from allocator.waiting import stranding
 from schemas.hosts import MachineStatus
 from schemas.inputs import STATE_AFTER, ConfigChange, InventoryChange
@@ -37,6 +40,7 @@ class FleetController:
         self.reports = HostReports(recorder, creating, self.health)
         self._mass_fence = MassFence(recorder)
         self._failover, self._drains = Failover(recorder, creating), Drains(recorder, creating)
+        self.keeper = Keeper(recorder, creating.placer, self._failover.rescue.homes)
         self._events_seen = 0
         self.to_evacuate: set[str] = set()
         """Machines that have been drained or fenced since `work` last ran."""
@@ -71,6 +75,7 @@ class FleetController:
             case "stopped":
                 self.reports.stopped(change)
             case "move":
+                self.keep_reservations()
                 moves.move(recorder, self._creating, change)
             case "cancel_move":
                 moves.cancel_move(recorder, change)
@@ -94,14 +99,22 @@ class FleetController:
     def work(self) -> None:
         run = self._recorder.duties.run
         self.to_evacuate.clear()
+        self.keep_reservations()
         self._read_events()
         if self._failover.has_work and self._budget > 0:
             self._budget -= run(FAILOVERS, lambda: self._failover.step(self._budget)) or 0
+            self.keep_reservations()
             self._read_events()
         if self._drains.machines and self._budget > 0:
             self._budget -= run(DRAINS, lambda: self._drains.step(self._budget)) or 0
 
+    def keep_reservations(self) -> None:
+        """They are first in line, so call it before anything else is given room."""
+        if self.keeper.has_work:
+            self._recorder.duties.run(RESERVATIONS, self.keeper.mend)
+
     def end_batch(self) -> None:
+        self.keep_reservations()
         self._read_events()
         self._events_seen, self._budget = 0, self._step
 
@@ -127,6 +140,7 @@ class FleetController:
             recorder.hold(waiter, ())
         if change.op == "remove":
             recorder.note(*map(cleared, zone.remnants.on(machine_id)))
+            recorder.note(*(replace(e, machine_id="", seat=None) for e in zone.bookings.on(slot)))
             self._read_events()  # while the machine is known
             recorder.record_verdict(change, "applied")
             recorder.report_anew(MachineStatus(machine_id, "removed"))

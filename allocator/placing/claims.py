@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from allocator.model.groups import terms_of
 from allocator.model.zone import Zone, size_of
 from allocator.refusal import Refusal
+from allocator.reserving.terms import as_reserved, check_may_draw
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -67,6 +68,10 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
             raise Refusal("vm_stopping", f"an earlier VM {vm.vm_id!r} may still run on {where!r}")
         if waiter and waiter.stranded:
             return [claim_again(zone, waiter.stranded.vm)]
+        if vm.reservation:
+            if not claims:
+                check_may_draw(zone, request)
+            vm = as_reserved(zone, tenant, vm)
         sized = resolve_type(zone, vm) if vm.size is None else vm
         claim = VmChange(
             "placed", tenant, sized, "", "", request.request_id, request.priority, 0, zone.now
@@ -83,7 +88,7 @@ def claims_of(zone: Zone, request: Request) -> list[VmChange]:
 
 def over_quota(zone: Zone, claims: Sequence[VmChange]) -> Refusal | None:
     first = claims[0]
-    if not zone.quotas.records:
+    if not zone.quotas.records or first.vm.reservation:
         return None
     waiter = zone.waitlist.by_vm.get(key_of(first.tenant, first.vm.vm_id))
     if waiter and waiter.keeps_quota:
@@ -104,6 +109,10 @@ def check_groups_agree(zone: Zone, claims: Sequence[VmChange]) -> None:
     for claim in claims:
         for group in claim.vm.groups:
             members = zone.groups.members.get(name := (claim.tenant, group.name))
+            owner = zone.bookings.spread_groups.get(name)
+            if owner and owner.key[1] != claim.vm.reservation:
+                reason = f"group {group.name!r} takes only VMs of the reservation {owner.key[1]!r}"
+                raise Refusal("group_conflict", reason)
             known = members.group if members else first_seen.setdefault(name, group)
             if terms_of(known) != terms_of(group):
                 raise Refusal(

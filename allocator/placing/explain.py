@@ -6,14 +6,16 @@ import numpy as np
 
 from allocator.engine.full_scan import FullScanEngine
 from allocator.guard import refusal_for
+from allocator.headroom import guard as headroom
 from allocator.model import columns as col
 from allocator.model.columns import Ints
 from allocator.placing import funnel
 from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.funnel import SHOWN, add_until_stuck, all_slots, sieves, sift
 from allocator.placing.placer import Placer, largest_first
+from allocator.placing.plan import Plan
 from allocator.reconcile import Allocator
-from allocator.requests.creating import Plan
+from allocator.refusal import Refusal
 from allocator.table.trial import Trial
 from schemas.explanations import Explanation, Findings, Miss, Standing, position_of
 from schemas.inputs import Request
@@ -37,6 +39,14 @@ def explain(
         claims = claims_of(zone, request)
         known = [zone.fleet.slot_of[chosen[vm.vm_id]] for vm in request.vms] if chosen else None
         excess = over_quota(zone, claims)
+        if not known and (creating.headroom.is_on or claims[0].vm.reservation):
+            outcome = creating.decide(claims, excess)
+            if not isinstance(outcome, Refusal):
+                return _explain(allocator, claims, outcome, machine_id, asked)
+            if outcome.code == headroom.CODE:
+                return Explanation(
+                    "waiting" if request.wait_seconds else "rejected", outcome.code, outcome.reason
+                )
         if slots := known or (not excess and creating.placer.place(claims)):
             return _explain(allocator, claims, Plan(slots), machine_id, asked)
         with Trial(zone.table) as trial:
@@ -63,7 +73,7 @@ def _explain(
     order = largest_first(claims)
     with Trial(allocator.zone.table) as trial:
         if plan:
-            slots, victims, _ = plan
+            slots, victims = plan.slots, plan.victims
             explanation = Explanation(
                 "placed",
                 machines={

@@ -41,18 +41,19 @@ def gives_way(state: State, entry: Records, priority: int, sequence: int, end: f
 def room_for(
     state: State, slot: int, priority: int, sequence: int, end: float, evicts_below: int, room: Ints
 ) -> None:
-    """What the machine could offer the VM with such holds lifted, and with all its victims gone."""
+    """What the machine could offer the VM with such holds lifted, and with all its victims gone.
+
+    Earmarks might shift or lend their room, so they count as gone too.
+    """
     for resource in range(len(room)):
         room[resource] = state.free[resource, slot]
     row = state.facts[col.FIRST_ROW, slot]
     while row != NO_ROW:
         entry = state.rows[row]
-        is_evictable = (
+        may_go = entry.kind == at.RESERVED or (
             entry.kind == at.RUNNING and state.shapes[entry.shape].priority < evicts_below
         )
-        if entry.effects & at.ROOM and (
-            is_evictable or gives_way(state, entry, priority, sequence, end)
-        ):
+        if entry.effects & at.ROOM and (may_go or gives_way(state, entry, priority, sequence, end)):
             for resource in range(len(room)):
                 room[resource] += state.demands[entry.shape, resource]
         row = entry.after

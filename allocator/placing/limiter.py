@@ -14,7 +14,7 @@ from allocator.model.groups import Members, Tally
 from allocator.model.zone import size_of
 from allocator.placing.claims import are_alike
 from allocator.placing.closeness import closest, room_on
-from allocator.placing.limits import Domains, Limit, Limits, domains_of
+from allocator.placing.limits import Domains, Limit, Limits, domains_of, is_free_to_roam
 from allocator.rules.room_to_grow import roomiest_domain
 from schemas.ledger import VmChange
 from schemas.model import Group
@@ -28,6 +28,8 @@ class Limiter:
         self._engine, self._fleet, self._groups = engine, engine.fleet, engine.zone.groups
         self.zone = engine.zone
         self._eligible: Lru[Ints] = Lru(64)
+        self.also: list[Limit] = []
+        """Further limits, for as long as a caller keeps a search off some machines."""
 
     @property
     def scans(self) -> int:
@@ -35,7 +37,7 @@ class Limiter:
         return self._eligible.misses
 
     def hard(self, claim: VmChange) -> list[Limit]:
-        vm, limits = claim.vm, []
+        vm, limits = claim.vm, [*self.also]
         if vm.needs and (pin := vm.needs.machine_id):
             limits.append(Limit("pinned", pin, "machine", domains_of(self._fleet, [pin]), True))
         if claim.failed_on and not claim.machine_id:
@@ -45,6 +47,10 @@ class Limiter:
             if group.hard and (members := self._groups.members.get((claim.tenant, group.name))):
                 limits.append(self._limit(claim, group, members))
         return limits
+
+    def lets_roam(self, claim: VmChange) -> bool:
+        """Whether no limit applies to it."""
+        return not self.also and is_free_to_roam(claim)
 
     def allowed(self, claim: VmChange, limits: Limits) -> Mask:
         """For each slot: whether the VM could go there if it had room."""

@@ -7,7 +7,7 @@ from allocator.model.columns import IN_MACHINE, NOWHERE, SCOPE_ROWS
 from allocator.model.zone import size_of
 from allocator.placing.claims import are_alike
 from allocator.placing.limiter import Limiter
-from allocator.placing.limits import Limit, Limits, is_free_to_roam
+from allocator.placing.limits import Limit, Limits
 from allocator.placing.rack_spread import spread_over_racks
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
@@ -46,7 +46,7 @@ class Placer:
                 return self._checked(claims, spread) or slots
             return spread
         claim = claims[0]
-        slot = self.engine.best(claim) if is_free_to_roam(claim) else self.choose(claim)
+        slot = self.engine.best(claim) if self.limiter.lets_roam(claim) else self.choose(claim)
         return None if slot == NOWHERE else [slot]
 
     def choose(self, claim: VmChange, also: Limits = (), avoid: Sequence[int] | None = ()) -> int:
@@ -80,7 +80,7 @@ class Placer:
     def admits(self, claim: VmChange, slot: int) -> bool:
         if slot == NOWHERE or not self.engine.admits(claim, slot):
             return False
-        return is_free_to_roam(claim) or all(
+        return self.limiter.lets_roam(claim) or all(
             limit.admits(self.zone.fleet, slot) for limit in self.limiter.hard(claim)
         )
 

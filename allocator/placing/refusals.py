@@ -100,7 +100,7 @@ class Refusals:
     def _note_on_held_room(self, slots: Ints) -> str:
         zone = self._placer.zone
         table, remnants = zone.table, zone.remnants
-        if not (zone.waitlist.holders or remnants.sources or remnants.stopping):
+        if not (zone.waitlist.holders or remnants.sources or remnants.stopping or zone.bookings):
             return ""
         holders = np.fromiter(zone.waitlist.holders, np.int64)
         among = holders[np.isin(holders, slots)].tolist()
@@ -109,6 +109,7 @@ class Refusals:
         held = {
             "waiting requests": list(islice(in_force, 1)),
             "unconfirmed moves and stops": [zone.fleet.slot_of[c.machine_id] for c in unconfirmed],
+            "reservations": list(zone.bookings.on_slot),
         }
         is_among = np.zeros(zone.fleet.slot_count, bool)
         is_among[slots] = True

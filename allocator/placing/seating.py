@@ -56,6 +56,16 @@ def whole_seat(zone: Zone, vm: VmChange) -> Seat | None:
     return None if seat == Seat() else seat
 
 
+def is_sound_seat(zone: Zone, vm: VmChange, slot: int) -> bool:
+    """Whether the machine still has its nodes and devices, in working order and where they were."""
+    machine, seat = zone.fleet.records[slot], vm.seat or Seat()
+    its_own = [d for d in devices_of(machine) if (d.resource, d.index) in _devices_of(seat)]
+    is_bound = vm.vm.needs and vm.vm.needs.numa_nodes and len(machine.numa_nodes) > 1
+    if any(d.failed or (is_bound and d.numa_node not in (-1, *seat.numa_nodes)) for d in its_own):
+        return False
+    return whole_seat(zone, replace(vm, machine_id=machine.machine_id)) == seat
+
+
 def keeps_its_seat(zone: Zone, before: VmChange, after: VmChange) -> bool:
     """Whether the VM, resized, still suits its nodes and devices, and overfills none further."""
     slot, seat = zone.fleet.slot_of[before.machine_id], before.seat or Seat()

@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from allocator.model.zone import Zone
 from allocator.operations import moves
-from allocator.placing.limiter import Limiter
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.requests.creating import Creating
 from allocator.requests.joining import check_joining, regrouped
+from allocator.requests.promoting import check_promises
 from schemas.inputs import Change, Request
 from schemas.ledger import VmChange
 from schemas.metadata import dict_of, pairs_of
@@ -15,9 +16,9 @@ from schemas.model import Vm
 from schemas.validation import InvalidInput, check_metadata
 
 
-def change(recorder: Recorder, limiter: Limiter, request: Request) -> None:
+def change(recorder: Recorder, creating: Creating, request: Request) -> None:
     """A start always makes a generation, so a host tries again on a guest that has gone off."""
-    changes, regrouping = [], []
+    changes, befores = [], []
     for asked in request.vms:
         before = _settled_vm(recorder.zone, request.tenant, asked.vm_id)
         after = changed(before, "changed", before.machine_id)
@@ -27,12 +28,15 @@ def change(recorder: Recorder, limiter: Limiter, request: Request) -> None:
         else:
             after.vm = replace(before.vm, stopped=request.op == "stop")
         changes.append(after)
-        regrouping += [before] * (before.vm.groups != after.vm.groups)
+        befores.append(before)
     if request.change and request.change.groups:
-        check_joining(limiter, changes, request.change.as_flaw)
+        check_joining(creating.placer.limiter, changes, request.change.as_flaw)
+    if request.change:
+        recorder.note(*check_promises(creating, befores, changes))
     recorder.record_verdict(request, "applied", changes)
-    for before in regrouping:
-        recorder.tell_of_vm(before, "")
+    for before, after in zip(befores, changes, strict=True):
+        if before.vm.groups != after.vm.groups:
+            recorder.tell_of_vm(before, "")
 
 
 def _settled_vm(zone: Zone, tenant: str, vm_id: str) -> VmChange:

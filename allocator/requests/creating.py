@@ -1,16 +1,21 @@
 """Creates: placed as proposed, or chosen again, or by preemption; else left waiting or rejected."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from allocator.headroom.guard import Headroom
 from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.holds import holds_on, lift_holds
 from allocator.placing.placer import Placer
+from allocator.placing.plan import Plan
 from allocator.placing.refusals import Refusals
 from allocator.placing.seating import give_seats
 from allocator.preempting.planner import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.reserving.drawing import draw
+from allocator.reserving.shifting import Shifting
 from allocator.table.trial import Trial
 from allocator.waiting import stranding
 from schemas.inputs import Request
@@ -18,14 +23,6 @@ from schemas.keys import key_of
 from schemas.ledger import VmChange
 
 MAX_WAITING = 10_000
-
-
-class Plan(NamedTuple):
-    slots: list[int]
-    """One for each claim."""
-    victims: Sequence[VmChange] = ()
-    waits: bool = False
-    """Whether hosts must first stop VMs."""
 
 
 def evictions(victims: Sequence[VmChange]) -> list[VmChange]:
@@ -37,6 +34,7 @@ class Creating:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
         self.preemption = Preemption(placer)
         self.refusals = Refusals(placer)
+        self.headroom, self.shifting = Headroom(recorder, placer), Shifting(recorder, placer)
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
         zone, slots = self._zone, None
@@ -50,13 +48,9 @@ class Creating:
         excess = over_quota(zone, claims)
         if machine_ids and not excess:
             slots = self.placer.verify(claims, machine_ids)
-        contested = bool(machine_ids) and not (slots or excess)
-        if not excess and (slots := slots or self.placer.place(claims)):
-            self.carry_out(request, claims, self.settled(claims, slots), contested)
-            return
-        with Trial(zone.table) as trial:
-            plan = self.with_more_room(claims, trial, bool(excess))
-            outcome = plan or excess or self.refusals.of(claims)
+        outcome = self.decide(claims, excess, slots)
+        is_as_proposed = slots and (not isinstance(outcome, Plan) or outcome.slots == slots)
+        contested = bool(machine_ids) and not (is_as_proposed or excess)
         if isinstance(outcome, Plan):
             self.carry_out(request, claims, outcome, contested)
         elif request.wait_seconds and not excess:
@@ -66,13 +60,49 @@ class Creating:
                 request, "rejected", (), outcome.code, outcome.reason, contested, outcome.findings
             )
 
+    def decide(
+        self, claims: list[VmChange], excess: Refusal | None, proposed: list[int] | None = None
+    ) -> Plan | Refusal:
+        """It changes nothing but the claims' seats. `proposed` has been verified."""
+        refusals = [excess] if excess else []
+
+        def attempt() -> Plan | None:
+            is_first = not self.placer.limiter.also
+            if not excess and (slots := (is_first and proposed) or self.placer.place(claims)):
+                return self.settled(claims, slots)
+            with Trial(self._zone.table) as trial:
+                plan = self.with_more_room(claims, trial, bool(excess))
+                if is_first and not (plan or excess):
+                    refusals.append(self.refusals.of(claims))
+                return plan
+
+        if claims[0].vm.reservation:
+            return self.draw(claims)
+        try:
+            return self.headroom.search(claims, attempt) or refusals[0]
+        except Refusal as refusal:
+            return refusal
+
+    def draw(self, claims: list[VmChange]) -> Plan:
+        self.headroom.look()
+        return draw(self.placer, claims, self.headroom.allows)
+
     def with_more_room(
         self, claims: list[VmChange], trial: Trial, is_over_quota: bool
     ) -> Plan | None:
         """For claims that fit nowhere as things stand. It leaves the holds that give way lifted."""
         any_lifted = lift_holds(self._zone, trial, claims[0].priority, claims)
-        slots = self.placer.place(claims) if any_lifted and not is_over_quota else None
-        return self.settled(claims, slots) if slots else self.by_force(claims, is_over_quota)
+        if any_lifted and not is_over_quota and (slots := self.placer.place(claims)):
+            return self.settled(claims, slots)
+        shifted = None if is_over_quota else self.shifting.plan(claims)
+        return shifted or self.by_force(claims, is_over_quota)
+
+    def shift_earmarks_for(self, vm: VmChange) -> None:
+        """For a running VM that must leave its machine, if it fits nowhere as things stand."""
+        with Trial(self._zone.table) as trial:
+            trial.take_out(vm)
+            plan = None if self.placer.place([vm]) else self.shifting.plan([replace(vm)])
+        self._recorder.note(*plan.earmarks if plan else ())
 
     def by_force(
         self, claims: list[VmChange], is_over_quota: bool, has_evicted: bool = False
@@ -115,6 +145,7 @@ class Creating:
                 self._wait(request, cause, contested, evicted)
             recorder.hold(zone.waitlist.by_request[key], holds, until)
         else:
+            recorder.note(*plan.earmarks)
             for claim, slot in zip(claims, plan.slots, strict=True):
                 claim.machine_id = zone.fleet.records[slot].machine_id
             recorder.record_verdict(request, "placed", evicted + claims, "", "", contested)

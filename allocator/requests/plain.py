@@ -4,12 +4,14 @@ A request is plain if it creates or deletes one VM, and the kernel can see it th
 each other one in its turn, and changes the zone through the same table.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from allocator.engine.cached import NONE_LISTED, CachedEngine
+from allocator.headroom.guard import no_guard
+from allocator.headroom.layout import Guard
 from allocator.model.columns import NOWHERE
 from allocator.placing.claims import resolve_type
 from allocator.placing.limits import is_free_to_roam
@@ -68,7 +70,11 @@ class PlainRequests:
                 row = pack(
                     hash(name), hash(name + "/"), 0, 0, 0, tenants[tenant], 0, 0, 0, 0, DELETE, 0
                 )
-            elif request.op == "create" and may_create and not (vm.groups or tenant in reserved):
+            elif (
+                request.op == "create"
+                and may_create
+                and not (vm.groups or vm.reservation or tenant in reserved)
+            ):
                 if vm.size is None and vm.type in zone.types:
                     vm = resolve_type(zone, vm)
                 key = terms_of(vm), request.priority, ""
@@ -99,7 +105,11 @@ class PlainRequests:
         self._limits = zone.quotas.limits_for(owners) if owners else _NO_LIMITS
 
     def run(
-        self, start: int, generation: int, stops_after_deletes: bool = False
+        self,
+        start: int,
+        generation: int,
+        stops_after_deletes: bool = False,
+        guard: Callable[[], Guard] = no_guard,
     ) -> tuple[int, bool]:
         """Returns where it stopped, and whether that request is for Python to take.
 
@@ -113,6 +123,7 @@ class PlainRequests:
         self._zone.packing.count_bursts(self._zone.now)
         first, links = start, 0
         while True:
+            headroom = guard()
             engine.refresh()
             state = table.state(len(self.rows) - start)
             if len(self._links) != len(state.shapes) or self._numbering != table.numbering:
@@ -121,7 +132,14 @@ class PlainRequests:
                     table.numbering,
                 )
             terms[k.EPOCH], terms[k.FORECAST_MASK] = engine.epoch, engine.rulebook.forecast_mask
-            known = engine.caches, self._zone.packing.forecasts, self._links, *self._limits, terms
+            known = (
+                engine.caches,
+                self._zone.packing.forecasts,
+                self._links,
+                *self._limits,
+                terms,
+                headroom,
+            )
             start, why = _decide(state, *known, self.rows, self.seats, start, self.results)
             table.tell_groups()
             is_enough = (links := links + 1) > _LINKS_IN_A_RUN and start > first

@@ -4,6 +4,8 @@ from allocator.engine import search
 from allocator.engine.search import Caches
 from allocator.hardware.parts import BEST, SHARES, UNEVEN
 from allocator.hardware.seating import needs_a_seat
+from allocator.headroom.layout import Guard
+from allocator.headroom.proving import clears
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE, Ints
 from allocator.packing import counting
@@ -47,6 +49,8 @@ def _release(state: State, asked: Records, index: int, terms: Ints) -> int:
     # Any other leaves a copy behind, or is of interest to a drain.
     if row == NO_ROW or vm.cause == at.MOVING or not state.facts[col.ENABLED, vm.slot]:
         return NO_ROW
+    if state.shapes[vm.shape].reserved:  # its room goes back to its reservation
+        return NO_ROW
     asked[index] = vm
     asked[index].cause, asked[index].generation = DELETE, terms[GENERATION]
     asked[index].flags &= at.GANGED
@@ -63,6 +67,7 @@ def decide(
     limits: Ints,
     limits_of: Ints,
     terms: Ints,
+    guard: Guard,
     asked: Records,
     seats: Records,
     start: int,
@@ -119,6 +124,9 @@ def decide(
             vm.generation = terms[GENERATION]
             kind, effects = (PROPOSED, PLACED) if terms[PROPOSES] else (RUNNING, PLACED | at.LISTED)
             row = applying.add(state, asked, seats, index, wide(kind), wide(effects))
+            if len(guard.is_barred) and not clears(state, guard, row):
+                applying.drop(state, row)
+                return index, NOT_PLAIN
         results[index, ROW] = row
         terms[GENERATION] += 2  # each is a verdict and a change
     return len(asked), DONE

@@ -11,7 +11,8 @@ from allocator.placing.claims import resolve_type
 from allocator.placing.funnel import OF_PARTS, refusal_on
 from allocator.placing.holds import lift_holds
 from allocator.placing.placer import Placer
-from allocator.placing.seating import keeps_its_seat
+from allocator.placing.plan import Plan
+from allocator.placing.seating import give_seats, keeps_its_seat
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -32,26 +33,60 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
         raise moves.not_running(zone, request.tenant, asked.vm_id)
     if before.cause == "moving" or zone.fleet.state_of(before.machine_id) == "fenced":
         moves.check_free_to_move(zone, before)
-    after = changed(before, "resized", before.machine_id)
-    after.vm = _resized(zone, before.vm, asked)
+    if name := before.vm.reservation:
+        raise Refusal("reservation_mismatch", f"the VM has the size of its reservation, {name!r}")
+    resized = _resized(zone, before.vm, asked)
+    after = replace(changed(before, "resized", before.machine_id), vm=resized)
     if refusal := zone.quotas.refusal(request.tenant, [size_of(after)], size_of(before)):
         raise refusal
-    home = zone.fleet.slot_of[before.machine_id]
+
+    def attempt() -> Plan | None:
+        try:
+            return _plan(creating, before, after, request.allow_move)
+        except Refusal:
+            if creating.placer.limiter.also:  # the headroom is the cause
+                return None
+            raise
+
+    grows = (zone.fleet.demand(size_of(after)) > zone.fleet.demand(size_of(before))).any()
+    is_guarded = grows or resized.needs != before.vm.needs
+    plan = creating.headroom.search([after], attempt) if is_guarded else attempt()
+    assert plan is not None
+    if (machine_id := zone.fleet.records[plan.slots[0]].machine_id) != before.machine_id:
+        after.cause = "moving" if zone.settings.confirm_moves else "moved"
+        after.machine_id = machine_id
+    recorder.note(*plan.earmarks)
+    recorder.record_verdict(request, "resized", [after])
+
+
+def _plan(creating: Creating, before: VmChange, after: VmChange, may_move: bool) -> Plan:
+    """It gives `after` its seat."""
+    placer, zone = creating.placer, creating.placer.zone
+    home, after.seat = zone.fleet.slot_of[before.machine_id], before.seat
     with Trial(zone.table) as trial:
         lift_holds(zone, trial, before.priority)
         stays = not parts_matter(zone.fleet, after.vm.needs) and not before.seat
         stays = stays or keeps_its_seat(zone, before, after)
         trial.take_out(before)
-        if refusal := _refusal_in_place(creating.placer, before, after, home, stays):
-            if not request.allow_move:
-                raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")
-            moves.check_free_to_move(zone, before)
-            if (slot := creating.placer.choose(after)) == NOWHERE:
-                raise creating.refusals.of([after])
-            (after,) = moves.moving(zone, [replace(before, vm=after.vm)], [slot])
-        elif not stays:
-            after.seat = zone.table.seats.choose(home, size_of(after), after.vm.needs)
-    recorder.record_verdict(request, "resized", [after])
+        if not (refusal := _refusal_in_place(placer, before, after, home, stays)):
+            if not stays:
+                give_seats(zone, [after], [home])
+            return Plan([home])
+        if home in zone.bookings.on_slot:
+            needs = replace(after.vm.needs or Needs(), machine_id=before.machine_id)
+            if plan := creating.shifting.plan(
+                [at_home := replace(after, vm=replace(after.vm, needs=needs))]
+            ):
+                after.seat = at_home.seat
+                return plan
+        if not may_move:
+            raise Refusal(refusal.code, f"{refusal.reason}, on its machine; no move is allowed")
+        moves.check_free_to_move(zone, before)
+        if (slot := placer.choose(after)) != NOWHERE:
+            return creating.settled([after], [slot])
+        if plan := creating.shifting.plan([after]):
+            return plan
+        raise creating.refusals.of([after])
 
 
 def _resized(zone: Zone, before: Vm, asked: Vm) -> Vm:

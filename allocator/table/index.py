@@ -70,7 +70,7 @@ def rows_on(state: State, slot: int, kind: int, found: Records) -> int:
     """Counts the machine's rows of that kind, and lists as many as there is room for."""
     count, row = 0, state.facts[FIRST_ROW, slot]
     while row != NO_ROW:
-        if state.rows[row].kind == kind:
+        if state.rows[row].kind == kind or not kind:
             if count < len(found):
                 found[count] = row
             count += 1

@@ -15,6 +15,7 @@ Records = Any
 NO_ROW = 0
 
 # What a row stands for. Those up to LEAVING bear a VM's name, and can be found by it.
+ANY_KIND = 0
 RUNNING = 1
 PROPOSED = 2  # an agent's choice that the ledger has yet to deal with
 WAITING = 3  # a VM of a request that waits; it has no machine
@@ -22,7 +23,8 @@ LEAVING = 4  # a copy left behind
 HELD = (
     5  # for a waiter, whose sequence is its `generation`; VMs that end before `created` may use it
 )
-ON_TRIAL = 6
+RESERVED = 6  # an earmark; with no machine, a VM that a reservation has yet to give
+ON_TRIAL = 7
 
 # A row's effects: the things in which it counts now.
 ROOM = 1
@@ -33,6 +35,7 @@ KEEPS_EVEN = 16  # its `together` and `spread` groups
 LISTED = 32  # the zone's own figures, which no trial or proposal changes
 GROUPS = KEEPS_APART | KEEPS_EVEN
 PLACED = ROOM | RESIDENT | QUOTA | GROUPS
+EARMARKED = ROOM | GROUPS
 
 # A row's flags.
 UNSTARTED, HAS_MOVED, GANGED, CONFIRMED = 1, 2, 4, 8
@@ -82,6 +85,7 @@ SHAPE = np.dtype(
         ("numa_nodes", "i"),
         ("grouped", "?"),
         ("dedicated", "?"),
+        ("reserved", "?"),  # its priority is then the highest, so that nothing evicts it
     ],
     align=True,
 )

@@ -39,6 +39,10 @@ class PickedRows:
         names = zip(vm_ids, creates, machine_ids, previous, strict=True)
         return table.follow_rows(rows, likes, names)
 
+    def has_draws(self, record: PickedRecord) -> bool:
+        """Whether any of its VMs belongs to a reservation."""
+        return any(like.vm.reservation for like, _ in self._look_up(record))
+
     def _look_up(self, record: PickedRecord) -> list[tuple[VmChange, bytes]]:
         known, table = self._known, self._table
         if self._numbering != table.numbering or self._size > _MOST_BYTES:

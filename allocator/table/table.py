@@ -23,6 +23,7 @@ from schemas.compiled import direct
 from schemas.ledger import VmChange
 from schemas.model import Pair, Resources, Seat, Vm
 from schemas.units import amounts_of
+from schemas.validation import MAX_PRIORITY
 
 _add, _drop = direct(applying.add), direct(applying.drop)
 _set_effects = direct(applying.set_effects)
@@ -155,6 +156,12 @@ class Table:
 
     def effects_of(self, row: int) -> int:
         return int(self._state.rows["effects"].item(row))
+
+    def takes_room(self, row: int) -> bool:
+        return bool(self.effects_of(row) & at.ROOM)
+
+    def slot_of(self, row: int) -> int:
+        return int(self._state.rows["slot"].item(row))
 
     def drop(self, row: int) -> None:
         _drop(self.state(), row)
@@ -316,7 +323,8 @@ class Table:
         self.shapes[number : number + 1] = [Shape(vm, *key[1:])]
         size = vm.size or Resources()
         size_class, (nodes, dedicated) = class_of(size), fitting.terms_of(vm.needs)
-        state.shapes[number] = key[1], size_class, 0, nodes, bool(vm.groups), dedicated
+        priority, flags = MAX_PRIORITY if vm.reservation else key[1], (bool(vm.groups), dedicated)
+        state.shapes[number] = priority, size_class, 0, nodes, *flags, bool(vm.reservation)
         state.demands[number] = self.fleet.demand(size)
 
     def _describe_tenant(self, number: int, tenant: str) -> None:

@@ -40,8 +40,8 @@ class Trial:
             claim = replace(claim, seat=seats.choose(slot, vm.size, vm.needs, force=True))
         return self.add_seated(claim, slot)
 
-    def add_seated(self, claim: VmChange, slot: int) -> int:
-        return self._added(self._table.add(claim, slot, ON_TRIAL, PLACED))
+    def add_seated(self, claim: VmChange, slot: int, effects: int = PLACED) -> int:
+        return self._added(self._table.add(claim, slot, ON_TRIAL, effects))
 
     def add_to_groups(self, claim: VmChange, slot: int) -> int:
         """It takes no room."""

@@ -44,7 +44,11 @@ class Holding:
         for waiter in head:
             if (until := self._chosen_until.get(waiter, now)) <= now:
                 rounds, until = self._rounds_of(waiter)
-                if waiter.until is None and (refused < _PATIENCE or waiter.holds):
+                if (
+                    waiter.until is None
+                    and not waiter.booking
+                    and (refused < _PATIENCE or waiter.holds)
+                ):
                     self._recorder.hold(waiter, self._choose(waiter, rounds))
                     refused = 0 if waiter.holds else refused + 1
                 self._chosen_until[waiter] = until

@@ -51,7 +51,7 @@ def kind_of(zone: Zone, waiter: Waiter, alone_minding: Hashable = None) -> Kind:
         names = (key_of(request.tenant, vm.vm_id) for vm in request.vms)
         return Kind(key, {*minds, alone_minding, MACHINES, *names})
     has_failed = waiter.stranded and waiter.stranded.vm.failed_on
-    if len(request.vms) > 1 or waiter.until is not None or has_failed:
+    if len(request.vms) > 1 or waiter.until is not None or has_failed or waiter.booking:
         return Kind(key, minds)
     vm, tenant = request.vms[0], request.tenant if groups or tenant_matters(zone) else ""
     terms = terms_of(vm), vm.lifetime_seconds, request.priority, tenant, waiter.keeps_quota

@@ -7,13 +7,16 @@ import numpy as np
 
 from allocator.duties import WAITERS
 from allocator.guard import FAULT
+from allocator.headroom import guard as headroom
+from allocator.model.bookings import Booked
 from allocator.model.columns import NOWHERE
 from allocator.model.waitlist import Waiter
 from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.holds import least_demand, lift_holds
+from allocator.placing.plan import Plan
 from allocator.recorder import Listener, Recorder
 from allocator.refusal import Refusal
-from allocator.requests.creating import Creating, Plan
+from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
 from allocator.waiting import kinds, stranding
 from allocator.waiting.blocked import Blocked
@@ -21,6 +24,9 @@ from allocator.waiting.holding import Holding
 from allocator.waiting.kinds import MACHINES
 from allocator.waiting.rests import Rests
 from schemas.ledger import VmChange
+
+# A search for headroom is costly. After so many in vain, those behind wait their turn.
+_SEARCHES_IN_VAIN = 8
 
 
 class Queueing(Listener):
@@ -30,6 +36,8 @@ class Queueing(Listener):
         self._holding = Holding(recorder, creating.placer)
         self._freed: set[int] = set()
         self._rests = Rests(recorder.zone)
+        self._short_of_headroom: set[Waiter] = set()
+        self._searches_in_vain = 0
         self.start_over()
         recorder.listeners.append(self)
 
@@ -59,6 +67,11 @@ class Queueing(Listener):
                 if waiter.until is not None and waiter in self._blocked:
                     self._blocked.wake(waiter)
 
+    def on_earmarked(self, booked: Booked, slot: int) -> None:
+        for waiter in self._waitlist.drawing.get(booked.key, ()) if slot != NOWHERE else ():
+            if waiter in self._blocked:
+                self._blocked.wake(waiter)
+
     def on_described(self, slot: int) -> None:
         zone = self._zone
         if (
@@ -84,12 +97,13 @@ class Queueing(Listener):
             if waiter in self._blocked:
                 self._blocked.remove(waiter)
             self._rests.forget(waiter)
+            self._short_of_headroom.discard(waiter)
             self._holding.reconsider(waiter)
             self._holding.reconsider_all()
         elif waiter not in self._blocked:
             self._classify(waiter)
             self._holding.reconsider(waiter)
-        elif waiter.until is not None:
+        elif waiter.until is not None or (waiter.stranded and waiter.request.vms[0].reservation):
             self._classify(waiter)
             self._blocked.wake(waiter)  # a victim for a quota or a group makes way at once
 
@@ -98,7 +112,7 @@ class Queueing(Listener):
             self.start_over()
         for waiter in () if self._is_classified else self._waitlist.in_order:
             self._classify(waiter)
-        self._is_classified = True
+        self._is_classified, self._searches_in_vain = True, 0
         blocked, by_deadline, now = self._blocked, self._waitlist.by_deadline, self._zone.now
         for waiter in self._rests.take_owed():
             blocked.wake(waiter)
@@ -122,7 +136,10 @@ class Queueing(Listener):
 
     def _try(self, waiter: Waiter) -> None:
         zone, due = self._zone, waiter.deadline <= self._zone.now
-        if self._rests.skips(waiter):
+        is_behind = (
+            self._searches_in_vain >= _SEARCHES_IN_VAIN and waiter in self._short_of_headroom
+        )
+        if self._rests.skips(waiter) or (is_behind and waiter.wakes_at > zone.now):
             self._blocked.pass_over(waiter)
             return
         duties, duty = self._recorder.duties, (*WAITERS, waiter.key)
@@ -142,16 +159,22 @@ class Queueing(Listener):
         # While hosts are silent, more victims would only be lost too.
         is_overdue = waiter.until is not None and waiter.until <= zone.now
         may_evict = not (is_overdue and (due or self._silent_host(waiter)))
-        with Trial(zone.table) as trial:
-            trial.lift(waiter.hold_rows)
-            lift_holds(zone, trial, waiter.request.priority, claims, waiter.sequence)
+
+        def attempt() -> Plan | None:
             if not excess and (slots := self._place(waiter, claims)):
                 return creating.settled(claims, slots)
-            plan = (
-                creating.by_force(claims, bool(excess), waiter.until is not None)
-                if may_evict
-                else None
-            )
+            plan = None if excess else creating.shifting.plan(claims)
+            if plan or not may_evict:
+                return plan
+            return creating.by_force(claims, bool(excess), waiter.until is not None)
+
+        with Trial(zone.table) as trial:
+            trial.lift(waiter.hold_rows)
+            if waiter.booking:
+                return self._drawn(waiter, claims, due)
+            lift_holds(zone, trial, waiter.request.priority, claims, waiter.sequence)
+            # A VM that has been running is what the headroom is for.
+            plan = attempt() if waiter.keeps_quota else creating.headroom.search(claims, attempt)
             if plan is None and excess:
                 raise excess
             if plan is None and due:
@@ -163,6 +186,18 @@ class Queueing(Listener):
             if plan is None or plan.waits:
                 self._block(waiter, claims, trial)
             return plan
+
+    def _drawn(self, waiter: Waiter, claims: list[VmChange], due: bool) -> Plan:
+        plan = self._creating.draw(claims)
+        if plan.waits:
+            if due and not plan.victims:
+                reason = "a VM that is leaving the reservation's room has yet to go"
+                raise self._silent_host(waiter) or Refusal("stop_unconfirmed", reason)
+            self._classify(waiter)
+            watched = np.zeros(self._zone.fleet.machines.facts.shape[1], bool)
+            watched[plan.slots] = True
+            self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), watched)
+        return plan
 
     def _place(self, waiter: Waiter, claims: list[VmChange]) -> list[int] | None:
         """On its own machine, or else in the room that its victims have left, or anywhere."""
@@ -183,7 +218,7 @@ class Queueing(Listener):
 
     def _set_aside(self, waiter: Waiter, refusal: Refusal, due: bool) -> None:
         """For a cause other than room."""
-        if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT)):
+        if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT, headroom.CODE)):
             lost = stranding.ending(waiter, "lost", refusal.reason)
             self._recorder.record_verdict(
                 waiter.request,
@@ -196,9 +231,11 @@ class Queueing(Listener):
             return
         is_quota = refusal.code == "quota"
         self._classify(waiter, kinds.usage_of(waiter.request.tenant) if is_quota else MACHINES)
-        may_pass = np.full(
-            self._zone.fleet.machines.facts.shape[1], refusal.code in (FAULT, "rule_failed")
-        )
+        if refusal.code == headroom.CODE:
+            self._short_of_headroom.add(waiter)
+            self._searches_in_vain += 1
+        passes_with_room = refusal.code in (FAULT, "rule_failed", headroom.CODE)
+        may_pass = np.full(self._zone.fleet.machines.facts.shape[1], passes_with_room)
         self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), may_pass)
 
     def _silent_host(self, waiter: Waiter) -> Refusal | None:

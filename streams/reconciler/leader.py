@@ -18,7 +18,7 @@ from typing import NamedTuple
 from confluent_kafka import KafkaException
 
 from allocator.batch import Batch, Run
-from allocator.duties import FLAWS
+from allocator.duties import FLAWS, SURVEY
 from allocator.engine.cached import CachedEngine
 from allocator.model.summary import summary_of
 from allocator.reconcile import Allocator
@@ -42,6 +42,7 @@ from streams.reconciler.quarantine import BATCHES, Quarantine
 from streams.reconciler.questions import Questions
 from streams.reconciler.recalled import Recalled
 from streams.reconciler.snapshotter import Snapshotter
+from streams.reconciler.surveyor import Surveyor
 from streams.reconciler.turns import Progress, Turns
 from streams.reconciler.upgrade import have_hosts_reported
 from streams.runtime.meter import Meter
@@ -82,6 +83,7 @@ class Leader:
         self._in_flight: _InFlight | None = None
         self._questions: Questions | None = None
         self.summary: ZoneSummary | None = None
+        self._surveyor = Surveyor()
         self._summarised_at, self._is_summary_stale = -_SUMMARY_SECONDS, True
 
     def take_over(self) -> None:
@@ -246,8 +248,12 @@ class Leader:
     def _write_summary(self, positions: Positions) -> None:
         flaws, self.summary = self.allocator.flaws, summary_of(self._replica.zone)
         self.allocator.duties.run(FLAWS, partial(self._add_flaws, self.summary))
+        self._surveyor.is_behind = False  # unless it works, and says so
+        self.allocator.duties.run(SURVEY, partial(self._surveyor.work, self.allocator))
+        self.summary.resilience = self._surveyor.result
         self._committer.write_summary(self.summary, positions, self._fitness.topics.ids)
-        self._summarised_at, self._is_summary_stale = time.monotonic(), flaws.is_behind
+        self._summarised_at = time.monotonic()
+        self._is_summary_stale = flaws.is_behind or self._surveyor.is_behind
 
     def _add_flaws(self, summary: ZoneSummary) -> None:
         flaws = self.allocator.flaws

@@ -143,9 +143,12 @@ class NaiveZone(NaiveRoom):
         elif verdict.outcome == "placed":
             placed = [change.vm.vm_id for change in changes if change.cause == "placed"]
             assert placed == [vm.vm_id for vm in source.vms], "placed in part"
-        if verdict.op == "evacuate" and {"lost", "stranded"} & {c.cause for c in changes}:
-            priorities = [change.priority for change in changes if change.cause != "preempted"]
-            assert priorities == sorted(priorities, reverse=True), "failed over out of turn"
+        for turn, change in enumerate(changes if verdict.op == "evacuate" else ()):
+            # A failover that is planned as a whole leaves only these without a machine.
+            is_pinned = change.vm.needs and change.vm.needs.machine_id
+            if change.cause == "stranded" and not (is_pinned or "for hosts" in change.reason):
+                ahead_of_it = [c.priority for c in changes[:turn] if c.cause != "preempted"]
+                assert min(ahead_of_it, default=2**31) >= change.priority, "failed over out of turn"
         victims = [change for change in changes if change.cause == "preempted"]
         if victims and verdict.op != "evacuate":
             self._judge_victims(source, victims, changes, ahead)

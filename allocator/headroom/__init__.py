@@ -1,0 +1,1 @@
+"""Failover headroom: proving that the VMs of failed machines could restart, and seeing to it."""

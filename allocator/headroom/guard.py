@@ -1,0 +1,259 @@
+"""Lets in only what leaves the zone its failover headroom."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from allocator.engine.full_scan import FullScanEngine
+from allocator.hardware.fitting import could_hold
+from allocator.headroom import layout as h
+from allocator.headroom.firm_view import FirmView
+from allocator.headroom.layout import NO_LANES, Guard
+from allocator.headroom.proofs import Proof, is_small
+from allocator.model import columns as col
+from allocator.model.groups import GroupKey, Watcher, add_count
+from allocator.model.zone import Zone, size_of
+from allocator.placing.limits import Limit
+from allocator.placing.placer import Placer
+from allocator.placing.plan import Plan
+from allocator.recorder import Recorder
+from allocator.refusal import Refusal
+from allocator.table import layout as at
+from allocator.table.interning import terms_of
+from allocator.table.trial import Trial
+from schemas.ledger import VmChange
+from schemas.model import Group
+from schemas.settings import Settings
+
+CODE = "failover_headroom"
+# A request is tried on so many machines, or in a large zone on fewer.
+_LEAST_TRIES, _MOST_TRIES, _MACHINES_READ = 3, 32, 50_000
+# A large zone that lacks headroom looks once a second, for so many machines, whether it still does.
+_MACHINES_A_SECOND = 20_000
+
+
+def wanted(settings: Settings) -> dict[int, int]:
+    """How many failures of each scope."""
+    both = {
+        col.IN_MACHINE: settings.failover_headroom,
+        col.IN_RACK: settings.failover_headroom_racks,
+    }
+    return {scope: failures for scope, failures in both.items() if failures}
+
+
+@cache
+def no_guard() -> Guard:
+    return Guard(FirmView(FullScanEngine(Zone())).current(), NO_LANES, NO_LANES, np.zeros(0, bool))
+
+
+class Headroom(Watcher):
+    def __init__(self, recorder: Recorder, placer: Placer) -> None:
+        self._zone, self._fleet, self._placer = recorder.zone, recorder.zone.fleet, placer
+        self._recorder = recorder
+        self.firm = FirmView(placer.engine)
+        self._proofs: list[Proof] = []
+        self._homes: defaultdict[GroupKey, dict[int, int]] = defaultdict(dict)
+        """The machines of each hard group's members."""
+        self._regrouped: Counter[tuple[GroupKey, Group, int]] = Counter()
+        self._barred = np.zeros(0, bool)
+        """The machines that could restart VMs which lack headroom."""
+        self._is_exposed = self._bars_all = False
+        self._exposed_at, self._epoch = 0.0, -1
+        self._looked_at = self._exposed_in = -1
+        """Versions of the recorder."""
+        self._refused: set[Hashable] = set()
+
+    @property
+    def is_on(self) -> bool:
+        return self._zone.settings.has_headroom
+
+    def on_regrouped(self, key: GroupKey, group: Group, slot: int, sign: int) -> None:
+        if group.hard:
+            add_count(self._homes[key], slot, sign)
+            if not self._homes[key]:
+                del self._homes[key]
+            self._regrouped[key, group, slot] += sign
+
+    def guard(self) -> Guard:
+        """For the kernel, with no trial open. Without lanes that hold, it clears no VM."""
+        self.look()
+        if not self.is_on:
+            return no_guard()
+        by_lanes = not self._bars_all and all(proof.is_by_lanes for proof in self._proofs)
+        by_lanes = by_lanes and self._holds(by_lanes_alone=True)
+        lanes = {proof.scope: proof.lanes for proof in self._proofs if by_lanes}
+        machines, racks = (lanes.get(scope, NO_LANES) for scope in (col.IN_MACHINE, col.IN_RACK))
+        barred = self._barred if by_lanes else np.ones_like(self._barred)
+        return Guard(self.firm.current(), machines, racks, barred)
+
+    def look(self) -> None:
+        """Finds the VMs that lack headroom as it is. Call it before anything is put on trial."""
+        zone, firm, version = self._zone, self.firm, self._recorder.version
+        if wanted(zone.settings) != {proof.scope: proof.failures for proof in self._proofs}:
+            self._start()
+        if not self.is_on:
+            return
+        firm.current()
+        if self._epoch != firm.epoch or (self._is_exposed and self._may_have_recovered()):
+            self._forget_exposed()
+        if self._looked_at != version:
+            self._refused.clear()
+            self._tell_proofs()
+            firm.view.terms[h.SPARES_EXPOSED] = True
+            for proof in self._proofs:
+                if not self._bars_all:
+                    proof.holds(self._expose)
+            self._looked_at = version
+
+    def allows(self, claims: Sequence[VmChange], slots: Sequence[int]) -> bool:
+        """For VMs that are on trial on these machines, since a `look`."""
+        if not self.is_on:
+            return True
+        if self._bars_all or self._barred[list(slots)].any():
+            return False
+        if self._is_exposed:
+            rows = (self._zone.table.rows_on(slot, at.ON_TRIAL).tolist() for slot in set(slots))
+            kinds = [self.firm.kind_of(row) for on_one in rows for row in on_one if claims]
+            if self.firm.kinds.kinds["is_exposed"][kinds].any():
+                return False
+        return self._holds()
+
+    def allows_moves(self, moves: Sequence[VmChange]) -> bool:
+        self.look()
+        slots = [self._fleet.slot_of[move.machine_id] for move in moves]
+        return not self.is_on or self._keeps(moves, Plan(slots))
+
+    def search(
+        self,
+        claims: Sequence[VmChange],
+        attempt: Callable[[], Plan | None],
+        is_on_trial: bool = False,
+    ) -> Plan | None:
+        """The first plan that keeps the headroom. Each attempt is kept off the machines before it.
+
+        It raises if there are plans, but none that does. With `is_on_trial`, an attempt leaves its
+        plan in a trial.
+        """
+        first, zone, limiter = claims[0], self._zone, self._placer.limiter
+        if not self.is_on or is_spot(zone, first):
+            return attempt()
+        self.look()
+        if (plan := attempt()) is None:
+            return None
+        kind = (
+            first.tenant,
+            first.priority,
+            first.machine_id,
+            *map(terms_of, (c.vm for c in claims)),
+        )
+        tries = min(max(_MACHINES_READ // len(self._barred), _LEAST_TRIES), _MOST_TRIES)
+        shunned = None
+        try:
+            for _ in range(0 if self._bars_all or kind in self._refused else tries):
+                if self.allows(claims, plan.slots) if is_on_trial else self._keeps(claims, plan):
+                    return plan
+                if shunned is None:
+                    shunned = np.zeros(self._fleet.topology.domain_count, bool)
+                    shunned[self._fleet.machines.facts[col.IN_MACHINE, self._barred]] = True
+                    limiter.also = [Limit(CODE, "", "machine", shunned, inside=False)]
+                shunned[self._fleet.machines.facts[col.IN_MACHINE, plan.slots]] = True
+                if (plan := attempt()) is None:
+                    break
+        finally:
+            limiter.also = []
+        if not (is_on_trial or first.machine_id or zone.waitlist.holders):
+            self._refused.add(kind)
+        raise self.refusal()
+
+    def refusal(self) -> Refusal:
+        nouns = {col.IN_MACHINE: "machine", col.IN_RACK: "rack"}
+        failures = " or of ".join(
+            f"any {nouns[scope]}" if count == 1 else f"any {count} {nouns[scope]}s"
+            for scope, count in wanted(self._zone.settings).items()
+        )
+        lack = "already cannot" if self._bars_all else "could then no longer"
+        return Refusal(CODE, f"{CODE}: the zone {lack} restart the VMs of {failures}")
+
+    def _keeps(self, claims: Sequence[VmChange], plan: Plan) -> bool:
+        zone = self._zone
+        with Trial(zone.table) as trial:
+            for earmark in plan.earmarks:
+                booked = zone.bookings[earmark.tenant, earmark.reservation_id]
+                trial.lift([booked.rows[earmark.number]])
+                claim = replace(booked.claim(), seat=earmark.seat)
+                trial.add_seated(claim, zone.fleet.slot_of[earmark.machine_id], at.EARMARKED)
+            for vm in (*plan.victims, *(claim for claim in claims if claim.machine_id)):
+                trial.take_out(vm)
+            for claim, slot in zip(claims, plan.slots, strict=True):
+                trial.add_seated(claim, slot)
+            return self.allows(claims, plan.slots)
+
+    def _holds(self, by_lanes_alone: bool = False) -> bool:
+        self._tell_proofs()
+        self.firm.current().terms[h.SPARES_EXPOSED] = True
+        return all(p.holds_by_lanes() if by_lanes_alone else p.holds() for p in self._proofs)
+
+    def _tell_proofs(self) -> None:
+        """A member that comes or goes changes where the others may restart."""
+        for (key, group, slot), change in self._regrouped.items():
+            is_local = group.scope == "machine" and group.rule in ("apart", "domains")
+            for proof in self._proofs if change else ():
+                if not is_local or proof.may_use(slot):
+                    proof.doubt(self._homes.get(key, ()))
+        self._regrouped.clear()
+
+    def _start(self) -> None:
+        zone, table = self._zone, self._zone.table
+        self._proofs = [Proof(self.firm, *each) for each in wanted(zone.settings).items()]
+        self._epoch = -1
+        self._homes.clear()
+        if not self._proofs:
+            zone.groups.watchers.discard(self)
+            return
+        state = table.state()
+        rows = state.rows[np.flatnonzero(state.rows["effects"] & at.GROUPS)]
+        rows = rows[state.shapes["grouped"][rows["shape"]]]
+        for number, slot, effects in rows[["shape", "slot", "effects"]].tolist():
+            shape = table.shapes[number]
+            for group in zone.groups.counted_in(shape, effects):
+                self.on_regrouped((shape.tenant, group.name), group, slot, 1)
+        self._regrouped.clear()
+        zone.groups.watchers.add(self)
+
+    def _may_have_recovered(self) -> bool:
+        is_large = not is_small(self.firm, col.IN_MACHINE, 1)
+        pause = is_large * max(len(self._barred) / _MACHINES_A_SECOND, 1)
+        is_rested = not 0 <= self._zone.now - self._exposed_at < pause
+        return is_rested and self._exposed_in != self._recorder.version
+
+    def _forget_exposed(self) -> None:
+        self.firm.kinds.kinds["is_exposed"] = False
+        self._barred, self._epoch = np.zeros(len(self.firm.view.seen), bool), self.firm.epoch
+        self._is_exposed, self._bars_all, self._looked_at = False, False, -1
+        for proof in self._proofs:
+            proof.forget()
+
+    def _expose(self, row: int) -> bool:
+        """Leaves VMs of this row's kind out of the proofs. Returns whether to go on with those."""
+        firm, limiter, table = self.firm, self._placer.limiter, self._zone.table
+        number, claim = firm.kind_of(row), firm.kinds.claim_of(row)
+        firm.kinds.kinds["is_exposed"][number] = True
+        with Trial(table) as trial:
+            trial.lift([row], at.GROUPS)
+            allowed = firm.suitable(number)
+            for limit in limiter.hard(claim):
+                allowed &= limit.mask(self._fleet, col.EVERY)
+        able = could_hold(self._fleet, allowed, size_of(claim), claim.vm.needs)
+        able[table.slot_of(row)] = able.sum() > 1 and able[table.slot_of(row)]
+        self._barred |= able
+        self._is_exposed, self._exposed_at = True, self._zone.now
+        self._exposed_in = self._recorder.version
+        self._bars_all = bool(self._barred[firm.view.takes_vms].all())
+        return not self._bars_all
+
+
+def is_spot(zone: Zone, vm: VmChange) -> bool:
+    return vm.priority < zone.settings.evictable_below and not vm.vm.reservation

@@ -1,0 +1,1 @@
+"""Reservations: finding room for them, drawing on them, and keeping them through changes."""

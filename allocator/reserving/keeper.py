@@ -1,0 +1,284 @@
+"""Keeps reservations whole as VMs go, machines change and time passes.
+
+What it has to do is done within the batch, or follows from the zone, so a new leader carries on.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Hashable
+from itertools import count, groupby, islice
+
+from msgspec.structs import replace
+
+from allocator.model.bookings import Booked, BookingKey
+from allocator.model.columns import NOWHERE
+from allocator.placing.placer import Placer
+from allocator.placing.refusals import Refusals
+from allocator.recorder import Listener, Recorder, changed
+from allocator.reserving.closing import settle_vms
+from allocator.reserving.earmarking import Earmarking, Place, Unit
+from allocator.reserving.finding import find
+from allocator.reserving.lending import in_the_way
+from allocator.table.layout import HELD, ROOM
+from allocator.table.trial import Trial
+from allocator.waiting import stranding
+from schemas.ledger import VmChange
+from schemas.reservations import Earmark
+
+Homes = Callable[[list[int]], dict[int, int]]
+"""For machines that have failed: where the zone's headroom would put each of their rows."""
+
+
+class Keeper(Listener):
+    def __init__(self, recorder: Recorder, placer: Placer, homes: Homes) -> None:
+        self._recorder, self._zone, self._placer = recorder, recorder.zone, placer
+        self._bookings, self._homes = recorder.zone.bookings, homes
+        self._unsettled = set(self._bookings.at_risk)
+        self._closing = {booked for booked in self._bookings.values() if not booked.is_open}
+        self._vacated: list[VmChange] = []
+        self._doubtful: set[int] = set()
+        """Machines whose earmarks may no longer hold."""
+        self._freed: set[int] = set()
+        self._to_clear: set[int] = set()
+        """Machines on which spot VMs may be in the way of an earmark that no longer lends."""
+        self._terms = self._its_terms()
+        self._schedule_all()
+        recorder.listeners.append(self)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._unsettled or self._doubtful or self._freed or self._to_clear)
+
+    @property
+    def next_time(self) -> float:
+        return self._due[0][0] if self._due and self._bookings else math.inf
+
+    def on_freed(self, slot: int) -> None:
+        if self._bookings.at_risk:
+            self._freed.add(slot)
+
+    def on_changed(self, vm: VmChange) -> None:
+        if booked := vm.vm.reservation and self._bookings.get((vm.tenant, vm.vm.reservation)):
+            self._unsettled.add(booked)
+        if not vm.machine_id:
+            return
+        # What hosts report, and what an owner changes in place, was checked against no earmark.
+        if vm.cause in ("adopted", "corrected", "changed", "returned"):
+            self._doubtful |= self._bookings.on_slot.keys() & {self._slot_of(vm.machine_id)}
+        if vm.vm.groups and vm.cause in ("adopted", "corrected", "changed", "returned"):
+            names = {group.name for group in vm.vm.groups}
+            for booked in self._bookings.values():
+                groups = booked.booking.reservation.groups if booked.key[0] == vm.tenant else ()
+                if any(group.name in names for group in groups):
+                    self._doubt(booked)
+
+    def on_vacated(self, vm: VmChange) -> None:
+        self._vacated.append(vm)
+
+    def on_earmarked(self, booked: Booked, slot: int) -> None:
+        self._unsettled.add(booked)
+        self._to_clear.add(slot)
+
+    def review(self, booked: Booked) -> None:
+        """Its terms are new, or a time of its own has come."""
+        self._unsettled.add(booked)
+        self._to_clear |= self._slots_of(booked)
+
+    def on_described(self, slot: int) -> None:
+        if slot in self._bookings.on_slot:
+            self._doubtful.add(slot)
+        self._unsettled |= self._closing
+        if slot != NOWHERE:
+            self.on_freed(slot)
+            for booked in self._bookings.spread_groups.values():  # which domains count may change
+                self._doubt(booked)
+        elif self._terms != (terms := self._its_terms()):
+            self._terms = terms
+            self._doubtful.update(self._bookings.on_slot)
+            self._unsettled |= self._bookings.at_risk
+            self._schedule_all()
+
+    def tick(self) -> None:
+        zone = self._zone
+        while self._due and self._due[0][0] <= zone.now:
+            _, key = heapq.heappop(self._due)
+            self._scheduled.pop(key, None)
+            if booked := self._bookings.get(key):
+                if booked.end <= zone.now:
+                    self.close(booked)
+                else:
+                    self.review(booked)
+        self.mend()
+
+    def close(self, booked: Booked) -> None:
+        """Because it has ended, or is cancelled."""
+        recorder, key = self._recorder, booked.key
+        recorder.note(*(Earmark(*key, number) for number in sorted(booked.earmarks)))
+        if booked.is_open:
+            reason = "" if booked.end <= self._zone.now else "it is cancelled"
+            recorder.book(replace(booked.booking, state="closing", missing=0, reason=reason))
+        self._closing.add(booked)
+        if settle_vms(recorder, booked):
+            state = "cancelled" if booked.booking.reason else "ended"
+            recorder.book(replace(booked.booking, state=state, drawn=0, reason=""))
+            self._closing.remove(booked)
+        elif booked.booking.drawn != len(booked.vms):
+            recorder.book(replace(booked.booking, drawn=len(booked.vms)))
+        self._unsettled.discard(booked)
+
+    def mend(self) -> None:
+        """Call it before anything else is given room."""
+        if not self.has_work:
+            return
+        self._take_back_vacated()
+        self._check_machines()
+        tried: set[Booked] = set()
+        while self._unsettled or self._freed or self._to_clear:
+            freed, self._freed = self._freed, set()
+            changed_ones, hopeless = self._unsettled - tried, set[Hashable]()
+            due = self._unsettled | (self._bookings.at_risk if freed else set())
+            self._unsettled, tried = set(), tried | due
+            for booked in sorted(due, key=lambda booked: booked.place):
+                if self._bookings.get(booked.key) is not booked:
+                    continue
+                if booked.is_open:
+                    self._fill(booked, None if booked in changed_ones else freed, hopeless)
+                else:
+                    self.close(booked)
+                self._schedule(booked)
+                self._unsettled.discard(booked)
+            self._reclaim()
+
+    def _take_back_vacated(self) -> None:
+        """The room of a VM that is deleted is known to suit, so that is where its earmark goes."""
+        vacated, self._vacated = self._vacated, []
+        for vm in vacated:
+            booked = self._bookings.get((vm.tenant, vm.vm.reservation))
+            slot = self._zone.fleet.slot_of.get(vm.machine_id)
+            if booked and slot is not None and len(booked.earmarks) < booked.unclaimed:
+                (unit,) = _new_units(booked, 1)
+                self._recorder.note(Earmark(*booked.key, unit.number, vm.machine_id, vm.seat))
+                self._doubtful.add(slot)
+
+    def _check_machines(self) -> None:
+        fleet, doubtful, self._doubtful = self._zone.fleet, self._doubtful, set()
+        slots = fleet.in_order(doubtful & self._bookings.on_slot.keys())
+        failed = [slot for slot in slots if fleet.states[slot] != "enabled"]
+        homes = self._homes(failed) if failed else {}
+        with Earmarking(self._placer) as plan:
+            left = [unit for slot in slots for unit in plan.refit(slot)]
+            for unit in left:
+                if (home := homes.get(unit.booked.rows[unit.number])) is not None:
+                    plan.put_all(home, {unit: Place(home, None, 0)})
+            earmarks = plan.events()
+        self._recorder.note(*earmarks)
+        self._to_clear.update(slots)
+
+    def _fill(self, booked: Booked, among: Collection[int] | None, hopeless: set[Hashable]) -> None:
+        """Gives it one earmark for each VM that it has yet to give, or says why not."""
+        booking, terms = booked.booking, booked.booking.reservation
+        surplus = sorted(booked.earmarks)[booked.unclaimed :]
+        self._recorder.note(*(Earmark(*booked.key, number) for number in surplus))
+        shares = bool(self._bookings.ending_vms) and (booked.start, booked.frees_room_at)
+        kind, reason = (
+            (booking.tenant, terms.size, terms.needs, terms.groups, shares, among is None),
+            "",
+        )
+        if (missing := booked.unclaimed - len(booked.earmarks)) and kind not in hopeless:
+            missing, reason = self._find_room(booked, missing, among)
+        if missing:
+            hopeless.add(kind)
+            is_known = booking.missing == missing or not reason
+            reason = booking.reason if is_known and booking.reason else reason or "no room suits it"
+        state = "at_risk" if missing else "confirmed"
+        now = replace(booking, state=state, drawn=len(booked.vms), missing=missing, reason=reason)
+        if now != booking:
+            self._recorder.book(now)
+
+    def _find_room(
+        self, booked: Booked, missing: int, among: Collection[int] | None
+    ) -> tuple[int, str]:
+        """Returns how many are still missing, and why."""
+        claim, units = booked.claim(), _new_units(booked, missing)
+        with Earmarking(self._placer) as plan:
+            left, earmarks = find(plan, units, among), plan.events()
+            is_news = left and len(left) != booked.booking.missing
+            reason = Refusals(self._placer).of([claim]).reason if is_news else ""
+            is_tied = any(group.rule == "together" for group in claim.vm.groups)
+            if left and is_tied and booked.earmarks and not booked.vms:  # it may start anew
+                plan.roll_back(0)
+                others = [Unit(booked, number) for number in sorted(booked.earmarks)]
+                for unit in others:
+                    plan.take_up(unit)
+                if not find(plan, others + units):
+                    left, earmarks, reason = [], plan.events(), ""
+        self._recorder.note(*earmarks)
+        return len(left), reason
+
+    def _reclaim(self) -> None:
+        """Spot VMs get their notice if earmarks that no longer lend cannot go elsewhere."""
+        zone, slots, self._to_clear = self._zone, self._to_clear, set()
+        if (
+            not zone.settings.confirm_release
+            or zone.table.lowest_priority() >= zone.settings.evictable_below
+        ):
+            return
+        for slot in zone.fleet.in_order(slots & self._bookings.on_slot.keys()):
+            if not self._spot_in_the_way(slot):
+                continue
+            with Earmarking(self._placer, is_gentle=True) as plan:
+                places = plan.take_up_all(slot)
+                for _, units in groupby(plan.put_all(slot, places), lambda unit: unit.booked):
+                    left = find(plan, list(units))
+                    if left:
+                        plan.roll_back(0)
+                        break
+                earmarks = plan.events()
+            self._recorder.note(*earmarks)
+            if evicted := [changed(vm, "preempted") for vm in self._spot_in_the_way(slot)]:
+                self._recorder.on_its_own("reclaim", evicted)
+                for victim in evicted:
+                    stranding.wait(self._recorder, victim)
+
+    def _spot_in_the_way(self, slot: int) -> list[VmChange]:
+        zone, here = self._zone, self._bookings.on_slot.get(slot, ())
+        lent = [b.rows[n] for b, n in here if zone.now < b.lends_until(zone.settings)]
+        if len(lent) == len(here):
+            return []
+        with Trial(zone.table) as trial:
+            trial.lift([*lent, *zone.table.rows_on(slot, HELD).tolist()], ROOM)
+            return in_the_way(zone, slot)[0]
+
+    def _doubt(self, booked: Booked) -> None:
+        self._doubtful.update(self._slots_of(booked))
+
+    def _slots_of(self, booked: Booked) -> set[int]:
+        return {self._slot_of(earmark.machine_id) for earmark in booked.earmarks.values()}
+
+    def _slot_of(self, machine_id: str) -> int:
+        return self._zone.fleet.slot_of[machine_id]
+
+    def _its_terms(self) -> Hashable:
+        settings = self._zone.settings
+        notice = settings.confirm_release, settings.notice_seconds, settings.stop_timeout_seconds
+        return self._zone.policy_version, settings.evictable_below, notice
+
+    def _schedule_all(self) -> None:
+        self._due: list[tuple[float, BookingKey]] = []
+        self._scheduled: dict[BookingKey, float] = {}
+        for booked in self._bookings.values():
+            self._schedule(booked, since=-math.inf)
+
+    def _schedule(self, booked: Booked, since: float | None = None) -> None:
+        """Its next time after now, or after `since`."""
+        since = self._zone.now if since is None else since
+        lends_until = booked.lends_until(self._zone.settings) if booked.is_open else math.inf
+        time = min((t for t in (lends_until, booked.end) if t > since), default=None)
+        if time is not None and self._scheduled.get(booked.key) != time:
+            self._scheduled[booked.key] = time
+            heapq.heappush(self._due, (time, booked.key))
+
+
+def _new_units(booked: Booked, wanted: int) -> list[Unit]:
+    unused = (number for number in count() if number not in booked.earmarks)
+    return [Unit(booked, number) for number in islice(unused, wanted)]

@@ -1,0 +1,164 @@
+import os
+import random
+from collections import Counter
+from itertools import combinations
+
+import pytest
+
+from allocator.headroom import proofs
+from allocator.headroom.survey import resilience_of
+from allocator.placing.explain import explain
+from allocator.policy import preset_text
+from schemas.inputs import Change, Request
+from schemas.model import Group, Vm
+from tests.allocator.bench import size, vm
+from tests.promises.support import Promising, filled, fleet_of, stranded_by
+
+SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 1))
+FEATURES = [(), ("nodes", "devices", "labels"), ("groups", "spot"), ("nodes", "groups", "labels")]
+
+
+def three_hosts(headroom=1, **settings):
+    zone = Promising(a=16, b=16, c=16)
+    zone.settings(failover_headroom=headroom, **settings)
+    return zone
+
+
+def fill(zone, cpu=4, **fields):
+    while (answer := zone.create(vm(f"v{len(zone.events)}", cpu), **fields)).outcome == "placed":
+        pass
+    return answer
+
+
+@pytest.mark.parametrize("policy", ["pack", "spread"])
+def test_three_hosts_take_the_vms_of_two_and_survive_any_one(policy):
+    zone = three_hosts()
+    zone.config("put_policy", policy=preset_text(policy))
+    refused = fill(zone)
+    assert len(zone.where()) == 8 and refused.code == "failover_headroom"
+    assert "any machine" in refused.reason
+    assert [stranded_by(zone, [name]) for name in "abc"] == [[]] * 3
+    dry_run = explain(zone.allocator, Request("create", "dry", "t", (vm("dry", 4),)))
+    assert (dry_run.outcome, dry_run.code) == ("rejected", "failover_headroom")
+
+
+def test_shapes_count_and_not_totals():
+    zone = three_hosts()
+    zone.create(vm("large", 12))
+    assert zone.create(vm("fixed", 6, machine_id="b")).outcome == "placed"
+    assert zone.create(vm("too", 6, machine_id="c")).code == "failover_headroom"
+
+
+def test_a_vm_needs_a_second_machine_that_suits_it_unless_it_stays():
+    zone = three_hosts()
+    zone.machine("gpu", 16, gpu=2, labels=("ssd",))
+    for needs in ({"gpu": 1}, {"requires": ("ssd",)}):
+        assert zone.create(vm("x", **needs)).code == "failover_headroom"
+    assert zone.create(vm("x", gpu=1, on_failure="stay")).outcome == "placed"
+    change = Change(on_failure="restart")
+    assert zone.request("change", Vm("x"), change=change).code == "failover_headroom"
+    members = [vm(name, 1, 1, Group("g", "apart")) for name in "pqrs"]
+    assert zone.create(*members).code == "failover_headroom"
+    assert zone.create(*members[:3]).outcome == "placed"
+
+
+def test_resizes_and_reservations_keep_it_too():
+    zone = three_hosts()
+    assert zone.reserve("launch", 12).could_promise == 8
+    zone.reserve("launch", 4)
+    fill(zone)
+    name = next(iter(zone.where()))
+    assert zone.request("resize", vm(name, 5), allow_move=True).code == "failover_headroom"
+    assert zone.request("resize", vm(name, 2)).outcome == "resized"
+    assert [stranded_by(zone, [name]) for name in "abc"] == [[]] * 3
+    assert zone.draw("launch", *"wxyz").outcome == "placed"
+
+
+@pytest.mark.parametrize("notice", [False, True])
+def test_spot_vms_use_the_headroom_and_make_way(notice):
+    zone = three_hosts(confirm_release=notice)
+    fill(zone)
+    assert fill(zone, priority=-1).code == "enough_resources" and len(zone.where()) == 12
+    spot = next(v.vm.vm_id for v in zone.zone.vms.values() if v.priority < 0)
+    assert zone.request("change", Vm(spot), change=Change(priority=0)).code == "failover_headroom"
+    assert [stranded_by(zone, [name]) for name in "abc"] == [[]] * 3
+
+
+def test_a_waiter_is_let_in_once_there_is_headroom_for_it():
+    zone = three_hosts()
+    fill(zone)
+    assert zone.create(vm("waiter", 4), wait_seconds=60) is None
+    zone.at(1)
+    zone.delete(next(iter(zone.where())))
+    assert "waiter" in zone.where()
+
+
+def test_vms_that_lack_headroom_block_only_the_machines_that_could_save_them():
+    zone = three_hosts(headroom=0)
+    for name in ("g1", "g2"):
+        zone.machine(name, 16, gpu=2)
+    for name in "xyz":
+        zone.create(vm(name, gpu=1))
+    zone.settings(failover_headroom=1)
+    assert zone.create(vm("more", gpu=1)).code == "failover_headroom"
+    fill(zone)
+    assert Counter(zone.where().values()) == {"a": 4, "b": 4, "c": 4, "g1": 2, "g2": 1}
+    zone.delete("x", "y")
+    assert zone.create(vm("more", gpu=1)).outcome == "placed"
+
+
+def test_a_rack_may_fail():
+    zone = filled(fleet_of(1, 12, ()), 1, ("groups",), failover_headroom_racks=1)
+    assert len(zone.where()) > 20
+    for rack in range(3):
+        assert not stranded_by(zone, [f"m{4 * rack + n}" for n in range(4)])
+    assert [(each.scope, each.survives) for each in resilience_of(zone.zone)][1] == ("rack", 1)
+
+
+def test_a_failover_is_planned_whole_where_one_by_one_would_strand_a_vm():
+    zone = Promising(a=10)
+    for name, cpu in (("p", 3), ("q", 3), ("r", 4)):
+        zone.create(vm(name, cpu))
+    zone.machine("b", 4)
+    zone.machine("c", 6)
+    assert resilience_of(zone.zone)[0].survives == 1
+    zone.inventory("fenced", "a")
+    assert zone.where() == {"p": "c", "q": "c", "r": "b"}
+
+
+def test_the_survey_names_the_vms_that_the_worst_failure_strands():
+    zone = Promising(a=16, b=8, c=8)
+    assert resilience_of(zone.zone)[0].survives == 3
+    for name, priority in zip("pqrs", (0, 5, 0, 5), strict=True):
+        zone.create(vm(name, 4), priority=priority, proposed=["a"])
+    (found,) = resilience_of(zone.zone)
+    assert (found.survives, found.at_least, len(found.worst)) == (1, False, 2)
+    zone.create(vm("filler", 8), proposed=["b"])
+    (found,) = resilience_of(zone.zone)
+    assert (found.survives, found.worst, found.stranded) == (0, ("a",), ("t/p", "t/r"))
+    assert stranded_by(zone, ["a"]) == ["p", "r"]
+
+
+@pytest.mark.parametrize("by_lanes", [False, True])
+@pytest.mark.parametrize("headroom", [1, 2])
+def test_full_zones_strand_no_vm_whichever_machines_fail(headroom, by_lanes, monkeypatch):
+    if by_lanes:
+        monkeypatch.setattr(proofs, "_MOST_EFFORT", 0)
+    for seed in range(SEEDS * len(FEATURES)):
+        features, rng = FEATURES[seed % len(FEATURES)], random.Random(seed)
+        fleet = fleet_of(seed, 12 if by_lanes else 7, features)
+        zone = filled(fleet, seed, features, 10, failover_headroom=headroom)
+        assert zone.zone.cpu_allocated > 0.3 * sum(m.capacity.cpu_millis for m in fleet)
+        failures = list(combinations((machine.machine_id for machine in fleet), headroom))
+        for names in rng.sample(failures, min(len(failures), 7 * SEEDS)):
+            for in_turn in (False, True)[:headroom]:
+                assert not stranded_by(zone, names, in_turn), (seed, names, in_turn)
+
+
+def test_nodes_count_and_not_only_machines():
+    zone = Promising()
+    zone.settings(failover_headroom=1)
+    zone.machine("whole", 16, 64)
+    zone.machine("halves", 16, 64, numa_nodes=(size(8, 32),) * 2)
+    assert zone.create(vm("x", 12, numa_nodes=1)).code == "failover_headroom"
+    assert zone.create(vm("x", 12)).outcome == "placed"
