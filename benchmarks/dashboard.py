@@ -22,6 +22,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.report import figure, target
 from benchmarks.rig import ZONE, peak_gigabytes, running_zone
 from berth.analysis.generate import Recipe, generate
+from berth.dashboard.bookings import StateIndex
 from berth.dashboard.index import Index
 from berth.local.broker import LocalKafka
 from berth.local.broker.settings import free_port
@@ -157,7 +158,7 @@ def time_page(sites: list[Site]) -> None:
     target("the large one's page, in times the small one's", large / small, most=3)
 
 
-def index_against_checks(connection: Connection) -> float:
+def indexes_against_checks(connection: Connection) -> None:
     """CPU time, over the same ledger, with each one's decoding."""
     records = [(m.offset(), m.value()) for m in read_all(connection, ZONE, "ledger")]
     watch, commits, decode = ZoneWatch(ZONE), Commits(), codec(LedgerRecord).decode
@@ -175,8 +176,12 @@ def index_against_checks(connection: Connection) -> float:
     with TemporaryDirectory() as folder, closing(Index(Path(folder), "")) as index:
         indexing = timed(lambda: fill(index), time.process_time)
         size = sum(file.stat().st_size for file in Path(folder).rglob("*.sst"))
+        with StateIndex(connection, ZONE, Path(folder) / "states.db") as states:
+            stating = timed(states.catch_up, time.process_time)
     figure("the index on disk, for each ledger event", f"{size / commits.sequence:.0f} bytes")
-    return indexing / timed(check, time.process_time)
+    checking = timed(check, time.process_time)
+    figure("the index's CPU time, in times the checks'", f"{indexing / checking:.2f}")
+    figure("that of the VMs' states, with reading from Kafka", f"{stating / checking:.2f}")
 
 
 @click.command()
@@ -197,7 +202,7 @@ def main(machines: int, fill: float) -> None:
             "the large observer's peak memory", f"{peak_gigabytes(sites[1].observer.pid):.2f} GB"
         )
         stack.close()
-        figure("the index's CPU time, in times the checks'", f"{index_against_checks(large):.2f}")
+        indexes_against_checks(large)
 
 
 if __name__ == "__main__":

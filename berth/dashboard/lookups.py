@@ -122,7 +122,7 @@ class Lookups(Section):
             if found["state"] == "working":
                 await asyncio.sleep(_LOOK_SECONDS)
                 found = self._explainer.ask(question)
-        return found
+        return found | {"outcome": answer["outcome"]}
 
     async def _states(self, request: web.Request, keys: list[VmKey]) -> list[dict[str, Any]]:
         sources = self._of(request)

@@ -141,6 +141,7 @@ def test_a_vm_waits_for_its_victim_whose_page_says_who_preempted_it(page, zone):
     expect(row(page, "VMs")).to_contain_text("waiting")
     page.get_by_role("link", name="urgent").click()
     expect(card(page, "About")).to_contain_text("it waits for hosts to stop other VMs")
+    expect(card(page, "Explanation")).to_contain_text("is to go to only once there is room")
     page.visit("fleet")
     expect(row(page, "Waiting VMs")).to_contain_text("urgent")
     page.visit("vm", tenant="t", id="spot")

@@ -77,25 +77,26 @@ function whyNot({ why_not }, query) {
   ];
 }
 
-function subjectOf({ outcome, vm_id, winner }) {
-  const vm = h("b", vm_id);
-  if (outcome === "placed")
-    return ["Why its create put ", vm, ` on ${winner.machine_id}, in the zone as it stood then.`];
-  if (outcome === "waiting") return ["How ", vm, " stood when this was first asked."];
-  return ["Why ", vm, " found no machine, in the zone as it stood then."];
+/** `outcome` is the request's own. An explanation of one that waits says what it would get. */
+function subjectOf({ vm_id, winner }, outcome) {
+  const [vm, then] = [h("b", vm_id), ", in the zone as it stood then."];
+  if (outcome === "placed") return ["Why its create put ", vm, ` on ${winner.machine_id}${then}`];
+  if (outcome !== "waiting") return ["Why ", vm, ` found no machine${then}`];
+  const fate = winner ? `is to go to ${winner.machine_id} once there is room` : "finds no machine";
+  return ["Why ", vm, ` ${fate}, as of when this was first asked.`];
 }
 
-function details(found, query) {
+function details({ explanation: found, outcome }, query) {
   if (!found.vm_id)
-    return h("p", pill(found.outcome), " ", found.reason || "No rule had a say in it.");
+    return h("p", pill(outcome), " ", found.reason || "No rule had a say in it.");
   const misses = [
     ["Machine", (miss) => machineLink(miss.machine_id)],
     ["Rule", (miss) => h("code", miss.rule)],
     ["Why not", (miss) => miss.reason],
   ];
   return [
-    h("p.faint", subjectOf(found)),
-    found.victims.length > 0 && h("p", `It preempted ${found.victims.join(", ")}.`),
+    h("p.faint", subjectOf(found, outcome)),
+    found.victims.length > 0 && h("p", `Its victims: ${found.victims.join(", ")}.`),
     h(
       "div.split.airy",
       h(
@@ -131,7 +132,7 @@ export function explanationCard(answer, { query }) {
         `There is no explanation: ${answer.error}. `,
         h("button", { onclick: () => (failure = null) }, "Try again"),
       ),
-    done: () => details(answer.explanation, query),
+    done: () => details(answer, query),
   };
   return answer && card("Explanation", null, bodies[answer.state]());
 }

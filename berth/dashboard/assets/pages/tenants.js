@@ -58,8 +58,9 @@ export const tenants = {
   load: ({ ask, query: { page } }) => ask("tenants", { page }),
   show: (found) => [
     h("h1", "Tenants"),
-    h(
-      "section.card",
+    card(
+      "What each holds",
+      h("span.faint.small", "As quotas count it, with stranded and reserved VMs"),
       table(found.rows, TENANTS, nothing("No tenant has a VM, a reservation or a quota yet")),
       pager(found),
     ),
