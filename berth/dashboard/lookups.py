@@ -44,12 +44,8 @@ class Lookups(Section):
 
     async def _search(self, request: web.Request) -> object:
         """By the start of a name or of a value in a VM's metadata, or by TENANT/NAME."""
-        index, columns, text = (
-            self._of(request).index,
-            self._columns(request),
-            text_in(request, "q"),
-        )
-        if not text:
+        index, columns = self._of(request).index, self._columns(request)
+        if not (text := text_in(request, "q")):
             raise refusal(web.HTTPBadRequest, "give the start of a name")
         vms, requests, machines = (_names(index, kind, text) for kind in (VM, REQUEST, MACHINE))
         found = {
@@ -125,11 +121,9 @@ class Lookups(Section):
         return found | {"outcome": answer["outcome"]}
 
     async def _states(self, request: web.Request, keys: list[VmKey]) -> list[dict[str, Any]]:
-        sources = self._of(request)
-        if not sources.vms.is_ready:
-            return await sources.vms.shown(0, keys)
-        shown = await sources.vms.shown(self._sequence(request), keys)
-        return [standing.ended(sources.index, vm) for vm in shown]
+        index, vms = self._of(request).index, self._of(request).vms
+        shown = await vms.shown(self._sequence(request), keys)
+        return [standing.ended(index, vm) for vm in shown] if vms.is_ready else shown
 
     def _sequence(self, request: web.Request) -> int:
         span = self._of(request).index.span

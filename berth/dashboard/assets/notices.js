@@ -26,7 +26,7 @@ export function pulse(overview, error) {
 
 /** Why the zone's pulse is not "Live". */
 export function outages({ silent_seconds, lag_seconds, problems, unanswered, unanswered_seconds }) {
-  const wait = `${plural(unanswered, "input")} ${unanswered === 1 ? "has" : "have"} no answer, after up to ${duration(unanswered_seconds)}.`;
+  const inputs = `${plural(unanswered, "input")} ${unanswered === 1 ? "has" : "have"}`;
   return [
     silent_seconds > LATE_SECONDS &&
       notice(
@@ -38,7 +38,7 @@ export function outages({ silent_seconds, lag_seconds, problems, unanswered, una
         "bad",
         h("b", "The zone does not answer: "),
         `${problems.join("; ")}. `,
-        unanswered > 0 && wait,
+        unanswered > 0 && `${inputs} no answer, after up to ${duration(unanswered_seconds)}.`,
       ),
     lag_seconds > LATE_SECONDS &&
       notice("warn", `The observer is ${duration(lag_seconds)} behind the ledger.`),

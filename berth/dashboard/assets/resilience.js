@@ -19,15 +19,16 @@ export function survival({ scope, survives, at_least }) {
 function worstCase({ scope, worst, stranded, stranded_count }, showsAll) {
   const shown = showsAll ? stranded : stranded.slice(0, FEW);
   const rest = stranded_count - shown.length;
-  const more = `${count(rest)} more`;
+  const text = `${count(rest)} more`;
+  const more = shown.length < stranded.length ? h("a", { href: here({ all: 1 }) }, text) : text;
   return h(
     "p",
     "Losing ",
     listed(worst.map((name) => (scope === "machine" ? machineLink(name) : h("b", name)))),
-    ` would strand ${plural(stranded_count, "VM")}${shown.length ? ": " : " that reservations promise"}`,
+    ` would strand ${plural(stranded_count, "VM")}`,
+    shown.length ? ": " : " that reservations promise",
     listed(shown.map(([tenant, id]) => [faint(`${tenant}/`), vmLink(tenant, id)])),
-    shown.length > 0 &&
-      rest > 0 && [", and ", shown.length < stranded.length ? h("a", { href: here({ all: 1 }) }, more) : more],
+    shown.length > 0 && rest > 0 && [", and ", more],
     ".",
   );
 }
