@@ -46,7 +46,6 @@ VIEWS = {
     "cluster map": "map?cluster=c0",
     "machine": "machine?id=m0",
     "fleet": "fleet",
-    "tenants": "tenants",
     "search": "search?q=v1",
     "history": "history?kind=machine&id=m0",
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from collections import Counter
 from contextlib import contextmanager
 from urllib.parse import urlencode
@@ -14,6 +15,7 @@ from playwright.sync_api import expect
 from berth import Answer, Device, Machine, Needs, Quota, Vm, size
 from berth.cli import cli
 from berth.roll.steps import Note, Terms
+from schemas.reservations import Reservation
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
 from streams.client.views import await_summary, zone_summary
@@ -141,7 +143,7 @@ def test_a_vm_waits_for_its_victim_whose_page_says_who_preempted_it(page, zone):
     expect(row(page, "VMs")).to_contain_text("waiting")
     page.get_by_role("link", name="urgent").click()
     expect(card(page, "About")).to_contain_text("it waits for hosts to stop other VMs")
-    expect(card(page, "Explanation")).to_contain_text("is to go to only once there is room")
+    expect(card(page, "Explanation")).to_contain_text("as of when this was first asked")
     page.visit("fleet")
     expect(row(page, "Waiting VMs")).to_contain_text("urgent")
     page.visit("vm", tenant="t", id="spot")
@@ -238,6 +240,41 @@ def test_a_tenants_page_has_its_quota_usage_and_vms(page, zone):
     expect(row(page, "VMs")).to_have_count(5)
     card(page, "VMs").get_by_role("link", name="stopped").click()
     expect(row(page, "VMs")).to_contain_text(["till-07stopped"])
+
+
+def test_a_reservation_is_on_its_tenants_page_and_needs_a_look_once_at_risk(page, zone):
+    pool(zone, "launch", pad1=8, pad2=8)
+    terms = Reservation(
+        "go-live", 3, None, time.time() + 3600, size(4, 1), needs=Needs(("launch",))
+    )
+    with zone.client_for("rocket") as rocket:
+        rocket.reserve(terms)
+        settle(zone, drawn := rocket.create(Vm("stage-1", reservation="go-live")))
+    page.visit("tenant", tenant="rocket")
+    expect(row(page, "Reservations")).to_contain_text("go-liveconfirmed4 cores, 1 GiB1 of 3")
+    expect(card(page, "Quota")).to_contain_text("12 cores")
+    zone.client.change_machines("fenced", *{"pad1", "pad2"} - {drawn.vms[0].machine_id})
+    eventually(lambda: asked(zone, "z1", "overview")["at_risk"])
+    page.visit()
+    page.get_by_role("link", name="1 reservation at risk").click()
+    expect(row(page, "Reservations at risk")).to_contain_text("rocketgo-liveat risk")
+    page.get_by_role("link", name="Alerts").click()
+    expect(page.locator("tbody tr")).to_contain_text(["lacks room for 1 of its 3 VMs"])
+    assert asked(zone, "z1", "overview")["alerts"] == 0
+
+
+def test_the_overview_says_what_the_worst_failure_would_strand(page, zone):
+    def worst():
+        found = asked(zone, "z1", "overview")["resilience"]
+        return found and found[0]["worst"] == ["large"]
+
+    eventually(worst)
+    page.visit()
+    failures = card(page, "Failures")
+    expect(failures).to_contain_text("One machine's failure can strand VMs")
+    expect(failures).to_contain_text("Losing large would strand 55 VMs")
+    failures.get_by_role("link", name="47 more").click()
+    expect(failures.get_by_role("link", name="till-")).to_have_count(55)
 
 
 def test_a_link_opens_at_the_top_and_back_returns_to_where_it_was(page):
