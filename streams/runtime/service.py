@@ -1,10 +1,12 @@
 """Runs a worker for each zone in one process. A zone that fails does not stop the others."""
 
+import ctypes
 import gc
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from itertools import count
 
 from allocator.warm_up import warm_up
 from streams.kafka.connection import Connection
@@ -15,6 +17,7 @@ from streams.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 _DISCOVERY_SECONDS = 1.0
+_ROUNDS_BETWEEN_TRIMS = 5
 _STOP_SECONDS = 20
 _STUCK_SECONDS = 120
 ZONE_THREAD = "zone "
@@ -38,8 +41,11 @@ class Service:
         self._connection.metadata()
         warm_up()
         spare_the_collector()
+        rounds = count()
         try:
             while not self.stopping.is_set():
+                if not next(rounds) % _ROUNDS_BETWEEN_TRIMS:
+                    _return_free_memory()
                 self._start_new_zones()
                 self._has_started = True
                 self._report_failures()
@@ -91,6 +97,12 @@ class Service:
         for zone in failures.keys() - self._reported:
             self._reported.add(zone)
             log.error("zone %s is no longer served: %s", zone, failures[zone])
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the holes that a growing zone leaves in its heap. Only it has this call."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def spare_the_collector() -> None:
