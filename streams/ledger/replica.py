@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 # The zone is saved only for a quick restart, and requests wait meanwhile. So it is saved seldom
 # enough that brief VMs are never written, and often enough that one save is short.
 _SAVE_EVERY_SECONDS = 10
-_SAVE_EVERY_ENTRIES = 8192
+# Between these, a save may take about as long as the last commit did.
+_LEAST_ENTRIES, _MOST_ENTRIES, _ENTRIES_FOR_AN_EVENT = 1024, 8192, 2
 _SAVE_EVERY_EVENTS = 200_000
 
 
@@ -98,12 +99,15 @@ class Replica:
             kept_for = self.zone.policy.request_id_seconds
             self.store.save_answers(answers, self.ledger_offset, now, kept_for)
 
-    def is_save_due(self) -> bool:
+    def is_save_due(self, last_began_at: int) -> bool:
+        """The argument is the sequence at which the last commit began."""
         zone, events = self.zone, self.zone.sequence - self.saved.sequence
         assert zone.unsaved is not None
         is_old = events > 0 and time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
         entries = len(zone.unsaved.rows) + len(zone.unsaved.machines)
-        return is_old or events > _SAVE_EVERY_EVENTS or entries > _SAVE_EVERY_ENTRIES
+        worth = _ENTRIES_FOR_AN_EVENT * (zone.sequence - last_began_at)
+        is_large = entries > min(max(worth, _LEAST_ENTRIES), _MOST_ENTRIES)
+        return is_old or is_large or events > _SAVE_EVERY_EVENTS
 
     def save(self) -> None:
         """Only while the zone is just what has been committed."""
@@ -184,6 +188,6 @@ class Replica:
                 keys = [key_of(decision.tenant, decision.request_id) for decision in decisions]
                 encoded = codec(Decision).encode_all(decisions)
                 self.save_answers(dict(zip(keys, encoded, strict=True)), self.zone.now)
-            if self.is_save_due():
+            if self.is_save_due(commit.records[0].sequence):
                 self.save()
             yield commit

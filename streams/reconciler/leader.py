@@ -125,7 +125,7 @@ class Leader:
             self._is_summary_stale |= has_news
             with self._blaming():
                 self._start_commit(batch, progress, has_news)
-        if self._replica.is_save_due():
+        if self._replica.is_save_due(batch.sequence):
             self.finish()
         elif self._in_flight and self._in_flight.committed.done():
             self._await_commit()
