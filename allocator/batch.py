@@ -1,7 +1,7 @@
 """What has been decided since the last commit."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from schemas.columns import Columns
@@ -43,11 +43,6 @@ class Batch:
         """For each key of a run that is kept, the sequence of its verdict."""
         self._runs: list[tuple[int, int, Run]] = []
         """Each with the numbers of events and of decisions before it."""
-
-    def add_records(self, run: Run) -> None:
-        pairs = zip(run.verdicts.records, run.changes.records, strict=True)
-        self.events += chain.from_iterable(pairs)
-        self.decisions.update(zip(run.keys, run.decisions.records, strict=True))
 
     def keep(self, run: Run) -> None:
         self._runs.append((len(self.events), len(self.decisions), run))

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from allocator.batch import Batch, Run
+from allocator.batch import Batch
 from allocator.duties import Duties
 from allocator.guard import FAULT, refusal_for
 from allocator.model.bookings import Booked
@@ -27,8 +27,6 @@ from schemas.reservations import Booking, Earmark
 
 Recall = Callable[[str], Decision | None]
 """Finds a decision of an earlier batch by its key."""
-# A shorter run is encoded faster together with the records around it.
-LEAST_KEPT_AS_COLUMNS = 48
 
 
 def changed(vm: VmChange, cause: Cause, machine_id: str = "") -> VmChange:
@@ -77,7 +75,7 @@ class Listener:
 
 class Recorder:
     def __init__(self, zone: Zone, recall: Recall, keeps_columns: bool = False) -> None:
-        self.zone, self._recall, self._keeps_columns = zone, recall, keeps_columns
+        self.zone, self._recall, self.keeps_columns = zone, recall, keeps_columns
         self.batch = Batch(zone.sequence)
         self.listeners: list[Listener] = []
         self.duties = Duties()
@@ -196,15 +194,11 @@ class Recorder:
         if zone.waitlist.in_order or zone.statuses or zone.bookings:
             self.tell_of_vm(change, change.previous_machine_id)
 
-    def took_effect(self, run: Run) -> None:
-        """For creates and deletes that the kernel has applied."""
-        if self._keeps_columns and len(run.keys) >= LEAST_KEPT_AS_COLUMNS:
-            self.batch.keep(run)
-        else:
-            self.batch.add_records(run)
-        is_heard = self.zone.waitlist.in_order or self.zone.statuses or self.zone.bookings.at_risk
-        for change in run.changes.records if is_heard else ():
-            self.tell_of_vm(change, change.previous_machine_id)
+    @property
+    def is_heard(self) -> bool:
+        """Whether a listener cares for plain creates and deletes."""
+        zone = self.zone
+        return bool(zone.waitlist.in_order or zone.statuses or zone.bookings.at_risk)
 
     def tell_described(self, slot: int) -> None:
         for listener in self.listeners:

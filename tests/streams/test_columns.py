@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import astuple, replace
 
-from allocator import recorder
 from allocator.batch import Batch, Run
 from allocator.model.zone import Unsaved, Zone
 from allocator.reconcile import Allocator
+from allocator.requests import plain_events
 from schemas import picked
 from schemas.binary import DecodeError
 from schemas.codec import MAX_RECORD_BYTES, codec
@@ -109,7 +109,7 @@ def batches(seed, side):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_columns_are_written_byte_for_byte_as_records_are(seed, monkeypatch):
-    monkeypatch.setattr(recorder, "LEAST_KEPT_AS_COLUMNS", 1 + seed // 4)
+    monkeypatch.setattr(plain_events, "LEAST_AS_COLUMNS", 1 + seed // 3)
     columns, single, in_runs = Side(True), Side(False), set()
     for turn, records, choices in batches(seed, single):
         columns.commit(single.zone.now, records, choices)
