@@ -19,7 +19,9 @@ from schemas.ledger import Event, LedgerRecord, Position, Remnant, VmChange
 from schemas.model import Record
 from schemas.outputs import DeadLetter, Decision, Placement, ZoneSummary
 from schemas.releases import FORMAT
+from schemas.reservations import Booking
 from streams.client.backlog import Positions, TopicIds, headers_with
+from streams.client.reservations import publish_booking
 from streams.kafka.connection import Connection
 from streams.kafka.encoding import RECONCILER_OUTPUTS, publisher
 from streams.kafka.errors import StreamError
@@ -117,6 +119,8 @@ class Committer:
                 changes.append((sequence, event))
             elif type(event) is MachineStatus:
                 produce(topics["machines"], codec(MachineStatus).encode(event), event.machine_id)
+            elif type(event) is Booking:
+                publish_booking(produce, topics["reservations"], event)
             elif type(event) is Remnant and event.kind == "stopping":
                 order = order_of(event, sequence, now, zone)
                 produce(topics["stops"], codec(StopOrder).encode(order), order.machine_id)
