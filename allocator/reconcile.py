@@ -306,6 +306,8 @@ class Allocator:
         if isinstance(record, InventoryChange):
             if record.subject in controller.to_evacuate:
                 controller.work()
+            elif record.op == "move":
+                controller.keep_reservations()
         elif isinstance(record, Request) and (controller.to_evacuate or record.op != "delete"):
             if controller.to_evacuate:
                 controller.work()

@@ -31,18 +31,23 @@ class FirmView:
         self.engine, self.zone, self.fleet = engine, engine.zone, engine.fleet
         self.epoch = 0
         """Grows when the arrays are made anew, which ends all lanes."""
+        self.exposed: set[Hashable] = set()
+        """The VMs that lack headroom already, each as `kinds.identity_of` has it."""
         self._basis: Hashable = None
         self._described = -1
 
     def current(self) -> View:
         zone, fleet = self.zone, self.fleet
         state, below = zone.table.state(), zone.settings.evictable_below
-        basis = fleet.layout, zone.table.numbering, self.engine.rulebook, below, len(state.cohorts)
+        basis = fleet.layout, zone.table.numbering, self.engine.rulebook, below
         if basis != self._basis or (
             self._described != fleet.described and self._owners != fleet.reservations.keys()
         ):
             self._start()
-            self._basis = *basis[:-1], len(zone.table.state().cohorts)
+            self._basis = basis
+        if (more := len(state.cohorts) - len(self.view.tenant_matters)) > 0:
+            matters = np.append(self.view.tenant_matters, np.full(more, self.kinds.reads_tenant))
+            self.view = self.view._replace(tenant_matters=matters)
         if self._described != fleet.described:
             self._describe()
         kinds = self.kinds
@@ -69,7 +74,7 @@ class FirmView:
         return result
 
     def kind_of(self, row: int) -> int:
-        kinds, view = self.kinds, self.current()
+        view, kinds = self.current(), self.kinds
         number = kinds.number_of(row, view.tenant_matters)
         self.view = view._replace(
             kind_numbers=kinds.numbers.counts,
@@ -79,8 +84,18 @@ class FirmView:
         )
         return number
 
-    def suitable(self, kind: int) -> Mask:
+    def expose(self, row: int) -> None:
+        number = self.kind_of(row)
+        self.kinds.kinds["is_exposed"][number] = True
+        self.exposed.add(self.kinds.identity_of(self.kinds.claim_of(row)))
+
+    def forget_exposed(self) -> None:
+        self.current().kinds["is_exposed"] = False
+        self.exposed.clear()
+
+    def suitable(self, row: int) -> Mask:
         """The enabled machines that pass every validator but the one for room."""
+        kind = self.kind_of(row)
         bits = self.kinds.suitable[self.kinds.kinds["suits"][kind]]
         return np.logical_and(np.unpackbits(bits, bitorder="little"), self.current().takes_vms)
 
@@ -96,7 +111,7 @@ class FirmView:
 
     def _start(self) -> None:
         zone, fleet, table = self.zone, self.fleet, self.zone.table
-        self.kinds = kinds = Kinds(zone, self.engine.rulebook)
+        self.kinds = kinds = Kinds(zone, self.engine.rulebook, self.exposed)
         self._owners = set(fleet.reservations)
         owners = [table.tenants[name] for name in sorted(self._owners)]
         tenant_matters = np.full(len(table.state().cohorts), kinds.reads_tenant)

@@ -60,8 +60,8 @@ class Headroom(Watcher):
         self._regrouped: Counter[tuple[GroupKey, Group, int]] = Counter()
         self._barred = np.zeros(0, bool)
         """The machines that could restart VMs which lack headroom."""
-        self._is_exposed = self._bars_all = False
-        self._exposed_at, self._epoch = 0.0, -1
+        self._bars_all = False
+        self._exposed_at = 0.0
         self._looked_at = self._exposed_in = -1
         """Versions of the recorder."""
         self._refused: set[Hashable] = set()
@@ -96,8 +96,8 @@ class Headroom(Watcher):
             self._start()
         if not self.is_on:
             return
-        firm.current()
-        if self._epoch != firm.epoch or (self._is_exposed and self._may_have_recovered()):
+        slots = len(firm.current().seen)
+        if len(self._barred) != slots or (firm.exposed and self._may_have_recovered()):
             self._forget_exposed()
         if self._looked_at != version:
             self._refused.clear()
@@ -114,11 +114,10 @@ class Headroom(Watcher):
             return True
         if self._bars_all or self._barred[list(slots)].any():
             return False
-        if self._is_exposed:
-            rows = (self._zone.table.rows_on(slot, at.ON_TRIAL).tolist() for slot in set(slots))
-            kinds = [self.firm.kind_of(row) for on_one in rows for row in on_one if claims]
-            if self.firm.kinds.kinds["is_exposed"][kinds].any():
-                return False
+        if self.firm.exposed and not self.firm.exposed.isdisjoint(
+            map(self.firm.kinds.identity_of, claims)
+        ):
+            return False
         return self._holds()
 
     def allows_moves(self, moves: Sequence[VmChange]) -> bool:
@@ -208,7 +207,7 @@ class Headroom(Watcher):
     def _start(self) -> None:
         zone, table = self._zone, self._zone.table
         self._proofs = [Proof(self.firm, *each) for each in wanted(zone.settings).items()]
-        self._epoch = -1
+        self._forget_exposed()
         self._homes.clear()
         if not self._proofs:
             zone.groups.watchers.discard(self)
@@ -230,27 +229,26 @@ class Headroom(Watcher):
         return is_rested and self._exposed_in != self._recorder.version
 
     def _forget_exposed(self) -> None:
-        self.firm.kinds.kinds["is_exposed"] = False
-        self._barred, self._epoch = np.zeros(len(self.firm.view.seen), bool), self.firm.epoch
-        self._is_exposed, self._bars_all, self._looked_at = False, False, -1
+        self.firm.forget_exposed()
+        self._barred = np.zeros(len(self.firm.view.seen), bool)
+        self._bars_all, self._looked_at = False, -1
         for proof in self._proofs:
             proof.forget()
 
     def _expose(self, row: int) -> bool:
         """Leaves VMs of this row's kind out of the proofs. Returns whether to go on with those."""
         firm, limiter, table = self.firm, self._placer.limiter, self._zone.table
-        number, claim = firm.kind_of(row), firm.kinds.claim_of(row)
-        firm.kinds.kinds["is_exposed"][number] = True
+        firm.expose(row)
+        claim = firm.kinds.claim_of(row)
         with Trial(table) as trial:
             trial.lift([row], at.GROUPS)
-            allowed = firm.suitable(number)
+            allowed = firm.suitable(row)
             for limit in limiter.hard(claim):
                 allowed &= limit.mask(self._fleet, col.EVERY)
         able = could_hold(self._fleet, allowed, size_of(claim), claim.vm.needs)
         able[table.slot_of(row)] = able.sum() > 1 and able[table.slot_of(row)]
         self._barred |= able
-        self._is_exposed, self._exposed_at = True, self._zone.now
-        self._exposed_in = self._recorder.version
+        self._exposed_at, self._exposed_in = self._zone.now, self._recorder.version
         self._bars_all = bool(self._barred[firm.view.takes_vms].all())
         return not self._bars_all
 

@@ -1,13 +1,14 @@
 """Describes kinds of VM to the kernels as they meet them: their machines, and their groups."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from contextlib import suppress
 from zlib import crc32
 
 import numpy as np
 
 from allocator.engine.rulebook import INVALID, Rulebook
+from allocator.hardware.fitting import terms_of
 from allocator.headroom import layout as h
 from allocator.headroom.counters import Counters
 from allocator.headroom.group_rules import SUM, TOTAL, tally_key
@@ -46,8 +47,8 @@ def _with(array: Records, index: int, value: object) -> Records:
 class Kinds(Watcher):
     """It lasts as long as the fleet's layout, the policy and the numbers of shapes."""
 
-    def __init__(self, zone: Zone, book: Rulebook) -> None:
-        self._zone, self._fleet = zone, zone.fleet
+    def __init__(self, zone: Zone, book: Rulebook, exposed: Container[Hashable]) -> None:
+        self._zone, self._fleet, self._exposed = zone, zone.fleet, exposed
         # Which machines are enabled is for the kernels to say, since they fail some themselves.
         self._validators = [rule for rule in book.validators if rule.name != "enabled"]
         self._traits = tuple(sorted({name for rule in self._validators for name in rule.traits}))
@@ -55,7 +56,8 @@ class Kinds(Watcher):
         self.numbers, self.tallies = Counters(), Counters()
         self.kinds, self.rules = np.zeros(16, h.KIND), np.zeros(16, h.RULE)
         self.suitable = np.zeros((1, self._fleet.machines.facts.shape[1] // 8), np.uint8)
-        self._known: dict[int, int] = {}
+        self._known: dict[Hashable, int] = {}
+        self._keys: set[int] = set()
         self._rule_count = 0
         self._suits: dict[Hashable, tuple[int, VmChange]] = {}
         self._classes: dict[Hashable, int] = {}
@@ -71,12 +73,20 @@ class Kinds(Watcher):
         tenant = table.tenants.keys_by_number[entry["tenant"]]
         return VmChange("placed", tenant, vm, "", "", "", priority, 0, 0.0)
 
+    def identity_of(self, claim: VmChange) -> Hashable:
+        """The same for VMs that need the same of a machine, whatever the view."""
+        vm, traits = claim.vm, trait_values(self._traits, claim, self._fleet)
+        hard = tuple(group for group in vm.groups if group.hard)
+        return vm.size, terms_of(vm.needs), traits, hard, claim.tenant * bool(hard), fate_of(vm)
+
     def number_of(self, row: int, tenant_matters: Records) -> int:
         shape, tenant = self._zone.table.state().rows[["shape", "tenant"]][row].tolist()
-        key = kind_key(shape, tenant, tenant_matters[tenant])
-        if (number := self._known.get(key)) is None:
-            number = self._known[key] = len(self._known)
-            self.kinds = _with(self.kinds, number, self._described(self.claim_of(row)))
+        key, claim = kind_key(shape, tenant, tenant_matters[tenant]), self.claim_of(row)
+        if (number := self._known.get(identity := self.identity_of(claim))) is None:
+            number = self._known[identity] = len(self._known)
+            self.kinds = _with(self.kinds, number, self._described(claim, identity))
+        if key not in self._keys:
+            self._keys.add(key)
             self.numbers.add([(key, number + 1)])
         return number
 
@@ -95,7 +105,7 @@ class Kinds(Watcher):
         for row, claim in self._suits.values():
             self._judge(row, claim, slots)
 
-    def _described(self, claim: VmChange) -> tuple[int, ...]:
+    def _described(self, claim: VmChange, identity: Hashable) -> tuple[int, ...]:
         vm, traits = claim.vm, trait_values(self._traits, claim, self._fleet)
         if traits not in self._suits:
             self._suits[traits] = len(self._suits), claim
@@ -109,9 +119,17 @@ class Kinds(Watcher):
             rule = h.RULES.index(group.rule), SCOPE_ROWS[group.scope], group.max_skew
             self.rules = _with(self.rules, self._rule_count, (*rule, number, fault_domain))
             self._rule_count += 1
-        order = crc32(repr((vm.needs, vm.groups, traits, claim.tenant * bool(vm.groups))).encode())
+        order = crc32(repr(identity).encode())
         fit_class = fit_class if fit_class < MOST_CLASSES else h.NO_CLASS
-        return fate_of(vm), suits, fit_class, order, first_rule, self._rule_count, False
+        return (
+            fate_of(vm),
+            suits,
+            fit_class,
+            order,
+            first_rule,
+            self._rule_count,
+            identity in self._exposed,
+        )
 
     def _judge(self, row: int, claim: VmChange, slots: Ints) -> None:
         suits = np.unpackbits(self.suitable[row], bitorder="little")

@@ -26,7 +26,7 @@ KIND = np.dtype(
     ],
     align=True,
 )
-"""VMs of one shape, and of one tenant where that matters."""
+"""VMs that need the same of a machine, and meet the same fate."""
 
 RULE = np.dtype(
     [("rule", "i8"), ("scope", "i8"), ("skew", "i8"), ("group", "i8"), ("fault_domain", "i8")],

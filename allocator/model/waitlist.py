@@ -12,6 +12,7 @@ from allocator.table.table import Table
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.ledger import Hold, Stranded, VmChange
+from schemas.validation import MAX_PRIORITY
 
 
 @dataclass(eq=False, slots=True)
@@ -32,9 +33,14 @@ class Waiter:
         return key_of(self.request.tenant, self.request.request_id)
 
     @property
+    def priority(self) -> int:
+        """In the queue. One that draws on a reservation waits for room that is its own."""
+        return MAX_PRIORITY if self.request.vms[0].reservation else self.request.priority
+
+    @property
     def place(self) -> tuple[int, int]:
         """In the queue: by priority, and then by age."""
-        return -self.request.priority, self.sequence
+        return -self.priority, self.sequence
 
     @property
     def keeps_quota(self) -> bool:
@@ -145,7 +151,7 @@ class Waitlist:
             self.holders.setdefault(slot, set()).add(waiter)
         # Room that waits for victims, or for a VM with no deadline, is lent to nobody.
         lent_until = -math.inf if waiter.stranded or waiter.until is not None else waiter.deadline
-        terms = waiter.request.priority, waiter.sequence, lent_until
+        terms = waiter.priority, waiter.sequence, lent_until
         slots = (self._fleet.slot_of[hold.machine_id] for hold in holds)
         waiter.hold_rows = [
             self._table.hold(hold.size, next(slots), *terms, hold.seat) for hold in holds

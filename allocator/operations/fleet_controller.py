@@ -75,7 +75,6 @@ class FleetController:
             case "stopped":
                 self.reports.stopped(change)
             case "move":
-                self.keep_reservations()
                 moves.move(recorder, self._creating, change)
             case "cancel_move":
                 moves.cancel_move(recorder, change)

@@ -182,7 +182,7 @@ def choose_holds(placer: Placer, waiter: Waiter, claims: Sequence[VmChange]) -> 
     """For each VM, the machine that is nearest to fitting it in time. None unless all have one."""
     zone, limiter, chosen = placer.zone, placer.limiter, []
     claims = [replace(claims[index]) for index in largest_first(claims)]
-    terms = waiter.request.priority, waiter.sequence, float(waiter.deadline)
+    terms = waiter.priority, waiter.sequence, float(waiter.deadline)
     with Trial(zone.table) as trial:
         trial.lift(waiter.hold_rows)
         for claim in claims:

@@ -42,6 +42,7 @@ class _Drawing:
         self._holds = {row for w in waiters for row in w.hold_rows if table.takes_room(row)}
         """Of the other creates that wait for this reservation's room."""
         self._numbers = dict.fromkeys(self._not_spoken_for())
+        self._spoken_for = booked.rows.keys() - self._numbers.keys()
         if booked.has_hard_spread:  # the group must be even by the VMs that run
             plan.lift(booked.rows.values(), GROUPS)
 
@@ -58,6 +59,11 @@ class _Drawing:
         return self._on_an_earmark(claim)
 
     def _on_an_earmark(self, claim: VmChange) -> int:
+        if self._holds and self._booked.has_hard_spread and not next(self._choices(claim), None):
+            # The group will be even enough for it once the creates that wait are placed.
+            for number in self._spoken_for:
+                self._plan.put_back(self._booked.rows[number], GROUPS)
+            self.waits = True
         plan, best = self._plan, None
         for number, victims, waits in islice(self._choices(claim), self._compared):
             cost = len(victims), waits, sum(victim.priority for victim in victims)

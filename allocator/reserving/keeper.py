@@ -41,13 +41,14 @@ class Keeper(Listener):
         self._freed: set[int] = set()
         self._to_clear: set[int] = set()
         """Machines on which spot VMs may be in the way of an earmark that no longer lends."""
-        self._terms = self._its_terms()
+        self._settings, self._terms = self._zone.settings, self._its_terms()
         self._schedule_all()
         recorder.listeners.append(self)
 
     @property
     def has_work(self) -> bool:
-        return bool(self._unsettled or self._doubtful or self._freed or self._to_clear)
+        is_unsettled = self._unsettled or self._doubtful or self._freed or self._to_clear
+        return bool(is_unsettled) or self._settings is not self._zone.settings
 
     @property
     def next_time(self) -> float:
@@ -88,15 +89,12 @@ class Keeper(Listener):
         if slot in self._bookings.on_slot:
             self._doubtful.add(slot)
         self._unsettled |= self._closing
-        if slot != NOWHERE:
+        if slot == NOWHERE:
+            self._follow_config()
+        else:
             self.on_freed(slot)
             for booked in self._bookings.spread_groups.values():  # which domains count may change
                 self._doubt(booked)
-        elif self._terms != (terms := self._its_terms()):
-            self._terms = terms
-            self._doubtful.update(self._bookings.on_slot)
-            self._unsettled |= self._bookings.at_risk
-            self._schedule_all()
 
     def tick(self) -> None:
         zone = self._zone
@@ -130,6 +128,7 @@ class Keeper(Listener):
         """Call it before anything else is given room."""
         if not self.has_work:
             return
+        self._follow_config()
         self._take_back_vacated()
         self._check_machines()
         tried: set[Booked] = set()
@@ -148,6 +147,15 @@ class Keeper(Listener):
                 self._schedule(booked)
                 self._unsettled.discard(booked)
             self._reclaim()
+
+    def _follow_config(self) -> None:
+        """The zone also changes a setting by itself, once it hears from a host."""
+        self._settings = self._zone.settings
+        if self._terms != (terms := self._its_terms()):
+            self._terms = terms
+            self._doubtful.update(self._bookings.on_slot)
+            self._unsettled |= self._bookings.at_risk
+            self._schedule_all()
 
     def _take_back_vacated(self) -> None:
         """The room of a VM that is deleted is known to suit, so that is where its earmark goes."""

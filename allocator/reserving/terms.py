@@ -7,6 +7,7 @@ from allocator.model.zone import Zone
 from allocator.refusal import Refusal
 from schemas.inputs import Request
 from schemas.model import Needs, Vm
+from schemas.validation import MAX_GROUPS
 
 
 def open_booking(zone: Zone, tenant: str, reservation_id: str) -> Booked:
@@ -34,16 +35,22 @@ def as_reserved(zone: Zone, tenant: str, vm: Vm) -> Vm:
     """The VM with its reservation's size, needs and groups."""
     terms = zone.bookings[tenant, vm.reservation].booking.reservation
     has, asks = terms.needs or Needs(), vm.needs or Needs()
-    its_type = zone.types.get(vm.type or terms.type)
-    soft = tuple(group for group in vm.groups if group not in terms.groups)
-    asked_size = vm.size or (its_type and vm.type not in ("", terms.type) and its_type.size)
-    if vm.type not in ("", terms.type) and its_type is None:
-        raise Refusal("unknown_type", f"the catalog has no VM type {vm.type!r}")
+    its_type, soft = (
+        zone.types.get(vm.type or terms.type),
+        tuple(g for g in vm.groups if g not in terms.groups),
+    )
+    sizes, wishes = [vm.size], [asks]
+    if vm.type not in ("", terms.type):  # its own type is as it was when it was reserved
+        if its_type is None:
+            raise Refusal("unknown_type", f"the catalog has no VM type {vm.type!r}")
+        sizes.append(its_type.size)
+        wishes.append(its_type.needs or Needs())
+    names = {group.name for group in terms.groups}
     differences = {
-        "size": bool(asked_size) and asked_size != terms.size,
-        "needs": _asks_more(asks, has)
-        or bool(vm.type != terms.type and its_type and _asks_more(its_type.needs or Needs(), has)),
-        "groups": any(g.hard or g.name in {x.name for x in terms.groups} for g in soft),
+        "size": any(size not in (None, terms.size) for size in sizes),
+        "needs": any(_asks_more(each, has) for each in wishes),
+        "groups": any(group.hard or group.name in names for group in soft)
+        or len(names) + len(soft) > MAX_GROUPS,
     }
     for field in (field for field, differs in differences.items() if differs):
         reason = f"the reservation {vm.reservation!r} does not cover the {field} of {vm.vm_id!r}"

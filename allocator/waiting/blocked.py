@@ -180,7 +180,7 @@ class Blocked:
             self._queue = _doubled(self._queue)
         self._waiters.insert(place, waiter)
         self._queue[place + 1 : end + 1] = self._queue[place:end]
-        self._queue[place] = _GONE, waiter.request.priority, waiter.sequence
+        self._queue[place] = _GONE, waiter.priority, waiter.sequence
 
     def _new_kind(self, key: Hashable, minds: Collection[Hashable]) -> int:
         kind = self._numbers[key] = self._unused.pop() if self._unused else len(self._numbers)

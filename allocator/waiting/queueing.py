@@ -68,7 +68,8 @@ class Queueing(Listener):
                     self._blocked.wake(waiter)
 
     def on_earmarked(self, booked: Booked, slot: int) -> None:
-        for waiter in self._waitlist.drawing.get(booked.key, ()) if slot != NOWHERE else ():
+        may_help = slot != NOWHERE or booked.has_hard_spread
+        for waiter in self._waitlist.drawing.get(booked.key, ()) if may_help else ():
             if waiter in self._blocked:
                 self._blocked.wake(waiter)
 
@@ -172,7 +173,7 @@ class Queueing(Listener):
             trial.lift(waiter.hold_rows)
             if waiter.booking:
                 return self._drawn(waiter, claims, due)
-            lift_holds(zone, trial, waiter.request.priority, claims, waiter.sequence)
+            lift_holds(zone, trial, waiter.priority, claims, waiter.sequence)
             # A VM that has been running is what the headroom is for.
             plan = attempt() if waiter.keeps_quota else creating.headroom.search(claims, attempt)
             if plan is None and excess:

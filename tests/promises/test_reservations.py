@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from schemas.inputs import Change, Request
+from schemas.inputs import Change, InventoryChange, Request, VmRef
 from schemas.model import Group, Needs, Quota, Vm, VmType
 from schemas.reservations import Reservation
 from schemas.validation import InvalidInput, check
@@ -256,7 +256,8 @@ def test_a_vm_gets_its_reservations_terms_and_may_not_ask_for_more():
     zone.machine("a", 16, labels=("ssd", "fast"))
     zone.config("put_type", vm_type=VmType("db", size(4, 4), Needs(requires=("ssd",))))
     zone.request("reserve", reservation=Reservation("launch", 3, end=WEEK, type="db"))
-    zone.config("put_type", vm_type=VmType("db", size(8, 8)))
+    zone.config("put_type", vm_type=VmType("db", size(8, 8), Needs(requires=("fast",))))
+    assert zone.draw("launch", "bare").outcome == "placed"
     for asked in (
         Vm("x", size(2, 4)),
         Vm("x", needs=Needs(requires=("fast",))),
@@ -285,3 +286,30 @@ def test_a_vm_gets_its_reservations_terms_and_may_not_ask_for_more():
 def test_bad_terms_name_their_cause(op, terms, cause):
     with pytest.raises(InvalidInput, match=cause):
         check(Request(op, "id", reservation=terms))
+
+
+def test_spot_vms_get_notice_once_a_host_is_first_heard_from():
+    zone = Promising(a=8)
+    zone.reserve("launch", 2)
+    zone.create(vm("spot", 8), priority=-1)
+    zone.about("started", "spot", "a")
+    assert zone.orders == [("a", "spot")]
+
+
+def test_a_draw_waits_for_the_one_that_evens_out_its_group():
+    zone = Promising(a=8, b=4)
+    zone.settings(confirm_release=True)
+    zone.reserve("launch", 3, 4, 4, Group("g", "spread"))
+    zone.draw("launch", "p", "q")
+    zone.delete(next(name for name, machine in zone.where().items() if machine == "b"))
+    assert [zone.draw("launch", name) for name in "xy"] == [None, None]
+    zone.stop_all()
+    assert Counter(zone.where().values()) == {"a": 2, "b": 1}
+
+
+def test_a_refused_move_does_not_upset_earmarks_that_have_to_shift():
+    zone = Promising(a=8, b=8)
+    zone.reserve("launch", 1)
+    move = InventoryChange("move", vm=VmRef("t", "none", 0))
+    assert zone.send(InventoryChange("cordon", machine_id="b"), move).code == "unknown_vm"
+    assert zone.draw("launch", "x").vms[0].machine_id == "a"
