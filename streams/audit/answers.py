@@ -13,7 +13,8 @@ from streams.audit.cancels import CancelChecks
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Report, about
 from streams.audit.losses import LossChecks
-from streams.audit.rejections import RejectionChecks
+from streams.audit.promises.draws import fault_in_refusal
+from streams.audit.rejections import OF_DRAWS, RejectionChecks
 from streams.audit.request_ids import RequestIds, RequestKey
 from streams.audit.start import Start
 
@@ -27,6 +28,7 @@ class Waiter:
     priority: int
     patience_ends: float
     sequence: int
+    vms: tuple[Vm, ...]
     holds: tuple[Hold, ...] = ()
     until: float | None = None
     """While it waits for hosts to stop VMs."""
@@ -49,8 +51,9 @@ class AnswerChecks:
         self.outcomes: defaultdict[str, int] = defaultdict(int)
         self.faults: dict[int, Fault] = {}
         """By sequence."""
-        self.rejections = RejectionChecks(zone, self._holds_against)
-        self.losses = LossChecks(zone, self.rejections.room, self._holds_against)
+        self._bookings = start.bookings
+        self.rejections = RejectionChecks(zone, start.bookings, self._holds_against)
+        self.losses = LossChecks(zone, self.rejections, self._holds_against)
         self.cancels = CancelChecks(zone, self._ids)
         self._unrequested: dict[RequestKey, VmChange] = {}
         """Stranded VMs, by the request that Berth has yet to make for each."""
@@ -58,6 +61,9 @@ class AnswerChecks:
         """Stranded VMs, by the request that a `Stranded` event has yet to name."""
         self._unwaited: list[Stranded] = []
         """Those whose request has ended in this commit."""
+        self._doubted: dict[int, str] = {}
+        """By generation, VMs that this commit has stranded although there is room. That is right
+        only if they wait for hosts to clear a place that was planned for them."""
         self._earliest_deadline = self._overdue_since = self._now = math.inf
         for stored in start.waiters:
             waiter = self._wait(stored.request, stored.since, stored.sequence)
@@ -71,7 +77,15 @@ class AnswerChecks:
         self._ids.forget_up_to(commit.time - self._zone.request_id_seconds)
 
     def check(self, entry: Entry) -> None:
-        """Call it once the zone has the entry's changes."""
+        """Call it once the zone has the entry's changes, but the bookings lack its promises."""
+        if entry.promises:
+            self.rejections.room.note_coming(entry)
+            self._check(entry)
+            self.rejections.room.forget_coming()
+        else:
+            self._check(entry)
+
+    def _check(self, entry: Entry) -> None:
         verdict, stranded = entry.verdict, None
         outcome = verdict.outcome
         if self.rejections.room.known:
@@ -90,10 +104,12 @@ class AnswerChecks:
         for _, change in entry.changes:
             if change.cause == "preempted" and change.vm.requeue:
                 self._unrequested[change.tenant, f"failover@{change.generation}"] = change
-        if fault := fault_in(entry, self._zone, stranded):
+        if fault := fault_in(entry, self._zone, self._bookings, stranded):
             self._fail("as_asked", entry, fault)
         if self.cancels.is_indexed:
             self.cancels.note(entry)
+        if verdict.code in OF_DRAWS and verdict.op == "create" and not stranded:
+            self._check_refused_draw(entry)
         if outcome == "rejected":
             if fault := self.rejections.in_rejection(verdict, stranded):
                 self._fail("rejection", entry, fault)
@@ -108,6 +124,9 @@ class AnswerChecks:
 
     def end_commit(self, commit: Commit) -> None:
         self._check_stranded_wait(commit)
+        while self._doubted:
+            generation, fault = self._doubted.popitem()
+            self._report("rejection", generation - 1, fault)
         if commit.time <= self._earliest_deadline:
             return
         key = min(self.waiting, key=lambda key: self.waiting[key].deadline, default=None)
@@ -124,15 +143,33 @@ class AnswerChecks:
             self._report("one_answer", commit.records[-1][1].sequence, message)
 
     def _wait(self, request: Request, since: float, sequence: int) -> Waiter:
-        waiter = Waiter(request.priority, since + (request.wait_seconds or 0), sequence)
+        waiter = Waiter(
+            request.priority, since + (request.wait_seconds or 0), sequence, request.vms
+        )
         self.waiting[request.tenant, request.request_id] = waiter
         self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
         return waiter
 
     def _link(self, waiter: Waiter, stranded: Stranded) -> None:
-        waiter.stranded = stranded
+        waiter.stranded, waiter.vms = stranded, (stranded.vm.vm,)
         waiter.patience_ends = math.inf if stranded.deadline is None else stranded.deadline
         self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
+
+    def _check_refused_draw(self, entry: Entry) -> None:
+        """Or one that is left to wait."""
+        request, code = entry.verdict.input, entry.verdict.code
+        if type(request) is not Request or not (request.vms and request.vms[0].reservation):
+            return
+        ahead = (
+            vm
+            for (tenant, request_id), waiter in self.waiting.items()
+            if tenant == request.tenant and request_id != request.request_id
+            for vm in waiter.vms
+        )
+        promised = self._bookings.of(request.tenant, request.vms[0])
+        fault = fault_in_refusal(promised, request, code, entry.time, ahead)
+        if fault and not self._zone.has_own_validators:
+            self._fail("rejection", entry, fault)
 
     def _check_notes(self, entry: Entry) -> None:
         for sequence, note in entry.notes:
@@ -150,6 +187,8 @@ class AnswerChecks:
         for held in entry.holds:
             if waiter := self.waiting.get((held.tenant, held.request_id)):
                 waiter.holds, waiter.until = held.holds, held.until
+                if waiter.stranded and held.until is not None:
+                    self._doubted.pop(waiter.stranded.vm.generation, None)
                 self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
             elif held.holds:
                 message = f"room is held for request {held.request_id!r}, which does not wait"
@@ -227,7 +266,10 @@ class AnswerChecks:
         elif may_wait and vm.vm.on_failure == "wait":
             self._report("failover", sequence, about(vm, "is lost, but its on_failure is wait"))
         if fault := self.losses.in_loss(entry, vm):
-            self._report("rejection", sequence, about(vm, fault))
+            if vm.cause == "stranded" and entry.verdict.op == "evacuate" and self._zone.format > 1:
+                self._doubted[vm.generation] = about(vm, fault)
+            else:
+                self._report("rejection", sequence, about(vm, fault))
 
     def _holds_against(self, priority: int, vms: Sequence[Vm]) -> Iterator[Hold]:
         hints = [math.inf if vm.lifetime_seconds is None else vm.lifetime_seconds for vm in vms]

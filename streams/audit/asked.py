@@ -1,9 +1,13 @@
 """A request is carried out as it was asked, and whole or not at all."""
 
-from schemas.inputs import FAILOVER_ID, STATE_AFTER, InventoryChange, Request
+from msgspec.structs import replace
+
+from schemas.inputs import FAILOVER_ID, RESERVATION_OPS, STATE_AFTER, InventoryChange, Request
 from schemas.ledger import Stranded, VmChange
 from schemas.model import Needs, Resources, Vm
 from streams.audit.commits import Entry
+from streams.audit.promises.bookings import Bookings
+from streams.audit.promises.draws import as_drawn, covers
 from streams.audit.zone import Zone
 
 _CHANGELESS_OUTCOMES = frozenset(("rejected", "waiting"))
@@ -19,6 +23,9 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     "move": ("moving", "moved"),
     "cancel_move": ("returned",),
     "consolidate": ("moving", "moved"),
+    "reclaim": ("preempted",),
+    "expire": ("released", "changed"),
+    **dict.fromkeys(RESERVATION_OPS, ()),
     "adopt": ("adopted",),
     "correct": ("corrected",),
     **dict.fromkeys(
@@ -27,7 +34,7 @@ _CAUSES_OF_OP: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(STATE_AFTER, ("restarted",)),
 }
 _KNOWN_CAUSES = frozenset(cause for causes in _CAUSES_OF_OP.values() for cause in causes)
-_UNASKED = ("evacuate", "consolidate")
+_UNASKED = ("evacuate", "consolidate", "expire")
 _NO_NEEDS = Needs()
 
 
@@ -52,7 +59,7 @@ def size_and_needs(zone: Zone, vm: Vm) -> tuple[Resources | None, Needs | None]:
     )
 
 
-def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
+def fault_in(entry: Entry, zone: Zone, bookings: Bookings, stranded: Stranded | None) -> str:
     """What the entry did that its input did not ask, or left undone. The zone has its changes.
 
     `stranded` is the VM that its request has stood for until now.
@@ -87,6 +94,9 @@ def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
             return f"changes VM {change.vm.vm_id!r} of another tenant, {change.tenant!r}"
     if op == "create":
         created_by = stranded.vm.request_id if stranded else request.request_id
+        if any(vm.reservation for vm in request.vms):
+            vms = (stranded.vm.vm,) if stranded else _drawn(zone, bookings, request)
+            request = replace(request, vms=vms)
         return _in_create(request, created_by, own, zone) if own or outcome == "placed" else ""
     if op == "delete":
         return _in_delete(request, own, zone)
@@ -97,6 +107,11 @@ def fault_in(entry: Entry, zone: Zone, stranded: Stranded | None) -> str:
         strays = [change.vm.vm_id for change in own if change.request_id != request.cancels]
         return f"releases VM {strays[0]!r}, which another request created" if strays else ""
     return _in_resize(request, own, zone) if op == "resize" and outcome == "resized" else ""
+
+
+def _drawn(zone: Zone, bookings: Bookings, request: Request) -> tuple[Vm, ...]:
+    promised = bookings.of(request.tenant, request.vms[0])
+    return tuple(as_drawn(zone, promised, vm) if promised else vm for vm in request.vms)
 
 
 def _in_operation(
@@ -150,9 +165,11 @@ def _in_create(request: Request, created_by: str, placed: list[VmChange], zone: 
         size, needs = size_and_needs(zone, asked) if asked.type else (asked.size, asked.needs)
         if change.vm.size != size:
             return f"places VM {asked.vm_id!r} at another size than was asked"
-        if needs and not _covers(change.vm.needs or _NO_NEEDS, needs):
+        if needs and not covers(change.vm.needs or _NO_NEEDS, needs):
             return f"places VM {asked.vm_id!r} with fewer needs than were asked"
         vm = change.vm
+        if vm.reservation != asked.reservation:
+            return f"places VM {asked.vm_id!r} under another reservation than was asked"
         if vm.metadata != asked.metadata:
             return f"places VM {asked.vm_id!r} with other metadata than was asked"
         if vm.requeue != asked.requeue or (vm.on_failure, vm.migratable, vm.stopped) != _terms_of(
@@ -171,17 +188,6 @@ def _terms_of(zone: Zone, vm: Vm) -> tuple[str | None, bool | None, bool]:
         return vm.on_failure, vm.migratable, vm.stopped
     migratable = vm_type.migratable if vm.migratable is None else vm.migratable
     return vm.on_failure or vm_type.on_failure, migratable, vm.stopped
-
-
-def _covers(kept: Needs, asked: Needs) -> bool:
-    return kept is asked or (
-        set(kept.requires) >= set(asked.requires)
-        and set(kept.forbids) >= set(asked.forbids)
-        and kept.min_hardware_generation >= asked.min_hardware_generation
-        and asked.machine_id in ("", kept.machine_id)
-        and asked.numa_nodes in (0, kept.numa_nodes)
-        and kept.dedicated_cores >= asked.dedicated_cores
-    )
 
 
 def _in_delete(request: Request, released: list[VmChange], zone: Zone) -> str:

@@ -1,11 +1,13 @@
 """Each change of a running VM has a warrant, so that no VM ever runs twice."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from operator import itemgetter
 
 from msgspec.structs import replace
 
+from schemas.inputs import Request
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH, Vm
 from streams.audit.commits import Entry
@@ -16,6 +18,7 @@ from streams.audit.stranding import fault_in_sequel, identity_of
 from streams.audit.terms import (
     is_changed_as_asked,
     is_migratable,
+    let_go,
     on_failure,
     stays_after_failed_start,
     stays_with_its_disk,
@@ -48,6 +51,10 @@ _FATES_IN_FORMAT_1 = _FATES | {
 def _are_peers(one: Vm, other: Vm) -> bool:
     names = {group.name for group in one.groups if group.hard}
     return any(group.name in names for group in other.groups)
+
+
+def _hard_groups(change: VmChange) -> object:
+    return {group for group in change.vm.groups if group.hard}
 
 
 def _owners_word(change: VmChange) -> object:
@@ -88,6 +95,10 @@ class CauseChecks:
             return "continuity", "changes its groups"
         if cause != "changed" and _owners_word(change) != _owners_word(before):
             return "continuity", "changes its metadata, or is stopped or started, unasked"
+        if change.vm.reservation != before.vm.reservation and entry.verdict.op != "expire":
+            return "reservation", "changes its reservation"
+        if before.vm.reservation and (cause == "preempted" or entry.verdict.op == "resize"):
+            return "reservation", f"is {cause}, though it draws on {before.vm.reservation!r}"
         if change.machine_id and change.unstarted and not before.unstarted:
             return "continuity", "has run, but its disk is taken for empty"
         warrant = self._warrants.get(cause)
@@ -146,9 +157,13 @@ class CauseChecks:
             has_quota or any(_are_peers(victim.vm, vm) for vm in vms)
         )
 
-    def _priority_served(self, entry: Entry, victim: VmChange) -> int | None:
-        if entry.verdict.op == "create":
-            return getattr(entry.verdict.input, "priority", None)
+    def _priority_served(self, entry: Entry, victim: VmChange) -> float | None:
+        """Reserved room is taken back from any spot VM."""
+        given = entry.verdict.input
+        if entry.verdict.op == "reclaim":
+            return math.inf
+        if entry.verdict.op == "create" and type(given) is Request:
+            return math.inf if any(vm.reservation for vm in given.vms) else given.priority
         if entry.verdict.op != "evacuate" or self._zone.format == 1:
             return None
         later = entry.changes[bisect_left(entry.changes, victim.generation, key=itemgetter(0)) :]
@@ -156,7 +171,8 @@ class CauseChecks:
         is_in_its_way = heir.machine_id == victim.previous_machine_id or (
             heir.tenant == victim.tenant and _are_peers(victim.vm, heir.vm)
         )
-        return heir.priority if heir.cause == "restarted" and is_in_its_way else None
+        priority = math.inf if heir.vm.reservation else heir.priority
+        return priority if heir.cause == "restarted" and is_in_its_way else None
 
     def _in_resize(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:
         if change.machine_id != before.machine_id:
@@ -167,6 +183,10 @@ class CauseChecks:
         if change.machine_id != before.machine_id or self._source_of(before):
             return "move", "is changed while it moves"
         is_as_asked = is_changed_as_asked(entry.verdict.input, before, change)
+        if entry.verdict.op == "expire":
+            is_as_asked = identity_of(change) == identity_of(let_go(before))
+        elif before.vm.reservation and _hard_groups(before) != _hard_groups(change):
+            return "reservation", f"changes the hard groups of {before.vm.reservation!r}"
         return None if is_as_asked else ("continuity", "is changed in another way than was asked")
 
     def _in_correction(self, entry: Entry, change: VmChange, before: VmChange) -> Finding:

@@ -19,6 +19,8 @@ from schemas.ledger import (
     Verdict,
     VmChange,
 )
+from schemas.model import Resources
+from schemas.reservations import Booking, Earmark
 from schemas.settings import Setting
 from streams.audit.findings import Finding
 
@@ -38,10 +40,14 @@ class Entry(Struct, gc=False):
     """Each with its sequence."""
     holds: tuple[Held, ...] = ()
     notes: list[tuple[int, Note]] = []
+    promises: list[tuple[int, Booking | Earmark]] = []
+    """They are mostly not its own: earmarks shift ahead of the verdict that needs their room."""
     before_removal_of: str = ""
     """The machine that the next verdict removes. What remains on it is cleared ahead of that."""
     before_placing: VmChange | None = None
     """The one VM that the next verdict places, if this entry ends by clearing a copy for it."""
+    resized_from: Resources | None = None
+    """For a resize: the VM's size until then, once the ledger's checks have looked it up."""
 
 
 class Commit:
@@ -69,7 +75,9 @@ class Commit:
                 elif isinstance(event, Note):
                     entry.notes.append((sequence, event))
                     has_notes = True
-        if headless.changes or headless.holds or headless.notes:
+                elif isinstance(event, Booking | Earmark):
+                    entry.promises.append((sequence, event))
+        if headless.changes or headless.holds or headless.notes or headless.promises:
             self.entries.insert(0, headless)
         for entry, following in pairwise(self.entries if has_notes else ()):
             if (following.verdict.op, following.verdict.outcome) == ("remove", "applied"):

@@ -9,12 +9,14 @@ from zlib import crc32
 
 import numpy as np
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from schemas.codec import HEADER_BYTES, codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import ConfigChange, Input, InventoryChange, Request
 from schemas.ledger import LedgerRecord, Remnant, VmChange
 from schemas.outputs import Decision, Placement
+from schemas.reservations import GONE, Booking
 from streams.audit.skimming.outline import Column, Columns, Joined, Outline
 from streams.audit.skimming.steps import hash_of
 
@@ -162,6 +164,12 @@ def answered(ledger: Columns) -> Column:
 
 def of_status(status: MachineStatus) -> int:
     return crc32(_pack(status))
+
+
+def of_booking(booking: Booking) -> int:
+    """A tombstone tells less."""
+    gone = booking.tenant, booking.reservation.reservation_id, booking.state, booking.time
+    return crc32(_pack(gone if booking.state in GONE else replace(booking, zone="")))
 
 
 def of_stop_order(order: StopOrder) -> int:

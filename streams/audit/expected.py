@@ -6,9 +6,11 @@ from bisect import bisect_right
 from schemas.digests import digest_of
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
+from schemas.reservations import GONE, Booking
 from streams.audit import digests
 from streams.audit.commits import Commit, Entry
 from streams.audit.findings import Violation
+from streams.audit.promises.bookings import BookingKey, key_of_booking
 from streams.audit.skimming.outline import Column
 from streams.audit.start import Start
 
@@ -29,6 +31,8 @@ class Expected:
         """The sequence of each."""
         self.last_statuses: dict[str, int] = {}
         """For each machine, the sequence of its latest."""
+        self.last_bookings: dict[BookingKey, tuple[int, bool]] = {}
+        """For each reservation, the sequence of its latest, and whether it is gone."""
         self.waited = {digest_of(waiter.request) for waiter in start.waiters}
         """The content of each request that has waited. A retry of one gets no answer of its own."""
         self._not_sent = {(w.request.tenant, w.request.request_id) for w in start.waiters}
@@ -45,6 +49,10 @@ class Expected:
             verdict = entry.verdict
             if entry.notes:
                 self._note_notes(entry)
+            for sequence, event in entry.promises:
+                if type(event) is Booking:
+                    self.outputs[sequence - self.first_sequence] = digests.of_booking(event)
+                    self.last_bookings[key_of_booking(event)] = sequence, event.state in GONE
             if verdict.outcome == "waiting":
                 if verdict.code == "failover":
                     not_sent.add((verdict.tenant, verdict.request_id))

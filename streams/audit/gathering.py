@@ -12,9 +12,10 @@ import numpy as np
 
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.outputs import Decision, Placement
+from schemas.reservations import Booking
 from streams.audit import digests
 from streams.audit.findings import Violation
-from streams.audit.published import Decode, decoded, skimmed, tombstones
+from streams.audit.published import Decode, records_in, skimmed, tombstones
 from streams.audit.repeats import Repeats
 from streams.audit.skimming.outline import Column
 from streams.kafka.connection import Connection
@@ -28,6 +29,7 @@ OUTPUT_TOPICS: dict[str, Any] = {
     "repeats": Decision,
     "machines": MachineStatus,
     "stops": StopOrder,
+    "reservations": Booking,
 }
 
 Place = tuple[str, int]
@@ -36,6 +38,7 @@ Place = tuple[str, int]
 _DIGESTS: dict[str, Callable[[Any], int]] = {
     "machines": digests.of_status,
     "stops": digests.of_stop_order,
+    "reservations": digests.of_booking,
 }
 _MESSAGE: Any = confluent_kafka.Message
 _MESSAGES_AT_A_TIME = 2048
@@ -125,8 +128,7 @@ class Gathered:
             )
             sequences, sums = found["sequence"], digests.of_decisions(found)
         else:
-            keys, values = list(map(_key, batch)), list(map(_value, batch))
-            read = decoded(OUTPUT_TOPICS[topic], zone, decode, keys, values)
+            read = records_in(OUTPUT_TOPICS[topic], zone, decode, batch)
             if topic == "repeats":
                 answers = {
                     offset: decision

@@ -1,12 +1,15 @@
 """Every check that needs only the ledger."""
 
 from schemas.deferrals import Deferrals
+from schemas.inputs import RESERVATION_OPS
 from schemas.ledger import LedgerRecord, Position
 from streams.audit.answers import AnswerChecks
-from streams.audit.commits import Commit, Commits, jump_ahead
+from streams.audit.commits import Commit, Commits, Entry, jump_ahead
 from streams.audit.findings import Broken, Violation, about
 from streams.audit.inherited import STATES_FACTS, Inherited
 from streams.audit.plain import PlainEntries, PlainRun
+from streams.audit.promises.headroom import HeadroomChecks
+from streams.audit.promises.reservations import ReservationChecks
 from streams.audit.safety import SafetyChecks
 from streams.audit.start import Start
 from streams.audit.terms import on_failure
@@ -32,7 +35,10 @@ class LedgerAudit:
         self.answers = AnswerChecks(start, self._note)
         self.inherited = Inherited(self.zone)
         self._safety = SafetyChecks(self.zone, self._note, checkpoint.last_hour)
-        self._plain = PlainEntries(self.zone, self._safety, self.answers)
+        self.bookings = start.bookings
+        self._reservations = ReservationChecks(start, self.answers, self._note)
+        self.headroom = HeadroomChecks(start, self.answers, self._note)
+        self._plain = PlainEntries(start, self._safety, self.answers)
         self._runs: list[PlainRun] = []
         self._found: list[tuple[str, int, str]] = []
 
@@ -88,14 +94,12 @@ class LedgerAudit:
         self._found.append((check, sequence, message))
 
     def _check_commit(self, commit: Commit) -> None:
-        apply, check, found = self._safety.apply, self.answers.check, self._found
+        found = self._found
         self._safety.begin_commit(commit)
         self.answers.start_commit(commit)
         runs, self._runs = self._runs, []
         for entry in self._plain.others_among(commit, runs) if runs else commit.entries:
-            apply(entry)
-            if not found:
-                check(entry)
+            self._check_entry(entry)
             if found:
                 break
             if entry.verdict.op in STATES_FACTS or entry.notes:
@@ -103,10 +107,31 @@ class LedgerAudit:
         else:
             self._safety.end_commit()
             self.answers.end_commit(commit)
+            self._reservations.end_commit(commit)
+            self.headroom.end_commit()
         if found:
             name, sequence, message = min(found, key=lambda finding: finding[1])
             offset = commit.offset_of(sequence)
             raise Broken(Violation(name, "ledger", 0, offset, message, sequence))
+
+    def _check_entry(self, entry: Entry) -> None:
+        zone, headroom, op = self.zone, self.headroom, entry.verdict.op
+        for _, change in entry.changes[:1] if op == "resize" else ():
+            before = zone.vms.get((change.tenant, change.vm.vm_id))
+            entry.resized_from = before.vm.size if before else None
+        headroom.note(entry)
+        newcomers = headroom.admitted_by(entry)
+        self._safety.apply(entry)
+        if not self._found:
+            self._reservations.check_changes(entry)
+        if not self._found:
+            self.answers.check(entry)
+        if newcomers and not self._found:
+            headroom.check(entry, newcomers)
+        if (entry.promises or op in RESERVATION_OPS) and not self._found:
+            self._reservations.check_promises(entry)
+            if not self._found and (newcomers := headroom.reserved_by(entry)):
+                headroom.check(entry, newcomers)
 
     def _check_positions(self, commit: Commit) -> None:
         for position in commit.positions:

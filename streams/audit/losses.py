@@ -5,16 +5,20 @@ from collections.abc import Sequence
 
 from schemas.ledger import VmChange
 from streams.audit.commits import Entry
-from streams.audit.rejections import within_quota
-from streams.audit.room import HoldsAgainst, Room, copies_on, holds_by_machine
+from streams.audit.rejections import RejectionChecks
+from streams.audit.room import HoldsAgainst, copies_on, holds_by_machine
+from streams.audit.terms import headroom_of, is_spot
 from streams.audit.zone import Zone
 
 
 class LossChecks:
     """Each method returns what is wrong, or nothing. Call it once the zone has the entry."""
 
-    def __init__(self, zone: Zone, room: Room, holds_against: HoldsAgainst) -> None:
-        self._zone, self._room, self._holds_against = zone, room, holds_against
+    def __init__(
+        self, zone: Zone, rejections: RejectionChecks, holds_against: HoldsAgainst
+    ) -> None:
+        self._zone, self._holds_against = zone, holds_against
+        self._room, self._within_quota = rejections.room, rejections.within_quota
         self._surveyed = self._last_eviction = -1
         self._evictable: defaultdict[str, list[VmChange]] = defaultdict(list)
         """By machine, after the entry at `_surveyed`."""
@@ -41,9 +45,7 @@ class LossChecks:
     def in_waiting(self, stranded: VmChange) -> str:
         if self._zone.may_still_run((stranded.tenant, stranded.vm.vm_id)):
             return ""
-        if stranded.cause == "preempted" and not within_quota(
-            self._zone, stranded.tenant, [stranded.vm]
-        ):
+        if stranded.cause == "preempted" and not self._within_quota(stranded.tenant, [stranded.vm]):
             return ""
         return self._in_room(stranded, set(stranded.failed_on), stranded.priority)
 
@@ -60,7 +62,16 @@ class LossChecks:
         return ""
 
     def _can_tell(self, vm: VmChange) -> bool:
-        return not (self._zone.has_own_validators or vm.vm.groups)
+        """One that draws on a reservation is served from that. One that was preempted is let in
+        like a new one."""
+        zone = self._zone
+        is_new = vm.cause == "preempted" and not is_spot(vm, zone.settings)
+        return not (
+            zone.has_own_validators
+            or vm.vm.groups
+            or vm.vm.reservation
+            or (is_new and headroom_of(zone.settings))
+        )
 
     def _in_room(self, vm: VmChange, failed: set[str], rank: int) -> str:
         size, is_paused = vm.vm.size, len(failed) >= self._zone.settings.start_attempts
@@ -79,9 +90,8 @@ class LossChecks:
             )
             victims = (c.generation for _, c in entry.changes if c.cause == "preempted")
             self._last_eviction = max(victims, default=-1)
-            ceiling = self._zone.settings.evictable_below
             for vm in self._zone.vms.values():
-                if vm.priority < ceiling:
+                if is_spot(vm, self._zone.settings):
                     self._evictable[vm.machine_id].append(vm)
 
     def _in_sparing(self, vm: VmChange, rank: int) -> str:
@@ -101,4 +111,4 @@ class LossChecks:
         if not copies_on(host, vm.vm, (), victims):
             return False
         held = holds_by_machine(self._holds_against(rank, ())).get(machine_id, ())
-        return bool(copies_on(host, vm.vm, held, victims))
+        return bool(copies_on(host, vm.vm, [*held, *self._room.reserved_on(host)], victims))

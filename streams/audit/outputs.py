@@ -1,4 +1,4 @@
-"""Compares `decisions`, `repeats`, `placements`, `machines` and `stops` with the ledger.
+"""Compares the output topics with the ledger.
 
 The zone may be running, and compaction may have removed any record but the last of its key. So
 the ledger is read on until it covers all that was gathered, and only what it held before the
@@ -36,7 +36,7 @@ class Outputs:
             or self._gathered.repeats.unfounded(self._ledger, self._expected.first_sequence)
             or self._missing_placement(busy)
             or self._missing_decision(settled, now)
-            or self._missing_for_hosts(settled, now)
+            or self._missing_record(settled, now)
         )
 
     def _compare(self, place: Place, records: Records) -> Violation | None:
@@ -83,24 +83,30 @@ class Outputs:
 
     def _missing_decision(self, settled: int, now: float) -> Violation | None:
         answered = self._ledger.answers.answered
-        first = self._first_missing("decisions", answered.values(), settled, now)
+        first = self._first_missing("decisions", answered.values(), settled, now, "retention.ms")
         if first is None:
             return None
         key = next(key_of(*key) for key, sequence in answered.items() if sequence == first)
         return self._expected.at_event("decisions", first, f"`decisions` has no answer to {key!r}")
 
-    def _missing_for_hosts(self, settled: int, now: float) -> Violation | None:
-        expected = self._expected
-        due = {"machines": expected.last_statuses.values(), "stops": expected.stop_orders}
-        for topic, sequences in due.items():
-            if (first := self._first_missing(topic, sequences, settled, now)) is not None:
+    def _missing_record(self, settled: int, now: float) -> Violation | None:
+        expected, bookings = self._expected, self._expected.last_bookings.values()
+        due = (
+            ("machines", expected.last_statuses.values(), "retention.ms"),
+            ("stops", expected.stop_orders, "retention.ms"),
+            ("reservations", [at for at, is_gone in bookings if not is_gone], "retention.ms"),
+            ("reservations", [at for at, is_gone in bookings if is_gone], "delete.retention.ms"),
+        )
+        for topic, sequences, limit in due:
+            if (first := self._first_missing(topic, sequences, settled, now, limit)) is not None:
                 return expected.at_event(topic, first, f"`{topic}` lacks this event's record")
         return None
 
     def _first_missing(
-        self, topic: str, sequences: Iterable[int], settled: int, now: float
+        self, topic: str, sequences: Iterable[int], settled: int, now: float, limit: str
     ) -> int | None:
-        expected, retention = self._expected, TOPICS[topic].config.get("retention.ms")
+        """`limit` names the topic's setting that says for how long they are kept."""
+        expected, retention = self._expected, TOPICS[topic].config.get(limit)
         kept_from = expected.first_since(now - float(retention or "inf") / 1000)
         due = np.fromiter(sequences, np.int64)
         due = due[(due >= kept_from) & (due < settled)]

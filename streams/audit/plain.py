@@ -23,7 +23,8 @@ from streams.audit.hosts import VmKey, amounts
 from streams.audit.safety import SafetyChecks
 from streams.audit.skimming.outline import Column, Columns
 from streams.audit.skimming.steps import hash_of
-from streams.audit.zone import Zone
+from streams.audit.start import Start
+from streams.audit.terms import headroom_of
 
 _REQUEST = f"{VERDICT}input.Request."
 PLAIN_PATHS = (
@@ -106,12 +107,13 @@ class PlainRun(NamedTuple):
 
 
 class PlainEntries:
-    def __init__(self, zone: Zone, safety: SafetyChecks, answers: AnswerChecks) -> None:
-        self._zone, self._owed, self._answers = zone, safety.releases.owed, answers
+    def __init__(self, start: Start, safety: SafetyChecks, answers: AnswerChecks) -> None:
+        self._zone, self._owed, self._answers = start.zone, safety.releases.owed, answers
+        self._earmarked = start.bookings.on_machine
 
     @property
     def is_open(self) -> bool:
-        return not self._zone.counts_usage
+        return not (self._zone.counts_usage or headroom_of(self._zone.settings))
 
     def others_among(self, commit: Commit, runs: list[PlainRun]) -> Iterator[Entry]:
         """Applies the plain ones. Each of the others must be applied before the next is drawn.
@@ -160,6 +162,8 @@ class PlainEntries:
         zone = self._zone
         host = zone.hosts.get(change.machine_id)
         if host is None or not host.takes_anyone or host.state != "enabled" or key in zone.vms:
+            return False
+        if change.machine_id in self._earmarked:
             return False
         free, fits, taken = host.free, True, amounts(change.vm.size)
         for name, amount in taken:

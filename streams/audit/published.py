@@ -10,9 +10,11 @@ from schemas.codec import codec
 from schemas.hosts import MachineStatus
 from schemas.keys import key_of, split_key
 from schemas.outputs import Decision, Placement
+from schemas.reservations import Booking
 from streams.audit import digests
 from streams.audit.skimming.outline import Column, Columns, Joined
 from streams.audit.skimming.steps import hash_of
+from streams.client.reservations import booking_in
 from streams.kafka.reading import Message
 
 Decode = Callable[[bytes], Any]
@@ -21,15 +23,28 @@ _HEADERS = ["cause", "previous_machine_id", "generation", "request_id", "sequenc
 _OUTLINES = {Decision: (digests.DECISIONS, "request_id"), Placement: (digests.PLACEMENTS, "vm_id")}
 
 
-def decoded(kind: Any, zone: str, decode: Decode, keys: list[Any], values: list[Any]) -> list[Any]:
+def records_in(kind: Any, zone: str, decode: Decode, messages: list[Message]) -> list[Any]:
+    if kind is Booking:
+        found = [booking_in(message, zone, decode) for message in messages]
+    else:
+        found = _decoded(kind, decode, [message.value() for message in messages])
+    return _checked(kind, zone, [message.key() for message in messages], found)
+
+
+def _decoded(kind: Any, decode: Decode, values: list[Any]) -> list[Any]:
     usual = codec(kind).decode_usual([value or b"" for value in values])
-    found = [record or decode(value) for record, value in zip(usual, values, strict=True)]
+    return [record or decode(value) for record, value in zip(usual, values, strict=True)]
+
+
+def _checked(kind: Any, zone: str, keys: list[Any], found: list[Any]) -> list[Any]:
     if kind is not MachineStatus and (others := {r.zone for r in found} - {zone, ""}):
         raise ValueError(f"it names another zone, {others.pop()!r}")
     if kind is Decision:
         own_keys = [key_of(record.tenant, record.request_id) for record in found]
     elif kind is Placement:
         own_keys = [key_of(record.tenant, record.vm_id) for record in found]
+    elif kind is Booking:
+        own_keys = [key_of(record.tenant, record.reservation.reservation_id) for record in found]
     else:
         own_keys = [record.machine_id for record in found]
     for key, own in zip(map(bytes.decode, keys), own_keys, strict=True):
@@ -50,7 +65,7 @@ def skimmed(kind: Any, zone: str, decode: Decode, keys: list[Any], values: list[
         and np.array_equal(parts, (found["tenant"], found[name]))
     ):
         return found
-    return outline.of_records(decoded(kind, zone, decode, keys, values))
+    return outline.of_records(_checked(kind, zone, keys, _decoded(kind, decode, values)))
 
 
 def tombstones(keys: list[bytes], messages: Iterable[Message]) -> tuple[Column, Column, Column]:

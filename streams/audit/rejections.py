@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Stranded, Verdict
 from schemas.model import OUT_OF_TOUCH, Vm
+from schemas.reservations import Reservation
 from schemas.units import resources_of
 from streams.audit.asked import size_and_needs
 from streams.audit.hosts import VmKey, amounts, limits
+from streams.audit.promises.bookings import Bookings
 from streams.audit.room import HoldsAgainst, Room, copies_on, holds_by_machine
-from streams.audit.terms import is_migratable, keeps_quota
+from streams.audit.terms import headroom_of, is_migratable, keeps_quota
 from streams.audit.zone import Zone
 
 _LACK_OF_ROOM = frozenset(
@@ -20,14 +22,20 @@ _LACK_OF_ROOM = frozenset(
         *("taints", "numa_nodes", "devices", "dedicated_cores"),
     )
 )
+OF_DRAWS = _LACK_OF_ROOM | {
+    *("unknown_reservation", "reservation_not_started", "reservation_in_use"),
+    *("reservation_mismatch", "reservation_at_risk", "quota", "failover_headroom"),
+}
+"""The codes that a reservation's own state proves or disproves, for a create that draws on it."""
+_LEAST = -(2**63)
 
 
 class RejectionChecks:
     """Each method returns what is wrong, or nothing."""
 
-    def __init__(self, zone: Zone, holds_against: HoldsAgainst) -> None:
-        self._zone, self._holds_against = zone, holds_against
-        self.room = Room(zone)
+    def __init__(self, zone: Zone, bookings: Bookings, holds_against: HoldsAgainst) -> None:
+        self._zone, self._bookings, self._holds_against = zone, bookings, holds_against
+        self.room = Room(zone, bookings)
         self.searched = 0
         """Rejections for lack of room for which the zone was searched."""
 
@@ -40,8 +48,17 @@ class RejectionChecks:
             return self._in_state_of(
                 code, [(request.vm.tenant, request.vm.vm_id)], request.with_disk
             )
+        if code == "failover_headroom" and not headroom_of(self._zone.settings):
+            return "is rejected for the sake of headroom, but the zone keeps none"
+        if type(request) is Request and request.op == "reserve" and request.reservation:
+            return self._in_reserve(request.tenant, request.reservation, code)
         if type(request) is not Request or not request.vms:
             return ""
+        if request.vms[0].reservation and code in OF_DRAWS:
+            return ""  # the answers' checks judge it, since they know what waits
+        is_spot = request.op == "create" and request.priority < self._zone.settings.evictable_below
+        if code == "failover_headroom" and is_spot:
+            return "is rejected for the sake of headroom, which spot VMs may use"
         if code in _LACK_OF_ROOM:
             if self._zone.has_own_validators:
                 return ""
@@ -55,10 +72,44 @@ class RejectionChecks:
         if code == "unknown_type" and all(v.type in zone.types for v in request.vms if v.type):
             return "is rejected for an unknown type, but all that it names are in the catalog"
         if code == "quota" and (
-            keeps_quota(stranded) or within_quota(zone, request.tenant, request.vms)
+            keeps_quota(stranded) or self.within_quota(request.tenant, request.vms)
         ):
             return "is rejected for its quota, but is within it"
         return self._in_state_of(code, keys)
+
+    def room_to_reserve(self, tenant: str, terms: Reservation, count: int) -> list[str]:
+        """Machines whose free room would do, if that can be told."""
+        size, needs = size_and_needs(self._zone, Vm("", terms.size, terms.type, terms.needs))
+        if size is None or self._zone.has_own_validators or any(g.hard for g in terms.groups):
+            return []
+        return self.room.machines_for(tenant, size, needs, count, self._holds_against(_LEAST, ()))
+
+    def within_quota(self, tenant: str, vms: Iterable[Vm]) -> bool:
+        zone = self._zone
+        quota = zone.quotas.get(tenant) or zone.quotas.get("*")
+        added: Counter[str] = Counter()
+        for vm in vms:
+            added.update({"vms": 1, **dict(amounts(size_and_needs(zone, vm)[0]))})
+            if running := zone.vms.get((tenant, vm.vm_id)):
+                added.subtract({"vms": 1, **dict(amounts(running.vm.size))})
+        usage = Counter(zone.usage.get(tenant)) + self._bookings.unclaimed.get(tenant, Counter())
+        return quota is None or all(
+            added[name] <= 0 or usage[name] + added[name] <= limit
+            for name, limit in limits(quota).items()
+        )
+
+    def _in_reserve(self, tenant: str, terms: Reservation, code: str) -> str:
+        count = terms.count or 0
+        if (
+            code == "reservation_exists"
+            and (tenant, terms.reservation_id) not in self._bookings.all
+        ):
+            return "is rejected as reservation_exists, but its tenant has none of that name"
+        if code == "quota" and self.within_quota(tenant, [Vm("", terms.size, terms.type)] * count):
+            return "is rejected for its quota, but is within it"
+        return (
+            _had_room(self.room_to_reserve(tenant, terms, count)) if code in _LACK_OF_ROOM else ""
+        )
 
     def _in_state_of(self, code: str, keys: list[VmKey], with_disk: bool = False) -> str:
         zone = self._zone
@@ -94,7 +145,8 @@ class RejectionChecks:
         host, had = self._zone.hosts[running.machine_id], dict(amounts(running.vm.size))
         growth = resources_of({name: max(n - had.get(name, 0), 0) for name, n in amounts(size)})
         holds = list(self._holds_against(running.priority, ()))
-        held, needs = holds_by_machine(holds).get(running.machine_id, ()), running.vm.needs
+        held = [*holds_by_machine(holds).get(running.machine_id, ()), *self.room.reserved_on(host)]
+        needs = running.vm.needs
         vm, gone = (Vm("", size, needs=needs), [running])
         if not host.parts.usable:
             vm.size, gone = growth, []  # so that what is overused, and does not grow, is no bar
@@ -103,20 +155,6 @@ class RejectionChecks:
         if not request.allow_move or running.vm.groups or host.state in OUT_OF_TOUCH:
             return ""
         return _had_room(self.room.machines_for(request.tenant, size, running.vm.needs, 1, holds))
-
-
-def within_quota(zone: Zone, tenant: str, vms: Iterable[Vm]) -> bool:
-    quota = zone.quotas.get(tenant) or zone.quotas.get("*")
-    added: Counter[str] = Counter()
-    for vm in vms:
-        added.update({"vms": 1, **dict(amounts(size_and_needs(zone, vm)[0]))})
-        if running := zone.vms.get((tenant, vm.vm_id)):
-            added.subtract({"vms": 1, **dict(amounts(running.vm.size))})
-    usage = dict(zone.usage.get(tenant, {}))
-    return quota is None or all(
-        added[name] <= 0 or usage.get(name, 0) + added[name] <= limit
-        for name, limit in limits(quota).items()
-    )
 
 
 def _had_room(machines: list[str]) -> str:

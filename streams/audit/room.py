@@ -5,9 +5,12 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 from schemas.ledger import Cleared, Hold, VmChange
 from schemas.model import Needs, Resources, Vm
+from schemas.reservations import Earmark
+from schemas.units import resources_of
 from streams.audit.commits import Entry
 from streams.audit.hosts import Host, amounts
 from streams.audit.parts import Part
+from streams.audit.promises.bookings import Bookings
 from streams.audit.zone import Zone
 
 HoldsAgainst = Callable[[int, Sequence[Vm]], Iterable[Hold]]
@@ -20,11 +23,31 @@ class Room:
     """A full zone rejects the same thing over and over, so a repeat looks only at the machines
     that had room the time before, and those that have gained some since."""
 
-    def __init__(self, zone: Zone) -> None:
-        self._zone = zone
+    def __init__(self, zone: Zone, bookings: Bookings) -> None:
+        self._zone, self._bookings = zone, bookings
+        self._coming: dict[str, list[VmChange]] = {}
         self._gained: list[str] = []
         self.known: dict[_Question, tuple[int, list[str]]] = {}
         self._reserving: set[str] | None = None
+
+    def note_coming(self, entry: Entry) -> None:
+        """Earmarks may shift amid an entry's changes, so each counts in its new place as well."""
+        self._coming = {}
+        for _, event in entry.promises:
+            if type(event) is Earmark:
+                promised = self._bookings.all.get((event.tenant, event.reservation_id))
+                if promised and event.machine_id:
+                    self._coming.setdefault(event.machine_id, []).append(promised.as_vm(event))
+
+    def forget_coming(self) -> None:
+        self._coming = {}
+
+    def reserved_on(self, host: Host) -> list[Hold]:
+        name = host.machine.machine_id
+        if name not in self._bookings.on_machine and name not in self._coming:
+            return []
+        vms = [*(vm for _, vm in self._bookings.earmarks_on(name)), *self._coming.get(name, ())]
+        return [Hold(name, resources_of(dict(host.taken_by(vm.vm))), vm.seat) for vm in vms]
 
     def note_gains(self, entry: Entry) -> None:
         for _, change in entry.changes:
@@ -56,12 +79,12 @@ class Room:
         holds: Iterable[Hold],
         but: Container[str] = (),
     ) -> list[str]:
-        """Machines that together take that many copies beside the holds. Empty if none do."""
+        """Machines that together take that many copies beside holds and earmarks, if any do."""
         held, vm = holds_by_machine(holds), Vm("", size, needs=needs)
         found = []
         for host in self._with_room(tenant, size, needs):
             machine_id = host.machine.machine_id
-            fitting = copies_on(host, vm, held.get(machine_id, ()))
+            fitting = copies_on(host, vm, [*held.get(machine_id, ()), *self.reserved_on(host)])
             if fitting and machine_id not in but:
                 found.append(machine_id)
                 copies -= fitting
@@ -81,6 +104,13 @@ class Room:
             found = [hosts[name] for name in names if name in hosts]
         for name, amount in amounts(size):
             found = [host for host in found if host.free.get(name, 0) >= amount]
+            if reserved := self._bookings.room_on:
+                found = [
+                    host
+                    for host in found
+                    if (there := reserved.get(host.machine.machine_id)) is None
+                    or host.free[name] - there[name] >= amount
+                ]
         found = [host for host in found if not host.objection(tenant, needs)]
         self.known[question] = len(self._gained), [host.machine.machine_id for host in found]
         return found

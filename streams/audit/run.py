@@ -69,6 +69,13 @@ class AuditReport(msgspec.Struct):
     faults: int = 0
     """Inputs on which Berth failed, and so decided nothing."""
     last_faults: list[Fault] = []
+    reservations: int = 0
+    """Those that have yet to end."""
+    reservations_at_risk: int = 0
+    admissions: int = 0
+    """Creates, resizes and reservations that had to leave the zone its failover headroom."""
+    admissions_examined: int = 0
+    """Those for which failures were played out. In a large zone they are a sample."""
 
 
 def audit_zone(
@@ -184,6 +191,10 @@ class _Run:
             stranded=len(ledger.zone.stranded),
             faults=len(ledger.answers.faults),
             last_faults=list(ledger.answers.faults.values())[-_FAULTS_LISTED:],
+            reservations=sum(promised.is_open for promised in ledger.bookings.all.values()),
+            reservations_at_risk=len(ledger.bookings.at_risk),
+            admissions=ledger.headroom.admissions,
+            admissions_examined=ledger.headroom.examined,
         )
 
     def _read_ledger(self) -> None:

@@ -202,8 +202,8 @@ class SafetyChecks:
         if objection:
             fault = f"is on machine {change.machine_id!r}, which {objection[1]}"
             self._fail(objection[0], sequence, change, fault)
-        is_in_quota = zone.stranded and keeps_quota(
-            zone.stranded.get((change.tenant, change.vm.vm_id))
+        is_in_quota = change.vm.reservation or (
+            zone.stranded and keeps_quota(zone.stranded.get((change.tenant, change.vm.vm_id)))
         )
         zone.change_vm(change)
         for name, _ in taken:

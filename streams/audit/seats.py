@@ -32,6 +32,11 @@ def fault_in_seat(host: Host, change: VmChange, before: VmChange | None) -> Find
     return None
 
 
+def fault_in_new_seat(host: Host, change: VmChange) -> Finding:
+    """Room apart."""
+    return _in_nodes(host, change, False) or _in_devices(host, change, {*host.parts.devices})
+
+
 def fault_in_seating(zone: Zone, note: Seated) -> str:
     """Call it before the zone has the event."""
     vm = zone.vms.get((note.tenant, note.vm_id))

@@ -8,9 +8,11 @@ from schemas.deferrals import Deferrals
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
+from schemas.reservations import Booking, Earmark
 from schemas.settings import Settings, with_safe_defaults
 from schemas.snapshots import Checkpoint, StateItem, StoredMachine, StoredWaiter
 from streams.audit.ledger import LedgerAudit
+from streams.audit.promises.bookings import Promised, key_of_booking
 from streams.audit.remnants import key_of_remnant
 
 
@@ -27,6 +29,8 @@ def difference_from(ledger: LedgerAudit, items: Iterable[object]) -> str:
         (StoredWaiter, "waiting requests", len(ledger.answers.waiting)),
         (Remnant, "remnants", len(zone.remnants.all)),
         (MachineStatus, "machine statuses", len(zone.statuses)),
+        (Booking, "reservations", len(ledger.bookings.all)),
+        (Earmark, "earmarks", sum(map(len, ledger.bookings.on_machine.values()))),
         (VmType, "types", len(zone.types)),
         (Quota, "quotas", len(zone.quotas)),
         (Checkpoint, "checkpoints", 1),
@@ -54,6 +58,14 @@ def _differing(ledger: LedgerAudit, item: StateItem) -> str:
         return f"the copy of VM {item.copy.vm.vm_id!r} on {item.copy.machine_id!r}"
     elif type(item) is MachineStatus and zone.statuses.get(item.machine_id) != item:
         return f"the status of machine {item.machine_id!r}"
+    elif type(item) is Booking:
+        promised = ledger.bookings.all.get(key_of_booking(item))
+        if promised is None or promised.booking != item:
+            return str(Promised(item))
+    elif type(item) is Earmark:
+        promised = ledger.bookings.all.get((item.tenant, item.reservation_id))
+        if promised is None or promised.earmarks.get(item.number) != item:
+            return f"earmark {item.number} of reservation {item.reservation_id!r}"
     elif type(item) is VmType and zone.types.get(item.name) != item:
         return f"type {item.name!r}"
     elif type(item) is Quota and zone.quotas.get(item.tenant) != item:

@@ -7,8 +7,10 @@ from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant, VmChange
 from schemas.model import Quota, VmType
 from schemas.outputs import Decision
+from schemas.reservations import Booking, Earmark
 from schemas.snapshots import Checkpoint, Manifest, StateItem, StoredMachine, StoredWaiter
 from state.layout import items_in
+from streams.audit.promises.bookings import Bookings
 from streams.audit.zone import Zone
 from streams.kafka.connection import Connection
 from streams.ledger.snapshots import read_snapshot
@@ -20,6 +22,7 @@ class Start:
 
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     zone: Zone = field(default_factory=Zone)
+    bookings: Bookings = field(default_factory=Bookings)
     waiters: list[StoredWaiter] = field(default_factory=list)
     answers: list[tuple[int, float, str, str]] = field(default_factory=list)
     """The sequence, time, tenant and id of each remembered decision."""
@@ -34,7 +37,7 @@ def read_start(
 def start_of(items: Iterable[StateItem | Decision]) -> Start:
     """Machines must come before their VMs and remnants."""
     start = Start()
-    zone = start.zone
+    zone, earmarks = start.zone, []
     for item in items:
         if type(item) is VmChange:
             zone.change_vm(item)
@@ -46,6 +49,10 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
             start.waiters.append(item)
             if item.stranded:
                 zone.take_note(item.stranded)
+        elif type(item) is Booking:
+            start.bookings.put(item)
+        elif type(item) is Earmark:
+            earmarks.append(item)
         elif type(item) is VmType:
             zone.types[item.name] = item
         elif type(item) is Quota:
@@ -56,4 +63,8 @@ def start_of(items: Iterable[StateItem | Decision]) -> Start:
             start.checkpoint, zone.settings = item, item.settings or zone.settings
             zone.format = item.format
             zone.set_policy(item.policy)
+    for earmark in earmarks:
+        start.bookings.mark(earmark)
+    for vm in zone.vms.values() if start.bookings.all else ():
+        start.bookings.follow(vm)
     return start

@@ -6,6 +6,7 @@ from schemas.ledger import Stranded, VmChange
 from streams.audit.commits import Entry
 from streams.audit.findings import Finding, Report, about
 from streams.audit.hosts import VmKey
+from streams.audit.terms import let_go
 from streams.audit.zone import Zone
 
 
@@ -29,7 +30,9 @@ class StrandingChecks:
         elif known := self._zone.stranded.get(key):
             forgiven = replace(known, vm=replace(known.vm, failed_on=()), retry_at=None)
             is_due = known.retry_at is not None and entry.time >= known.retry_at
-            fault = "" if is_due and note == forgiven else self._in_renewal(entry, note, known)
+            is_let_go = known.vm.vm.reservation and note == replace(known, vm=let_go(known.vm))
+            is_sound = is_let_go or (is_due and note == forgiven)
+            fault = "" if is_sound else self._in_renewal(entry, note, known)
         elif self._zone.is_upgrading and key not in self._zone.vms:
             fault = self._in_deadline(note, least=0)
         else:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from schemas.inputs import Change, Request
 from schemas.ledger import Stranded, VmChange
 from schemas.model import Vm
+from schemas.settings import Settings
 
 
 def _is_bound_by_disk(vm: Vm, version: int) -> bool:
@@ -29,6 +30,21 @@ def stays_with_its_disk(vm: Vm, version: int) -> bool:
 
 def stays_after_failed_start(vm: VmChange, version: int) -> bool:
     return stays_with_its_disk(vm.vm, version) and not vm.unstarted
+
+
+def is_spot(vm: VmChange, settings: Settings) -> bool:
+    return vm.priority < settings.evictable_below and not vm.vm.reservation
+
+
+def headroom_of(settings: Settings) -> dict[str, int]:
+    """How many failures of each scope."""
+    both = {"machine": settings.failover_headroom, "rack": settings.failover_headroom_racks}
+    return {scope: count for scope, count in both.items() if count}
+
+
+def let_go(change: VmChange) -> VmChange:
+    """As it is once its reservation is over."""
+    return replace(change, vm=replace(change.vm, reservation=""))
 
 
 def is_to_wait(change: VmChange) -> bool:

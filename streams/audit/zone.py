@@ -177,7 +177,8 @@ class Zone:
             self._count_waiting(note, -1)
 
     def _count_waiting(self, note: Stranded, step: int) -> None:
-        if self.counts_usage and keeps_quota(note):
+        # A reservation counts for each of its VMs that has no machine.
+        if self.counts_usage and keeps_quota(note) and not note.vm.vm.reservation:
             self._count_usage(note.vm, step)
 
     def _clear(self, key: RemnantKey) -> None:

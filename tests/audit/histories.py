@@ -11,6 +11,7 @@ from schemas.model import Group, Machine, Needs, Pair, Quota, Resources, Vm, VmT
 from schemas.releases import FORMAT
 from schemas.units import GIB
 from tests.audit.fleet_inputs import FleetInputs, failure_terms
+from tests.audit.promise_inputs import PromiseInputs
 
 GROUPS = [
     Group(f"{rule}-{scope}-{hard}", rule, scope, hard)
@@ -24,12 +25,22 @@ TENANTS = ("acme", "bank", "a/b%c")
 
 class Inputs:
     def __init__(
-        self, seed, machines=12, waits=(5.0, 60.0), policies=True, settings=True, changes=0
+        self,
+        seed,
+        machines=12,
+        waits=(5.0, 60.0),
+        policies=True,
+        settings=True,
+        changes=0,
+        promises=0,
     ):
         self._random, self._machines = random.Random(seed), machines
         self._waits, self._policies, self._changes = waits, policies, changes
         self._count, self._created = 0, [("acme", "none", "none")]
         self.fleet = FleetInputs(self._random, self._machine_id, self._adoptees, settings)
+        self._promises = promises
+        parts = TENANTS, self._size, self._needs, GROUPS
+        self.promises = PromiseInputs(self._random, *parts, seconds=max(max(waits) / 2, 3))
 
     def start(self, **settings):
         puts = [self._put(number) for number in range(self._machines)]
@@ -40,6 +51,7 @@ class Inputs:
         kinds = {self._create: 50, self._delete: 22, self._resize: 8, self._cancel: 4}
         kinds |= {self._inventory: 12, self._config: 3, self.fleet.next: 25}
         kinds |= {self._change: self._changes} if self._changes else {}
+        kinds |= {self.promises.next: self._promises} if self._promises else {}
         return self._named(self._random.choices(list(kinds), list(kinds.values()))[0]())
 
     def _named(self, record):
@@ -179,6 +191,7 @@ def history(seed, commits=60, start=1_700_000_000.0, **options):
     for commit in range(commits):
         now += rng.choice((0.5, 2, 15))
         allocator.advance(now)
+        inputs.promises.now = now
         for record in (
             [inputs.next() for _ in range(rng.randint(1, 10))] if commit else inputs.start()
         ):

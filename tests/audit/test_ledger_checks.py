@@ -298,7 +298,7 @@ def test_the_audit_and_the_observer_import_nothing_from_the_allocator():
 import importlib, pkgutil, sys
 import streams.audit, streams.observer
 for package in (streams.audit, streams.observer):
-    for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         importlib.import_module(module.name)
 assert "streams.audit.safety" in sys.modules and "streams.observer.watch" in sys.modules
 print([name for name in sys.modules if name.partition(".")[0] == "allocator"])

@@ -62,6 +62,12 @@ def _print_clean(report: AuditReport) -> None:
         f"  now        {report.vms:,} VMs on {report.machines:,} machines; "
         f"{report.moves:,} moves and {report.unconfirmed_stops:,} stops are not yet confirmed"
     )
+    if report.reservations:
+        risks = report.reservations_at_risk
+        say(f"  reserved   {report.reservations:,} reservations, of which {risks:,} are at risk")
+    if report.admissions:
+        examined = f"{report.admissions_examined:,} of {report.admissions:,}"
+        say(f"  headroom   failures were played out after {examined} admissions")
     if report.stranded:
         say(f"  stranded   {report.stranded:,} VMs wait for a machine")
     if report.faults:
