@@ -7,6 +7,7 @@ import msgspec
 from schemas.inputs import Change, Request
 from schemas.metadata import from_builtins, pairs_of
 from schemas.model import Group, OnFailure, Record, Resources, Vm
+from schemas.reservations import Reservation
 
 
 class NewVm(Vm):
@@ -22,6 +23,7 @@ class Create(Request):
     request_id: str = ""
     vms: tuple[NewVm, ...] = ()
     change: None = None
+    reservation: None = None
 
     def request(self) -> Request:
         return from_builtins(msgspec.to_builtins(self), Request)
@@ -62,6 +64,29 @@ class Patch(Record):
             self.leave_groups,
         )
         return Request("change", "", vms=(Vm(vm_id),), reason=self.reason, change=change)
+
+
+class Reserve(Reservation):
+    """Give a count, an end, and a size or a type."""
+
+    reason: str = ""
+
+    def request(self) -> Request:
+        terms = Reservation(*(getattr(self, name) for name in Reservation.__struct_fields__))
+        return Request("reserve", "", reason=self.reason, reservation=terms)
+
+
+class Amend(Record):
+    """What is left out stays as it is. Times are seconds since 1970."""
+
+    count: int | None = None
+    start: float | None = None
+    end: float | None = None
+    reason: str = ""
+
+    def request(self, reservation_id: str) -> Request:
+        terms = Reservation(reservation_id, self.count, self.start, self.end)
+        return Request("amend", "", reason=self.reason, reservation=terms)
 
 
 class Waiting(msgspec.Struct):

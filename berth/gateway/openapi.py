@@ -10,16 +10,24 @@ from litestar.openapi.spec import Components, SecurityScheme
 
 from berth.gateway.routes import ROUTES, ZONE_PATH
 from schemas.units import MAX_AMOUNT, MAX_SECONDS
-from schemas.validation import MAX_GROUPS, MAX_LIST, MAX_NAME_BYTES, MAX_PRIORITY, MAX_VMS
+from schemas.validation import (
+    MAX_GROUPS,
+    MAX_LIST,
+    MAX_NAME_BYTES,
+    MAX_PRIORITY,
+    MAX_RESERVED,
+    MAX_VMS,
+)
 
 _ABOUT = (
-    "A tenant's VMs in the zones of a Berth gateway. Amounts are integers: thousandths of a core "
-    "or of a GPU, and bytes. In a path, an id is percent-encoded."
+    "A tenant's VMs and reservations in the zones of a Berth gateway. Amounts are integers: "
+    "thousandths of a core or of a GPU, and bytes. In a path, an id is percent-encoded."
 )
 _NAME = {"minLength": 1, "maxLength": MAX_NAME_BYTES}
 _AMOUNT = {"minimum": 0, "maximum": MAX_AMOUNT}
 _SECONDS = {"minimum": 0, "maximum": MAX_SECONDS}
 _PRIORITY = {"minimum": -MAX_PRIORITY, "maximum": MAX_PRIORITY}
+_COUNT = {"minimum": 1, "maximum": MAX_RESERVED}
 _NAMES = {"maxItems": MAX_LIST, "items": {"type": "string", **_NAME}}
 # The records' types do not hold their limits, which `schemas.validation` checks.
 _LIMITS: dict[str, dict[str, dict[str, Any]]] = {
@@ -35,6 +43,8 @@ _LIMITS: dict[str, dict[str, dict[str, Any]]] = {
     "Group": {"name": _NAME, "max_skew": {"minimum": 1, "maximum": MAX_PRIORITY}},
     "Patch": {"priority": _PRIORITY},
     "Resize": {},
+    "Reserve": {"reservation_id": _NAME, "count": _COUNT, "groups": {"maxItems": MAX_GROUPS}},
+    "Amend": {"count": _COUNT},
 }
 _SIZE_OR_TYPE = [
     {"required": ["size"], "properties": {"size": {"type": "object"}, "type": {"const": ""}}},
@@ -67,4 +77,7 @@ def _state_limits(schemas: dict[str, Any]) -> None:
             schemas[name]["properties"][field] |= limits
     schemas["Create"]["required"] = ["vms"]
     del schemas["Create"]["properties"]["vms"]["default"]
-    schemas["NewVm"]["anyOf"] = schemas["Resize"]["anyOf"] = _SIZE_OR_TYPE
+    schemas["Reserve"]["required"] = ["reservation_id", "count", "end"]
+    schemas["Reserve"]["anyOf"] = schemas["Resize"]["anyOf"] = _SIZE_OR_TYPE
+    drawn = {"required": ["reservation"], "properties": {"reservation": _NAME}}
+    schemas["NewVm"]["anyOf"] = [*_SIZE_OR_TYPE, drawn]

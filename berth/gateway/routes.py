@@ -1,5 +1,6 @@
 """The routes of a zone. Their docstrings and types make the OpenAPI document."""
 
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -11,7 +12,7 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, HeaderParameter, JSONBody, QueryParameter
 from litestar.response import Stream
 
-from berth.gateway.bodies import Create, Patch, Resize, Waiting
+from berth.gateway.bodies import Amend, Create, Patch, Reserve, Resize, Waiting
 from berth.gateway.callers import Caller
 from berth.gateway.events import FROM_THE_OLDEST, Events
 from berth.gateway.problems import Refused, documented
@@ -21,9 +22,11 @@ from schemas.inputs import Request
 from schemas.model import Vm
 from schemas.outputs import Decision
 from schemas.questions import MAX_PAGE, Allowance, Question
+from schemas.reservations import Booking, Reservation
 from schemas.validation import MAX_NAME_BYTES, InvalidInput
-from schemas.views import UsageReport, VmPage, VmState, VmView
+from schemas.views import ReservationPage, UsageReport, VmPage, VmState, VmView
 from streams.gateway.rates import cost_of
+from streams.gateway.reservations import booking_of
 
 Body = TypeVar("Body")
 Http = litestar.Request[Caller, None, State]
@@ -40,6 +43,8 @@ Time = Annotated[
     float | None, QueryParameter(ge=0, le=_LAST_TIME, description="Seconds since 1970.")
 ]
 Machine = Annotated[str, QueryParameter(description="Why not this one? For tenants that may pin.")]
+After = Annotated[str, QueryParameter(description="The `next` of the page before.")]
+Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)]
 OneVm = Annotated[str, QueryParameter(description="Which VM of a request with several.")]
 
 _REJECTED = {409: ResponseSpec(Decision, False, "The zone has rejected it.")}
@@ -52,17 +57,15 @@ async def create_vms(request: Http, data: JSONBody[Create], key: Key = None) -> 
     """Places all of the VMs or none."""
     asked = (await _strictly(request, data)).request()
     response = await _decided(request, asked, key, 201)
-    if response.status_code != 409 and len(asked.vms) == 1:
-        vm_id = quote(asked.vms[0].vm_id, safe="")
-        response.headers["Location"] = f"/v1/zones/{request.user.gateway.zone}/vms/{vm_id}"
-    return response
+    is_one = len(asked.vms) == 1
+    return _located(response, request, "vms", asked.vms[0].vm_id) if is_one else response
 
 
 @get("/vms", responses=documented())
 async def list_vms(
     request: Http,
-    after: Annotated[str, QueryParameter(description="The `next` of the page before.")] = "",
-    limit: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)] = 500,
+    after: After = "",
+    limit: Limit = 500,
     states: Annotated[
         list[VmState] | None,
         QueryParameter(name="state", description="By default, all but `gone`."),
@@ -120,6 +123,50 @@ async def stop_vm(request: Http, vm_id: Id, key: Key = None) -> Response[Decisio
 async def start_vm(request: Http, vm_id: Id, key: Key = None) -> Response[Decision]:
     """Has a stopped VM switched on."""
     return await _decided(request, Request("start", "", vms=(Vm(unquote(vm_id)),)), key)
+
+
+@post("/reservations", responses=documented(413) | _REJECTED)
+async def reserve(request: Http, data: JSONBody[Reserve], key: Key = None) -> Response[Decision]:
+    """Has room promised for VMs. A rejection's `could_promise` says for how many there is room."""
+    response = await _decided(request, (await _strictly(request, data)).request(), key, 201)
+    return _located(response, request, "reservations", data.reservation_id)
+
+
+@get("/reservations", responses=documented())
+async def list_reservations(
+    request: Http, after: After = "", limit: Limit = 500
+) -> ReservationPage:
+    """Lists the tenant's reservations that have not ended, by id, a page at a time."""
+    asked, answers = Question("reservations", after=after, limit=limit), request.user.loaded.answers
+    return await _zones(request).ask(request.user, answers.reservations, asked)
+
+
+@get("/reservations/{reservation_id:str}", responses=documented())
+async def show_reservation(request: Http, reservation_id: Id) -> Booking:
+    """Shows one reservation: its terms, how many of its VMs run, and whether it is at risk."""
+    name, follower = unquote(reservation_id), request.user.loaded.follower
+    found = await _zones(request).ask(request.user, partial(booking_of, follower), name)
+    if found is None:
+        raise Refused(404, f"the tenant has no reservation {name!r} in this zone")
+    return found
+
+
+@patch("/reservations/{reservation_id:str}", **_CHANGE)
+async def amend_reservation(
+    request: Http, reservation_id: Id, data: JSONBody[Amend], key: Key = None
+) -> Response[Decision]:
+    """Changes a reservation's count, start or end. If that is rejected, the old terms hold."""
+    asked = (await _strictly(request, data)).request(unquote(reservation_id))
+    return await _decided(request, asked, key)
+
+
+@delete("/reservations/{reservation_id:str}", **_CHANGE)
+async def cancel_reservation(
+    request: Http, reservation_id: Id, key: Key = None
+) -> Response[Decision]:
+    """Gives up a reservation's room. Its VMs go on."""
+    asked = Request("unreserve", "", reservation=Reservation(unquote(reservation_id)))
+    return await _decided(request, asked, key)
 
 
 @post("/requests/{request_id:str}/cancel", **_CHANGE)
@@ -186,7 +233,7 @@ async def stream_events(
     ] = None,
     follow: Annotated[bool, QueryParameter(description="If false, it ends when caught up.")] = True,
 ) -> Stream:
-    """Streams the tenant's decisions and placements as server-sent events, from now or an id."""
+    """Streams the tenant's decisions, placements and reservations, from now or after an id."""
     events: Events = request.app.state.events
     last = after if last_event_id is None else last_event_id
     return Stream(await events.after(request.user, last, follow), media_type="text/event-stream")
@@ -194,6 +241,7 @@ async def stream_events(
 
 ROUTES = (
     *(create_vms, list_vms, show_vm, change_vm, delete_vm, resize_vm, stop_vm, start_vm),
+    *(reserve, list_reservations, show_reservation, amend_reservation, cancel_reservation),
     *(cancel_request, explain_request, dry_run, show_quota, report_usage, stream_events),
 )
 
@@ -201,6 +249,13 @@ ROUTES = (
 def _zones(request: Http) -> Zones:
     zones: Zones = request.app.state.zones
     return zones
+
+
+def _located(response: Response[Body], request: Http, kind: str, name: str) -> Response[Body]:
+    if response.status_code != 409:
+        zone = request.user.gateway.zone
+        response.headers["Location"] = f"/v1/zones/{zone}/{kind}/{quote(name, safe='')}"
+    return response
 
 
 async def _strictly(request: Http, data: Body) -> Body:
@@ -219,7 +274,9 @@ async def _decided(
     decision = await _zones(request).send(request.user, asked, key)
     if decision is None:
         return Response(Waiting(asked.request_id), status_code=202)
-    if decision.code == "unknown_vm":
+    if decision.code == "unknown_vm" or (
+        asked.reservation and decision.code == "unknown_reservation"
+    ):
         raise Refused(404, decision.reason)
     if decision.code == "internal_error":
         raise Refused(503, decision.reason, request_id=decision.request_id)

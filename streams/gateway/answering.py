@@ -19,11 +19,12 @@ from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.questions import Allowance, Question
 from schemas.validation import InvalidInput, check, check_name
-from schemas.views import UsageReport, VmPage, VmView
+from schemas.views import ReservationPage, UsageReport, VmPage, VmView
 from schemas.zone_questions import AboutRequest
 from streams.gateway.following import Follower, Kept
 from streams.gateway.privacy import private_explanation, private_reason
 from streams.gateway.rates import Budget, TooFast
+from streams.gateway.reservations import page_of
 from streams.gateway.rights import Forbidden, admit_request
 from streams.views.usage import UsageIndex
 from streams.views.vms import VmIndex
@@ -79,6 +80,10 @@ class Answers:
                 return index.report(asked.since, asked.until, asked.by, tenant.name)
             except ValueError as error:
                 raise InvalidInput(str(error)) from None
+
+    def reservations(self, tenant: Tenant, asked: Question) -> ReservationPage:
+        with self._charged(tenant):
+            return page_of(self._follower, tenant, asked)
 
     def quota(self, tenant: Tenant) -> Allowance:
         self._follower.catch_up()

@@ -52,7 +52,7 @@ class Replies:
     def _fitting(self, sender: Sender, question: Question) -> bytes:
         """A page is made shorter until it fits in a record."""
         while len(result := to_json(self._result(sender, question))) > MAX_RECORD_BYTES:
-            if question.about != "vms" or question.limit == 1:
+            if question.about not in ("vms", "reservations") or question.limit == 1:
                 raise InvalidInput("the answer is too long for a Kafka record; ask for less")
             question.limit = max(question.limit * MAX_RECORD_BYTES // len(result) // 2, 1)
         return result
@@ -71,6 +71,8 @@ class Replies:
                 return answers.vm(tenant, question.vm_id)
             case Tenant() as tenant, "vms":
                 return answers.vms(tenant, question)
+            case Tenant() as tenant, "reservations":
+                return answers.reservations(tenant, question)
             case Tenant() as tenant, "usage":
                 return answers.usage(tenant, question)
             case Tenant() as tenant, "quota":

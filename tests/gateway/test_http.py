@@ -241,8 +241,16 @@ def test_the_tenants_guide_runs_from_the_token_to_the_usage_report(zone, api):
     script = script.replace("curl -sS", "curl -sS -w '\\n%{http_code}\\n'")
     where = {"BERTH_API": f"http://127.0.0.1:{zone.port}", "BERTH_ZONE": zone.name}
     output = shell(script, BERTH_TOKEN=api.token, **where)
-    assert re.findall(r"^\d{3}$", output, re.M) == ["200", "200", "201", *["200"] * 9]
-    (row,) = json.loads(output.splitlines()[-2])["rows"]
+    assert re.findall(r"^\d{3}$", output, re.M) == [
+        "200",
+        "200",
+        "201",
+        *["200"] * 9,
+        "201",
+        "201",
+        *["200"] * 3,
+    ]
+    (row,) = json.loads(next(line for line in output.splitlines() if '"rows"' in line))["rows"]
     assert row["group"] == {"metadata.team": "web"} and row["core_hours"] > 0
 
 
