@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from heapq import merge
 from typing import NamedTuple
 
 from berth.analysis.replay.export import iso
 from berth.analysis.replay.rerun import Rerun, SideBySide
-from berth.analysis.replay.rows import EventRow, event_rows, moment
+from berth.analysis.replay.rows import EventRow, booking_rows, event_rows, moment
 from berth.analysis.replay.what_if import Comparison, WhatIf
 from schemas.binary import DecodeError
 from schemas.codec import codec
@@ -78,8 +79,9 @@ class Recording:
         earlier = [start for start in self._starts if _point(start).time < since]
         self._last_start(until)
         for commit in self._commits(_point(earlier[-1] if earlier else self._starts[0]), until):
-            for entry in commit.entries if commit.time >= since else ():
-                yield from event_rows(commit, entry)
+            if commit.time >= since:
+                rows = (row for entry in commit.entries for row in event_rows(commit, entry))
+                yield from merge(rows, booking_rows(commit), key=lambda row: row.sequence)
 
     def what_if(self, policy: str, until: Until) -> Comparison:
         sides, commits = self.rerun([policy], until)

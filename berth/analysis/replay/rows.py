@@ -1,17 +1,19 @@
 """The ledger and the zone as flat rows. Sizes are in cores, GiB and GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from heapq import merge
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from berth.analysis.replay.export import iso
 from berth.files.metadata import metadata_cell
 from schemas.hosts import MachineStatus
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import Fault, Remnant, Verdict
 from schemas.model import Resources, Vm
+from schemas.reservations import Booking, Reservation
 from schemas.settings import Setting
 from schemas.units import GIB
 from streams.audit.commits import Commit, Entry
@@ -20,13 +22,14 @@ from streams.audit.zone import Zone
 _NO_SIZE = (None, None, None, None)
 _CHANGE_OF_REMNANT = {"stopping": "stop_ordered", "away": "left_behind"}
 # Their verdicts are about the VMs of any tenants, and give a line of the reason to each.
-_SHARED_OPS = ("evacuate", "adopt", "correct")
+_SHARED_OPS = ("evacuate", "adopt", "correct", "reclaim", "expire")
 
 
 class EventRow(Struct):
     """A change to a VM, with its verdict. A verdict that changes none has a row for each VM that it
     names, or else one row. So has each copy left on a machine, each machine status, each
-    setting that the zone changed by itself, and each fault in Berth."""
+    setting that the zone changed by itself, each change of a reservation, and each fault in Berth.
+    """
 
     offset: int
     sequence: int
@@ -55,6 +58,7 @@ class EventRow(Struct):
     metadata: str
     """The VM's, as a JSON object."""
     proven_actor: str
+    reservation: str
 
 
 class MachineRow(Struct):
@@ -89,6 +93,7 @@ class VmRow(Struct):
     stranded_because: str
     """Such a VM has no machine."""
     metadata: str
+    reservation: str
 
 
 def moment(seconds: float) -> datetime:
@@ -119,6 +124,22 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
     subjects = _changes(entry) if entry.changes else _named_by(entry)
     if entry.notes:
         subjects = merge(subjects, _notes(entry), key=lambda subject: subject.sequence)
+    return _rows(commit, entry, subjects)
+
+
+def booking_rows(commit: Commit) -> Iterator[EventRow]:
+    """A change of a reservation belongs to no verdict, whichever it follows."""
+    version = commit.entries[0].verdict.policy_version if commit.entries else 0
+    for _, record in commit.records:
+        for sequence, event in enumerate(record.events, record.sequence):
+            if type(event) is Booking:
+                words, vm = _standing_of(event), _one_of(event.reservation)
+                verdict = Verdict("", "", "", "applied", None, event.state, words, version)
+                subject = _Subject(sequence, verdict, event.tenant, vm, ("reservation", "", ""))
+                yield from _rows(commit, Entry(verdict, sequence, record.time), [subject])
+
+
+def _rows(commit: Commit, entry: Entry, subjects: Iterable[_Subject]) -> Iterator[EventRow]:
     time = moment(entry.time)
     for sequence, verdict, tenant, vm, places, priority in subjects:
         given = verdict.input
@@ -144,6 +165,7 @@ def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
             given.reason if given else "",
             metadata_cell(vm.metadata),
             given.actor if given and is_proven else "",
+            vm.reservation,
         )
 
 
@@ -159,7 +181,7 @@ def _own_reason(entry: Entry, verdict: Verdict, tenant: str, vm: Vm, change: str
 def for_its_request(row: EventRow) -> EventRow:
     """A tenant's request shows that another's VM made way for it, but not which."""
     is_foreign = row.request_tenant and row.tenant != row.request_tenant
-    return structs.replace(row, tenant="", vm_id="", type="") if is_foreign else row
+    return structs.replace(row, tenant="", vm_id="", type="", reservation="") if is_foreign else row
 
 
 def _changes(entry: Entry) -> Iterator[_Subject]:
@@ -192,6 +214,18 @@ def _notes(entry: Entry) -> Iterator[_Subject]:
             yield _Subject(sequence, verdict, note.tenant, Vm(""), ("fault", "", ""))
 
 
+def _one_of(terms: Reservation) -> Vm:
+    return Vm("", terms.size, terms.type, reservation=terms.reservation_id)
+
+
+def _standing_of(booking: Booking) -> str:
+    terms = booking.reservation
+    period = f"from {iso(moment(terms.start or 0))} to {iso(moment(terms.end or 0))}"
+    lacking = f"; no room for {booking.missing}: {booking.reason}" if booking.missing else ""
+    standing = f"{terms.reservation_id} is {booking.state}"
+    return f"{standing}: {booking.drawn} of {terms.count} drawn, {period}{lacking}"
+
+
 def _words_for(status: MachineStatus) -> str:
     facts = {
         status.state: True,
@@ -211,6 +245,8 @@ def _named_by(entry: Entry) -> Iterator[_Subject]:
     tenant, vms, machine_id, priority = verdict.tenant, [Vm("")], "", None
     if isinstance(given, Request) and given.vms and given.op != "route":
         vms, priority = list(given.vms), given.priority if given.op == "create" else None
+    elif isinstance(given, Request) and given.reservation:
+        vms = [_one_of(given.reservation)]
     elif isinstance(given, InventoryChange) and given.vm:
         tenant, vms, machine_id = given.vm.tenant, [Vm(given.vm.vm_id)], given.machine_id
     elif isinstance(given, InventoryChange):
@@ -257,4 +293,5 @@ def vm_rows(zone: Zone) -> Iterator[VmRow]:
             *origin,
             "" if vm.machine_id else vm.reason or f"it was {vm.cause}",
             metadata_cell(vm.vm.metadata),
+            vm.vm.reservation,
         )

@@ -31,7 +31,7 @@ from berth.files import parse_time
 from berth.files.policies import policy_text
 
 _DIFFERENCES_SHOWN = 10
-_WITH_A_REASON = ("", "status", "setting", "fault", "stranded", "lost")
+_WITH_A_REASON = ("", "status", "setting", "fault", "stranded", "lost", "reservation")
 
 
 def _time(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
