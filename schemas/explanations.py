@@ -4,6 +4,7 @@ import msgspec
 
 from schemas.hosts import Left
 from schemas.inputs import Request
+from schemas.reservations import Booking
 
 
 class Removal(msgspec.Struct):
@@ -86,3 +87,5 @@ class DrainPlan(msgspec.Struct):
     """In order. A real drain may choose otherwise, as other requests and answers come between."""
     left: dict[str, list[Left]]
     """For each machine that would not be empty."""
+    at_risk: list[Booking] = []
+    """The reservations that would lose room, as they would then stand."""

@@ -16,6 +16,7 @@ from schemas.inputs import HostAnswer, InventoryChange, VmRef
 from schemas.keys import key_of
 from schemas.ledger import VmChange
 from schemas.model import OUT_OF_TOUCH
+from schemas.reservations import Booking
 
 
 class Rehearsal:
@@ -25,6 +26,12 @@ class Rehearsal:
         self.zone, self._allocator, self._numbers = zone, Allocator(zone, engine=engine), count()
         self.departures: list[VmChange] = []
         """Each move that has begun, in order."""
+        self._missing = {booked.key: booked.booking.missing for booked in zone.bookings.at_risk}
+
+    def put_at_risk(self) -> list[Booking]:
+        """The reservations that lack more room than they did at first."""
+        at_risk = sorted(self.zone.bookings.at_risk, key=lambda booked: booked.place)
+        return [b.booking for b in at_risk if b.booking.missing > self._missing.get(b.key, 0)]
 
     def play(self, records: Sequence[InventoryChange]) -> None:
         """And then the hosts' answers, until nothing more moves."""
@@ -76,7 +83,8 @@ def rehearse_drain(
     rehearsal.play([InventoryChange("drain", machine_id=machine_id) for machine_id in chosen])
     moves += (planned(change, in_flight=False) for change in rehearsal.departures)
     left = rehearsal.left_on(chosen) | unreached
-    return DrainPlan(not left, [move for move in moves if move.source in chosen], left)
+    own_moves = [move for move in moves if move.source in chosen]
+    return DrainPlan(not left, own_moves, left, rehearsal.put_at_risk())
 
 
 def _unreached_on(zone: Zone, machine_id: str) -> list[Left]:

@@ -6,7 +6,7 @@ from allocator.model.quotas import limits_of
 from allocator.model.zone import Zone
 from allocator.policy import parse_policy, preset_text
 from allocator.reconcile import Allocator
-from berth import Machine, Needs, Vm, size
+from berth import Machine, Needs, Reservation, Vm, size
 from berth.apply.plan import Step
 from berth.files import InputError
 from berth.files.folder import Folder
@@ -150,3 +150,17 @@ def test_files_that_go_unread_are_named(folder, caplog):
         "vms.csv is ignored",
         "z is ignored: a zone's own files go in zones/NAME",
     ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "missing"), [("a,8,8\n", 2), ("a,8,8\nb,4,8\n", 1), ("a,8,8\nb,4,8\nc,4,8\n", 0)]
+)
+def test_a_reservation_that_would_lose_its_room_is_a_caution(folder, rows, missing):
+    steps = [Step("machine", name, None, Machine(name, size(8, 8))) for name in "ab"]
+    allocator = Allocator(carry_out(Zone("z"), steps))
+    terms = Reservation("launch", 4, 9, 99, size(4, 1))
+    allocator.handle(Request("reserve", "r", "t", reservation=terms))
+    allocator.take_batch()
+    plan = plan_for(folder(machines="machine_id,cpu,memory_gib\n" + rows), allocator.zone, True)
+    caution = f"the reservation t/launch would be at risk, with no room for {missing} of its VMs"
+    assert plan.cautions == [caution] * bool(missing)

@@ -3,8 +3,8 @@ import pytest
 from allocator.model.zone import Zone
 from allocator.questions.draining import rehearse_drain
 from allocator.reconcile import Allocator
-from berth import Group, Vm, size
-from schemas.inputs import ConfigChange, InventoryChange, VmRef
+from berth import Group, Reservation, Vm, size
+from schemas.inputs import ConfigChange, InventoryChange, Request, VmRef
 from tests.fleet.support import applied, host
 
 
@@ -62,3 +62,15 @@ def test_a_move_to_an_unreachable_machine_never_ends_and_holds_up_its_group():
 def test_every_vm_that_is_left_is_named():
     plan = rehearse_drain(zone_of(host("A", 99, *(f"v{n}" for n in range(70)))), ["A"])
     assert (plan.can_be_emptied, len(codes(plan))) == (False, 70)
+
+
+def test_it_names_the_reservations_that_would_lose_room_and_no_others():
+    def reserving(name, count):
+        return Request("reserve", "", "t", reservation=Reservation(name, count, 9, 99, size(2, 1)))
+
+    hosts = host("A", 4), host("B", 4), host("C", 4)
+    assert rehearse_drain(zone_of(*hosts, then=[reserving("r", 4)]), ["A"]).at_risk == []
+    (booking,) = rehearse_drain(zone_of(*hosts, then=[reserving("r", 5)]), ["A"]).at_risk
+    assert (booking.reservation.reservation_id, booking.missing) == ("r", 1)
+    already = zone_of(*hosts, then=[reserving("r", 5), InventoryChange("cordon", machine_id="A")])
+    assert already.bookings.at_risk and rehearse_drain(already, ["A"]).at_risk == []

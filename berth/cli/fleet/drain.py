@@ -15,6 +15,7 @@ from berth.cli.common.output import (
     warn_of_rejections,
 )
 from berth.cli.fleet.machine_choice import Choice, state_changes, statuses_by_id, with_machines
+from berth.cli.vms.reservation import print_bookings
 from berth.client import Client
 from berth.client.asking import ask_once
 from schemas.explanations import DrainPlan
@@ -25,7 +26,9 @@ from streams.client.fleet_views import follow_statuses
 
 
 @click.command()
-@click.option("--dry-run", is_flag=True, help="Say what would move and stay, and change nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Say what would move, stay or be at risk, and change nothing."
+)
 @click.option("--wait", is_flag=True, help="Go on until they are empty, or nothing more can move.")
 @click.option(
     "--excess", is_flag=True, help="Move just enough off overfull ones, and wait for that."
@@ -151,3 +154,7 @@ def _print_plan(plan: DrainPlan) -> None:
             ),
         )
     print_left(plan.left)
+    if plan.at_risk:
+        say("")
+        say("These reservations would be at risk:")
+        print_bookings(plan.at_risk)
