@@ -98,6 +98,13 @@ class Simulation:
     def finish(self) -> Iterator[Committed]:
         yield from self._expire(math.inf)
 
+    def run_until(self, time: float) -> Iterator[Committed]:
+        """Brings every zone to a later time, by which waits and reservations may be over."""
+        yield from self._advance(max(time, self.now))
+        for zone in self.allocators:
+            self._wake(zone)
+        yield from self._commit()
+
     def zone_at(self, time: float, zone: str) -> Allocator:
         """Brings a zone to a later time, for a question about it."""
         deque(self._advance(time), maxlen=0)

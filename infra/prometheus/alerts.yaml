@@ -77,6 +77,22 @@ groups:
           summary: In zone {{ $labels.zone }}, VMs have lost their machines and wait for others.
           runbook: docs/runbook.md#berthvmsstranded
 
+      - alert: BerthReservationAtRisk
+        expr: max by (zone) (berth_reservations_at_risk) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Zone {{ $labels.zone }} has lost room that it promised to a reservation.
+          runbook: docs/runbook.md#berthreservationatrisk
+
+      - alert: BerthHeadroomLost
+        expr: group by (zone, scope) (berth_failures_survived < berth_failover_headroom)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Zone {{ $labels.zone }} survives fewer {{ $labels.scope }} failures than its headroom.
+          runbook: docs/runbook.md#berthheadroomlost
+
       - alert: BerthFaults
         expr: |
           sum by (zone) (increase(berth_faults_total[15m])) > 0
@@ -114,7 +130,7 @@ groups:
 
       - alert: BerthOutOfRoom
         expr: |
-          sum by (zone) (rate(berth_rejections_total{rule="enough_resources"}[15m]))
+          sum by (zone) (rate(berth_rejections_total{rule=~"enough_resources|failover_headroom"}[15m]))
           / sum by (zone) (rate(berth_inputs_total[15m])) > 0.05
         for: 15m
         labels: {severity: warning}

@@ -97,6 +97,30 @@ tests:
         eval_time: 15m
         exp_samples: [{labels: '{zone="ill"}', value: 1}]
 
+  - name: BerthReservationAtRisk
+    interval: 1m
+    input_series:
+      - {series: 'berth_reservations_at_risk{zone="ill"}', values: 0x5 1x5}
+      - {series: 'berth_reservations_at_risk{zone="well"}', values: 2x5 0x5}
+    promql_expr_test:
+      - expr: group by (zone) (ALERTS{alertname="BerthReservationAtRisk", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{zone="ill"}', value: 1}]
+
+  - name: BerthHeadroomLost
+    interval: 1m
+    input_series:
+      - {series: 'berth_failures_survived{zone="ill", scope="machine"}', values: 2x15}
+      - {series: 'berth_failover_headroom{zone="ill", scope="machine"}', values: 2x15}
+      - {series: 'berth_failures_survived{zone="ill", scope="rack"}', values: 0x15}
+      - {series: 'berth_failover_headroom{zone="ill", scope="rack"}', values: 1x15}
+      - {series: 'berth_failures_survived{zone="without", scope="machine"}', values: 0x15}
+      - {series: 'berth_failover_headroom{zone="without", scope="machine"}', values: 0x15}
+    promql_expr_test:
+      - expr: group by (zone, scope) (ALERTS{alertname="BerthHeadroomLost", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{zone="ill", scope="rack"}', value: 1}]
+
   - name: BerthFaults
     interval: 1m
     input_series:

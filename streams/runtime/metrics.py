@@ -10,6 +10,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from schemas.outputs import ZoneSummary
+from schemas.settings import settings_in
 from streams.agent.agent import Agent
 from streams.client.stalls import StallWatch, stall_metrics
 from streams.kafka.connection import Connection
@@ -53,6 +55,8 @@ _FIGURES = (
     ("moves", "moves_in_flight", "Moves that no host has confirmed."),
     ("unconfirmed_stops", "unconfirmed_stops", "Copies of VMs that hold room until they stop."),
     ("avoided_machines", "avoided_machines", "Machines on which starts keep failing."),
+    ("reservations", "reservations", "Reservations that have yet to end."),
+    ("reservations_at_risk", "reservations_at_risk", "Those of them that lack room."),
 )
 
 
@@ -110,6 +114,19 @@ class Metrics(Collector):
             if (density := summary.packing_density) is not None:
                 meaning = "Allocated cores over the cores of machines in use."
                 yield make.gauge("packing_density", meaning, density)
+            yield from _of_resilience(make, summary)
+
+
+def _of_resilience(make: "_Maker", summary: ZoneSummary) -> Iterator[Metric]:
+    settings = settings_in(summary.settings)
+    wanted = {"machine": settings.failover_headroom, "rack": settings.failover_headroom_racks}
+    for found in summary.resilience:
+        for name, meaning, value in (
+            ("failures_survived", "Machines or racks that may fail, at least.", found.survives),
+            ("failover_headroom", "How many the settings ask for.", wanted[found.scope]),
+            ("worst_failure_vms", "VMs that one more failure may strand.", found.stranded_count),
+        ):
+            yield make.gauge(name, meaning, value, scope=found.scope)
 
 
 class _Maker:

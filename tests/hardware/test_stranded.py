@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from berth.analysis.capacity import room_in
+from berth.analysis.room import room_in
 from berth.analysis.stranding import stranded_in
 from schemas.model import Device, Needs, Vm, VmType
 from streams.observer.room import FreeRoom, Shape

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from berth.analysis.capacity import room_in
+from berth.analysis.room import room_in
 from berth.files import read_machines, write_machines
 from schemas.model import Needs, VmType
+from schemas.reservations import Reservation
 from tests.allocator.bench import Bench, size, vm
 from tests.packing.support import berth, berth_json, files
 
@@ -43,10 +44,43 @@ def test_exactly_as_many_vms_as_are_counted_can_be_placed(asked, needs, fits, fi
     assert [bench.create(copy).outcome for copy in copies] == ["placed"] * fits + ["rejected"]
 
 
+@pytest.mark.parametrize("setting", ["failover_headroom", "failover_headroom_racks"])
+@pytest.mark.parametrize("cpu", [1, 3, 8])
+def test_reserved_room_and_headroom_are_not_counted_as_free(setting, cpu):
+    bench = Bench()
+    for number, cores in enumerate([8, 8, 8, 8, 12, 16]):
+        bench.machine(f"m{number}", cores, rack=f"r{number % 3}")
+    bench.settings(**{setting: 1})
+    bench.create(vm("old", 5))
+    assert not bench.request("reserve", reservation=Reservation("r", 2, 50, 99, size(4, 1))).code
+    (room,) = room_in("z", bench.zone, [VmType("ty", size(cpu, 1))], "t")
+    placed = sum(not bench.create(vm(f"v{n}", cpu)).code for n in range(room.fits + 3))
+    assert room.kept_for_failover and not room.is_estimate
+    assert placed - 1 <= room.fits <= placed  # a real create may shift an earmark
+
+
+def test_where_many_fit_the_largest_machines_are_left_out():
+    bench = Bench(a=64, b=48, c=48)
+    bench.settings(failover_headroom=1)
+    (room,) = room_in("z", bench.zone, [VmType("ty", size(0.01))], "t")
+    assert (room.fits, room.kept_for_failover, room.is_estimate) == (9600, 6400, True)
+
+
+def test_the_worst_failure_is_named_with_its_vms(tmp_path):
+    inputs = files(tmp_path, MACHINES, workload("8,4,0,", "6,4,0,", "6,4,0,"))
+    assert "Zone default survives 1 machine failure\n" in berth("capacity", *inputs).stdout
+    inputs = files(tmp_path, MACHINES, workload("8,4,0,", "6,4,0,", "6,4,0,", "1,4,0,", "5,4,0,"))
+    (found,) = berth_json("capacity", *inputs)[0]["resilience"]
+    said = berth("capacity", *inputs).stdout
+    assert f"losing {found['worst'][0]} would strand" in said and found["stranded"][0] in said
+    kept = berth_json("capacity", *inputs, "--set", "failover_headroom=1")
+    assert kept[0]["resilience"][0]["survives"] == 1
+
+
 def test_room_in_files_is_counted_at_the_last_start_or_at_a_given_time(tmp_path):
     inputs = files(tmp_path, MACHINES, workload("4,4,0,50", "4,4,10,50", "4,4,60,"))
     assert [room["fits"] for room in berth_json("capacity", *inputs)] == [7]
-    _, row, stranded = berth("capacity", *inputs, "--at", 20).stdout.splitlines()
+    _, row, stranded, *_ = berth("capacity", *inputs, "--at", 20).stdout.splitlines()
     assert row.split()[-2:] == ["6", "cpu"] and stranded.endswith(": 24 GiB of memory")
 
 

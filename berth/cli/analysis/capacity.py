@@ -1,31 +1,42 @@
 """`berth capacity`."""
 
-from collections import Counter, defaultdict, deque
-from itertools import takewhile
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, takewhile
 from pathlib import Path
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
+from allocator.headroom.survey import resilience_of
 from allocator.model.zone import Zone
-from berth.analysis.capacity import Room, room_in, smallest_fleet, types_of
+from berth.analysis.forecast.from_ledger import growth_in_ledger
+from berth.analysis.forecast.growth import Growth
+from berth.analysis.room import room_in, types_of
 from berth.analysis.simulate import Simulation
+from berth.analysis.sizing import smallest_fleet
 from berth.analysis.trace import Trace, load_trace
+from berth.cli.analysis.capacity_output import print_counts, print_outlook
 from berth.cli.common import options
-from berth.cli.common.hardware import hardware_text
 from berth.cli.common.options import FILE
 from berth.cli.common.output import print_json, print_table, say, size_text
+from berth.cli.common.trace_options import reservations_option, set_option
 from berth.files import (
     InputError,
     MachinesFile,
     VmTable,
+    parse_seconds,
     parse_time,
     read_vm_types,
     write_machines,
 )
 from berth.files.policies import policy_text
 from berth.progress import progress
-from schemas.units import per_unit, resources_of
+from schemas.model import VmType
+from schemas.settings import Setting
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
@@ -45,6 +56,14 @@ _NO_VMS = VmTable([], [], [], [], np.zeros(0), np.zeros(0))
     show_default="the zone's catalog, or else the sizes of its VMs",
     help="The VM types to count, as CSV.",
 )
+@reservations_option
+@set_option
+@click.option(
+    "--history",
+    metavar="LENGTH",
+    show_default="28d of a ledger, or all of a file",
+    help="Forecast from so much of the past. With 0 there is no forecast.",
+)
 @click.option("--smallest", is_flag=True, help="Find the smallest fleet that rejects no VM.")
 @click.option("--out", type=FILE, help="With --smallest: write that fleet to a new CSV file.")
 @options.tenant_option
@@ -58,13 +77,16 @@ def capacity(
     at: str | None,
     policy: str | None,
     types: Path | None,
+    reservations: Path | None,
+    settings: list[Setting],
+    history: str | None,
     smallest: bool,
     out: Path | None,
     tenant: str,
     zone: str | None,
     as_json: bool,
 ) -> None:
-    """Show how many more VMs of each type fit, what runs out first, and what is stranded.
+    """Show how many more VMs of each type fit, when they will run out, and what a failure strands.
 
     \b
     Example:
@@ -73,66 +95,94 @@ def capacity(
     """
     if not (machines and vms) and (vms or at or policy or smallest):
         raise click.UsageError("--vms, --at, --policy and --smallest need --machines and --vms")
+    if (reservations and not vms) or (settings and not machines):
+        raise click.UsageError("--reservations needs --vms, and --set needs --machines")
     if (smallest and at) or (out and not smallest):
         raise click.UsageError("--out goes with --smallest, and --at does not")
     if out and out.exists():
         raise InputError(out, None, "already exists")
     catalog, text = read_vm_types(types) if types else [], policy_text(policy)
+    seconds = None if history is None else parse_seconds("--history", history)
+    if seconds is not None and seconds < 0:
+        raise click.UsageError("--history must be 0 or more")
+    spare_the_collector()
     if not machines:
         zone = zone or only_zone(connection)
         live = zone_now(connection, zone)
+        live.now = max(live.now, time.time())  # a quiet spell is history too
         zones, catalog = {zone: live}, catalog or list(live.types.values())
         catalog = catalog or types_of(vm.vm for vm in live.vms.values())
+        growths = (
+            {}
+            if seconds == 0
+            else {zone: growth_in_ledger(connection, zone, live.now, live.sequence, seconds)}
+        )
     else:
         if vms:
-            trace = load_trace(machines, vms, types=catalog)
+            trace = load_trace(machines, vms, types=catalog, reservations=reservations)
         else:
             file = MachinesFile(machines)
             trace = Trace(file.machines(), _NO_VMS, types=catalog, states=file.states)
-        spare_the_collector()
         if smallest:
-            _size_fleet(trace, text, out, as_json)
+            _size_fleet(trace, text, settings, out, as_json)
             return
-        zones = zones_at(trace, text, trace.last_start if at is None else parse_time("--at", at))
+        until = trace.last_start if at is None else parse_time("--at", at)
+        since = -math.inf if seconds is None else until - seconds
+        growths = {name: Growth(since=since) for name in trace.machines if vms and seconds != 0}
+        zones = zones_at(trace, text, until, settings, growths)
         catalog = catalog or types_of(trace.vms.profiles)
-    if not catalog:
+    if not catalog and not (catalog := _reserved_sizes(zones.values())):
         raise click.UsageError("there are no VM types to count, and no VMs: give --types")
-    rooms = [room for name, each in zones.items() for room in room_in(name, each, catalog, tenant)]
-    _print_rooms(rooms, as_json)
+    _report(zones, catalog, tenant, growths, as_json)
 
 
-def zones_at(trace: Trace, policy: str, time: float) -> dict[str, Zone]:
-    simulation = Simulation(trace, policy)
-    steps = takewhile(lambda step: step.time <= time, trace.steps())
-    deque(simulation.play(progress(steps, len(trace), "Placing", "requests")), maxlen=0)
+def zones_at(
+    trace: Trace,
+    policy: str,
+    until: float,
+    settings: Sequence[Setting] = (),
+    growths: Mapping[str, Growth] | None = None,
+) -> dict[str, Zone]:
+    """It adds what it plays to the zones' `growths`."""
+    simulation = Simulation(trace, policy, settings=settings)
+    steps = takewhile(lambda step: step.time <= until, trace.steps())
+    played = simulation.play(progress(steps, len(trace), "Placing", "requests"))
+    for moment, zone, events in chain(played, simulation.run_until(until)):
+        if growths:
+            growths[zone].add(moment, events)
     return {name: allocator.zone for name, allocator in simulation.allocators.items()}
 
 
-def _print_rooms(rooms: list[Room], as_json: bool) -> None:
+def _reserved_sizes(zones: Iterable[Zone]) -> list[VmType]:
+    return types_of(booked.claim().vm for zone in zones for booked in zone.bookings.values())
+
+
+def _report(
+    zones: Mapping[str, Zone],
+    types: Sequence[VmType],
+    tenant: str,
+    growths: Mapping[str, Growth],
+    as_json: bool,
+) -> None:
+    rooms = {}
+    for name, zone in zones.items():
+        resilience, found = (
+            resilience_of(zone),
+            room_in(name, zone, types, tenant, growths.get(name)),
+        )
+        rooms[name] = [replace(room, resilience=resilience) for room in found]
     if as_json:
-        print_json(rooms)
+        print_json([*chain(*rooms.values())])
         return
-    rows = (
-        (room.zone, room.type or "-", _shape_text(room), f"{room.fits:,}", room.runs_out_first)
-        for room in rooms
-    )
-    print_table(("zone", "type", "size", "more that fit", "runs out first"), rows)
-    stranded: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for room in rooms:
-        for name, amount in room.stranded.items():
-            stranded[room.zone][name] = round(amount * per_unit(name))
-    for zone, amounts in stranded.items():
-        if text := size_text(resources_of(amounts)):
-            say(f"Stranded in {zone}, which no size can use: {text}")
+    print_counts([*chain(*rooms.values())])
+    for name, zone in zones.items():
+        print_outlook(zone, rooms[name])
 
 
-def _shape_text(room: Room) -> str:
-    terms = hardware_text(room.numa_nodes, room.dedicated_cores, room.tolerates)
-    return size_text(room.size) + (f" ({terms})" if terms else "")
-
-
-def _size_fleet(trace: Trace, policy: str, out: Path | None, as_json: bool) -> None:
-    fleets = [smallest_fleet(trace, zone, policy) for zone in trace.machines]
+def _size_fleet(
+    trace: Trace, policy: str, settings: Sequence[Setting], out: Path | None, as_json: bool
+) -> None:
+    fleets = [smallest_fleet(trace, zone, policy, settings) for zone in trace.machines]
     summaries = []
     for fleet in fleets:
         shapes = Counter(machine.capacity for machine in fleet.machines)

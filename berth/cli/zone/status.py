@@ -7,7 +7,9 @@ import click
 
 from berth.cli.common.options import json_option, with_connection
 from berth.cli.common.output import print_json, say, size_text
+from berth.cli.common.resilience import survival_text, worst_text
 from schemas.outputs import ZoneSummary
+from schemas.settings import settings_in
 from streams.client.status import ZoneStatus, zone_status
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
@@ -65,12 +67,24 @@ def _print(zone: ZoneStatus) -> None:
             rows += [("capacity", size_text(summary.capacity)), ("free", size_text(summary.free))]
         if summary.packing_density is not None:
             rows.append(("density", f"{summary.packing_density:.3f}"))
+        rows += _promises(summary)
         rows += _unfinished(summary, zone.zone)
         rows += _flaws(summary, zone.zone)
         when = datetime.fromtimestamp(summary.time, UTC)
         rows.append(("ledger", f"{summary.sequence:,} events at {when:%Y-%m-%d %H:%M:%S} UTC"))
     for name, text in rows:
         say(f"  {name:<9} {text}")
+
+
+def _promises(summary: ZoneSummary) -> Iterator[tuple[str, str]]:
+    for found in summary.resilience if summary.machines else ():
+        yield "survives", survival_text(found, settings_in(summary.settings))
+        if worst := worst_text(found):
+            yield "worst", worst
+    if summary.machines and not summary.resilience:
+        yield "survives", "not known yet: the leader is working it out"
+    if count := summary.reservations:
+        yield "reserved", f"{count:,} reservation{'s' * (count != 1)}"
 
 
 def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
@@ -80,6 +94,12 @@ def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:
             summary.held_failovers,
             "fenced and not failed over; if really off",
             "machines confirm-failover",
+        ),
+        (
+            "AT RISK",
+            summary.reservations_at_risk,
+            "of the reservations; to see which",
+            "reservation list --at-risk",
         ),
         ("moves", summary.moves, "for hosts to confirm; to see them", "moves list"),
         ("stops", summary.unconfirmed_stops, "for hosts to confirm; to see where", "machines list"),

@@ -1,44 +1,24 @@
-"""How many more VMs fit in a zone, and how few machines a workload needs."""
+"""How few machines a workload needs."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from allocator.engine.cached import CachedEngine
 from allocator.model.fleet import usable_amounts
-from allocator.model.zone import Zone
 from berth.analysis.demand import peak_demand
 from berth.analysis.simulate import Simulation
-from berth.analysis.stranding import free_room, stranded_in
 from berth.analysis.trace import Trace
-from berth.files import Profile
 from berth.progress import progress
 from schemas.ledger import Verdict, VmChange
-from schemas.model import Machine, Needs, Resources, Vm, VmType
-from schemas.units import amounts_of
-from streams.observer.room import shape_of
+from schemas.model import Machine
+from schemas.settings import Setting
 
 # The search gives up at this many times the given fleet, or the least that demand allows.
 _MOST_GROWTH = 8
-
-
-class Room(Struct):
-    zone: str
-    type: str
-    size: Resources
-    fits: int
-    """If no other VM comes. Quotas and groups may allow fewer."""
-    runs_out_first: str
-    """A resource, `numa_nodes` if only they shut it out, or `machines` if none is open to it."""
-    numa_nodes: int = 0
-    dedicated_cores: bool = False
-    tolerates: tuple[str, ...] = ()
-    stranded: dict[str, float] = {}
-    """In the zone, of the resources that the type asks for: in cores, GiB or units."""
 
 
 class SmallestFleet(Struct):
@@ -49,42 +29,9 @@ class SmallestFleet(Struct):
     machines: list[Machine]
 
 
-def room_in(name: str, zone: Zone, types: Sequence[VmType], tenant: str) -> Iterator[Room]:
-    engine, fleet = CachedEngine(zone), zone.fleet
-    room = free_room(fleet, np.arange(fleet.machines.free.shape[1]))
-    stranded = stranded_in(zone, types)
-    for vm_type in types:
-        vm = Vm("", vm_type.size, vm_type.name, vm_type.needs)
-        slots = np.flatnonzero(
-            engine.suitable(VmChange("placed", tenant, vm, "", "", "", 0, 0, zone.now))
-        )
-        if vm_type.needs and (pin := vm_type.needs.machine_id):
-            slots = slots[slots == fleet.slot_of.get(pin)]
-        shape = shape_of(vm_type.size, vm_type.needs)
-        fits = int(room.copies(shape)[slots].sum())
-        copies = {name: each[slots] for name, each in room.copies_by_resource(shape).items()}
-        first = min(copies, key=lambda resource: copies[resource].sum())
-        if not fits and np.min(list(copies.values()), axis=0).any():
-            first = "numa_nodes"
-        first = first if len(slots) else "machines"
-        lost = {resource: stranded.get(resource, 0) for resource in copies}
-        terms = *shape[1:], (vm_type.needs or Needs()).tolerates
-        yield Room(name, vm_type.name, vm_type.size, fits, first, *terms, lost)
-
-
-def types_of(vms: Iterable[Vm | Profile]) -> list[VmType]:
-    """For a zone with no catalog: a nameless type for each size, as it asks for hardware."""
-    kinds = {(vm.size, vm.needs or Needs()) for vm in vms}
-    distinct = {(s, n.numa_nodes, n.dedicated_cores, n.tolerates) for s, n in kinds if s}
-    return [
-        VmType("", size, Needs(numa_nodes=nodes, dedicated_cores=dedicated, tolerates=taints))
-        for size, nodes, dedicated, taints in sorted(
-            distinct, key=lambda k: (amounts_of(k[0]), k[1:])
-        )
-    ]
-
-
-def smallest_fleet(trace: Trace, zone: str, policy: str) -> SmallestFleet:
+def smallest_fleet(
+    trace: Trace, zone: str, policy: str, settings: Sequence[Setting] = ()
+) -> SmallestFleet:
     """A fleet in the given mix on which no VM is refused or evicted, while one machine less fails.
 
     Packing is not monotonic, so a still smaller fleet may succeed by luck.
@@ -96,13 +43,13 @@ def smallest_fleet(trace: Trace, zone: str, policy: str) -> SmallestFleet:
     lower_bound = _lower_bound(trace, zone, mix)
     limit = _MOST_GROWTH * max(lower_bound, len(given))
     too_few, enough, stride = lower_bound - 1, lower_bound, max(lower_bound // 100, 1)
-    while failure := _first_failure(trace, zone, mix.take(enough), policy):
+    while failure := _first_failure(trace, zone, mix.take(enough), policy, settings):
         if enough == limit:
             raise ValueError(f"zone {zone}: even with {limit:,} machines like these, {failure}")
         too_few, enough, stride = enough, min(enough + stride, limit), 2 * stride
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
-        if _first_failure(trace, zone, mix.take(middle), policy):
+        if _first_failure(trace, zone, mix.take(middle), policy, settings):
             too_few = middle
         else:
             enough = middle
@@ -140,8 +87,9 @@ def _copy(machine: Machine, number: int) -> Machine:
 
 def _lower_bound(trace: Trace, zone: str, mix: _Mix) -> int:
     vms, catalog = trace.vms, {vm_type.name: vm_type.size for vm_type in trace.types}
-    # A VM that can wait need not run at the peak.
-    rows = [n for n, p in enumerate(vms.profiles) if p.zone == zone and not p.wait_seconds]
+    # A VM that can wait need not run at the peak, and one of a reservation may state no size.
+    here = ((n, p) for n, p in enumerate(vms.profiles) if p.zone == zone)
+    rows = [n for n, p in here if (p.size or p.type) and not p.wait_seconds]
     sizes = [vms.profiles[row].size or catalog[vms.profiles[row].type] for row in rows]
     lacking = peak_demand(sizes, vms.starts[rows], vms.ends[rows])
     offered = {name for m in trace.machines[zone] for name, n in usable_amounts(m).items() if n > 0}
@@ -155,16 +103,21 @@ def _lower_bound(trace: Trace, zone: str, mix: _Mix) -> int:
     return count
 
 
-def _first_failure(trace: Trace, zone: str, machines: list[Machine], policy: str) -> str:
-    trial = Trace(
-        {zone: machines}, trace.vms, (), trace.lifetimes_known, trace.types, states=trace.states
-    )
-    simulation = Simulation(trial, policy)
+def _first_failure(
+    trace: Trace, zone: str, machines: list[Machine], policy: str, settings: Sequence[Setting]
+) -> str:
+    rest = trace.lifetimes_known, trace.types, (), trace.states, trace.reservations
+    trial = Trace({zone: machines}, trace.vms, (), *rest)
+    simulation = Simulation(trial, policy, settings=settings)
     steps = progress(trial.steps(), len(trial), f"Trying {len(machines):,} machines", "requests")
     played = simulation.play(step for step in steps if step.zone == zone)
     for _, _, events in itertools.chain(played, simulation.finish()):
         for event in events:
-            if type(event) is Verdict and (event.op, event.outcome) == ("create", "rejected"):
+            if (
+                type(event) is Verdict
+                and event.op in ("create", "reserve")
+                and event.outcome == "rejected"
+            ):
                 return f"request {event.request_id!r} is rejected: {event.reason}"
             if type(event) is VmChange and event.cause == "preempted":
                 return f"VM {event.vm.vm_id!r} is preempted"
