@@ -41,7 +41,6 @@ _RUNNING = {
     "image": "vm.needs.image",
     "priority": "priority",
     "stopped": "vm.stopped",
-    "seat": "seat",
     "dedicated_cores": "vm.needs.dedicated_cores",
     "metadata": "vm.metadata",
 }
@@ -52,11 +51,16 @@ DECISIONS = Outline(
     (*_ANSWER, "zones", "time", "sequence", "zone", "vms#", "vms.vm_id", "vms.machine_id"),
     items="vms",
 )
-PLACEMENTS = Outline(Placement, (*_ANY_PLACEMENT, *_RUNNING, "cause", "time", "sequence", "zone"))
+PLACEMENTS = Outline(
+    Placement, (*_ANY_PLACEMENT, *_RUNNING, "cause", "seat", "time", "sequence", "zone")
+)
 LEDGER_PATHS = (
     *("time", "events#", *_INPUTS),
     *(VERDICT + name for name in (*_ANSWER, "input.Request.zones")),
-    *(CHANGE + name for name in (*_ANY_PLACEMENT.values(), *_RUNNING.values(), "cause", "reason")),
+    *(
+        CHANGE + name
+        for name in (*_ANY_PLACEMENT.values(), *_RUNNING.values(), "cause", "seat", "reason")
+    ),
 )
 _LEDGER = Outline(LedgerRecord, LEDGER_PATHS, items="events")
 
@@ -99,7 +103,7 @@ def of_decisions(found: Columns) -> Column:
 
 
 def of_placements(found: Columns) -> Column:
-    """Like all of `placements` they lack the time, which a snapshot's VM does not tell."""
+    """Of what stays as it is until the VM's next change. `in_full` adds the rest."""
     names = (*_ANY_PLACEMENT, "cause", *_RUNNING)
     return _mixed(*(found[name] for name in names))
 
@@ -113,9 +117,9 @@ def of_tombstones(tenants: Column, vm_ids: Column, headers: dict[str, list[bytes
     return _mixed(tenants, vm_ids, previous, generations, request_ids, causes, reasons)
 
 
-def with_times(digests: Column, times: Column) -> Column:
-    """Adds the bits of its time to each digest of `placements`."""
-    return digests ^ times
+def in_full(digests: Column, times: Column, seats: Column) -> Column:
+    """A running VM does not tell when it changed, and may have been given another seat since."""
+    return _mixed(digests, times, seats)
 
 
 def of_vms(vms: Sequence[VmChange]) -> Column:
@@ -151,7 +155,8 @@ def called_for(ledger: Columns, starts_commit: Column) -> Column:
     digests = np.zeros(ledger.items, np.int64)
     digests[heads] = _mixed(*(column[heads] for column in answer), vms)
     digests[(outcome == _WAITING) | (ledger[VERDICT + "request_id"] == 0)] = 0
-    return np.where(cause, with_times(_of_changes(ledger), times), digests)
+    seats = np.where(to, ledger[CHANGE + "seat"], 0)
+    return np.where(cause, in_full(_of_changes(ledger), times, seats), digests)
 
 
 def answered(ledger: Columns) -> Column:

@@ -152,12 +152,17 @@ class Gathered:
         keys, values = list(map(_key, batch)), list(map(_value, batch))
         runs = list(map(is_not, values, repeat(None)))
         is_gone, mask = list(map(not_, runs)), np.array(runs)
-        columns = np.empty((3, len(batch)), np.int64)
+        columns = np.zeros((4, len(batch)), np.int64)
         kept = (list(compress(column, runs)) for column in (keys, values))
         found = skimmed(Placement, self._zone, decode, *kept)
-        columns[:, mask] = found["sequence"], digests.of_placements(found), found["time"]
-        columns[:, ~mask] = tombstones(list(compress(keys, is_gone)), compress(batch, is_gone))
-        sequences, sums, times = columns
+        columns[:, mask] = (
+            found["sequence"],
+            digests.of_placements(found),
+            found["time"],
+            found["seat"],
+        )
+        columns[:3, ~mask] = tombstones(list(compress(keys, is_gone)), compress(batch, is_gone))
+        sequences, sums, times, seats = columns
         running, partition = self.running, batch[0].partition()
         words = zip(sequences.tolist(), sums.tolist(), repeat(partition), offsets)
         for key, word, is_running in zip(keys, words, runs, strict=True):
@@ -165,7 +170,7 @@ class Gathered:
                 running[key] = word
             else:
                 running.pop(key, None)
-        return sequences, digests.with_times(sums, times)
+        return sequences, digests.in_full(sums, times, seats)
 
 
 def _take_inputs(records: Records, batch: list[Message]) -> None:

@@ -11,9 +11,10 @@ from allocator.requests import releasing
 from schemas.codec import codec
 from schemas.hosts import MachineStatus, StopOrder
 from schemas.inputs import Adoptee, InventoryChange, Request
-from schemas.ledger import LedgerRecord, VmChange
+from schemas.ledger import LedgerRecord, Seated, VmChange
 from schemas.model import Machine, Vm
 from schemas.outputs import DeadLetter, Decision, Placement
+from schemas.reservations import Booking
 from schemas.snapshots import StateEntry
 from state.layout import VMS
 from streams.audit import run
@@ -29,6 +30,7 @@ from tests.audit.zones import (
     Sender,
     berth,
     commit_records,
+    ledger_of,
     new_zone,
     pipeline,
     recorded_zone,
@@ -38,7 +40,7 @@ from tests.audit.zones import (
 pytestmark = pytest.mark.kafka
 
 COPIED = ("requests", "inventory", "config", "ledger", "decisions", "repeats", "placements")
-COPIED += ("machines", "stops")
+COPIED += ("machines", "stops", "reservations")
 
 
 @dataclass
@@ -200,6 +202,18 @@ CORRUPTIONS = {
         "stops",
     ),
     "a lost stop order": ("stops", lambda r: r.pop(0), "stops", "ledger"),
+    "an untrue booking": (
+        "reservations",
+        lambda r: edit(a_running(r), Booking, drawn=9),
+        "reservations",
+        "reservations",
+    ),
+    "a cancelled reservation that stays": (
+        "reservations",
+        lambda r: r.remove(a_tombstone(r)),
+        "reservations",
+        "ledger",
+    ),
     "an input with no answer": ("requests", slip_in_a_request, "one_answer", "requests"),
     "a verdict on what nobody sent": (
         "requests",
@@ -234,6 +248,7 @@ def test_a_real_zone_is_clean(kafka):
     assert report["vms"] == len(list(running_vms(connection, ZONE))) > 0
     assert report["rejections_searched"] > 0
     assert report["unconfirmed_stops"] > 0
+    assert report["reservations"] == 1
     assert "zone z1 is clean" in berth(connection, "audit").stdout
 
 
@@ -252,6 +267,17 @@ def test_inherited_flaws_stranded_vms_and_faults_are_reported_and_are_no_violati
     assert "inherited  machine 'a' is at 9 cores; it offers 8 cores" in result.stdout
     assert "stranded   1 VMs" in result.stdout
     assert "cancel 'r' of tenant 'acme': a fault in Berth: ZeroDivisionError" in result.stdout
+
+
+def test_a_vm_that_is_seated_after_its_placement_is_no_violation(kafka, impatient):
+    connection, machine = new_zone(kafka.bootstrap), Machine("a", cores(8))
+    with_nodes = replace(machine, numa_nodes=(cores(4), cores(4)))
+    with pipeline(connection) as sender:
+        sender.send([InventoryChange("put", "plain", machine=machine)]).await_handled()
+        sender.send([Request("create", "r", "acme", (vm("v"),))]).await_handled()
+        sender.send([InventoryChange("put", "nodes", machine=with_nodes)]).await_handled()
+    assert any(type(e) is Seated for _, record in ledger_of(connection) for e in record.events)
+    assert audit_zone(connection, ZONE).violation is None
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

@@ -50,7 +50,7 @@ def test_the_ledger_calls_for_the_digests_of_what_is_published(
     assert found.tolist() == [expected.outputs[decision.sequence] for decision in decisions]
     running = [placement_of(e, n, t, "z1") for n, e, t in events if type(e) is VmChange]
     columns = digests.PLACEMENTS.of_records(running := [p for p in running if p.machine_id])
-    found = digests.with_times(digests.of_placements(columns), columns["time"])
+    found = digests.in_full(digests.of_placements(columns), columns["time"], columns["seat"])
     assert found.tolist() == [expected.outputs[placement.sequence] for placement in running]
     for sequence, event, _ in events:
         if type(event) is Verdict and event.input and "@" not in event.request_id:
@@ -70,7 +70,7 @@ def test_each_field_of_a_decision_or_a_placement_changes_its_digest():
     others |= {"dedicated_cores": True, "metadata": (Pair("a", "b"),), "time": 1.0, "zone": "z1"}
     others |= dict.fromkeys(names.split(), "x")
     columns = digests.PLACEMENTS.of_records([replace(PLACEMENT, **{n: others[n]}) for n in others])
-    found = digests.with_times(digests.of_placements(columns), columns["time"])
+    found = digests.in_full(digests.of_placements(columns), columns["time"], columns["seat"])
     assert len(np.unique(found)) == len(others)
 
 

@@ -16,6 +16,7 @@ from schemas.deferrals import Deferrals
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import LedgerRecord
 from schemas.model import Machine, Needs, Resources, Vm
+from schemas.reservations import Reservation
 from schemas.units import GIB
 from streams.kafka.connection import Connection
 from streams.kafka.reading import TopicReader, read_all
@@ -100,6 +101,10 @@ def play_mixture(connection, seed):
     inputs = Inputs(seed, waits=(3600.0,), policies=False, settings=False)
     with pipeline(connection) as sender:
         sender.send(inputs.start(confirm_release="true")).await_handled()
+        for name in ("kept", "cancelled"):
+            terms = Reservation(name, 1, end=time.time() + 86400, size=Resources(1000, GIB))
+            sender.send([Request("reserve", name, "acme", reservation=terms)]).await_handled()
+        sender.send([Request("unreserve", "un", "acme", reservation=Reservation("cancelled"))])
         sender.send(Request("delete", "reused", "acme", (Vm(name),)) for name in "xxy")
         for step in range(6):
             sender.send([*(inputs.next() for _ in range(80)), *JUNK]).await_handled(

@@ -15,8 +15,8 @@ from streams.audit.start import Start
 from streams.audit.terms import headroom_of, is_spot, keeps_quota
 
 # To examine an admission takes a look at every machine and VM. This many looks are free, and each
-# event of the ledger pays for a few more. So a large zone has only some of its admissions examined.
-_FREE_LOOKS, _LOOKS_FOR_AN_EVENT = 2_000_000, 2
+# event of the ledger pays for one more. So a large zone has only some of its admissions examined.
+_FREE_LOOKS = 500_000
 # A large zone takes a while to see which VMs a new or changed machine could restart.
 _SETTLING_SECONDS, _LARGE = 60.0, 100
 _HARMLESS_OPS = frozenset(
@@ -34,7 +34,7 @@ class HeadroomChecks:
         self._zone, self._bookings = start.zone, start.bookings
         self._answers, self._report = answers, report
         self.admissions = self.examined = 0
-        self._paid_up_to = start.checkpoint.sequence - _FREE_LOOKS // _LOOKS_FOR_AN_EVENT
+        self._paid_up_to = start.checkpoint.sequence - _FREE_LOOKS
         self._described: dict[str, float] = {}
         """When each machine last changed."""
         self._started = start.checkpoint.time
@@ -121,7 +121,7 @@ class HeadroomChecks:
                 what = f"request {entry.verdict.request_id!r} of tenant {newcomer.tenant!r}"
                 self._report("headroom", entry.sequence, f"{what} is admitted, though {fault}")
                 return
-            self._paid_up_to += admission.restarts.work // _LOOKS_FOR_AN_EVENT
+            self._paid_up_to += admission.restarts.work
 
     def end_commit(self) -> None:
         """A VM may be stranded for as long as hosts take to stop the spot VMs in its way."""

@@ -117,27 +117,33 @@ class Restarts:
         self, failed: Collection[str], vms: Sequence[VmChange], among: int, steps: int
     ) -> bool | None:
         """Whether they fit on the roomiest machines. None if so many steps do not tell."""
-        taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        taken: defaultdict[str, Counter[object]] = defaultdict(Counter)
+        """On each machine, by resource, and how many VMs of each kind."""
         members, chosen = self._surviving_members(failed, vms), [0] * len(vms)
+
+        def count(vm: VmChange, host: Host, step: int) -> None:
+            for what, amount in (*host.taken_by(vm.vm), (self._kind_of(vm), 1)):
+                taken[host.machine.machine_id][what] += step * amount
+            for group in rules_of(vm):
+                members[vm.tenant, group.name][host.domain(group.scope), group.fault_domain] += step
 
         def choices(index: int) -> Iterator[bool]:
             """While it is paused, the VM is on its machine."""
-            vm, rules = vms[index], rules_of(vms[index])
-            is_twin = index and _hardest_first(vm) == _hardest_first(vms[index - 1])
+            vm, rules, kind = vms[index], rules_of(vms[index]), self._kind_of(vms[index])
+            is_twin = index and _terms_of(vm) == _terms_of(vms[index - 1])
             first = chosen[index - 1] if is_twin else 0  # like VMs need not be tried in each order
             for place, (name, copies) in enumerate(self._copies_of(vm, among).items()):
                 self.work += 1
-                host, used, free = self._hosts[name], taken[name], self.free[name]
-                if place < first or name in failed:
+                if place < first or name in failed or taken[name][kind] >= copies:
                     continue
-                asked = {**dict(host.taken_by(vm.vm)), repr(self._kind_of(vm)): 1}
-                if all(used[r] + n <= free.get(r, copies) for r, n in asked.items()) and all(
+                host, used, free = self._hosts[name], taken[name], self.free[name]
+                if all(used[r] + n <= free[r] for r, n in host.taken_by(vm.vm)) and all(
                     _keeps(group, host, members[vm.tenant, group.name]) for group in rules
                 ):
                     chosen[index] = place
-                    _count(used, asked, members, vm, host, 1)
+                    count(vm, host, 1)
                     yield True
-                    _count(used, asked, members, vm, host, -1)
+                    count(vm, host, -1)
 
         stack: list[Iterator[bool]] = []
         while len(stack) < len(vms):
@@ -160,11 +166,14 @@ class Restarts:
         return members
 
 
+def _terms_of(vm: VmChange) -> object:
+    """VMs with the same terms can take each other's place."""
+    return vm.tenant, vm.vm.size, vm.vm.needs, vm.vm.groups
+
+
 def _hardest_first(vm: VmChange) -> tuple[object, ...]:
-    """It is the same for VMs that can take each other's place."""
-    size, rules = vm.vm.size or Resources(), rules_of(vm)
-    bulk = -size.gpu_millis, -size.cpu_millis, -size.memory_bytes
-    return not rules, *bulk, vm.tenant, repr((size, vm.vm.needs, rules))
+    size, names = vm.vm.size or Resources(), [group.name for group in rules_of(vm)]
+    return not names, -size.gpu_millis, -size.cpu_millis, -size.memory_bytes, vm.tenant, names
 
 
 def _holds(larger: Kind, smaller: Kind) -> bool:
@@ -181,12 +190,3 @@ def _keeps(group: Group, host: Host, members: Counter[tuple[Domain, str]]) -> bo
     if group.rule == "domains":
         return all(there != domain or fault == group.fault_domain for there, fault in present)
     return not present or any(there == domain for there, _ in present)
-
-
-def _count(
-    used: Counter[str], asked: dict[str, int], members: _Members, vm: VmChange, host: Host, by: int
-) -> None:
-    for name, amount in asked.items():
-        used[name] += by * amount
-    for group in rules_of(vm):
-        members[vm.tenant, group.name][host.domain(group.scope), group.fault_domain] += by

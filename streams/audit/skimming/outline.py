@@ -30,10 +30,8 @@ class Joined:
         from streams.audit.skimming.walking import hash_spans
 
         out = np.empty(len(self.ends), np.int64)
-        starts, ends = (
-            (self.starts if starts is None else starts),
-            self.ends if ends is None else ends,
-        )
+        starts = self.starts if starts is None else starts
+        ends = self.ends if ends is None else ends
         hash_spans(self.octets, starts, ends, out)
         return out
 
