@@ -236,7 +236,9 @@ class Allocator:
             if waits := self._settle_before(requests[index]):
                 yield index
             duties.current = KERNEL
-            end, is_stuck = plain.run(index, zone.sequence + 2, waits, self._headroom.guard)
+            end, is_stuck = plain.run(
+                index, zone.sequence + 2, waits, self.creating.admission.guard
+            )
             if end > index:
                 record_plain(self._recorder, plain, requests, keys, slice(index, end))
             duties.current = ()

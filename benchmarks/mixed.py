@@ -50,15 +50,15 @@ def with_preemption(trace: Trace) -> Iterator[Step]:
 
 class Workload:
     def __init__(self, trace: Trace, steps: Iterator[Step], quotas: tuple[Quota, ...] = ()) -> None:
-        self._simulation, self._steps = Simulation(trace, quotas=quotas), steps
+        self.simulation, self._steps = Simulation(trace, quotas=quotas), steps
         fill = takewhile(lambda step: not step.time, steps)
-        deque(self._simulation.play(chain(fill, islice(steps, 20_000))), maxlen=0)
+        deque(self.simulation.play(chain(fill, islice(steps, 20_000))), maxlen=0)
         self.seconds, self.counts = 0.0, Counter()
 
     def round(self) -> None:
         steps = list(islice(self._steps, STEPS_IN_A_ROUND))
         began = time.process_time()
-        batches = [events for _, _, events in self._simulation.play(steps)]
+        batches = [events for _, _, events in self.simulation.play(steps)]
         self.seconds += time.process_time() - began
         asked = [vm for step in steps if step.record.op == "create" for vm in step.record.vms]
         self.counts.update(asked=len(asked), grouped=sum(bool(vm.groups) for vm in asked))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from functools import cache
 
 import numpy as np
@@ -15,7 +16,7 @@ from allocator.headroom.layout import NO_LANES, Guard
 from allocator.headroom.proofs import Proof, is_small
 from allocator.model import columns as col
 from allocator.model.groups import GroupKey, Watcher, add_count
-from allocator.model.zone import Zone, size_of
+from allocator.model.zone import Zone, is_spot, size_of
 from allocator.placing.limits import Limit
 from allocator.placing.placer import Placer
 from allocator.placing.plan import Plan
@@ -27,6 +28,7 @@ from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 from schemas.model import Group
 from schemas.settings import Settings
+from schemas.validation import MAX_PRIORITY
 
 CODE = "failover_headroom"
 # A request is tried on so many machines, or in a large zone on fewer.
@@ -46,7 +48,9 @@ def wanted(settings: Settings) -> dict[int, int]:
 
 @cache
 def no_guard() -> Guard:
-    return Guard(FirmView(FullScanEngine(Zone())).current(), NO_LANES, NO_LANES, np.zeros(0, bool))
+    view = FirmView(FullScanEngine(Zone())).current()
+    view.terms[h.EVICTABLE_BELOW] = -MAX_PRIORITY
+    return Guard(view, NO_LANES, NO_LANES, np.zeros(0, bool))
 
 
 class Headroom(Watcher):
@@ -61,7 +65,7 @@ class Headroom(Watcher):
         self._barred = np.zeros(0, bool)
         """The machines that could restart VMs which lack headroom."""
         self._bars_all = False
-        self._exposed_at = 0.0
+        self._exposed_at, self._described = 0.0, -1
         self._looked_at = self._exposed_in = -1
         """Versions of the recorder."""
         self._refused: set[Hashable] = set()
@@ -137,11 +141,13 @@ class Headroom(Watcher):
         plan in a trial.
         """
         first, zone, limiter = claims[0], self._zone, self._placer.limiter
-        if not self.is_on or is_spot(zone, first):
-            return attempt()
         self.look()
-        if (plan := attempt()) is None:
-            return None
+        if (plan := attempt()) is None or not self.is_on:
+            return plan
+        if is_spot(zone, first):  # only the earmarks that it shifts count
+            if plan.earmarks and not self._keeps([], Plan([], earmarks=plan.earmarks)):
+                raise self.refusal()
+            return plan
         kind = (
             first.tenant,
             first.priority,
@@ -149,20 +155,20 @@ class Headroom(Watcher):
             *map(terms_of, (c.vm for c in claims)),
         )
         tries = min(max(_MACHINES_READ // len(self._barred), _LEAST_TRIES), _MOST_TRIES)
-        shunned = None
-        try:
-            for _ in range(0 if self._bars_all or kind in self._refused else tries):
+        with ExitStack() as stack:
+            for turn in range(0 if self._bars_all or kind in self._refused else tries):
                 if self.allows(claims, plan.slots) if is_on_trial else self._keeps(claims, plan):
                     return plan
-                if shunned is None:
+                domains = self._fleet.machines.facts[col.IN_MACHINE]
+                if not turn:
                     shunned = np.zeros(self._fleet.topology.domain_count, bool)
-                    shunned[self._fleet.machines.facts[col.IN_MACHINE, self._barred]] = True
-                    limiter.also = [Limit(CODE, "", "machine", shunned, inside=False)]
-                shunned[self._fleet.machines.facts[col.IN_MACHINE, plan.slots]] = True
+                    shunned[domains[self._barred]] = True
+                    stack.enter_context(
+                        limiter.keeping_off(Limit(CODE, "", "machine", shunned, False))
+                    )
+                shunned[domains[plan.slots]] = True
                 if (plan := attempt()) is None:
                     break
-        finally:
-            limiter.also = []
         if not (is_on_trial or first.machine_id or zone.waitlist.holders):
             self._refused.add(kind)
         raise self.refusal()
@@ -203,6 +209,11 @@ class Headroom(Watcher):
                 if not is_local or proof.may_use(slot):
                     proof.doubt(self._homes.get(key, ()))
         self._regrouped.clear()
+        if self._described != self._fleet.described:  # so may the domains that `spread` counts
+            self._described, members = self._fleet.described, self._zone.groups.members
+            for key in (key for key in self._homes if members[key].group.rule == "spread"):
+                for proof in self._proofs:
+                    proof.doubt(self._homes[key])
 
     def _start(self) -> None:
         zone, table = self._zone, self._zone.table
@@ -251,7 +262,3 @@ class Headroom(Watcher):
         self._exposed_at, self._exposed_in = self._zone.now, self._recorder.version
         self._bars_all = bool(self._barred[firm.view.takes_vms].all())
         return not self._bars_all
-
-
-def is_spot(zone: Zone, vm: VmChange) -> bool:
-    return vm.priority < zone.settings.evictable_below and not vm.vm.reservation

@@ -106,7 +106,7 @@ class Proof:
 
     def __init__(self, firm: FirmView, scope: int, failures: int) -> None:
         self._firm, self.scope, self.failures = firm, scope, failures
-        self.lanes, self._basis = NO_LANES, (-1, -1)
+        self.lanes, self._epoch, self._described = NO_LANES, -1, -1
         self.is_by_lanes = False
         """Whether the last `holds` was true by the lanes."""
         self._doubtful: set[int] = set()
@@ -140,9 +140,9 @@ class Proof:
         """By those that it has."""
         firm, self.is_by_lanes = self._firm, False
         firm.current()
-        if self._basis != (basis := (firm.epoch, firm.fleet.described)):
-            self._basis = basis
+        if self._epoch != firm.epoch or self._has_lost_a_receiver():
             self.forget()
+        self._epoch, self._described = firm.epoch, firm.fleet.described
         if self.lanes is not NO_LANES:
             doubtful = np.fromiter(self._doubtful, np.int64) if self._doubtful else h.NONE
             self.lanes.proved[doubtful] = -1
@@ -150,6 +150,14 @@ class Proof:
                 self.is_by_lanes = True
                 self._doubtful.clear()
         return self.is_by_lanes
+
+    def _has_lost_a_receiver(self) -> bool:
+        """One that is described anew may suit other VMs. Racks may have other machines."""
+        fleet = self._firm.fleet
+        if self._described == fleet.described or self.lanes is NO_LANES:
+            return False
+        is_changed = fleet.machines.facts[col.DESCRIBED] > self._described
+        return self.scope != col.IN_MACHINE or bool(self.lanes.is_receiver[is_changed].any())
 
     def _holds_anew(self, excuse: Callable[[int], bool] | None) -> bool:
         firm, lanes = self._firm, dealt_lanes(self._firm, self.scope, self.failures)

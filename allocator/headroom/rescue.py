@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from allocator.headroom import layout as h
-from allocator.headroom.guard import Headroom, is_spot, wanted
+from allocator.headroom.guard import Headroom, wanted
 from allocator.headroom.kinds import fate_of
 from allocator.headroom.proofs import Proof, homes_after
 from allocator.headroom.rehearsal import by_urgency, left_without_room
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE
+from allocator.model.zone import is_spot
 from allocator.placing.holds import FIRST, lift_holds
 from allocator.placing.placer import Placer
 from allocator.preempting.planner import Preemption
-from allocator.preempting.victims import victims_among
-from allocator.table.layout import HELD, ROOM
+from allocator.table.layout import ANY_KIND, HELD, ROOM
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
 from schemas.model import Seat
@@ -92,8 +92,12 @@ class Rescue:
             vm = vms[row]
             slot = placer.choose(vm) if homes is None else homes[row]
             if homes is not None:
-                spot = victims_among(table, table.rows_on(slot), zone.settings.evictable_below)
-                trial.lift((victim.row for victim in spot), ROOM)
+                here, state = table.rows_on(slot, ANY_KIND), table.state()
+                priorities = state.shapes["priority"][state.rows["shape"][here]]
+                is_hold = state.rows["kind"][here] == HELD
+                trial.lift(
+                    here[(priorities < zone.settings.evictable_below) & ~is_hold].tolist(), ROOM
+                )
                 if self._headroom.is_on:
                     trial.lift(table.rows_on(slot, HELD).tolist())
                 else:

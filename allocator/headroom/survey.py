@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from allocator.engine.cached import CachedEngine
 from allocator.headroom import layout as h
 from allocator.headroom.firm_view import FirmView
-from allocator.headroom.guard import is_spot, wanted
+from allocator.headroom.guard import wanted
 from allocator.headroom.kinds import fate_of
 from allocator.headroom.proofs import (
     dealt_lanes,
@@ -21,7 +21,7 @@ from allocator.headroom.proofs import (
 from allocator.headroom.rehearsal import left_without_room
 from allocator.model import columns as col
 from allocator.model.columns import NOWHERE
-from allocator.model.zone import Zone
+from allocator.model.zone import Zone, is_spot
 from allocator.placing.limits import Limit
 from allocator.placing.placer import Placer
 from allocator.preempting.planner import Preemption
@@ -101,12 +101,9 @@ class Survey:
         domains = np.unique(zone.fleet.machines.facts[col.IN_MACHINE, slots]).tolist()
         with Trial(table) as trial:
             trial.lift([*earmarks, *(table.find(vm.tenant, vm.vm.vm_id) for vm in down)])
-            limiter.also = [Limit("apart", "", "machine", domains, inside=False)]
-            try:
+            with limiter.keeping_off(Limit("apart", "", "machine", domains, inside=False)):
                 claims = [*map(firm.kinds.claim_of, earmarks), *vms]
                 stranded = left_without_room(self._placer, self._preemption, claims)
-            finally:
-                limiter.also = []
         if not stranded:
             return found
         first = [zone.fleet.records[run[0]] for run in sequence]

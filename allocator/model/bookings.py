@@ -85,6 +85,8 @@ class Bookings(dict[BookingKey, Booked]):
         self._of_vm: dict[tuple[str, str], Booked] = {}
         self.on_slot: dict[int, set[tuple[Booked, int]]] = {}
         """The earmarks on each machine, by reservation and number."""
+        self.version = 0
+        """Grows with each Booking."""
         self.at_risk: set[Booked] = set()
         self.ending_vms: set[Booked] = set()
         self.spread_groups: dict[tuple[str, str], Booked] = {}
@@ -92,6 +94,7 @@ class Bookings(dict[BookingKey, Booked]):
 
     def put(self, booking: Booking) -> None:
         key = booking.tenant, booking.reservation.reservation_id
+        self.version += 1
         booked = self.setdefault(key, Booked(booking))
         booked.booking, is_gone = booking, booking.state in GONE
         (self.at_risk.add if booking.state == "at_risk" else self.at_risk.discard)(booked)

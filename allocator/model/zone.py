@@ -44,6 +44,10 @@ def size_of(vm: VmChange) -> Resources:
     return size
 
 
+def is_spot(zone: "Zone", vm: VmChange) -> bool:
+    return vm.priority < zone.settings.evictable_below and not vm.vm.reservation
+
+
 @dataclass
 class Unsaved:
     """What has changed since a store last looked. Machines map to their cluster then."""

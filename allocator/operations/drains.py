@@ -13,7 +13,6 @@ from allocator.operations.stuck import Stuck
 from allocator.operations.stuck_causes import fixed_in_place, holds_together, no_place_for
 from allocator.placing.holds import lift_holds
 from allocator.placing.limits import Limit, domains_of
-from allocator.placing.placer import Placer
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
@@ -36,7 +35,6 @@ class Drains:
         recorder.listeners.append(self.stuck)
         self._closure: GroupClosure | None = None
         self._shunned: list[Limit] | None = None
-        self._searcher = Placer(creating.placer.engine)
 
     @property
     def has_work(self) -> bool:
@@ -164,18 +162,19 @@ class Drains:
         """Members of a `together` group can leave their domain only all at once."""
         if len(members := self._tied_to(vm, self._can_go)) == 1:
             return []
+        placer = self._creating.placer
         with Trial(self._zone.table) as trial:
             for member in members:
                 trial.take_out(member)
             for limits in self._choices():
-                self._searcher.limiter.also = limits
-                if slots := self._searcher.search(members, trial):
-                    break
+                with placer.limiter.keeping_off(*limits):
+                    if slots := placer.search(members, trial):
+                        break
             else:
                 return []
         with Trial(self._zone.table) as trial:
             trial.take_out(vm)
-            stays_with_the_rest = self._creating.placer.admits(vm, slots[members.index(vm)])
+            stays_with_the_rest = placer.admits(vm, slots[members.index(vm)])
         return [] if stays_with_the_rest else list(zip(members, slots, strict=True))
 
     def _can_go(self, vm: VmChange) -> bool:

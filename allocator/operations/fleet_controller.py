@@ -40,7 +40,9 @@ class FleetController:
         self.reports = HostReports(recorder, creating, self.health)
         self._mass_fence = MassFence(recorder)
         self._failover, self._drains = Failover(recorder, creating), Drains(recorder, creating)
-        self.keeper = Keeper(recorder, creating.placer, self._failover.rescue.homes)
+        self.keeper = Keeper(
+            recorder, creating.placer, creating.headroom, self._failover.rescue.homes
+        )
         self._events_seen = 0
         self.to_evacuate: set[str] = set()
         """Machines that have been drained or fenced since `work` last ran."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from allocator.engine.full_scan import FullScanEngine
 from allocator.guard import refusal_for
-from allocator.headroom import guard as headroom
 from allocator.model import columns as col
 from allocator.model.columns import Ints
 from allocator.placing import funnel
@@ -16,6 +15,7 @@ from allocator.placing.placer import Placer, largest_first
 from allocator.placing.plan import Plan
 from allocator.reconcile import Allocator
 from allocator.refusal import Refusal
+from allocator.requests import admission
 from allocator.table.trial import Trial
 from schemas.explanations import Explanation, Findings, Miss, Standing, position_of
 from schemas.inputs import Request
@@ -39,11 +39,11 @@ def explain(
         claims = claims_of(zone, request)
         known = [zone.fleet.slot_of[chosen[vm.vm_id]] for vm in request.vms] if chosen else None
         excess = over_quota(zone, claims)
-        if not known and (creating.headroom.is_on or claims[0].vm.reservation):
+        if not known and (creating.admission.is_limited or claims[0].vm.reservation):
             outcome = creating.decide(claims, excess)
             if not isinstance(outcome, Refusal):
                 return _explain(allocator, claims, outcome, machine_id, asked)
-            if outcome.code == headroom.CODE:
+            if outcome.code in admission.CODES:
                 return Explanation(
                     "waiting" if request.wait_seconds else "rejected", outcome.code, outcome.reason
                 )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 
 import numpy as np
@@ -29,7 +30,7 @@ class Limiter:
         self.zone = engine.zone
         self._eligible: Lru[Ints] = Lru(64)
         self.also: list[Limit] = []
-        """Further limits, for as long as a caller keeps a search off some machines."""
+        """Further limits on every VM, while a caller is `keeping_off` some machines."""
 
     @property
     def scans(self) -> int:
@@ -47,6 +48,14 @@ class Limiter:
             if group.hard and (members := self._groups.members.get((claim.tenant, group.name))):
                 limits.append(self._limit(claim, group, members))
         return limits
+
+    @contextmanager
+    def keeping_off(self, *limits: Limit) -> Iterator[None]:
+        before, self.also = self.also, [*self.also, *limits]
+        try:
+            yield
+        finally:
+            self.also = before
 
     def lets_roam(self, claim: VmChange) -> bool:
         """Whether no limit applies to it."""

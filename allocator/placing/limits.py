@@ -65,6 +65,7 @@ class Limit(NamedTuple):
             "pinned": f"asked for machine {self.subject!r}, which the zone does not have",
             "start_failed": "it has failed to start on each machine that suits it",
             "failover_headroom": "the zone would lack failover headroom",
+            "kept_for_reservation": "it is kept for a reservation at risk",
             "apart": f"asked for a {scope} without a member of {group}, which is in {count}",
             "together": f"asked for the {scope} of {group}, which has no suitable machine",
             "domains": f"asked for a {scope} free of other fault domains of {group}, "

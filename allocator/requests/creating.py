@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from allocator.headroom.guard import Headroom
 from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.holds import holds_on, lift_holds
 from allocator.placing.placer import Placer
@@ -14,6 +13,7 @@ from allocator.placing.seating import give_seats
 from allocator.preempting.planner import Preemption
 from allocator.recorder import Recorder, changed
 from allocator.refusal import Refusal
+from allocator.requests.admission import Admission
 from allocator.reserving.drawing import draw
 from allocator.reserving.shifting import Shifting
 from allocator.table.trial import Trial
@@ -34,7 +34,8 @@ class Creating:
         self._recorder, self._zone, self.placer = recorder, recorder.zone, placer
         self.preemption = Preemption(placer)
         self.refusals = Refusals(placer)
-        self.headroom, self.shifting = Headroom(recorder, placer), Shifting(recorder, placer)
+        self.admission, self.shifting = Admission(recorder, placer), Shifting(recorder, placer)
+        self.headroom = self.admission.headroom
 
     def create(self, request: Request, machine_ids: Sequence[str]) -> None:
         zone, slots = self._zone, None
@@ -79,7 +80,7 @@ class Creating:
         if claims[0].vm.reservation:
             return self.draw(claims)
         try:
-            return self.headroom.search(claims, attempt) or refusals[0]
+            return self.admission.search(claims, attempt) or refusals[0]
         except Refusal as refusal:
             return refusal
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from allocator.headroom.guard import is_spot
 from allocator.headroom.kinds import fate_of
-from allocator.model.zone import Zone
+from allocator.model.zone import Zone, is_spot
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating
 from allocator.reserving.earmarking import Earmarking

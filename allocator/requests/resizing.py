@@ -44,13 +44,13 @@ def resize(recorder: Recorder, creating: Creating, request: Request) -> None:
         try:
             return _plan(creating, before, after, request.allow_move)
         except Refusal:
-            if creating.placer.limiter.also:  # the headroom is the cause
+            if creating.placer.limiter.also:  # what the zone has promised is the cause
                 return None
             raise
 
     grows = (zone.fleet.demand(size_of(after)) > zone.fleet.demand(size_of(before))).any()
     is_guarded = grows or resized.needs != before.vm.needs
-    plan = creating.headroom.search([after], attempt) if is_guarded else attempt()
+    plan = creating.admission.search([after], attempt) if is_guarded else attempt()
     assert plan is not None
     if (machine_id := zone.fleet.records[plan.slots[0]].machine_id) != before.machine_id:
         after.cause = "moving" if zone.settings.confirm_moves else "moved"
@@ -72,11 +72,11 @@ def _plan(creating: Creating, before: VmChange, after: VmChange, may_move: bool)
             if not stays:
                 give_seats(zone, [after], [home])
             return Plan([home])
-        if home in zone.bookings.on_slot:
-            needs = replace(after.vm.needs or Needs(), machine_id=before.machine_id)
-            if plan := creating.shifting.plan(
-                [at_home := replace(after, vm=replace(after.vm, needs=needs))]
-            ):
+        needs = after.vm.needs or Needs()
+        if home in zone.bookings.on_slot and needs.machine_id in ("", before.machine_id):
+            needs = replace(needs, machine_id=before.machine_id)
+            at_home = replace(after, vm=replace(after.vm, needs=needs))
+            if plan := creating.shifting.plan([at_home]):
                 after.seat = at_home.seat
                 return plan
         if not may_move:

@@ -11,8 +11,9 @@ from allocator.model.columns import NOWHERE
 from allocator.placing.placer import Placer
 from allocator.placing.plan import Plan
 from allocator.refusal import Refusal
-from allocator.reserving.earmarking import Earmarking, Unit
+from allocator.reserving.earmarking import Earmarking
 from allocator.reserving.lending import make_way
+from allocator.reserving.units import Unit
 from allocator.table.layout import GROUPS, HELD
 from schemas.ledger import VmChange
 

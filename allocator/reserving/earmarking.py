@@ -18,17 +18,11 @@ from allocator.model.columns import NOWHERE
 from allocator.model.zone import size_of
 from allocator.placing.placer import Placer
 from allocator.placing.seating import is_sound_seat
+from allocator.reserving.units import Unit, in_line
 from allocator.table import layout as at
 from allocator.table.trial import Trial
 from schemas.model import Seat
 from schemas.reservations import Earmark
-
-
-class Unit(NamedTuple):
-    """One of the VMs that a reservation has yet to give."""
-
-    booked: Booked
-    number: int
 
 
 class Place(NamedTuple):
@@ -38,10 +32,6 @@ class Place(NamedTuple):
 
 
 _NO_PLACE = Place(NOWHERE, None, at.NO_ROW)
-
-
-def in_line(units: Iterable[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda unit: (unit.booked.place, unit.number))
 
 
 class Earmarking(Trial):

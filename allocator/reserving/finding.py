@@ -9,8 +9,9 @@ from allocator.model import columns as col
 from allocator.model.bookings import Booked
 from allocator.model.columns import EVERY, NOWHERE, Ints
 from allocator.model.zone import size_of
-from allocator.reserving.earmarking import Earmarking, Unit
+from allocator.reserving.earmarking import Earmarking
 from allocator.reserving.lending import NOT_SPOT, room_without
+from allocator.reserving.units import Unit
 from allocator.rules.enough_resources import enough_resources
 
 # Beyond one for each earmark, so many machines with shared room are looked at.

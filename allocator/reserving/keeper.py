@@ -6,19 +6,21 @@ What it has to do is done within the batch, or follows from the zone, so a new l
 import heapq
 import math
 from collections.abc import Callable, Collection, Hashable
-from itertools import count, groupby, islice
 
 from msgspec.structs import replace
 
+from allocator.headroom.guard import Headroom
 from allocator.model.bookings import Booked, BookingKey
 from allocator.model.columns import NOWHERE
 from allocator.placing.placer import Placer
 from allocator.placing.refusals import Refusals
 from allocator.recorder import Listener, Recorder, changed
 from allocator.reserving.closing import settle_vms
-from allocator.reserving.earmarking import Earmarking, Place, Unit
+from allocator.reserving.earmarking import Earmarking, Place
 from allocator.reserving.finding import find
-from allocator.reserving.lending import in_the_way
+from allocator.reserving.lending import in_the_way, rows_that_lend
+from allocator.reserving.shifting import find_all
+from allocator.reserving.units import Unit, new_units, surplus_of
 from allocator.table.layout import HELD, ROOM
 from allocator.table.trial import Trial
 from allocator.waiting import stranding
@@ -30,9 +32,11 @@ Homes = Callable[[list[int]], dict[int, int]]
 
 
 class Keeper(Listener):
-    def __init__(self, recorder: Recorder, placer: Placer, homes: Homes) -> None:
+    def __init__(
+        self, recorder: Recorder, placer: Placer, headroom: Headroom, homes: Homes
+    ) -> None:
         self._recorder, self._zone, self._placer = recorder, recorder.zone, placer
-        self._bookings, self._homes = recorder.zone.bookings, homes
+        self._bookings, self._headroom, self._homes = recorder.zone.bookings, headroom, homes
         self._unsettled = set(self._bookings.at_risk)
         self._closing = {booked for booked in self._bookings.values() if not booked.is_open}
         self._vacated: list[VmChange] = []
@@ -164,7 +168,7 @@ class Keeper(Listener):
             booked = self._bookings.get((vm.tenant, vm.vm.reservation))
             slot = self._zone.fleet.slot_of.get(vm.machine_id)
             if booked and slot is not None and len(booked.earmarks) < booked.unclaimed:
-                (unit,) = _new_units(booked, 1)
+                (unit,) = new_units(booked, 1)
                 self._recorder.note(Earmark(*booked.key, unit.number, vm.machine_id, vm.seat))
                 self._doubtful.add(slot)
 
@@ -185,8 +189,8 @@ class Keeper(Listener):
     def _fill(self, booked: Booked, among: Collection[int] | None, hopeless: set[Hashable]) -> None:
         """Gives it one earmark for each VM that it has yet to give, or says why not."""
         booking, terms = booked.booking, booked.booking.reservation
-        surplus = sorted(booked.earmarks)[booked.unclaimed :]
-        self._recorder.note(*(Earmark(*booked.key, number) for number in surplus))
+        surplus = surplus_of(self._zone, booked)
+        self._recorder.note(*(Earmark(*booked.key, unit.number) for unit in surplus))
         shares = bool(self._bookings.ending_vms) and (booked.start, booked.frees_room_at)
         kind, reason = (
             (booking.tenant, terms.size, terms.needs, terms.groups, shares, among is None),
@@ -207,7 +211,7 @@ class Keeper(Listener):
         self, booked: Booked, missing: int, among: Collection[int] | None
     ) -> tuple[int, str]:
         """Returns how many are still missing, and why."""
-        claim, units = booked.claim(), _new_units(booked, missing)
+        claim, units = booked.claim(), new_units(booked, missing)
         with Earmarking(self._placer) as plan:
             left, earmarks = find(plan, units, among), plan.events()
             is_news = left and len(left) != booked.booking.missing
@@ -234,14 +238,10 @@ class Keeper(Listener):
         for slot in zone.fleet.in_order(slots & self._bookings.on_slot.keys()):
             if not self._spot_in_the_way(slot):
                 continue
+            self._headroom.look()
             with Earmarking(self._placer, is_gentle=True) as plan:
-                places = plan.take_up_all(slot)
-                for _, units in groupby(plan.put_all(slot, places), lambda unit: unit.booked):
-                    left = find(plan, list(units))
-                    if left:
-                        plan.roll_back(0)
-                        break
-                earmarks = plan.events()
+                may_go = find_all(plan, plan.refit(slot)) and self._headroom.allows([], [])
+                earmarks = plan.events() if may_go else []
             self._recorder.note(*earmarks)
             if evicted := [changed(vm, "preempted") for vm in self._spot_in_the_way(slot)]:
                 self._recorder.on_its_own("reclaim", evicted)
@@ -249,9 +249,8 @@ class Keeper(Listener):
                     stranding.wait(self._recorder, victim)
 
     def _spot_in_the_way(self, slot: int) -> list[VmChange]:
-        zone, here = self._zone, self._bookings.on_slot.get(slot, ())
-        lent = [b.rows[n] for b, n in here if zone.now < b.lends_until(zone.settings)]
-        if len(lent) == len(here):
+        zone, lent = self._zone, rows_that_lend(self._zone, slot)
+        if len(lent) == len(self._bookings.on_slot.get(slot, ())):
             return []
         with Trial(zone.table) as trial:
             trial.lift([*lent, *zone.table.rows_on(slot, HELD).tolist()], ROOM)
@@ -285,8 +284,3 @@ class Keeper(Listener):
         if time is not None and self._scheduled.get(booked.key) != time:
             self._scheduled[booked.key] = time
             heapq.heappush(self._due, (time, booked.key))
-
-
-def _new_units(booked: Booked, wanted: int) -> list[Unit]:
-    unused = (number for number in count() if number not in booked.earmarks)
-    return [Unit(booked, number) for number in islice(unused, wanted)]

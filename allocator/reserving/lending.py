@@ -76,9 +76,22 @@ def in_the_way(zone: Zone, slot: int, wanted: Mask | bool = True) -> tuple[list[
 def make_way(
     zone: Zone, claim: VmChange, slot: int, holds: list[int]
 ) -> tuple[list[VmChange], bool]:
-    """The same for a VM that takes its seat in promised room. These holds give way to it."""
+    """The same for a VM that takes its seat in promised room. These holds give way to it.
+
+    Spot VMs may stay in other earmarks only if those still lend their room.
+    """
     with Trial(zone.table) as trial:
-        trial.lift([*zone.table.rows_on(slot, at.RESERVED).tolist(), *holds], at.ROOM)
+        trial.lift([*rows_that_lend(zone, slot), *holds], at.ROOM)
         before = free_on(zone.fleet, slot)
         trial.add_seated(claim, slot)
-        return in_the_way(zone, slot, free_on(zone.fleet, slot) < before)
+        wanted = free_on(zone.fleet, slot) < before
+        victims, waits = in_the_way(zone, slot, wanted)
+        if waits:
+            trial.lift(zone.table.rows_on(slot, at.RESERVED).tolist(), at.ROOM)
+            waits = in_the_way(zone, slot, wanted)[1]
+        return victims, waits
+
+
+def rows_that_lend(zone: Zone, slot: int) -> list[int]:
+    here = zone.bookings.on_slot.get(slot, ())
+    return [booked.rows[n] for booked, n in here if zone.now < booked.lends_until(zone.settings)]

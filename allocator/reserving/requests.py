@@ -2,8 +2,6 @@
 
 from bisect import bisect_left
 from functools import partial
-from itertools import count as numbers
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -16,11 +14,12 @@ from allocator.placing.plan import Plan
 from allocator.placing.refusals import Refusals
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
-from allocator.reserving.earmarking import Earmarking, Unit
+from allocator.reserving.earmarking import Earmarking
 from allocator.reserving.finding import find, out_of_the_way
 from allocator.reserving.keeper import Keeper
 from allocator.reserving.shifting import find_all, shift_for_unit
 from allocator.reserving.terms import open_booking
+from allocator.reserving.units import Unit, new_units, surplus_of
 from schemas.inputs import Request
 from schemas.ledger import Verdict
 from schemas.model import Vm
@@ -79,10 +78,9 @@ class Reserving:
         most, cause = self._within_quota(booked, had, count)
         self._headroom.look()
         with Earmarking(self._placer, new=booked) as plan:
-            kept = sorted(booked.earmarks)
-            for number in kept[booked.unclaimed :]:
-                plan.take_up(Unit(booked, number))
-            kept = kept[: booked.unclaimed]
+            for unit in surplus_of(self._zone, booked):
+                plan.take_up(unit)
+            kept = [n for n in sorted(booked.earmarks) if plan.place_of(Unit(booked, n)).row]
             is_longer = had and (
                 booked.start < (before.start or 0) or booked.end > (before.end or 0)
             )
@@ -90,8 +88,7 @@ class Reserving:
                 kept = self._refit(plan, booked, kept)
             # One that is at risk may ask for less, and go on waiting for what it lacks.
             wanted = most - len(booked.vms) - len(kept) if count > had or is_longer else 0
-            unused = (n for n in numbers() if n not in booked.earmarks)
-            units = [Unit(booked, number) for number in islice(unused, max(wanted, 0))]
+            units = new_units(booked, wanted)
             left, obstacle = self._find(plan, units) if units else (0, None)
             if refusal := obstacle or cause:
                 raise _Short(refusal, most - left)

@@ -11,9 +11,10 @@ from allocator.model.zone import size_of
 from allocator.placing.placer import Placer, largest_first
 from allocator.placing.plan import Plan
 from allocator.recorder import Recorder
-from allocator.reserving.earmarking import Earmarking, Place, Unit
+from allocator.reserving.earmarking import Earmarking, Place
 from allocator.reserving.finding import find
 from allocator.reserving.lending import NOT_SPOT, room_without
+from allocator.reserving.units import Unit
 from allocator.rules.enough_resources import enough_resources
 from allocator.table.interning import terms_of
 from schemas.ledger import VmChange

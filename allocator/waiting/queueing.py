@@ -7,7 +7,6 @@ import numpy as np
 
 from allocator.duties import WAITERS
 from allocator.guard import FAULT
-from allocator.headroom import guard as headroom
 from allocator.model.bookings import Booked
 from allocator.model.columns import NOWHERE
 from allocator.model.waitlist import Waiter
@@ -16,6 +15,7 @@ from allocator.placing.holds import least_demand, lift_holds
 from allocator.placing.plan import Plan
 from allocator.recorder import Listener, Recorder
 from allocator.refusal import Refusal
+from allocator.requests import admission
 from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
 from allocator.waiting import kinds, stranding
@@ -36,7 +36,7 @@ class Queueing(Listener):
         self._holding = Holding(recorder, creating.placer)
         self._freed: set[int] = set()
         self._rests = Rests(recorder.zone)
-        self._short_of_headroom: set[Waiter] = set()
+        self._not_admitted: set[Waiter] = set()
         self._searches_in_vain = 0
         self.start_over()
         recorder.listeners.append(self)
@@ -98,7 +98,7 @@ class Queueing(Listener):
             if waiter in self._blocked:
                 self._blocked.remove(waiter)
             self._rests.forget(waiter)
-            self._short_of_headroom.discard(waiter)
+            self._not_admitted.discard(waiter)
             self._holding.reconsider(waiter)
             self._holding.reconsider_all()
         elif waiter not in self._blocked:
@@ -137,9 +137,7 @@ class Queueing(Listener):
 
     def _try(self, waiter: Waiter) -> None:
         zone, due = self._zone, waiter.deadline <= self._zone.now
-        is_behind = (
-            self._searches_in_vain >= _SEARCHES_IN_VAIN and waiter in self._short_of_headroom
-        )
+        is_behind = self._searches_in_vain >= _SEARCHES_IN_VAIN and waiter in self._not_admitted
         if self._rests.skips(waiter) or (is_behind and waiter.wakes_at > zone.now):
             self._blocked.pass_over(waiter)
             return
@@ -175,7 +173,7 @@ class Queueing(Listener):
                 return self._drawn(waiter, claims, due)
             lift_holds(zone, trial, waiter.priority, claims, waiter.sequence)
             # A VM that has been running is what the headroom is for.
-            plan = attempt() if waiter.keeps_quota else creating.headroom.search(claims, attempt)
+            plan = attempt() if waiter.keeps_quota else creating.admission.search(claims, attempt)
             if plan is None and excess:
                 raise excess
             if plan is None and due:
@@ -191,7 +189,7 @@ class Queueing(Listener):
     def _drawn(self, waiter: Waiter, claims: list[VmChange], due: bool) -> Plan:
         plan = self._creating.draw(claims)
         if plan.waits:
-            if due and not plan.victims:
+            if due and waiter.until is not None and not plan.victims:
                 reason = "a VM that is leaving the reservation's room has yet to go"
                 raise self._silent_host(waiter) or Refusal("stop_unconfirmed", reason)
             self._classify(waiter)
@@ -219,7 +217,7 @@ class Queueing(Listener):
 
     def _set_aside(self, waiter: Waiter, refusal: Refusal, due: bool) -> None:
         """For a cause other than room."""
-        if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT, headroom.CODE)):
+        if due or not (waiter.stranded or refusal.code in ("vm_stopping", FAULT, *admission.CODES)):
             lost = stranding.ending(waiter, "lost", refusal.reason)
             self._recorder.record_verdict(
                 waiter.request,
@@ -232,10 +230,10 @@ class Queueing(Listener):
             return
         is_quota = refusal.code == "quota"
         self._classify(waiter, kinds.usage_of(waiter.request.tenant) if is_quota else MACHINES)
-        if refusal.code == headroom.CODE:
-            self._short_of_headroom.add(waiter)
+        if refusal.code in admission.CODES:
+            self._not_admitted.add(waiter)
             self._searches_in_vain += 1
-        passes_with_room = refusal.code in (FAULT, "rule_failed", headroom.CODE)
+        passes_with_room = refusal.code in (FAULT, "rule_failed", *admission.CODES)
         may_pass = np.full(self._zone.fleet.machines.facts.shape[1], passes_with_room)
         self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), may_pass)
 

@@ -162,3 +162,15 @@ def test_nodes_count_and_not_only_machines():
     zone.machine("halves", 16, 64, numa_nodes=(size(8, 32),) * 2)
     assert zone.create(vm("x", 12, numa_nodes=1)).code == "failover_headroom"
     assert zone.create(vm("x", 12)).outcome == "placed"
+
+
+def test_a_failover_goes_ahead_of_a_waiter_for_room_that_a_spot_vm_is_leaving():
+    zone = Promising(a=8, b=8)
+    zone.settings(confirm_release=True, failover_headroom=1, evictable_below=5)
+    zone.create(vm("firm", 8), priority=5)
+    zone.create(vm("spot", 8))
+    zone.delete("spot")
+    zone.create(vm("rival", 8), priority=5, wait_seconds=600)
+    zone.inventory("fenced", zone.where()["firm"])
+    zone.stop_all()
+    assert set(zone.where()) == {"firm"}

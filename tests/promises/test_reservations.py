@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from allocator.placing.explain import explain
 from schemas.inputs import Change, InventoryChange, Request, VmRef
 from schemas.model import Group, Needs, Quota, Vm, VmType
 from schemas.reservations import Reservation
@@ -313,3 +314,64 @@ def test_a_refused_move_does_not_upset_earmarks_that_have_to_shift():
     move = InventoryChange("move", vm=VmRef("t", "none", 0))
     assert zone.send(InventoryChange("cordon", machine_id="b"), move).code == "unknown_vm"
     assert zone.draw("launch", "x").vms[0].machine_id == "a"
+
+
+def test_small_vms_cannot_starve_a_reservation_at_risk():
+    zone = Promising(a=8, b=8, c=8)
+    zone.reserve("launch", 1, cpu=8)
+    for number in range(8):
+        zone.create(vm(f"v{number}", 2), tenant="u")
+    zone.inventory("fenced", "c")
+    for number in range(4):
+        zone.delete(f"v{number}", tenant="u")
+        flood = [Request("create", "", "u", (vm(f"new{number}-{n}", 2),)) for n in range(9)]
+        assert zone.send(*flood).code == (
+            "kept_for_reservation" if number < 3 else "enough_resources"
+        )
+    assert zone.draw("launch", "x").outcome == "placed"
+
+
+def test_a_dry_run_of_a_draw_finds_its_room():
+    zone = Promising(a=4)
+    zone.reserve("launch", 1)
+    asked = Request("create", "dry", "t", (Vm("x", reservation="launch"),))
+    assert explain(zone.allocator, asked).machines == {"x": "a"}
+
+
+def test_earmarks_do_not_shift_for_a_resize_that_is_pinned_elsewhere():
+    zone = Promising(a=8, b=8)
+    zone.reserve("launch", 1, 2, needs=Needs(machine_id="a"))
+    zone.create(vm("v", machine_id="a"))
+    assert zone.request("resize", vm("v", 2, machine_id="b")).code == "pinned"
+
+
+def test_a_stranded_vm_outwaits_a_stop_in_its_reservations_room():
+    zone = Promising(a=4, b=4)
+    zone.settings(confirm_release=True, failover_wait_seconds=0, failover_hold_percent=100)
+    zone.reserve("launch", 1)
+    zone.draw("launch", "x")
+    zone.create(vm("other", 4))
+    zone.delete("other")
+    zone.inventory("fenced", zone.where()["x"])
+    zone.stop_all()
+    assert "x" in zone.where()
+
+
+def test_a_smaller_count_keeps_the_earmarks_that_even_out_its_group():
+    zone = Promising(a=8, b=4)
+    zone.reserve("launch", 3, 4, 4, Group("g", "spread"))
+    zone.draw("launch", "x")
+    zone.amend("launch", count=2)
+    assert zone.draw("launch", "y").outcome == "placed"
+
+
+def test_a_draw_pushes_no_spot_vm_into_room_that_is_not_lent():
+    zone = Promising(a=8)
+    zone.settings(confirm_release=True)
+    zone.reserve("firm", 1, 2)
+    zone.reserve("lends", 1, 4, may_wait=True)
+    zone.create(vm("spot", 4), priority=-1)
+    zone.draw("lends", "x")
+    assert zone.draw("firm", "y").outcome == "placed"
+    zone.stop_all()
+    assert set(zone.where()) == {"x", "y"}
