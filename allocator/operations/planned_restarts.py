@@ -11,7 +11,7 @@ from allocator.recorder import changed
 from allocator.refusal import Refusal
 from allocator.requests.creating import Creating, evictions
 from allocator.reserving.lending import make_way
-from allocator.table.layout import HELD
+from allocator.table.layout import HELD, RESERVED
 from allocator.table.trial import Trial
 from schemas.keys import key_of
 from schemas.ledger import VmChange
@@ -66,7 +66,8 @@ class PlannedRestarts:
     def _way_for(self, vm: VmChange) -> tuple[list[VmChange], bool]:
         slot, _ = self.places[vm.generation]
         holds = set(self._zone.table.rows_on(slot, HELD).tolist()) - self._own_holds
-        return make_way(self._zone, self._as_planned(vm), slot, list(holds))
+        earmarks = self._zone.table.rows_on(slot, RESERVED).tolist()
+        return make_way(self._zone, self._as_planned(vm), slot, list(holds), earmarks)
 
     def _in_free_room(self, restart: VmChange, vm: VmChange) -> list[int] | None:
         with Trial(self._zone.table) as trial:

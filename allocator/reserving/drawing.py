@@ -97,7 +97,8 @@ class _Drawing:
             plan.take_up(unit)
             if all(limit.admits(zone.fleet, slot) for limit in plan.placer.limiter.hard(claim)):
                 holds = set(zone.table.rows_on(slot, HELD).tolist()) - self._holds
-                way = make_way(zone, replace(claim, seat=seat), slot, list(holds))
+                own = [b.rows[n] for b, n in zone.bookings.on_slot[slot] if b is self._booked]
+                way = make_way(zone, replace(claim, seat=seat), slot, list(holds), own)
             plan.roll_back(mark)
             if way:
                 yield number, *way

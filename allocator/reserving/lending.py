@@ -1,5 +1,7 @@
 """Which rows lie in reserved room only for now, and which of them must go when it is wanted."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from allocator.hardware.fitting import free_on
@@ -74,11 +76,12 @@ def in_the_way(zone: Zone, slot: int, wanted: Mask | bool = True) -> tuple[list[
 
 
 def make_way(
-    zone: Zone, claim: VmChange, slot: int, holds: list[int]
+    zone: Zone, claim: VmChange, slot: int, holds: list[int], behind: Iterable[int]
 ) -> tuple[list[VmChange], bool]:
     """The same for a VM that takes its seat in promised room. These holds give way to it.
 
-    Spot VMs may stay in other earmarks only if those still lend their room.
+    Spot VMs may stay in other earmarks only if those still lend their room. Copies that have yet
+    to go may also stay in the earmarks that are `behind` it.
     """
     with Trial(zone.table) as trial:
         trial.lift([*rows_that_lend(zone, slot), *holds], at.ROOM)
@@ -87,7 +90,7 @@ def make_way(
         wanted = free_on(zone.fleet, slot) < before
         victims, waits = in_the_way(zone, slot, wanted)
         if waits:
-            trial.lift(zone.table.rows_on(slot, at.RESERVED).tolist(), at.ROOM)
+            trial.lift(behind, at.ROOM)
             waits = in_the_way(zone, slot, wanted)[1]
         return victims, waits
 

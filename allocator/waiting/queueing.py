@@ -172,6 +172,8 @@ class Queueing(Listener):
             if waiter.booking:
                 return self._drawn(waiter, claims, due)
             lift_holds(zone, trial, waiter.priority, claims, waiter.sequence)
+            if is_owed := waiter.keeps_quota and waiter.until and zone.settings.has_headroom:
+                self._lift_holds_of_newcomers(waiter, trial)
             # A VM that has been running is what the headroom is for.
             plan = attempt() if waiter.keeps_quota else creating.admission.search(claims, attempt)
             if plan is None and excess:
@@ -182,7 +184,9 @@ class Queueing(Listener):
                 raise Refusal(
                     refusal.code, f"{refusal.reason}; waited {waited:g} s", refusal.findings
                 )
-            if plan is None or plan.waits:
+            if is_owed and plan and plan.waits:
+                self._await_room(waiter, plan)
+            elif plan is None or plan.waits:
                 self._block(waiter, claims, trial)
             return plan
 
@@ -192,11 +196,20 @@ class Queueing(Listener):
             if due and waiter.until is not None and not plan.victims:
                 reason = "a VM that is leaving the reservation's room has yet to go"
                 raise self._silent_host(waiter) or Refusal("stop_unconfirmed", reason)
-            self._classify(waiter)
-            watched = np.zeros(self._zone.fleet.machines.facts.shape[1], bool)
-            watched[plan.slots] = True
-            self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), watched)
+            self._await_room(waiter, plan)
         return plan
+
+    def _await_room(self, waiter: Waiter, plan: Plan) -> None:
+        """It is tried whenever anything leaves its machines, whatever others hold there."""
+        self._classify(waiter)
+        watched = np.zeros(self._zone.fleet.machines.facts.shape[1], bool)
+        watched[plan.slots] = True
+        self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), watched)
+
+    def _lift_holds_of_newcomers(self, waiter: Waiter, trial: Trial) -> None:
+        for slot in self._waitlist.slots_of(waiter):
+            for other in self._waitlist.holders[slot]:
+                trial.lift(() if other.keeps_quota or other.booking else other.hold_rows)
 
     def _place(self, waiter: Waiter, claims: list[VmChange]) -> list[int] | None:
         """On its own machine, or else in the room that its victims have left, or anywhere."""
