@@ -65,6 +65,5 @@ class Batch:
             yield run
             sequence, first, answered = run.decisions["sequence"][-1] + 2, end, count
         if first < len(self.events):
-            yield Stretch(
-                sequence, self.events[first:], dict(decisions) if first else self.decisions
-            )
+            own = dict(decisions) if first else self.decisions
+            yield Stretch(sequence, self.events[first:], own)

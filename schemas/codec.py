@@ -114,6 +114,7 @@ class Codec(Generic[R]):
         return _bulk(self.version).read(values)
 
     def tokens_by(self, program: "Program", value: bytes) -> list[Any]:
+        """Reads it by steps of the caller's. Empty if they refuse it, or its schema is another."""
         return _bulk(self.version).tokens_by(program, value)
 
     def reads(self, header: bytes) -> bool:

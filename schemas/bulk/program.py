@@ -27,7 +27,7 @@ NEXT = 15  # ends an item of the ARRAY at TARGET
 REST = 16  # the constant is all fields left, at their defaults. A JUMP with their Avro follows.
 STOP = 17  # COUNT is 1 if more bytes may follow
 COLUMN = 18  # leaves the column of the step at TARGET, writes the constant, and enters its own
-MARK = 19
+MARK = 19  # notes the place in the Avro and in the tokens
 CUT = 20  # takes back the tokens since the MARK. With COUNT 1, their Avro becomes one token.
 NO_COLUMN = -1  # the last row of the notes, which is no step's
 

@@ -10,6 +10,7 @@ import time
 from types import SimpleNamespace
 
 import avro.io
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,11 +19,12 @@ from msgspec.structs import replace
 from schemas.binary import HEADER_BYTES, DecodeError, written
 from schemas.bulk.transcoder import Transcoder
 from schemas.codec import codec
+from schemas.columns import Columns
 from schemas.export import Derivation
 from schemas.inputs import Request
 from schemas.ledger import Fault, Held, LedgerRecord, Tuned, Verdict, VmChange
 from schemas.model import Amount, Group, Needs, Resources, Vm
-from schemas.outputs import Decision, Placement
+from schemas.outputs import Assignment, Decision, Placement
 from schemas.proposals import Proposals
 from schemas.releases import released
 from schemas.snapshots import StateEntry
@@ -230,3 +232,32 @@ def test_a_traceback_that_is_kept_does_not_stop_the_loops():
     with pytest.raises(IndexError) as kept:
         bulk._run(lambda *_: [][0], bulk._writing, [CREATE])
     assert bulk.write([FULL] * 50) == [version.write(FULL)] * 50 and kept.traceback
+
+
+def decision_columns(count):
+    ids = [f"é{n}" * (n % 9) for n in range(count)]
+    where = Columns(Assignment, machine_id=["m"] * count, vm_id=ids)
+    numbers = list(itertools.islice(itertools.cycle(NUMBERS), count))
+    same = dict.fromkeys(("outcome", "op", "request_id", "tenant"), ids)
+    return Columns(Decision, digest=numbers, vms=(where, where), time=[1.5] * count, **same)
+
+
+@pytest.mark.parametrize("count", [1, 15, 16, 2**16])
+def test_the_loop_writes_columns_as_it_does_their_records(count):
+    (version, bulk), columns = both_ways(Decision), decision_columns(count)
+    values = bulk.write_columns(columns, is_bare=False)
+    assert values == bulk.write(columns.records) and values[-1] == version.write(
+        columns.records[-1]
+    )
+    assert bulk.write_columns(columns, is_bare=True) == [value[HEADER_BYTES:] for value in values]
+
+
+def test_columns_that_the_loop_does_not_take_are_converted_or_refused():
+    columns = decision_columns(3)
+    expected = codec(Decision).encode_columns(columns, is_bare=True)
+    numpy_times = Columns(Decision, **columns.fields | {"time": list(np.full(3, 1.5))})
+    assert codec(Decision).encode_columns(numpy_times, is_bare=True) == expected
+    with pytest.raises(ValueError, match="differ in length"):
+        codec(Decision).encode_columns(Columns(Decision, **columns.fields | {"time": [1.5]}))
+    with pytest.raises(TypeError, match="lack request_id"):
+        codec(Decision).encode_columns(Columns(Decision, tenant=["t"]))
