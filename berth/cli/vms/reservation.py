@@ -18,8 +18,7 @@ from berth.cli.common.options import (
     with_client,
 )
 from berth.cli.common.output import (
-    exit_unless,
-    print_answer,
+    print_decision,
     print_json,
     print_table,
     say,
@@ -39,7 +38,6 @@ from berth.cli.common.zones import Zones, with_zones
 from berth.cli.vms.requesting import sending_options
 from berth.client import Client
 from schemas.model import Needs
-from schemas.outputs import Decision
 from schemas.reservations import GONE, Booking, Reservation
 from schemas.units import resources_of
 
@@ -95,7 +93,9 @@ def add(
     decision = client.reserve(terms, **request)
     period = f"from {time_text(max(begins or 0, decision.time))} to {time_text(ends)}"
     vms = f"{count:,} VM{'s' * (count != 1)}"
-    _print(decision, f"{reservation_id} confirmed in {decision.zone}: {vms} {period}", as_json)
+    print_decision(
+        decision, as_json, f"{reservation_id} confirmed in {decision.zone}: {vms} {period}"
+    )
 
 
 @reservation.command()
@@ -125,7 +125,7 @@ def change(
     begins = None if start is None else moment("--start", start, now)
     ends = None if end is None else moment("--end", end, now)
     decision = client.amend(reservation_id, count=count, start=begins, end=ends, **request)
-    _print(decision, f"{reservation_id} changed in {decision.zone}", as_json)
+    print_decision(decision, as_json, f"{reservation_id} changed in {decision.zone}")
 
 
 @reservation.command()
@@ -139,7 +139,7 @@ def cancel(client: Client, reservation_id: str, as_json: bool, **request: Any) -
       berth reservation cancel launch
     """
     decision = client.unreserve(reservation_id, **request)
-    _print(decision, f"{reservation_id} cancelled in {decision.zone}", as_json)
+    print_decision(decision, as_json, f"{reservation_id} cancelled in {decision.zone}")
 
 
 @reservation.command("list")
@@ -234,11 +234,3 @@ def _event_text(event: Booking) -> str:
     if event.state not in GONE:
         text += f"  {event.drawn:,} of {terms.count:,} drawn"
     return text + (f"; no room for {event.missing:,}: {event.reason}" if event.missing else "")
-
-
-def _print(decision: Decision, applied: str, as_json: bool) -> None:
-    if as_json:
-        print_json(decision)
-    elif not print_answer(decision, applied) and decision.could_promise is not None:
-        say(f"{decision.could_promise:,} could be promised")
-    exit_unless(not decision.code)
