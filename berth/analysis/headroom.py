@@ -20,7 +20,7 @@ from schemas.ledger import VmChange
 from schemas.units import amounts_of
 
 # So many VMs are tried for one type, and for all types together.
-_MOST_OF_A_TYPE, _MOST_IN_ALL = 2_000, 20_000
+_MOST_OF_A_TYPE, _MOST_IN_ALL = 500, 3_000
 
 
 class Count(NamedTuple):
