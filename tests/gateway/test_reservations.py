@@ -5,6 +5,7 @@ import time
 import pytest
 
 from berth import AsyncClient, Reservation, Vm, size
+from berth.analysis.forecast.from_ledger import growth_in_ledger
 from streams.client.views import zone_summary
 from streams.kafka.reading import read_all
 from tests.cli.support import berth
@@ -126,3 +127,14 @@ def test_status_and_capacity_say_what_a_live_zone_survives(zone):
     said = berth("capacity", *where)
     assert "Zone z1 survives" in said and "would strand" in said and "No forecast for z1" in said
     zone.client.delete("pet")
+
+
+def test_growth_is_read_from_the_snapshot_before_the_history_that_is_asked_for(zone):
+    where = f"--bootstrap={zone.connection.bootstrap}", f"--prefix={zone.connection.prefix}"
+    zone.client.create(Vm("grows", size("2m")))
+    berth("snapshot", *where)
+    since = zone.client.create(Vm("first", size("1m"))).time
+    last = zone.client.resize(Vm("grows", size("7m")))
+    growth = growth_in_ledger(zone.connection, "z1", last.time, last.sequence, last.time - since)
+    assert growth.by_step({"m1", "m2"}, last.time, 2)[0]["cpu"].tolist() == [0, 5]
+    zone.client.delete("grows", "first")
