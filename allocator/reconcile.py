@@ -116,7 +116,7 @@ class Allocator:
         if self._consolidation and self.duties.allows(CONSOLIDATION):
             time = min(time, self._consolidation.next_time)
         if self.duties.allows(RESERVATIONS):
-            time = min(time, self._keeper.next_time)
+            time = min(time, self._keeper.timetable.next_time)
         return time if time < math.inf else None
 
     def advance(self, now: float) -> None:

@@ -117,4 +117,5 @@ def with_setting(settings: Settings, name: str, text: str) -> Settings:
             return msgspec.structs.replace(settings, **{name: value})
     number = "a whole number" if kind is int else "a number"
     wanted = "true or false" if kind in (bool, bool | None) else f"{number} from {least} to {most}"
-    raise ValueError(f"{name} must be {wanted}, not {text!r}")
+    hint = "; for racks, set failover_headroom_racks" * (name == "failover_headroom")
+    raise ValueError(f"{name} must be {wanted}, not {text!r}{hint}")

@@ -1,6 +1,5 @@
 """Lets in only what leaves the zone its failover headroom."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -13,9 +12,9 @@ from allocator.hardware.fitting import could_hold
 from allocator.headroom import layout as h
 from allocator.headroom.firm_view import FirmView
 from allocator.headroom.layout import NO_LANES, Guard
+from allocator.headroom.members import MemberWatch
 from allocator.headroom.proofs import Proof, is_small
 from allocator.model import columns as col
-from allocator.model.groups import GroupKey, Watcher, add_count
 from allocator.model.zone import Zone, is_spot, size_of
 from allocator.placing.limits import Limit
 from allocator.placing.placer import Placer
@@ -26,14 +25,13 @@ from allocator.table import layout as at
 from allocator.table.interning import terms_of
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
-from schemas.model import Group
 from schemas.settings import Settings
 from schemas.validation import MAX_PRIORITY
 
 CODE = "failover_headroom"
 # A request is tried on so many machines, or in a large zone on fewer.
 _LEAST_TRIES, _MOST_TRIES, _MACHINES_READ = 3, 32, 50_000
-# A large zone that lacks headroom looks once a second, for so many machines, whether it still does.
+# A large zone that lacks headroom looks again only after a second for each so many machines.
 _MACHINES_A_SECOND = 20_000
 
 
@@ -53,19 +51,17 @@ def no_guard() -> Guard:
     return Guard(view, NO_LANES, NO_LANES, np.zeros(0, bool))
 
 
-class Headroom(Watcher):
+class Headroom:
     def __init__(self, recorder: Recorder, placer: Placer) -> None:
         self._zone, self._fleet, self._placer = recorder.zone, recorder.zone.fleet, placer
         self._recorder = recorder
         self.firm = FirmView(placer.engine)
         self._proofs: list[Proof] = []
-        self._homes: defaultdict[GroupKey, dict[int, int]] = defaultdict(dict)
-        """The machines of each hard group's members."""
-        self._regrouped: Counter[tuple[GroupKey, Group, int]] = Counter()
+        self._members: MemberWatch | None = None
         self._barred = np.zeros(0, bool)
         """The machines that could restart VMs which lack headroom."""
         self._bars_all = False
-        self._exposed_at, self._described = 0.0, -1
+        self._exposed_at = 0.0
         self._looked_at = self._exposed_in = -1
         """Versions of the recorder."""
         self._refused: set[Hashable] = set()
@@ -73,13 +69,6 @@ class Headroom(Watcher):
     @property
     def is_on(self) -> bool:
         return self._zone.settings.has_headroom
-
-    def on_regrouped(self, key: GroupKey, group: Group, slot: int, sign: int) -> None:
-        if group.hard:
-            add_count(self._homes[key], slot, sign)
-            if not self._homes[key]:
-                del self._homes[key]
-            self._regrouped[key, group, slot] += sign
 
     def guard(self) -> Guard:
         """For the kernel, with no trial open. Without lanes that hold, it clears no VM."""
@@ -105,8 +94,7 @@ class Headroom(Watcher):
             self._forget_exposed()
         if self._looked_at != version:
             self._refused.clear()
-            self._tell_proofs()
-            firm.view.terms[h.SPARES_EXPOSED] = True
+            self._prepare()
             for proof in self._proofs:
                 if not self._bars_all:
                     proof.holds(self._expose)
@@ -118,9 +106,7 @@ class Headroom(Watcher):
             return True
         if self._bars_all or self._barred[list(slots)].any():
             return False
-        if self.firm.exposed and not self.firm.exposed.isdisjoint(
-            map(self.firm.kinds.identity_of, claims)
-        ):
+        if any(self.firm.kinds.identity_of(claim) in self.firm.exposed for claim in claims):
             return False
         return self._holds()
 
@@ -148,15 +134,12 @@ class Headroom(Watcher):
             if plan.earmarks and not self._keeps([], Plan([], earmarks=plan.earmarks)):
                 raise self.refusal()
             return plan
-        kind = (
-            first.tenant,
-            first.priority,
-            first.machine_id,
-            *map(terms_of, (c.vm for c in claims)),
-        )
+        kind = first.tenant, first.priority, *(terms_of(claim.vm) for claim in claims)
         tries = min(max(_MACHINES_READ // len(self._barred), _LEAST_TRIES), _MOST_TRIES)
+        is_repeatable = not (is_on_trial or first.machine_id or zone.waitlist.holders)
+        is_hopeless = self._bars_all or (is_repeatable and kind in self._refused)
         with ExitStack() as stack:
-            for turn in range(0 if self._bars_all or kind in self._refused else tries):
+            for turn in range(0 if is_hopeless else tries):
                 if self.allows(claims, plan.slots) if is_on_trial else self._keeps(claims, plan):
                     return plan
                 domains = self._fleet.machines.facts[col.IN_MACHINE]
@@ -169,7 +152,7 @@ class Headroom(Watcher):
                 shunned[domains[plan.slots]] = True
                 if (plan := attempt()) is None:
                     break
-        if not (is_on_trial or first.machine_id or zone.waitlist.holders):
+        if is_repeatable:
             self._refused.add(kind)
         raise self.refusal()
 
@@ -197,41 +180,18 @@ class Headroom(Watcher):
             return self.allows(claims, plan.slots)
 
     def _holds(self, by_lanes_alone: bool = False) -> bool:
-        self._tell_proofs()
-        self.firm.current().terms[h.SPARES_EXPOSED] = True
+        self._prepare()
         return all(p.holds_by_lanes() if by_lanes_alone else p.holds() for p in self._proofs)
 
-    def _tell_proofs(self) -> None:
-        """A member that comes or goes changes where the others may restart."""
-        for (key, group, slot), change in self._regrouped.items():
-            is_local = group.scope == "machine" and group.rule in ("apart", "domains")
-            for proof in self._proofs if change else ():
-                if not is_local or proof.may_use(slot):
-                    proof.doubt(self._homes.get(key, ()))
-        self._regrouped.clear()
-        if self._described != self._fleet.described:  # so may the domains that `spread` counts
-            self._described, members = self._fleet.described, self._zone.groups.members
-            for key in (key for key in self._homes if members[key].group.rule == "spread"):
-                for proof in self._proofs:
-                    proof.doubt(self._homes[key])
+    def _prepare(self) -> None:
+        assert self._members
+        self._members.tell(self._proofs)
+        self.firm.current().terms[h.SPARES_EXPOSED] = True
 
     def _start(self) -> None:
-        zone, table = self._zone, self._zone.table
-        self._proofs = [Proof(self.firm, *each) for each in wanted(zone.settings).items()]
+        self._proofs = [Proof(self.firm, *each) for each in wanted(self._zone.settings).items()]
+        self._members = MemberWatch(self._zone) if self._proofs else None
         self._forget_exposed()
-        self._homes.clear()
-        if not self._proofs:
-            zone.groups.watchers.discard(self)
-            return
-        state = table.state()
-        rows = state.rows[np.flatnonzero(state.rows["effects"] & at.GROUPS)]
-        rows = rows[state.shapes["grouped"][rows["shape"]]]
-        for number, slot, effects in rows[["shape", "slot", "effects"]].tolist():
-            shape = table.shapes[number]
-            for group in zone.groups.counted_in(shape, effects):
-                self.on_regrouped((shape.tenant, group.name), group, slot, 1)
-        self._regrouped.clear()
-        zone.groups.watchers.add(self)
 
     def _may_have_recovered(self) -> bool:
         is_large = not is_small(self.firm, col.IN_MACHINE, 1)
@@ -257,6 +217,7 @@ class Headroom(Watcher):
             for limit in limiter.hard(claim):
                 allowed &= limit.mask(self._fleet, col.EVERY)
         able = could_hold(self._fleet, allowed, size_of(claim), claim.vm.needs)
+        # Its own machine matters only if there are others, from which like VMs may come.
         able[table.slot_of(row)] = able.sum() > 1 and able[table.slot_of(row)]
         self._barred |= able
         self._exposed_at, self._exposed_in = self._zone.now, self._recorder.version

@@ -3,27 +3,23 @@
 What it has to do is done within the batch, or follows from the zone, so a new leader carries on.
 """
 
-import heapq
-import math
 from collections.abc import Callable, Collection, Hashable
 
 from msgspec.structs import replace
 
+from allocator.flaws.groups import strays_of
 from allocator.headroom.guard import Headroom
-from allocator.model.bookings import Booked, BookingKey
+from allocator.model.bookings import Booked
 from allocator.model.columns import NOWHERE
 from allocator.placing.placer import Placer
 from allocator.placing.refusals import Refusals
-from allocator.recorder import Listener, Recorder, changed
+from allocator.recorder import Listener, Recorder
 from allocator.reserving.closing import settle_vms
 from allocator.reserving.earmarking import Earmarking, Place
 from allocator.reserving.finding import find
-from allocator.reserving.lending import in_the_way, rows_that_lend
-from allocator.reserving.shifting import find_all
+from allocator.reserving.reclaiming import reclaim
+from allocator.reserving.timetable import Timetable
 from allocator.reserving.units import Unit, new_units, surplus_of
-from allocator.table.layout import HELD, ROOM
-from allocator.table.trial import Trial
-from allocator.waiting import stranding
 from schemas.ledger import VmChange
 from schemas.reservations import Earmark
 
@@ -46,17 +42,15 @@ class Keeper(Listener):
         self._to_clear: set[int] = set()
         """Machines on which spot VMs may be in the way of an earmark that no longer lends."""
         self._settings, self._terms = self._zone.settings, self._its_terms()
-        self._schedule_all()
+        self.timetable, self._may_be_skewed = Timetable(self._zone), False
         recorder.listeners.append(self)
 
     @property
     def has_work(self) -> bool:
         is_unsettled = self._unsettled or self._doubtful or self._freed or self._to_clear
-        return bool(is_unsettled) or self._settings is not self._zone.settings
-
-    @property
-    def next_time(self) -> float:
-        return self._due[0][0] if self._due and self._bookings else math.inf
+        return (
+            bool(is_unsettled or self._may_be_skewed) or self._settings is not self._zone.settings
+        )
 
     def on_freed(self, slot: int) -> None:
         if self._bookings.at_risk:
@@ -65,12 +59,11 @@ class Keeper(Listener):
     def on_changed(self, vm: VmChange) -> None:
         if booked := vm.vm.reservation and self._bookings.get((vm.tenant, vm.vm.reservation)):
             self._unsettled.add(booked)
-        if not vm.machine_id:
-            return
         # What hosts report, and what an owner changes in place, was checked against no earmark.
-        if vm.cause in ("adopted", "corrected", "changed", "returned"):
-            self._doubtful |= self._bookings.on_slot.keys() & {self._slot_of(vm.machine_id)}
-        if vm.vm.groups and vm.cause in ("adopted", "corrected", "changed", "returned"):
+        if vm.cause not in ("adopted", "corrected", "changed", "returned") or not vm.machine_id:
+            return
+        self._doubtful |= self._bookings.on_slot.keys() & {self._slot_of(vm.machine_id)}
+        if vm.vm.groups:
             names = {group.name for group in vm.vm.groups}
             for booked in self._bookings.values():
                 groups = booked.booking.reservation.groups if booked.key[0] == vm.tenant else ()
@@ -97,19 +90,11 @@ class Keeper(Listener):
             self._follow_config()
         else:
             self.on_freed(slot)
-            for booked in self._bookings.spread_groups.values():  # which domains count may change
-                self._doubt(booked)
+            self._may_be_skewed = bool(self._bookings.spread_groups)
 
     def tick(self) -> None:
-        zone = self._zone
-        while self._due and self._due[0][0] <= zone.now:
-            _, key = heapq.heappop(self._due)
-            self._scheduled.pop(key, None)
-            if booked := self._bookings.get(key):
-                if booked.end <= zone.now:
-                    self.close(booked)
-                else:
-                    self.review(booked)
+        for booked in self.timetable.take_due():
+            self.close(booked) if booked.end <= self._zone.now else self.review(booked)
         self.mend()
 
     def close(self, booked: Booked) -> None:
@@ -148,9 +133,10 @@ class Keeper(Listener):
                     self._fill(booked, None if booked in changed_ones else freed, hopeless)
                 else:
                     self.close(booked)
-                self._schedule(booked)
+                self.timetable.enter(booked, after=self._zone.now)
                 self._unsettled.discard(booked)
-            self._reclaim()
+            slots, self._to_clear = self._to_clear, set()
+            reclaim(self._recorder, self._placer, self._headroom, slots)
 
     def _follow_config(self) -> None:
         """The zone also changes a setting by itself, once it hears from a host."""
@@ -159,7 +145,7 @@ class Keeper(Listener):
             self._terms = terms
             self._doubtful.update(self._bookings.on_slot)
             self._unsettled |= self._bookings.at_risk
-            self._schedule_all()
+            self.timetable = Timetable(self._zone)
 
     def _take_back_vacated(self) -> None:
         """The room of a VM that is deleted is known to suit, so that is where its earmark goes."""
@@ -173,6 +159,10 @@ class Keeper(Listener):
                 self._doubtful.add(slot)
 
     def _check_machines(self) -> None:
+        for name, booked in self._bookings.spread_groups.items() if self._may_be_skewed else ():
+            if booked.earmarks and strays_of(self._placer.limiter, name):
+                self._doubt(booked)
+        self._may_be_skewed = False
         fleet, doubtful, self._doubtful = self._zone.fleet, self._doubtful, set()
         slots = fleet.in_order(doubtful & self._bookings.on_slot.keys())
         failed = [slot for slot in slots if fleet.states[slot] != "enabled"]
@@ -192,17 +182,14 @@ class Keeper(Listener):
         surplus = surplus_of(self._zone, booked)
         self._recorder.note(*(Earmark(*booked.key, unit.number) for unit in surplus))
         shares = bool(self._bookings.ending_vms) and (booked.start, booked.frees_room_at)
-        kind, reason = (
-            (booking.tenant, terms.size, terms.needs, terms.groups, shares, among is None),
-            "",
-        )
+        kind = booking.tenant, terms.size, terms.needs, terms.groups, shares, among is None
+        reason = booking.reason or "no room suits it"
         if (missing := booked.unclaimed - len(booked.earmarks)) and kind not in hopeless:
-            missing, reason = self._find_room(booked, missing, among)
+            missing, new_reason = self._find_room(booked, missing, among)
+            reason = new_reason or reason
         if missing:
             hopeless.add(kind)
-            is_known = booking.missing == missing or not reason
-            reason = booking.reason if is_known and booking.reason else reason or "no room suits it"
-        state = "at_risk" if missing else "confirmed"
+        state, reason = ("at_risk", reason) if missing else ("confirmed", "")
         now = replace(booking, state=state, drawn=len(booked.vms), missing=missing, reason=reason)
         if now != booking:
             self._recorder.book(now)
@@ -210,7 +197,7 @@ class Keeper(Listener):
     def _find_room(
         self, booked: Booked, missing: int, among: Collection[int] | None
     ) -> tuple[int, str]:
-        """Returns how many are still missing, and why."""
+        """Returns how many are still missing, and why if that number is new."""
         claim, units = booked.claim(), new_units(booked, missing)
         with Earmarking(self._placer) as plan:
             left, earmarks = find(plan, units, among), plan.events()
@@ -227,35 +214,6 @@ class Keeper(Listener):
         self._recorder.note(*earmarks)
         return len(left), reason
 
-    def _reclaim(self) -> None:
-        """Spot VMs get their notice if earmarks that no longer lend cannot go elsewhere."""
-        zone, slots, self._to_clear = self._zone, self._to_clear, set()
-        if (
-            not zone.settings.confirm_release
-            or zone.table.lowest_priority() >= zone.settings.evictable_below
-        ):
-            return
-        for slot in zone.fleet.in_order(slots & self._bookings.on_slot.keys()):
-            if not self._spot_in_the_way(slot):
-                continue
-            self._headroom.look()
-            with Earmarking(self._placer, is_gentle=True) as plan:
-                may_go = find_all(plan, plan.refit(slot)) and self._headroom.allows([], [])
-                earmarks = plan.events() if may_go else []
-            self._recorder.note(*earmarks)
-            if evicted := [changed(vm, "preempted") for vm in self._spot_in_the_way(slot)]:
-                self._recorder.on_its_own("reclaim", evicted)
-                for victim in evicted:
-                    stranding.wait(self._recorder, victim)
-
-    def _spot_in_the_way(self, slot: int) -> list[VmChange]:
-        zone, lent = self._zone, rows_that_lend(self._zone, slot)
-        if len(lent) == len(self._bookings.on_slot.get(slot, ())):
-            return []
-        with Trial(zone.table) as trial:
-            trial.lift([*lent, *zone.table.rows_on(slot, HELD).tolist()], ROOM)
-            return in_the_way(zone, slot)[0]
-
     def _doubt(self, booked: Booked) -> None:
         self._doubtful.update(self._slots_of(booked))
 
@@ -269,18 +227,3 @@ class Keeper(Listener):
         settings = self._zone.settings
         notice = settings.confirm_release, settings.notice_seconds, settings.stop_timeout_seconds
         return self._zone.policy_version, settings.evictable_below, notice
-
-    def _schedule_all(self) -> None:
-        self._due: list[tuple[float, BookingKey]] = []
-        self._scheduled: dict[BookingKey, float] = {}
-        for booked in self._bookings.values():
-            self._schedule(booked, since=-math.inf)
-
-    def _schedule(self, booked: Booked, since: float | None = None) -> None:
-        """Its next time after now, or after `since`."""
-        since = self._zone.now if since is None else since
-        lends_until = booked.lends_until(self._zone.settings) if booked.is_open else math.inf
-        time = min((t for t in (lends_until, booked.end) if t > since), default=None)
-        if time is not None and self._scheduled.get(booked.key) != time:
-            self._scheduled[booked.key] = time
-            heapq.heappush(self._due, (time, booked.key))

@@ -15,6 +15,7 @@ from schemas.reservations import Reservation
 from tests.allocator.playing import Stored
 from tests.allocator.random_inputs import RandomInputs
 from tests.audit.fleet_inputs import SETTINGS
+from tests.audit.script import violation_in
 from tests.hardware.inputs import HardwareInputs
 from tests.promises.support import Promising
 
@@ -140,6 +141,7 @@ def test_reserved_room_is_there_whatever_happens():
                     inputs.zone = bench.zone = bench.stored.restore(bench.zone)
                     bench.zone.unsaved = Unsaved(bench.zone.sequence)
                     bench.allocator = Allocator(bench.zone, bench.decisions.get)
+            assert violation_in(bench.ledger) is None
             seen.update(getattr(event, "op", "") for event in bench.events)
         except Exception as error:
             error.add_note(f"with seed {seed}")

@@ -375,3 +375,11 @@ def test_a_draw_pushes_no_spot_vm_into_room_that_is_not_lent():
     assert zone.draw("firm", "y").outcome == "placed"
     zone.stop_all()
     assert set(zone.where()) == {"x", "y"}
+
+
+def test_earmarks_follow_a_spread_group_to_a_new_domain():
+    zone = Promising(a=16)
+    zone.reserve("launch", 4, 4, 4, Group("g", "spread"))
+    zone.machine("b", 8)
+    assert zone.create(vm("other", 1, machine_id="b"), tenant="u").outcome == "rejected"
+    assert zone.draw("launch", *"wxyz").outcome == "placed"
