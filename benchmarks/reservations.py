@@ -2,13 +2,13 @@
 
 Kinds of VM, each a tenant and a size, are drawn at random until their peaks make up that tenth.
 Each gets a reservation for its peak before the trace begins. Beside that, the same kinds are
-confined to whole machines that are set aside for them.
+confined to as many whole machines as hold those peaks, and no fence hits one of these.
 """
 
 import heapq
 import random
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from berth.analysis.simulate import Simulation
 from berth.analysis.trace import Step, Trace, load_trace
 from schemas.inputs import InventoryChange, Request
 from schemas.ledger import Verdict
-from schemas.model import Needs
+from schemas.model import Needs, Vm
 from schemas.reservations import Booking, Reservation
 from schemas.settings import Setting
 from schemas.validation import MAX_RESERVED
@@ -45,6 +45,15 @@ def reserved_kinds(trace: Trace, cores: float, rng: random.Random) -> dict[tuple
         if peak <= MAX_RESERVED and peak * kind[1].cpu_millis <= cores:
             chosen[kind], cores = peak, cores - peak * kind[1].cpu_millis
     return chosen
+
+
+def machines_for(trace: Trace, peaks: dict[tuple, int]) -> int:
+    simulation, (zone,) = Simulation(trace), trace.machines
+    sizes = [size for (_, size), peak in peaks.items() for _ in range(peak)]
+    sizes.sort(key=lambda size: (size.cpu_millis, size.memory_bytes), reverse=True)
+    creates = (Request("create", str(n), vms=(Vm(str(n), size),)) for n, size in enumerate(sizes))
+    deque(simulation.play(Step(trace.first_start, zone, each) for each in creates), maxlen=0)
+    return len(simulation.allocators[zone].zone.residents)
 
 
 def steps_of(
@@ -77,10 +86,11 @@ def main(machines: str, vms: str) -> None:
     cores = SHARE * sum(machine.capacity.cpu_millis for machine in fleet)
     peaks = reserved_kinds(trace, cores, rng)
     names = {kind: f"r{number}" for number, kind in enumerate(peaks)}
+    count = machines_for(trace, peaks)
     times = sorted(rng.uniform(trace.first_start, trace.last_start) for _ in range(FENCES))
     fences = [
         Step(time, zone, InventoryChange("fenced", f"fence{time}", machine.machine_id))
-        for time, machine in zip(times, rng.sample(fleet, FENCES), strict=True)
+        for time, machine in zip(times, rng.sample(fleet[:-count], FENCES), strict=True)
     ]
     reserves = [
         Step(trace.first_start, zone, Request("reserve", name, kind[0], reservation=terms))
@@ -89,9 +99,9 @@ def main(machines: str, vms: str) -> None:
     ]
     settings = [Setting("failover_hold_percent", "100")]
     figure("reservations, and their VMs", f"{len(peaks):,}, {sum(peaks.values()):,}")
+    figure("machines set aside, of all", f"{count}, {len(fleet)}")
     for aside in (False, True):
         if aside:
-            count = round(SHARE * len(fleet))
             fleet[-count:] = [
                 replace(m, labels=("aside",), taints=("aside",)) for m in fleet[-count:]
             ]
