@@ -47,13 +47,13 @@ def reserved_kinds(trace: Trace, cores: float, rng: random.Random) -> dict[tuple
     return chosen
 
 
-def machines_for(trace: Trace, peaks: dict[tuple, int]) -> int:
+def machines_for(trace: Trace, peaks: dict[tuple, int]) -> set[str]:
     simulation, (zone,) = Simulation(trace), trace.machines
     sizes = [size for (_, size), peak in peaks.items() for _ in range(peak)]
     sizes.sort(key=lambda size: (size.cpu_millis, size.memory_bytes), reverse=True)
     creates = (Request("create", str(n), vms=(Vm(str(n), size),)) for n, size in enumerate(sizes))
     deque(simulation.play(Step(trace.first_start, zone, each) for each in creates), maxlen=0)
-    return len(simulation.allocators[zone].zone.residents)
+    return {vm.machine_id for vm in simulation.allocators[zone].zone.vms.values()}
 
 
 def steps_of(
@@ -86,11 +86,12 @@ def main(machines: str, vms: str) -> None:
     cores = SHARE * sum(machine.capacity.cpu_millis for machine in fleet)
     peaks = reserved_kinds(trace, cores, rng)
     names = {kind: f"r{number}" for number, kind in enumerate(peaks)}
-    count = machines_for(trace, peaks)
+    kept = machines_for(trace, peaks)
+    others = [machine for machine in fleet if machine.machine_id not in kept]
     times = sorted(rng.uniform(trace.first_start, trace.last_start) for _ in range(FENCES))
     fences = [
         Step(time, zone, InventoryChange("fenced", f"fence{time}", machine.machine_id))
-        for time, machine in zip(times, rng.sample(fleet[:-count], FENCES), strict=True)
+        for time, machine in zip(times, rng.sample(others, FENCES), strict=True)
     ]
     reserves = [
         Step(trace.first_start, zone, Request("reserve", name, kind[0], reservation=terms))
@@ -99,12 +100,11 @@ def main(machines: str, vms: str) -> None:
     ]
     settings = [Setting("failover_hold_percent", "100")]
     figure("reservations, and their VMs", f"{len(peaks):,}, {sum(peaks.values()):,}")
-    figure("machines set aside, of all", f"{count}, {len(fleet)}")
+    figure("machines set aside, of all", f"{len(kept)}, {len(fleet)}")
     for aside in (False, True):
         if aside:
-            fleet[-count:] = [
-                replace(m, labels=("aside",), taints=("aside",)) for m in fleet[-count:]
-            ]
+            tags = {"labels": ("aside",), "taints": ("aside",)}
+            fleet[:] = [replace(m, **tags) if m.machine_id in kept else m for m in fleet]
         simulation = Simulation(trace, settings=settings)
         counts = tally(simulation, iter(() if aside else reserves))
         counts += tally(simulation, steps_of(trace, names, fences, aside))

@@ -16,7 +16,7 @@ T = TypeVar("T")
 class _Reference(types.Type):
     def __init__(self, of: Any) -> None:
         self.of = of
-        super().__init__(f"Reference({of.instance_class.__name__})")  # type: ignore[no-untyped-call]
+        super().__init__(f"Reference({of.instance_class.__name__})")
 
     @property
     def key(self) -> Any:
@@ -27,7 +27,7 @@ class _Reference(types.Type):
 class _Pointer(models.PrimitiveModel):
     def __init__(self, manager: Any, reference: _Reference) -> None:
         pointer = manager.lookup(reference.of).get_value_type().as_pointer()
-        super().__init__(manager, reference, pointer)
+        super().__init__(manager, reference, pointer)  # type: ignore[no-untyped-call]
 
 
 @infer_getattr

@@ -41,6 +41,8 @@ class VmView(msgspec.Struct, gc=False):
     created: float | None = None
     needs: Needs | None = None
     groups: tuple[Group, ...] = ()
+    reservation: str = ""
+    """The one that it draws on."""
 
 
 class VmPage(msgspec.Struct):

@@ -22,8 +22,11 @@ class Surveyor:
             if self._steps is None and self._sequence != sequence:
                 self._steps, self._survey = allocator.survey.steps(), allocator.survey
                 self._sequence = sequence
+            before = time.thread_time()
             self._go_on(until=began + _SLICE_SECONDS)
-            self._paid_off_at = max(self._paid_off_at, began) + (time.monotonic() - began) / _SHARE
+            self._paid_off_at = (
+                max(self._paid_off_at, began) + (time.thread_time() - before) / _SHARE
+            )
         self.is_behind = self._steps is not None or self._sequence != sequence
 
     def _go_on(self, until: float) -> None:

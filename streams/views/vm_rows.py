@@ -187,6 +187,7 @@ class VmRows:
             change.created,
             vm.needs,
             vm.groups,
+            vm.reservation,
         )
 
     def _note_machine(self, machine_id: str, state: str) -> None:
