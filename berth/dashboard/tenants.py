@@ -46,7 +46,8 @@ class Tenants:
 
 def holdings_in(zone: Zone, bookings: Iterable[Booking]) -> Holdings:
     """As quotas count them. Any thread may call it, since it first copies what may change."""
-    stranded = (note.vm for note in [*zone.stranded.values()] if keeps_quota(note))
+    notes = filter(keeps_quota, [*zone.stranded.values()])
+    stranded = (note.vm for note in notes if not note.vm.vm.reservation)  # which counts for it
     sizes = Counter((vm.tenant, vm.vm.size) for vm in [*zone.vms.values(), *stranded])
     for booking in bookings:
         if booking.state != "closing":  # its VMs count whether they run or not
