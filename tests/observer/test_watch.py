@@ -16,6 +16,7 @@ from tests.audit.script import TENANT, Script, vm
 from tests.audit.test_fleet_checks import FLEET_FAULTS
 from tests.audit.test_ledger_checks import FAULTS, zone
 from tests.audit.test_safe_defaults import DEFAULTS_FAULTS
+from tests.promises.support import WEEK, Promising
 
 # The others need every request id and every waiting request, and are left to the audit.
 AUDIT_ONLY = ("one_answer", "holds", "as_asked", "rejection", "position", "sequence: half")
@@ -225,16 +226,31 @@ def test_old_windows_are_dropped_from_memory_and_from_the_table():
     assert [changed[key] for key in saved] == [None, None]
 
 
+def read_with_restarts(records):
+    rows, alerts = {}, []
+    for offset, record in enumerate(records):
+        watch = ZoneWatch("z", [(key, value) for key, value in rows.items() if value])
+        alerts += watch.read(offset, codec(LedgerRecord).encode(record))
+        rows |= watch.take_changed()[CLUSTERS]
+    return watch, alerts
+
+
 def test_a_reservation_raises_an_alert_each_time_that_it_comes_to_be_at_risk():
     terms, script = Reservation("launch", 3), Script().machine("a")
     for state, missing in (("confirmed", 0), ("at_risk", 2), ("at_risk", 1), ("confirmed", 0)) * 2:
         booking = Booking(TENANT, terms, state, missing=missing, reason="a is fenced")
         script.commit(booking, Earmark(TENANT, "launch", 0, "a"))
-    rows, alerts = {}, []
-    for offset, record in enumerate(script.records):  # with a restart before each
-        watch = ZoneWatch("z", [(key, value) for key, value in rows.items() if value])
-        alerts += watch.read(offset, codec(LedgerRecord).encode(record))
-        rows |= watch.take_changed()[CLUSTERS]
+    watch, alerts = read_with_restarts(script.records)
     assert [(alert.check, alert.offset) for alert in alerts] == [(AT_RISK, 2), (AT_RISK, 6)]
     assert "lacks room for 2 of its 3 VMs: a is fenced" in alerts[0].message
     assert watch.progress.alerts == 0
+
+
+def test_the_life_of_a_reservation_raises_no_alert_whenever_the_observer_restarts():
+    promising = Promising(a=8)
+    promising.reserve("launch", 2)
+    promising.create(vm("spot", 8), priority=-1, tenant="u")
+    assert promising.draw("launch", "x").outcome == "placed"
+    promising.at(WEEK + 1)
+    assert promising.booking("launch").state == "ended"
+    assert read_with_restarts(promising.ledger)[1] == []
