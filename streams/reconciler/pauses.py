@@ -43,11 +43,11 @@ class Pauses:
             with self._turnstile:
                 if not self._still.acquire(timeout=deadline - ready_at):
                     raise TimeoutError("it is busy")
-            began = time.monotonic()
+            began = time.thread_time()  # a busy host would have held the leader up anyway
             try:
                 yield self._zone
             finally:
                 if self._sequence != self._zone.sequence:  # else the zone has had nothing to do
-                    self._sequence, now = self._zone.sequence, time.monotonic()
-                    self._paid_off_at = max(self._paid_off_at, now) + (now - began) / SHARE
+                    self._sequence, spent = self._zone.sequence, time.thread_time() - began
+                    self._paid_off_at = max(self._paid_off_at, time.monotonic()) + spent / SHARE
                 self._still.release()

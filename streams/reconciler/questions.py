@@ -1,7 +1,7 @@
 """The leader answers `questions`, on threads of their own.
 
-Each answer is worked out in a forked child. The leader stands still only for the fork, and
-nothing that a dry run does can reach its zone.
+What may take long or change the zone is worked out in a forked child, and the leader stands still
+only for the fork. A dry run of one VM with no group costs less than a fork, and needs none.
 """
 
 import logging
@@ -17,12 +17,14 @@ import msgspec
 from confluent_kafka import KafkaException
 
 from allocator.engine.base import Engine
+from allocator.model.zone import Zone
 from allocator.questions.answering import answer
+from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision
 from schemas.questions import Code, Reply
 from schemas.validation import InvalidInput
-from schemas.zone_questions import AboutRequest, Fate, ReplyPart, ZoneQuestion
+from schemas.zone_questions import AboutRequest, DryRun, Fate, ReplyPart, ZoneQuestion
 from streams.kafka.connection import Connection
 from streams.kafka.errors import StreamError
 from streams.kafka.reading import Message, TopicReader
@@ -115,6 +117,9 @@ class Questions:
                 if key not in zone.waitlist.by_request:
                     return partial(_result, Fate(self._answer_to(key)))
             work = partial(_worked_out, self._engine, question)
+            if isinstance(question, DryRun) and _is_quick(zone, question.request):
+                reply = work()
+                return lambda: reply
             return child.enter_context(forked(work, LONGEST_SECONDS, self._closing))
 
     def _reply(self, key: bytes, reply: bytes) -> None:
@@ -126,6 +131,11 @@ class Questions:
     def _send(self, key: bytes, part: ReplyPart) -> None:
         topic = self._connection.topic(self._zone, "replies")
         self._producer.produce(topic, msgspec.msgpack.encode(part), key, 0)
+
+
+def _is_quick(zone: Zone, request: Request) -> bool:
+    is_lone = len(request.vms) == 1 and not (request.vms[0].groups or request.vms[0].reservation)
+    return is_lone and not zone.settings.failover_headroom
 
 
 def _worked_out(engine: Engine, question: ZoneQuestion) -> bytes:

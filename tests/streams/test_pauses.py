@@ -36,7 +36,12 @@ def test_questions_get_only_their_share_of_a_leader_that_has_work(monkeypatch):
     def sleep(seconds):
         clock.now += seconds
 
-    monkeypatch.setattr(pauses, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    def now():
+        return clock.now
+
+    monkeypatch.setattr(
+        pauses, "time", SimpleNamespace(monotonic=now, thread_time=now, sleep=sleep)
+    )
     gate = Pauses(zone)
 
     def share_of_time(events_between):

@@ -70,6 +70,15 @@ def test_the_leader_answers_with_no_rebuild_and_its_zone_stays_as_it_is(zone, no
     assert (fleet.states, len(zone.events())) == before[1:]
 
 
+def test_a_dry_run_of_one_vm_needs_no_child_and_holds_no_room(zone, no_rebuild, monkeypatch):
+    monkeypatch.setattr(questions, "forked", None)
+    free = zone.workers["reconciler"].replica.zone.fleet.machines.free
+    before = free.copy()
+    assert zone.client.dry_run(Vm("one", size(1))).outcome == "placed"
+    assert zone.client.dry_run(Vm("one", size(99))).code == "enough_resources"
+    assert (free == before).all()
+
+
 def test_what_is_unknown_is_refused_by_name(zone, no_rebuild):
     with pytest.raises(LookupError, match="no machine 'Z'"):
         zone.client.dry_run_drain("Z")
