@@ -88,9 +88,10 @@ def _of_lists(vm_ids: Column, machine_ids: Column, lengths: Column) -> Column:
 
 
 def of_inputs(values: Sequence[bytes]) -> Column:
+    """They are odd, since 0 stands for no input."""
     data = Joined(values)
     bodies = np.minimum(data.starts + HEADER_BYTES, data.ends)
-    return _mixed(data.hashes(ends=bodies), data.hashes(starts=bodies))
+    return _mixed(data.hashes(ends=bodies), data.hashes(starts=bodies)) | 1
 
 
 def of_input(given: Input) -> int:
@@ -164,7 +165,7 @@ def answered(ledger: Columns) -> Column:
     headers = Joined([codec(kind).header for kind in _INPUTS.values()]).hashes()
     bodies = np.array([ledger[path] for path in _INPUTS])
     body = bodies.sum(axis=0)
-    return np.where(body, _mixed(headers @ (bodies != 0), body), 0)
+    return np.where(body, _mixed(headers @ (bodies != 0), body) | 1, 0)
 
 
 def of_status(status: MachineStatus) -> int:

@@ -102,6 +102,12 @@ def test_a_decision_must_be_under_its_own_key_in_its_own_zone(key, fields, fault
         assert skimmed(*batch)["tenant"].tolist() == [hash_of(decision.tenant)]
 
 
+def test_an_empty_record_is_not_taken_for_the_input_of_an_event_that_has_none():
+    expected = feed(LedgerAudit(Start()), Script().machine("a").create(vm("v"), "a").records)
+    assert 0 in expected.inputs
+    assert digests.of_inputs([b""])[0] not in expected.inputs
+
+
 def test_damaged_bytes_are_skimmed_only_if_they_can_be_decoded(ledger):
     rng, taken = random.Random(0), 0
     outline = Outline(LedgerRecord, ("sequence", "events.Verdict.tenant"), "events")
