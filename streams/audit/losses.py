@@ -7,7 +7,7 @@ from schemas.ledger import VmChange
 from streams.audit.commits import Entry
 from streams.audit.rejections import RejectionChecks
 from streams.audit.room import HoldsAgainst, copies_on, holds_by_machine
-from streams.audit.terms import headroom_of, is_spot
+from streams.audit.terms import is_spot
 from streams.audit.zone import Zone
 
 
@@ -18,7 +18,7 @@ class LossChecks:
         self, zone: Zone, rejections: RejectionChecks, holds_against: HoldsAgainst
     ) -> None:
         self._zone, self._holds_against = zone, holds_against
-        self._room, self._within_quota = rejections.room, rejections.within_quota
+        self._room, self._rejections = rejections.room, rejections
         self._surveyed = self._last_eviction = -1
         self._evictable: defaultdict[str, list[VmChange]] = defaultdict(list)
         """By machine, after the entry at `_surveyed`."""
@@ -45,7 +45,9 @@ class LossChecks:
     def in_waiting(self, stranded: VmChange) -> str:
         if self._zone.may_still_run((stranded.tenant, stranded.vm.vm_id)):
             return ""
-        if stranded.cause == "preempted" and not self._within_quota(stranded.tenant, [stranded.vm]):
+        if stranded.cause == "preempted" and not self._rejections.within_quota(
+            stranded.tenant, [stranded.vm]
+        ):
             return ""
         return self._in_room(stranded, set(stranded.failed_on), stranded.priority)
 
@@ -70,7 +72,7 @@ class LossChecks:
             zone.has_own_validators
             or vm.vm.groups
             or vm.vm.reservation
-            or (is_new and headroom_of(zone.settings))
+            or (is_new and self._rejections.limits_newcomers())
         )
 
     def _in_room(self, vm: VmChange, failed: set[str], rank: int) -> str:

@@ -24,7 +24,8 @@ _LACK_OF_ROOM = frozenset(
 )
 OF_DRAWS = _LACK_OF_ROOM | {
     *("unknown_reservation", "reservation_not_started", "reservation_in_use"),
-    *("reservation_mismatch", "reservation_at_risk", "quota", "failover_headroom"),
+    *("reservation_mismatch", "reservation_at_risk", "kept_for_reservation"),
+    *("quota", "failover_headroom"),
 }
 """The codes that a reservation's own state proves or disproves, for a create that draws on it."""
 _LEAST = -(2**63)
@@ -50,6 +51,8 @@ class RejectionChecks:
             )
         if code == "failover_headroom" and not headroom_of(self._zone.settings):
             return "is rejected for the sake of headroom, but the zone keeps none"
+        if code == "kept_for_reservation" and not self._bookings.at_risk:
+            return "is rejected for the sake of a reservation at risk, but none is"
         if type(request) is Request and request.op == "reserve" and request.reservation:
             return self._in_reserve(request.tenant, request.reservation, code)
         if type(request) is not Request or not request.vms:
@@ -76,6 +79,10 @@ class RejectionChecks:
         ):
             return "is rejected for its quota, but is within it"
         return self._in_state_of(code, keys)
+
+    def limits_newcomers(self) -> bool:
+        """Whether free room may be kept from a new VM that is not spot."""
+        return bool(headroom_of(self._zone.settings) or self._bookings.at_risk)
 
     def room_to_reserve(self, tenant: str, terms: Reservation, count: int) -> list[str]:
         """Machines whose free room would do, if that can be told."""

@@ -153,6 +153,7 @@ BROKEN = {
     "rejection: not_started": lambda: reserved().refuse_draw("reservation_not_started"),
     "rejection: mismatch": lambda: reserved().refuse_draw("reservation_mismatch"),
     "rejection: unknown_reservation": lambda: reserved().refuse_draw("unknown_reservation"),
+    "rejection: but none is": lambda: reserved().reject(vm("v"), code="kept_for_reservation"),
     "rejection: as quota": lambda: with_quota(2).reserve("a", "a").refuse_draw("quota"),
     "rejection: there is room on 'b'": lambda: reserved().reject(vm("v", 8)),
     "rejection: there is room on 'a'": lambda: cancelled(
