@@ -40,7 +40,7 @@ class Inputs:
         self.fleet = FleetInputs(self._random, self._machine_id, self._adoptees, settings)
         self._promises = promises
         parts = TENANTS, self._size, self._needs, GROUPS
-        self.promises = PromiseInputs(self._random, *parts, seconds=max(max(waits) / 2, 3))
+        self.promises = PromiseInputs(self._random, *parts, seconds=max(max(waits) / 2, 5))
 
     def start(self, **settings):
         puts = [self._put(number) for number in range(self._machines)]

@@ -4,6 +4,7 @@ from typing import get_args
 
 import pytest
 
+from allocator.headroom.guard import Headroom
 from allocator.model import fleet, remnants
 from allocator.model.quotas import Quotas
 from allocator.operations import moves
@@ -13,10 +14,13 @@ from allocator.placing.placer import Placer
 from allocator.placing.refusals import Refusals
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
+from allocator.reserving.earmarking import Earmarking
 from allocator.table.layout import KEEPS_APART
 from schemas.ledger import Cause, VmChange
 from tests.audit.histories import history
 from tests.audit.script import violation_in
+
+PROMISING = {"promises": 120, "changes": 6, "machines": 8}
 
 
 def test_mixed_histories_are_clean():
@@ -26,6 +30,25 @@ def test_mixed_histories_are_clean():
         assert violation_in(records) is None, f"seed {seed}"
         causes |= {e.cause for record in records for e in record.events if type(e) is VmChange}
     assert causes >= set(get_args(Cause))
+
+
+def test_histories_with_reservations_and_headroom_are_clean():
+    seen = set()
+    for seed in range(2, 10):
+        records, _ = history(seed, **PROMISING)
+        assert violation_in(records) is None, f"seed {seed}"
+        for event in (event for record in records for event in record.events):
+            seen.update(getattr(event, name, "") for name in ("op", "code", "state"))
+    assert seen >= {"reclaim", "expire", "at_risk", "ended", "cancelled", "failover_headroom"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "result", "check"),
+    [(Headroom, "allows", True, "headroom"), (Earmarking, "refit", [], "earmarks")],
+)
+def test_an_allocator_that_keeps_no_promise_is_caught(monkeypatch, owner, method, result, check):
+    monkeypatch.setattr(owner, method, lambda *_: result)
+    assert first_violation(**PROMISING).check == check
 
 
 GROUP_RULES = {"apart", "together", "domains", "spread", "pinned"}
@@ -56,6 +79,6 @@ def test_an_allocator_that_holds_no_room_for_copies_left_behind_is_caught(monkey
     assert first_violation().check == "capacity"
 
 
-def first_violation():
-    violations = (violation_in(history(seed, commits=40)[0]) for seed in range(40))
+def first_violation(**options):
+    violations = (violation_in(history(seed, commits=40, **options)[0]) for seed in range(40))
     return next(filter(None, violations))

@@ -35,6 +35,7 @@ _SETTINGS = {
     "failover_hold_seconds": "3",
     "avoid_seconds": "3",
     "consolidate_moves_per_hour": "20000",
+    "failover_headroom": "1",
 }
 _TOPICS = {Request: "requests", InventoryChange: "inventory", ConfigChange: "config"}
 
@@ -43,7 +44,13 @@ class Load:
     def __init__(self, connection, seed, rate=100):
         self._connection, self._rate, self._random = connection, rate, random.Random(seed)
         self._inputs = Inputs(
-            seed, _MACHINES, waits=(0.5, 2.0), policies=False, settings=False, changes=4
+            seed,
+            _MACHINES,
+            waits=(0.5, 2.0),
+            policies=False,
+            settings=False,
+            changes=4,
+            promises=30,
         )
         self._sender = Sender(connection)
         self._running, self._recent = deque(), deque(maxlen=5000)
@@ -184,6 +191,7 @@ class Load:
 
     def _run(self):
         while not self._stopping.wait(_TICK_SECONDS):
+            self._inputs.promises.now = time.time()
             for _ in range(round(self._rate * _TICK_SECONDS)):
                 if len(self._running) > _VMS_KEPT:
                     tenant, vm_id = self._running.popleft()

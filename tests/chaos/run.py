@@ -10,6 +10,7 @@ from schemas.digests import REUSED
 from schemas.hosts import MachineStatus
 from schemas.ledger import Fault, Remnant, Verdict, VmChange
 from schemas.outputs import Decision
+from schemas.reservations import Booking
 from schemas.snapshots import Checkpoint
 from streams.audit.run import AuditReport, audit_zone
 from streams.kafka.connection import Connection
@@ -29,7 +30,9 @@ EVERYONE = ("agent-1", "agent-2", "agent-3", "reconciler-1", "reconciler-2")
 GATEWAYS = ("gateway-1", "gateway-2")
 _NOTABLE_OPS = ("fenced", "unreachable", "drain", "adopt", "confirm_failover", "cancel_move")
 _NOTABLE_OPS += ("started", "start_failed", "stopped", "put_policy", "correct", "consolidate")
-_NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover")
+_NOTABLE_OPS += ("reserve", "amend", "unreserve", "reclaim", "expire")
+_NOTABLE_CODES = ("stale", "preempting", "stop_unconfirmed", "failover", "failover_headroom")
+_OF_DRAWN = ("placed", "released", "restarted")
 
 
 @dataclass
@@ -53,6 +56,7 @@ class Outcome:
             "placed": audit.outcomes.get("placed", 0),
             "rejected": audit.outcomes.get("rejected", 0),
             **dict(sorted(self.notable.items())),
+            "headroom_examined": audit.admissions_examined,
             "dead_letters": audit.dead_letters,
             "snapshots": audit.snapshots,
             "violations": int(audit.violation is not None),
@@ -172,12 +176,15 @@ def is_ended_unasked(change):
     """Under the default settings, which the load keeps in this."""
     if change.cause == "lost":
         return change.vm.on_failure != "lose"
-    return change.cause == "preempted" and change.priority >= 0
+    return change.cause == "preempted" and bool(change.priority >= 0 or change.vm.reservation)
 
 
 def _marks(event):
     if type(event) is VmChange:
-        return {f"vms_{event.cause}": True, "vms_ended_unasked": is_ended_unasked(event)}
+        drawn = {f"drawn_vms_{event.cause}": event.vm.reservation and event.cause in _OF_DRAWN}
+        return {f"vms_{event.cause}": True, "vms_ended_unasked": is_ended_unasked(event), **drawn}
+    if type(event) is Booking:
+        return {f"reservations_{event.state}": event.state in ("at_risk", "ended")}
     if type(event) is Remnant:
         return {"stop_orders": event.kind == "stopping"}
     if type(event) is MachineStatus:

@@ -48,6 +48,7 @@ NOTABLE = {
     ),
     "put_policy",
     *("fenced", "drain", "vms_adopted", "vms_moved", "vms_restarted", "request_id_reused"),
+    *("reserve", "drawn_vms_placed", "drawn_vms_released", "reservations_ended", "vms_preempted"),
 }
 ONE_AGENT = ("agent-1", "reconciler-1", "reconciler-2")
 
@@ -84,6 +85,7 @@ def test_a_short_run_of_faults_loses_nothing(tmp_path):
         outcome = run_chaos(kafka, "chaos", tmp_path, SHORT_RUN, awaits=NOTABLE, rate=60)
     assert_clean(outcome)
     assert outcome.audit.dead_letters > 0
+    assert outcome.audit.admissions_examined > 0
     assert set(outcome.notable) >= NOTABLE
     assert str(outcome).startswith(f"chaos passed: faults={len(SHORT_RUN)} ")
 
