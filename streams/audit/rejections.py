@@ -60,7 +60,8 @@ class RejectionChecks:
         if request.vms[0].reservation and code in OF_DRAWS:
             return ""  # the answers' checks judge it, since they know what waits
         is_spot = request.op == "create" and request.priority < self._zone.settings.evictable_below
-        if code == "failover_headroom" and is_spot:
+        # A spot VM may be refused for the earmarks that would have to shift.
+        if code == "failover_headroom" and is_spot and not self._bookings.on_machine:
             return "is rejected for the sake of headroom, which spot VMs may use"
         if code in _LACK_OF_ROOM:
             if self._zone.has_own_validators:

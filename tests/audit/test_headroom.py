@@ -103,6 +103,9 @@ SOUND = {
     "one machine is spare": full,
     "a spot VM uses the headroom": lent,
     "a create is rejected for it": lambda: full().reject(vm("v"), code="failover_headroom"),
+    "and a spot VM that would shift an earmark": lambda: (
+        zone().reserve("a").reject(vm("v"), code="failover_headroom", priority=-1)
+    ),
     "VMs that stay need none": lambda: zone(a=8).create(vm("v", 8, on_failure="stay"), "a"),
     "nor do pinned ones": lambda: zone(a=8).create(vm("v", needs=Needs(machine_id="a")), "a"),
     "only one packing fits": lambda: filled(zone(a=12, b=7, c=5, d=1), a=[4, 3, 3, 2]),
