@@ -1,5 +1,6 @@
 """Serves waiting requests, by priority and then by age, when what blocked them has changed."""
 
+from collections import Counter
 from collections.abc import Hashable
 from functools import partial
 
@@ -11,7 +12,7 @@ from allocator.model.bookings import Booked
 from allocator.model.columns import NOWHERE
 from allocator.model.waitlist import Waiter
 from allocator.placing.claims import claims_of, over_quota
-from allocator.placing.holds import least_demand, lift_holds
+from allocator.placing.holds import holds_on, least_demand, lift_holds
 from allocator.placing.plan import Plan
 from allocator.recorder import Listener, Recorder
 from allocator.refusal import Refusal
@@ -27,6 +28,7 @@ from schemas.ledger import VmChange
 
 # A search for headroom is costly. After so many in vain, those behind wait their turn.
 _SEARCHES_IN_VAIN = 8
+_CHANGES_OF_HOLDS = 4
 
 
 class Queueing(Listener):
@@ -37,7 +39,7 @@ class Queueing(Listener):
         self._freed: set[int] = set()
         self._rests = Rests(recorder.zone)
         self._not_admitted: set[Waiter] = set()
-        self._searches_in_vain = 0
+        self._searches_in_vain, self._holds_changed = 0, Counter[Waiter]()
         self.start_over()
         recorder.listeners.append(self)
 
@@ -114,6 +116,7 @@ class Queueing(Listener):
         for waiter in () if self._is_classified else self._waitlist.in_order:
             self._classify(waiter)
         self._is_classified, self._searches_in_vain = True, 0
+        self._holds_changed.clear()
         blocked, by_deadline, now = self._blocked, self._waitlist.by_deadline, self._zone.now
         for waiter in self._rests.take_owed():
             blocked.wake(waiter)
@@ -149,6 +152,11 @@ class Queueing(Listener):
         except Exception as error:
             self._set_aside(waiter, self._recorder.refusal_for(error), due)
             return
+        if plan and plan.waits and not plan.victims:
+            # New holds wake it and others, who may then want each other's old ones, without end.
+            self._holds_changed[waiter] += holds_on(zone, claims, plan.slots) != waiter.holds
+            if self._holds_changed[waiter] > _CHANGES_OF_HOLDS and waiter.until is not None:
+                return
         if plan:
             duties.run(duty, partial(self._creating.carry_out, waiter.request, claims, plan))
 

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec.structs import asdict
 
 from berth.dashboard.heat import natural, paged, states_of, totals_of
-from berth.dashboard.upkeep import AT_REST, note_of, rolls_in
+from berth.dashboard.upkeep import AT_REST, rolls_in
+from berth.roll.steps import note_in
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
 from streams.audit.hosts import Host, VmKey, amounts
@@ -147,7 +148,7 @@ def _brief(status: MachineStatus) -> dict[str, Any]:
     roll = status.roll
     return asdict(status) | {
         "left": Counter(vm.code for vm in status.left).most_common(),
-        "roll": roll and {"name": roll.name, "step": roll.step, "why": note_of(roll).why},
+        "roll": roll and {"name": roll.name, "step": roll.step, "why": note_in(roll.note).why},
     }
 
 

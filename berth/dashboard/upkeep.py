@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-import msgspec
-
 from berth.roll import steps
 from schemas.hosts import Roll
 from streams.audit.zone import Zone
@@ -25,7 +23,7 @@ def rolls_in(zone: Zone) -> list[dict[str, Any]]:
 
 def _roll(name: str, machines: list[tuple[str, Roll]]) -> dict[str, Any]:
     """As `berth maintenance show` does, it takes the terms from the first machine."""
-    note = note_of(min(machines, key=lambda machine: machine[0])[1])
+    note = steps.note_in(min(machines, key=lambda machine: machine[0])[1].note)
     counts = Counter(roll.step for _, roll in machines)
     order = [*reversed(steps.STEPS), *counts]
     return {
@@ -37,13 +35,6 @@ def _roll(name: str, machines: list[tuple[str, Roll]]) -> dict[str, Any]:
         "at_once": note.terms.at_once,
         "by_rack": note.terms.by_rack,
     }
-
-
-def note_of(roll: Roll) -> steps.Note:
-    try:
-        return msgspec.json.decode(roll.note, type=steps.Note)
-    except msgspec.MsgspecError:  # any program may set a step
-        return steps.Note(why=roll.note)
 
 
 def consolidation_in(windows: Windows, now: float) -> dict[str, int]:

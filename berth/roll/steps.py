@@ -95,7 +95,7 @@ class Write(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 17)
-def _note_in(text: str) -> Note:
+def note_in(text: str) -> Note:
     try:
         return msgspec.json.decode(text, type=Note)
     except msgspec.MsgspecError:  # any program may set a step
@@ -106,7 +106,7 @@ def rolls_in(zone: "Zone") -> dict[str, list[Host]]:
     rolls: dict[str, list[Host]] = {}
     for machine_id in sorted(zone.statuses):
         if roll := (status := zone.statuses[machine_id]).roll:
-            host = Host(machine_id, roll.name, roll.step, _note_in(roll.note), status)
+            host = Host(machine_id, roll.name, roll.step, note_in(roll.note), status)
             rolls.setdefault(roll.name, []).append(host)
     return rolls
 

@@ -72,7 +72,7 @@ ROLES = {
         transacts=("reconciler",),
     ),
     "observer": Role(
-        (*_RECORD, *_OBSERVED, *_SHOWN, "replies"),
+        (*_RECORD, *_OBSERVED, *_SHOWN, "replies", "usage"),
         (*_OBSERVED, "questions"),
         joins=("observer*",),
         watches=_GROUPS,

@@ -54,7 +54,6 @@ function terms(vm) {
     Reservation: vm.reservation,
     Cores: vm.dedicated_cores && "dedicated",
     Groups: vm.groups?.map(group).join(", "),
-    Reservation: vm.reservation,
     Requires: vm.needs?.requires.join(", "),
     Forbids: vm.needs?.forbids.join(", "),
     Prefers: vm.needs?.prefers.join(", "),
