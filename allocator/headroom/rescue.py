@@ -1,6 +1,7 @@
 """Plans a failover as a whole, since VMs that each take their best machine may not all fit."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from allocator.headroom import layout as h
 from allocator.headroom.guard import Headroom, wanted
@@ -68,7 +69,7 @@ class Rescue:
         yield from self._packings(slots)
 
     def _packings(self, slots: list[int]) -> Iterator[dict[int, int]]:
-        """Failing in turn, as the proofs play it, and then all at once."""
+        """Failing in turn, as the proofs play it, and then at once. At last, without exposed VMs."""
         facts, sequences = self._zone.fleet.machines.facts, []
         for scope, failures in wanted(self._zone.settings).items() or [(col.IN_MACHINE, 2)]:
             runs: dict[int, list[int]] = {}
@@ -76,8 +77,9 @@ class Rescue:
                 runs.setdefault(facts.item(scope, slot), []).append(slot)
             if 1 < len(runs) <= failures:
                 sequences.append([*runs.values()])
-        for sequence in (*sequences, [slots]):
-            self._firm.current().terms[h.SPARES_EXPOSED] = True
+        choices = product((False, True) if self._firm.exposed else (False,), (*sequences, [slots]))
+        for without_exposed, sequence in choices:
+            self._firm.current().terms[h.SPARES_EXPOSED] = without_exposed
             homes = homes_after(self._firm, sequence, as_if_whole=True)
             if homes and NOWHERE not in homes.values():
                 yield homes

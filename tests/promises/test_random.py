@@ -15,6 +15,7 @@ from schemas.reservations import Reservation
 from tests.allocator.playing import Stored
 from tests.allocator.random_inputs import RandomInputs
 from tests.audit.fleet_inputs import SETTINGS
+from tests.audit.histories import history
 from tests.audit.script import violation_in
 from tests.hardware.inputs import HardwareInputs
 from tests.promises.support import Promising
@@ -192,3 +193,8 @@ def test_a_restored_zone_decides_as_the_original():
                 original.allocator = Allocator(
                     original.zone, original.decisions.get, consolidates=True
                 )
+
+
+@pytest.mark.parametrize("seed", [70, 109])
+def test_stranded_vms_get_the_headroom_and_do_not_trade_holds_without_end(seed):
+    assert violation_in(history(seed, commits=70, promises=150)[0]) is None
