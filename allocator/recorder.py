@@ -69,6 +69,9 @@ class Listener:
     def on_vacated(self, vm: VmChange) -> None:
         """A reservation's VM, as it ran until now, is deleted."""
 
+    def on_booked(self, tenant: str) -> None:
+        """One of its reservations has changed, and with it what it uses of its quota."""
+
     def on_earmarked(self, booked: Booked, slot: int) -> None:
         """One of the reservation's earmarks is now on that machine, or NOWHERE."""
 
@@ -138,6 +141,8 @@ class Recorder:
     def book(self, booking: Booking) -> None:
         zone = self.zone
         self.note(replace(booking, sequence=zone.sequence, time=zone.now, zone=zone.name))
+        for listener in self.listeners:
+            listener.on_booked(booking.tenant)
 
     def record_verdict(
         self,

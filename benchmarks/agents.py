@@ -15,7 +15,7 @@ from berth.analysis.trace import Trace, load_trace
 from berth.local.broker import LocalKafka
 from berth.local.run import run_trace
 from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 def density(trace: Trace, decisions: Path) -> float:

@@ -35,7 +35,7 @@ from streams.audit.commits import Commits
 from streams.kafka.connection import Connection
 from streams.kafka.reading import read_all
 from streams.observer.watch import ZoneWatch
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 SMALL = 1000
 REPEATS = 9

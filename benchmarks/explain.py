@@ -28,7 +28,7 @@ from berth.local.broker.settings import free_port
 from berth.local.supervisor import LOOPBACK, is_listening
 from streams.client.views import await_summary, zone_summary
 from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 SMALL = 1000
 REPEATS = 9

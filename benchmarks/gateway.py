@@ -34,7 +34,7 @@ from streams.client.own_exchange import OwnExchange
 from streams.kafka.connection import Connection
 from streams.kafka.own_topics import TENANT, owner_named
 from streams.kafka.topics import create_topics
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 MACHINES = 5000
 ROUNDS = 3

@@ -10,7 +10,7 @@ from berth.local.broker import LocalKafka
 from berth.progress import progress
 from streams.client.views import zone_summary
 from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 CHURN_STEPS = 100_000
 

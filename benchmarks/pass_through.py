@@ -26,7 +26,7 @@ from streams.kafka.reading import records_among
 from streams.kafka.topics import partitions_of
 from streams.reconciler.committer import Committer
 from streams.reconciler.inputs import Inputs
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 def first_stage(connection: Connection, zone: str) -> None:

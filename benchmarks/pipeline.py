@@ -18,7 +18,7 @@ from berth.local.load_driver import LoadDriver
 from streams.client.exchange import Exchange, encoded, ticket_of
 from streams.kafka.connection import Connection
 from streams.kafka.topics import create_zone
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 MACHINES = 10_000
 ROUNDS = 4

@@ -14,7 +14,7 @@ from berth.analysis.generate import Recipe, generate
 from berth.local.broker import LocalKafka
 from streams.kafka.connection import Connection
 from streams.ledger.replica import Replica
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 MACHINES = 2000
 HISTORY = 120_000

@@ -22,7 +22,7 @@ from schemas.codec import codec
 from schemas.inputs import Request
 from schemas.ledger import LedgerRecord, VmChange
 from schemas.outputs import Decision
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 ROUNDS, BATCHES, BATCH = 5, 4, 128
 NUMBERS = count()

@@ -23,7 +23,7 @@ from schemas.inputs import Request
 from schemas.model import Vm
 from streams.audit.run import audit_zone
 from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 SAMPLES = 100
 TENANTS = 1000

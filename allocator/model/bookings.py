@@ -89,6 +89,8 @@ class Bookings(dict[BookingKey, Booked]):
         """Grows with each Booking."""
         self.at_risk: set[Booked] = set()
         self.ending_vms: set[Booked] = set()
+        self.by_group: dict[tuple[str, str], set[Booked]] = {}
+        """The open ones that have each hard group, by its tenant and name."""
         self.spread_groups: dict[tuple[str, str], Booked] = {}
         """The hard `spread` groups that belong to a reservation, by tenant and name."""
 
@@ -100,9 +102,12 @@ class Bookings(dict[BookingKey, Booked]):
         (self.at_risk.add if booking.state == "at_risk" else self.at_risk.discard)(booked)
         is_bound = booking.reservation.ends_vms and not is_gone
         (self.ending_vms.add if is_bound else self.ending_vms.discard)(booked)
-        for group in booking.reservation.groups:
-            name = booking.tenant, group.name
-            if group.hard and group.rule == "spread" and booked.is_open:
+        for group in (group for group in booking.reservation.groups if group.hard):
+            having = self.by_group.setdefault(name := (booking.tenant, group.name), set())
+            (having.add if booked.is_open else having.discard)(booked)
+            if not having:
+                del self.by_group[name]
+            if group.rule == "spread" and booked.is_open:
                 self.spread_groups[name] = booked
             elif self.spread_groups.get(name) is booked:
                 del self.spread_groups[name]

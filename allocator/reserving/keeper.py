@@ -63,12 +63,7 @@ class Keeper(Listener):
         if vm.cause not in ("adopted", "corrected", "changed", "returned") or not vm.machine_id:
             return
         self._doubtful |= self._bookings.on_slot.keys() & {self._slot_of(vm.machine_id)}
-        if vm.vm.groups:
-            names = {group.name for group in vm.vm.groups}
-            for booked in self._bookings.values():
-                groups = booked.booking.reservation.groups if booked.key[0] == vm.tenant else ()
-                if any(group.name in names for group in groups):
-                    self._doubt(booked)
+        self._doubt_groups_of(vm)
 
     def on_vacated(self, vm: VmChange) -> None:
         self._vacated.append(vm)
@@ -91,6 +86,10 @@ class Keeper(Listener):
         else:
             self.on_freed(slot)
             self._may_be_skewed = bool(self._bookings.spread_groups)
+            if self._bookings.by_group and (machine := self._zone.fleet.records.get(slot)):
+                copies = (each.copy for each in self._zone.remnants.on(machine.machine_id))
+                for vm in (*self._zone.residents.on(slot), *copies):  # its domains may be others
+                    self._doubt_groups_of(vm)
 
     def tick(self) -> None:
         for booked in self.timetable.take_due():
@@ -213,6 +212,11 @@ class Keeper(Listener):
                     left, earmarks, reason = [], plan.events(), ""
         self._recorder.note(*earmarks)
         return len(left), reason
+
+    def _doubt_groups_of(self, vm: VmChange) -> None:
+        for group in vm.vm.groups:
+            for booked in self._bookings.by_group.get((vm.tenant, group.name), ()):
+                self._doubt(booked)
 
     def _doubt(self, booked: Booked) -> None:
         self._doubtful.update(self._slots_of(booked))

@@ -69,6 +69,9 @@ class Queueing(Listener):
                 if waiter.until is not None and waiter in self._blocked:
                     self._blocked.wake(waiter)
 
+    def on_booked(self, tenant: str) -> None:
+        self._blocked.wake_minding([kinds.usage_of(tenant)])
+
     def on_earmarked(self, booked: Booked, slot: int) -> None:
         may_help = slot != NOWHERE or booked.has_hard_spread
         for waiter in self._waitlist.drawing.get(booked.key, ()) if may_help else ():
@@ -181,7 +184,7 @@ class Queueing(Listener):
                 return self._drawn(waiter, claims, due)
             lift_holds(zone, trial, waiter.priority, claims, waiter.sequence)
             if is_owed := waiter.keeps_quota and waiter.until and zone.settings.has_headroom:
-                self._lift_holds_of_newcomers(waiter, trial)
+                self._lift_holds_of_newcomers(trial)
             # A VM that has been running is what the headroom is for.
             plan = attempt() if waiter.keeps_quota else creating.admission.search(claims, attempt)
             if plan is None and excess:
@@ -214,10 +217,9 @@ class Queueing(Listener):
         watched[plan.slots] = True
         self._blocked.block(waiter, np.zeros(self._blocked.resources, np.int64), watched)
 
-    def _lift_holds_of_newcomers(self, waiter: Waiter, trial: Trial) -> None:
-        for slot in self._waitlist.slots_of(waiter):
-            for other in self._waitlist.holders[slot]:
-                trial.lift(() if other.keeps_quota or other.booking else other.hold_rows)
+    def _lift_holds_of_newcomers(self, trial: Trial) -> None:
+        for other in set().union(*self._waitlist.holders.values()):
+            trial.lift(() if other.keeps_quota or other.booking else other.hold_rows)
 
     def _place(self, waiter: Waiter, claims: list[VmChange]) -> list[int] | None:
         """On its own machine, or else in the room that its victims have left, or anywhere."""

@@ -7,7 +7,7 @@ from benchmarks.race import with_berth, with_kubernetes
 from benchmarks.race.control_plane import program
 from benchmarks.race.course import Course, Result
 from benchmarks.report import figure, target
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 STRATEGIES = {"LeastAllocated": "its default", "MostAllocated": "MostAllocated"}
 

@@ -66,7 +66,8 @@ class Inputs:
             self.handled += int(is_handled.sum())
             self.pending += int(is_pending.sum())
             sent.append(np.array(records.digests)[is_handled])
-            others = offsets[is_handled][~_among(sent[-1], known)].tolist()
+            # An empty record has the digest 0, as does a verdict with no input.
+            others = offsets[is_handled][~_among(sent[-1], known) | (sent[-1] == 0)].tolist()
             as_stored, old = [], self._ledger.positions_in_format_1.get(place, -1)
             for message, record in self._read_closely(place, others):
                 stored = record if message.offset() > old else _in_format_1(record)

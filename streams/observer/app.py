@@ -21,7 +21,7 @@ from streams.observer.follower import Follower
 from streams.observer.guard import Listener
 from streams.observer.metrics import metrics_route
 from streams.observer.watch import TABLES
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 log = logging.getLogger(__name__)
 

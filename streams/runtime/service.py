@@ -1,7 +1,5 @@
 """Runs a worker for each zone in one process. A zone that fails does not stop the others."""
 
-import ctypes
-import gc
 import logging
 import threading
 import time
@@ -12,6 +10,7 @@ from allocator.warm_up import warm_up
 from streams.kafka.connection import Connection
 from streams.kafka.errors import BrokerDown
 from streams.kafka.topics import list_zones
+from streams.runtime.memory import return_free_memory, spare_the_collector
 from streams.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class Service:
         try:
             while not self.stopping.is_set():
                 if not next(rounds) % _ROUNDS_BETWEEN_TRIMS:
-                    _return_free_memory()
+                    return_free_memory()
                 self._start_new_zones()
                 self._has_started = True
                 self._report_failures()
@@ -97,15 +96,3 @@ class Service:
         for zone in failures.keys() - self._reported:
             self._reported.add(zone)
             log.error("zone %s is no longer served: %s", zone, failures[zone])
-
-
-def _return_free_memory() -> None:
-    """glibc keeps the holes that a growing zone leaves in its heap. Only it has this call."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-def spare_the_collector() -> None:
-    """A zone is millions of objects that form no cycles; walking them all would stall it."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)

@@ -34,7 +34,7 @@ def test_mixed_histories_are_clean():
 
 def test_histories_with_reservations_and_headroom_are_clean():
     seen = set()
-    for seed in range(2, 10):
+    for seed in range(8):
         records, _ = history(seed, **PROMISING)
         assert violation_in(records) is None, f"seed {seed}"
         for event in (event for record in records for event in record.events):

@@ -383,3 +383,25 @@ def test_earmarks_follow_a_spread_group_to_a_new_domain():
     zone.machine("b", 8)
     assert zone.create(vm("other", 1, machine_id="b"), tenant="u").outcome == "rejected"
     assert zone.draw("launch", *"wxyz").outcome == "placed"
+
+
+def test_quota_that_is_given_back_lets_a_preempted_vm_return():
+    zone = Promising(a=8, b=4)
+    zone.create(Vm("spot", size(8, 1), requeue=True), priority=-1)
+    zone.config("put_quota", quota=Quota("t", vms=1))
+    zone.create(vm("x", 8), tenant="u")
+    zone.reserve("launch", 1)
+    zone.machine("c")
+    zone.unreserve("launch")
+    assert "spot" in zone.where()
+
+
+def test_an_earmark_leaves_the_rack_that_a_member_of_its_group_is_moved_to():
+    zone, group = Promising(), Group("g", "apart", "rack")
+    for name in "abc":
+        zone.machine(name, 4, rack=name)
+    zone.create(vm("member", 4, 4, group))
+    zone.reserve("launch", 1, 4, 4, group)
+    zone.machine("a", 4, rack="b")
+    zone.create(vm("other", 4), tenant="u")
+    assert zone.draw("launch", "x").vms[0].machine_id == "c"

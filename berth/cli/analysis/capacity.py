@@ -40,7 +40,7 @@ from schemas.settings import Setting
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 _NO_VMS = VmTable([], [], [], [], np.zeros(0), np.zeros(0))
 

@@ -16,7 +16,7 @@ from berth.cli.common.trace_options import quotas_in, reservations_option
 from berth.files.policies import policy_text
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 @click.command()

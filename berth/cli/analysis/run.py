@@ -21,7 +21,7 @@ from berth.local.broker import LocalKafka
 from berth.local.run import is_prefix_used, run_trace, unused_prefix
 from schemas.settings import Setting
 from streams.kafka.connection import check_zone_name
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 @click.command()

@@ -22,7 +22,7 @@ from berth.files.machines import DEFAULT_ZONE
 from berth.files.policies import policy_text
 from berth.files.vms import read_vm_rows
 from schemas.inputs import ConfigChange
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 _SHOWN_OF_A_KIND = 10
 

@@ -16,7 +16,7 @@ from berth.cli.common.trace_options import (
 from berth.files.policies import policy_text
 from berth.progress import progress
 from schemas.settings import Setting
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 @click.command()

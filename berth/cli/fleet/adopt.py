@@ -24,7 +24,7 @@ from streams.client.views import only_zone
 from streams.kafka.connection import Connection, check_zone_name
 from streams.kafka.topics import list_zones
 from streams.ledger.history import zone_now
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 log = logging.getLogger(__name__)
 

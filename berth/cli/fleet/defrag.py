@@ -30,7 +30,7 @@ from berth.files.policies import policy_text
 from streams.client.views import only_zone
 from streams.kafka.connection import Connection
 from streams.ledger.history import zone_now
-from streams.runtime.service import spare_the_collector
+from streams.runtime.memory import spare_the_collector
 
 
 def _budget(_: object, __: object, text: str | None) -> Callable[[int], int] | None:
