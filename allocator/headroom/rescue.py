@@ -69,7 +69,7 @@ class Rescue:
         yield from self._packings(slots)
 
     def _packings(self, slots: list[int]) -> Iterator[dict[int, int]]:
-        """Failing in turn, as the proofs play it, and then at once. At last, without exposed VMs."""
+        """Failing in turn, as the proofs play it, and at once. Then without exposed VMs."""
         facts, sequences = self._zone.fleet.machines.facts, []
         for scope, failures in wanted(self._zone.settings).items() or [(col.IN_MACHINE, 2)]:
             runs: dict[int, list[int]] = {}
