@@ -92,7 +92,7 @@ class Allocator:
         self._controller = FleetController(self._recorder, self.creating, failover_step)
         self._keeper, self._headroom = self._controller.keeper, self.creating.headroom
         self._reserving = Reserving(
-            self._recorder, self.creating.placer, self._headroom, self._keeper
+            self._recorder, self.creating.placer, self.creating.admission, self._keeper
         )
         self.survey = Survey(self._headroom.firm, self.creating.placer, self.creating.preemption)
         self._consolidation = (

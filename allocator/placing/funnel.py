@@ -100,12 +100,14 @@ def refusal_on(
 
 
 def _among(limits: Sequence[Limit]) -> str:
+    known = {
+        "start_failed": "the machines on which it failed to start",
+        "kept_for_reservation": "the machines that are kept for a reservation at risk",
+    }
     terms = [
         f"the pin to {limit.subject!r}"
         if limit.rule == "pinned"
-        else "the machines on which it failed to start"
-        if limit.rule == "start_failed"
-        else f"{limit.rule}:{limit.scope} of group {limit.subject!r}"
+        else known.get(limit.rule, f"{limit.rule}:{limit.scope} of group {limit.subject!r}")
         for limit in limits
     ]
     return f", given {' and '.join(terms)}" if terms else ""

@@ -31,7 +31,7 @@ class Refusals:
 
     def of(self, claims: Sequence[VmChange]) -> Refusal:
         engine, claim = self._engine, claims[0]
-        if len(claims) == 1 and is_free_to_roam(claim):
+        if len(claims) == 1 and self._placer.limiter.lets_roam(claim):
             key = (
                 engine.fleet.revision,
                 engine.rulebook,

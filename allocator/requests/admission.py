@@ -20,7 +20,10 @@ CODES = (guard.CODE, first_in_line.CODE)
 class Admission:
     def __init__(self, recorder: Recorder, placer: Placer) -> None:
         self._zone = recorder.zone
-        self.headroom, self._first = Headroom(recorder, placer), FirstInLine(recorder, placer)
+        self.headroom, self.first_in_line = (
+            Headroom(recorder, placer),
+            FirstInLine(recorder, placer),
+        )
 
     @property
     def is_limited(self) -> bool:
@@ -30,12 +33,12 @@ class Admission:
         """It raises if there are plans, but none that it can allow."""
         if not self.is_limited:
             return attempt()
-        self._first.kept()
-        return self.headroom.search(claims, partial(self._first.search, claims, attempt))
+        self.first_in_line.kept()
+        return self.headroom.search(claims, partial(self.first_in_line.search, claims, attempt))
 
     def guard(self) -> Guard:
         """For the kernel, which leaves to Python each VM that it cannot clear."""
         found = self.headroom.guard()
-        if not len(kept := self._first.kept()):
+        if not len(kept := self.first_in_line.kept()):
             return found
         return found._replace(is_barred=found.is_barred | kept if len(found.is_barred) else kept)

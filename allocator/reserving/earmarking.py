@@ -38,7 +38,7 @@ class Earmarking(Trial):
     def __init__(self, placer: Placer, is_gentle: bool = False, new: Booked | None = None) -> None:
         """A gentle one puts no earmark where that would mean a notice or a wait that is not due.
 
-        `new` is a reservation that the zone does not have yet.
+        `new` is a reservation whose terms are not promised yet, so it may not take held room.
         """
         super().__init__(placer.zone.table)
         self.placer, self.zone, self.is_gentle, self._new = placer, placer.zone, is_gentle, new
@@ -140,7 +140,9 @@ class Earmarking(Trial):
         columns = table.state().rows[["kind", "effects", "shape", "tenant"]][rows].tolist()
         for row, (kind, effects, shape, tenant) in zip(rows.tolist(), columns, strict=True):
             vm, priority, _ = table.shapes[shape]
-            if kind == at.HELD or (kind == at.LEAVING and not effects & at.GROUPS):
+            if kind == at.HELD:
+                yields = not self.is_gentle and booked is not self._new
+            elif kind == at.LEAVING and not effects & at.GROUPS:
                 yields = not self.is_gentle
             elif vm.reservation:
                 key = table.tenants.keys_by_number[tenant], vm.reservation

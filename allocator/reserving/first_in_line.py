@@ -54,6 +54,13 @@ class FirstInLine(Listener):
             self._basis = basis
         return self._kept
 
+    def limits(self) -> list[Limit]:
+        """As of the last call of `kept`."""
+        if not self._zone.bookings.at_risk:
+            return []
+        domains = self._fleet.machines.facts[col.IN_MACHINE, self._kept].tolist()
+        return [Limit(CODE, "", "machine", domains, inside=False)]
+
     def search(self, claims: Sequence[VmChange], attempt: Callable[[], Plan | None]) -> Plan | None:
         """It raises if there is a plan only on those machines. Call `kept` before any trial."""
         plan, limiter = attempt(), self._limiter
@@ -61,8 +68,7 @@ class FirstInLine(Listener):
             return plan
         if not self._kept[plan.slots].any():
             return plan
-        domains = self._fleet.machines.facts[col.IN_MACHINE, self._kept].tolist()
-        with limiter.keeping_off(Limit(CODE, "", "machine", domains, inside=False)):
+        with limiter.keeping_off(*self.limits()):
             if plan := attempt():
                 return plan
         raise Refusal(CODE, f"{CODE}: the room that fits it is kept for a reservation at risk")

@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from allocator.headroom.guard import Headroom
 from allocator.model.bookings import Booked
 from allocator.model.zone import Zone, size_of
 from allocator.placing.claims import check_groups_agree, resolve_type
@@ -14,6 +13,7 @@ from allocator.placing.plan import Plan
 from allocator.placing.refusals import Refusals
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
+from allocator.requests.admission import Admission
 from allocator.reserving.earmarking import Earmarking
 from allocator.reserving.finding import find, out_of_the_way
 from allocator.reserving.keeper import Keeper
@@ -38,10 +38,11 @@ class _Short(Refusal):
 
 class Reserving:
     def __init__(
-        self, recorder: Recorder, placer: Placer, headroom: Headroom, keeper: Keeper
+        self, recorder: Recorder, placer: Placer, admission: Admission, keeper: Keeper
     ) -> None:
         self._recorder, self._zone, self._placer = recorder, recorder.zone, placer
-        self._headroom, self._keeper = headroom, keeper
+        self._headroom, self._first_in_line = admission.headroom, admission.first_in_line
+        self._keeper = keeper
 
     def handle(self, request: Request) -> None:
         zone, recorder, asked = self._zone, self._recorder, request.reservation
@@ -77,6 +78,8 @@ class Reserving:
         count = booked.booking.reservation.count or 0
         most, cause = self._within_quota(booked, had, count)
         self._headroom.look()
+        self._first_in_line.kept()
+        limits = [] if booked in self._zone.bookings.at_risk else self._first_in_line.limits()
         with Earmarking(self._placer, new=booked) as plan:
             for unit in surplus_of(self._zone, booked):
                 plan.take_up(unit)
@@ -89,7 +92,8 @@ class Reserving:
             # One that is at risk may ask for less, and go on waiting for what it lacks.
             wanted = most - len(booked.vms) - len(kept) if count > had or is_longer else 0
             units = new_units(booked, wanted)
-            left, obstacle = self._find(plan, units) if units else (0, None)
+            with self._placer.limiter.keeping_off(*limits):
+                left, obstacle = self._find(plan, units) if units else (0, None)
             if refusal := obstacle or cause:
                 raise _Short(refusal, most - left)
             return plan.events()
@@ -102,9 +106,8 @@ class Reserving:
 
         if (cause := refusal(count - had)) is None:
             return count, None
-        return had + bisect_left(
-            range(count - had), True, key=lambda n: bool(refusal(n + 1))
-        ), cause
+        fitting = bisect_left(range(count - had), True, key=lambda n: bool(refusal(n + 1)))
+        return had + fitting, cause
 
     def _refit(self, plan: Earmarking, booked: Booked, kept: list[int]) -> list[int]:
         """A longer period may end its sharing of room. Returns its earmarks that still hold."""

@@ -117,7 +117,7 @@ def quota(rng, name):
 
 def setting(rng, name):
     kind = TYPES[name]
-    values = ["1", "32"] if kind is int else ["0", "1.024", "1e-7", repr(rng.random() * 1e9)]
+    values = ["1", "8"] if kind is int else ["0", "1.024", "1e-7", repr(rng.random() * 1e9)]
     values = ["true", "false"] if kind in (bool, bool | None) else values
     return Setting(name, rng.choice(values + ["null"] * (kind in (bool | None, float | None))))
 

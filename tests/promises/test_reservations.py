@@ -328,7 +328,15 @@ def test_small_vms_cannot_starve_a_reservation_at_risk():
         assert zone.send(*flood).code == (
             "kept_for_reservation" if number < 3 else "enough_resources"
         )
+        assert zone.reserve("newcomer", 1, cpu=2, tenant="u").outcome == "rejected"
     assert zone.draw("launch", "x").outcome == "placed"
+
+
+def test_a_new_reservation_does_not_take_the_room_that_is_held_for_a_waiter():
+    zone = Promising(a=8)
+    zone.create(vm("first", 4))
+    zone.create(vm("waiter", 8), wait_seconds=60)
+    assert zone.reserve("launch", 1, tenant="u").could_promise == 0
 
 
 def test_a_dry_run_of_a_draw_finds_its_room():
