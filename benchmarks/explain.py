@@ -63,6 +63,9 @@ class Site:
         self._processes.launch("gateway", ["gateway", f"--api-port={self._api}", QUIET])
         self._await(lambda: is_listening(self._api) and self.gateway("quota"), 2)
 
+    def await_indexes(self) -> None:
+        self._await(lambda: self.gateway("vms?limit=1") and self.gateway("usage") is not None, 5)
+
     def start_observer(self) -> None:
         options = [f"--zone={ZONE}", f"--port={self._pages}", QUIET]
         self._processes.stop("gateway")
@@ -170,6 +173,9 @@ def main(machines: int, fill: float) -> None:
         figure("machines list, which prints each: small, large", f"{small:.1f} s, {large:.1f} s")
         for site in sites:
             site.start_gateway()
+        compare(sites, {f"{name}, as it starts": way for name, way in BY_THE_GATEWAY.items()})
+        for site in sites:
+            site.await_indexes()
         compare(sites, BY_THE_GATEWAY)
         for site in sites:
             site.start_observer()
