@@ -79,7 +79,7 @@ class Resilience(Record):
     scope: str
     """What fails: a `machine` or a `rack`."""
     survives: int
-    """Any so many may fail, at once or in turn."""
+    """Any so many may fail at once. Up to the zone's headroom, they may also fail in turn."""
     at_least: bool = False
     """It may survive more: no failure that strands a VM was found."""
     worst: tuple[str, ...] = ()

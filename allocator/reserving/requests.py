@@ -118,7 +118,7 @@ class Reserving:
             if not find_all(plan, plan.refit(slot)):
                 reason = "its VMs' room is promised to another reservation after their end"
                 raise _Short(Refusal("enough_resources", reason), 0)
-        left = [unit for unit, place in own.items() if plan.put_all(place.slot, {unit: place})]
+        left = {unit for unit, place in own.items() if plan.put_all(place.slot, {unit: place})}
         if not self._headroom.allows([], []):
             raise _Short(self._headroom.refusal(), 0)
         return [unit.number for unit in own if unit not in left]

@@ -135,7 +135,7 @@ class Questions:
 
 def _is_quick(zone: Zone, request: Request) -> bool:
     is_lone = len(request.vms) == 1 and not (request.vms[0].groups or request.vms[0].reservation)
-    return is_lone and not zone.settings.failover_headroom
+    return is_lone and not zone.settings.has_headroom
 
 
 def _worked_out(engine: Engine, question: ZoneQuestion) -> bytes:
