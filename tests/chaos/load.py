@@ -6,12 +6,13 @@ import time
 from collections import Counter, deque
 from contextlib import suppress
 from itertools import count
+from typing import get_args
 
 from confluent_kafka import KafkaException
 
 from schemas.codec import codec
 from schemas.hosts import StopOrder
-from schemas.inputs import OPERATOR, ConfigChange, InventoryChange, Request, VmRef
+from schemas.inputs import OPERATOR, ConfigChange, HostAnswer, InventoryChange, Request, VmRef
 from schemas.keys import key_of, split_key
 from schemas.model import Group, Quota, Resources, Vm
 from schemas.outputs import Placement
@@ -184,6 +185,11 @@ class Load:
         self._answer_as_hosts(share=1)
         return self._sender.poll() and self.asked <= self._answered
 
+    def still_owed(self):
+        """The hosts' answers to the orders that have come since `is_answered`."""
+        self._read(to_end=True)
+        return self._inputs.fleet.owed
+
     def answers_to_each(self):
         """How many requests have no answer, one and so on; and the aborted ones that have any."""
         keys = Counter(m.key().decode() for m in read_all(self._connection, ZONE, "decisions"))
@@ -197,13 +203,20 @@ class Load:
                     tenant, vm_id = self._running.popleft()
                     self._send(Request("delete", f"d{next(self._ids)}", tenant, (Vm(vm_id),)))
                 else:
-                    self._send(self._inputs.next())
+                    self._send(self._next_input())
             if self._random.random() < _RIVALS_IN_A_TICK:
                 self._send_rivals()
             self._send_what_is_due()
             self._sender.poll()
             self._read(to_end=False)
             self._answer_as_hosts(share=0.2)
+
+    def _next_input(self):
+        """One that reuses an id may overtake its owner by another topic, so hosts have their own."""
+        record = self._inputs.next()
+        if record.op in get_args(HostAnswer):
+            record.request_id = f"h{next(self._ids)}"
+        return record
 
     def _send_rivals(self):
         """Alike and at once in every partition, so that the agents choose the same machine."""

@@ -8,6 +8,7 @@ from functools import partial
 from schemas.codec import codec
 from schemas.digests import REUSED
 from schemas.hosts import MachineStatus
+from schemas.inputs import VmRef
 from schemas.ledger import Fault, Remnant, Verdict, VmChange
 from schemas.outputs import Decision
 from schemas.reservations import Booking
@@ -18,6 +19,7 @@ from streams.kafka.errors import BrokerDown, StreamError
 from streams.kafka.reading import TopicReader, read_all
 from streams.kafka.topics import create_zone
 from streams.ledger.commits import CommitReader
+from streams.ledger.history import zone_now
 from tests.chaos.crew import ZONE, Crew
 from tests.chaos.faults import Faults
 from tests.chaos.load import PARTITIONS, Load
@@ -150,14 +152,29 @@ def _judge(connection, crew, load, outcome):
         outcome.problems.append(f"the audit found: {outcome.audit.violation}")
     else:
         outcome.notable.update(_notable(connection))
-    if not outcome.problems and (outcome.audit.moves or outcome.audit.unconfirmed_stops):
-        outcome.problems.append("room is still held, though every host has answered")
+    if not outcome.problems and (held := _held_for_nothing(connection, load)):
+        outcome.problems.append(f"room is still held, though its host has answered: {held[0]}")
     if outcome.notable["faults_in_berth"]:
         outcome.problems.append("Berth failed on an input; the reconcilers' logs say how")
     if count := outcome.notable["vms_ended_unasked"]:
         outcome.problems.append(f"{count} VMs were lost or preempted that did not ask to be")
     if set(outcome.answers) != {1}:
         outcome.problems.append("not every request has exactly one answer")
+
+
+def _held_for_nothing(connection, load):
+    """A timer may start a move or a stop at any moment, even after the hosts' last answers."""
+    remnants = zone_now(connection, ZONE).remnants
+    held, owed = [*remnants.sources.values(), *remnants.stopping.values()], load.still_owed()
+    return [remnant for remnant in held if answer_that_frees(remnant) not in owed]
+
+
+def answer_that_frees(remnant):
+    copy = remnant.copy
+    vm = VmRef(copy.tenant, copy.vm.vm_id, remnant.generation)
+    if remnant.kind == "source":
+        return "started", remnant.destination, vm
+    return "stopped", copy.machine_id, vm
 
 
 def _notable(connection):
