@@ -17,7 +17,7 @@ from schemas.model import OUT_OF_TOUCH, Group
 
 # The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
 _OWN_MACHINES = 16
-_QUOTA_COVERS, _FIRST_PEERS = 8, 4
+_QUOTA_SEARCHES, _QUOTA_COVERS, _FIRST_PEERS = 16, 8, 4
 
 
 def evictable_groups(zone: Zone, claims: Sequence[VmChange], below: int) -> set[str]:
@@ -52,6 +52,7 @@ class Obstacles:
                 self._peers.get(group.name, []).append((victim, group))
         self._peer_rows = {victim.row for peers in self._peers.values() for victim, _ in peers}
         self._own = own if is_over_quota else []
+        self._quota_covers: dict[frozenset[Victim], list[list[Victim]]] = {}
         self._limits = zone.quotas.limits_for([tenant])[0][0] if is_over_quota else None
         self.has_peers, self.has_quota_victims = bool(self._peer_rows), bool(self._own)
 
@@ -120,14 +121,20 @@ class Obstacles:
         excess: Ints = np.maximum(usage - self._limits, 0) * is_used
         return excess
 
-    def for_quota(self) -> Iterator[list[Victim]]:
-        """Further sets of victims, with any of which the tenant keeps its quota."""
-        excess, demands = self.quota_excess(), self._table.state().demands
-        if not len(over := np.flatnonzero(excess)):
-            return iter([[]])
-        left = [victim for victim in self._own if self._table.effects_of(victim.row) & ROOM]
-        amounts = {s: np.append(demands[s], 1)[over].tolist() for s in {v.shape for v in left}}
-        return islice(covers(left, amounts, excess[over].tolist()), _QUOTA_COVERS)
+    def for_quota(self, gone: Sequence[Victim]) -> list[list[Victim]]:
+        """Further sets of victims, with any of which the tenant keeps its quota.
+
+        The claims and the eviction of `gone` are on trial. After a few searches it makes no more.
+        """
+        if not len(over := np.flatnonzero(excess := self.quota_excess())):
+            return [[]]
+        own_gone = frozenset(victim for victim in gone if victim.tenant == self._tenant)
+        if own_gone not in self._quota_covers and len(self._quota_covers) < _QUOTA_SEARCHES:
+            left, demands = [v for v in self._own if v not in own_gone], self._table.state().demands
+            amounts = {s: np.append(demands[s], 1)[over].tolist() for s in {v.shape for v in left}}
+            found = covers(left, amounts, excess[over].tolist())
+            self._quota_covers[own_gone] = list(islice(found, _QUOTA_COVERS))
+        return self._quota_covers.get(own_gone, [])
 
     def _within_limits(self, claim: VmChange) -> Mask | bool:
         masks = [limit.mask(self._fleet, EVERY) for limit in self._limiter.hard(claim)]

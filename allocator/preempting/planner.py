@@ -188,7 +188,7 @@ class _Search:
 
     def _conclude(self, chosen: list[_Choice], rows: list[int]) -> None:
         slots, victims = [slot for slot, _ in chosen], [v for _, its_own in chosen for v in its_own]
-        for more in self._obstacles.for_quota():
+        for more in self._obstacles.for_quota(victims):
             if (cost := cost_of(victims + more)) < self._least:
                 with Trial(self._table) as trial:
                     trial.lift(victim.row for victim in more)

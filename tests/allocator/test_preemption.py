@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from allocator.preempting import obstacles
 from schemas.model import Group, Quota
 from tests.allocator.bench import Bench, vm
 
@@ -161,3 +162,15 @@ def test_deleting_a_victim_that_waits_ends_it_for_good():
     assert bench.delete("batch").outcome == "released"
     bench.delete("x")
     assert bench.where() == {}
+
+
+def test_a_gang_over_its_quota_costs_few_searches_among_its_tenants_vms(monkeypatch):
+    bench, searches = Bench(**{f"m{n}": 12 for n in range(10)}), []
+    for number in range(40):
+        spot(bench, vm(f"batch{number}", 1 + number % 3, 1 + number % 7))
+    bench.config("put_quota", quota=Quota("t", cpu_millis=60_000))
+    covers = obstacles.covers
+    monkeypatch.setattr(obstacles, "covers", lambda *terms: searches.append(1) or covers(*terms))
+    assert bench.create(*(vm(f"x{n}", 8) for n in range(4))).outcome == "placed"
+    assert bench.zone.cpu_allocated <= 60_000
+    assert 0 < len(searches) <= 32
