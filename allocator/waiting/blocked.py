@@ -175,6 +175,12 @@ class Blocked:
         places = np.flatnonzero((kinds != _GONE) & ~self._is_hopeless[kinds])[:count]
         return [self._waiters[place] for place in places.tolist()]
 
+    def first_of_each_kind(self) -> list[Waiter]:
+        """But for the kinds that no machine could hold."""
+        kinds, places = np.unique(self._queue[: len(self._waiters), _KIND], return_index=True)
+        places = np.sort(places[(kinds != _GONE) & ~self._is_hopeless[kinds]])
+        return [self._waiters[place] for place in places.tolist()]
+
     def _insert(self, place: int, waiter: Waiter) -> None:
         if (end := len(self._waiters)) == len(self._queue):
             self._queue = _doubled(self._queue)

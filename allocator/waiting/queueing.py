@@ -24,6 +24,7 @@ from allocator.waiting.blocked import Blocked
 from allocator.waiting.holding import Holding
 from allocator.waiting.kinds import MACHINES
 from allocator.waiting.rests import Rests
+from allocator.waiting.second_looks import SecondLooks
 from schemas.ledger import VmChange
 
 # A search for headroom is costly. After so many in vain, those behind wait their turn.
@@ -37,7 +38,7 @@ class Queueing(Listener):
         self._zone, self._waitlist = recorder.zone, recorder.zone.waitlist
         self._holding = Holding(recorder, creating.placer)
         self._freed: set[int] = set()
-        self._rests = Rests(recorder.zone)
+        self._rests, self._second_looks = Rests(recorder.zone), SecondLooks(recorder.zone)
         self._not_admitted: set[Waiter] = set()
         self._searches_in_vain, self._holds_changed = 0, Counter[Waiter]()
         self.start_over()
@@ -47,7 +48,7 @@ class Queueing(Listener):
     def next_time(self) -> float:
         """When time alone is next a reason to serve."""
         first = [waiter.wakes_at for waiter in self._waitlist.by_deadline[:1]]
-        return min([*first, self._rests.next_time])
+        return min([*first, self._rests.next_time, self._second_looks.next_time])
 
     def start_over(self) -> None:
         """Forgets what blocked each waiter, so that all are tried when it next serves."""
@@ -126,6 +127,8 @@ class Queueing(Listener):
         while True:
             if self._freed or blocked.has_woken:
                 freed, self._freed = self._freed, set()
+                if freed:
+                    self._second_looks.note_freed()
                 for waiter in blocked.hopeful(freed):
                     self._try(waiter)
             elif by_deadline and by_deadline[0].wakes_at <= now:
@@ -133,7 +136,7 @@ class Queueing(Listener):
                     stranding.forget_failures(self._recorder, waiter.stranded)
                     self._holding.reconsider(waiter)
                 self._try(waiter)
-            else:
+            elif not self._second_looks.wake_next(blocked):
                 self._holding.tend(blocked)
                 if not self._freed:
                     return

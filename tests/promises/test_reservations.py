@@ -97,6 +97,49 @@ def test_earmarks_shift_for_a_resize_a_drain_and_a_failover():
         assert zone.draw("launch", "x").outcome == "placed"
 
 
+def blocked_by_an_earmark():
+    """Room for `large` would come of moving the earmark to where `leaving` runs."""
+    zone = Promising(a=8, b=8)
+    zone.create(vm("staying", 4, machine_id="b"), vm("leaving", 4, machine_id="b"))
+    zone.reserve("launch", 1)
+    return zone
+
+
+def test_earmarks_shift_for_a_waiter_as_soon_as_they_can():
+    zone = blocked_by_an_earmark()
+    assert zone.create(vm("large", 8), wait_seconds=3600) is None
+    zone.delete("leaving")
+    assert zone.where()["large"] == "a"
+    assert zone.draw("launch", "x").outcome == "placed"
+
+
+def test_earmarks_shift_for_a_stranded_vm_as_soon_as_they_can():
+    zone = Promising(c=8)
+    zone.create(vm("large", 8))
+    zone.machine("b", 8)
+    zone.create(vm("staying", 4), vm("leaving", 4))
+    zone.machine("a", 8)
+    zone.reserve("launch", 1)
+    zone.inventory("fenced", "c")
+    assert zone.firm_stranded() == ["large"]
+    zone.delete("leaving")
+    assert zone.where()["large"] == "a"
+
+
+def test_a_waiter_far_down_the_queue_gets_its_shift_within_seconds():
+    zone = blocked_by_an_earmark()
+    zone.machine("c", 8)
+    zone.create(vm("whole", 8, machine_id="c"))
+    for number in range(20):
+        zone.create(vm(f"w{number}", 5, number + 1, machine_id="c"), wait_seconds=3600)
+    zone.create(vm("large", 8), wait_seconds=3600)
+    zone.delete("leaving")
+    assert "large" not in zone.where()
+    while (due := zone.allocator.next_deadline) < 60:
+        zone.at(due)
+    assert zone.where()["large"] == "a" and zone.zone.now < 10
+
+
 def test_reservations_cost_no_packing():
     zone = Promising(a=8, b=8, c=8)
     zone.create(vm("first", 4))
@@ -343,7 +386,7 @@ def test_a_dry_run_of_a_draw_finds_its_room():
     zone = Promising(a=4)
     zone.reserve("launch", 1)
     asked = Request("create", "dry", "t", (Vm("x", reservation="launch"),))
-    assert explain(zone.allocator, asked).machines == {"x": "a"}
+    assert explain(zone.allocator.creating, asked).machines == {"x": "a"}
 
 
 def test_earmarks_do_not_shift_for_a_resize_that_is_pinned_elsewhere():
