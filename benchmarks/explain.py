@@ -59,6 +59,9 @@ class Site:
         await_summary(connection, ZONE, self.client.put_token(token).sequence)
         self._api, self._pages = free_port(), free_port()
 
+    def keep_headroom(self, failures: int) -> None:
+        self.client.set_setting("failover_headroom", failures)
+
     def start_gateway(self) -> None:
         self._processes.launch("gateway", ["gateway", f"--api-port={self._api}", QUIET])
         self._await(lambda: is_listening(self._api) and self.gateway("quota"), 2)
@@ -158,7 +161,8 @@ def compare(sites: list[Site], ways: Ways) -> None:
 @click.command()
 @click.option("--machines", default=100_000, show_default=True)
 @click.option("--fill", default=0.7, show_default=True, help="The share of cores that VMs hold.")
-def main(machines: int, fill: float) -> None:
+@click.option("--headroom", default=0, help="The zones' failover_headroom.")
+def main(machines: int, fill: float, headroom: int) -> None:
     spare_the_collector()
     with LocalKafka() as kafka, ExitStack() as stack:
         sites = [
@@ -166,6 +170,8 @@ def main(machines: int, fill: float) -> None:
             for prefix, count in (("small", SMALL), ("large", machines))
         ]
         for site in sites:
+            if headroom:
+                site.keep_headroom(headroom)
             zone = zone_summary(site.connection, ZONE)
             figure(f"VMs on {zone.machines:,} machines", f"{zone.vms:,}")
         compare(sites, DIRECT)

@@ -1,6 +1,6 @@
 """A member of a hard group that comes or goes changes where the others may restart."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +18,7 @@ class MemberWatch(Watcher):
     def __init__(self, zone: Zone) -> None:
         self._zone, self._described = zone, zone.fleet.described
         self._homes: defaultdict[GroupKey, dict[int, int]] = defaultdict(dict)
-        self._changes: Counter[tuple[GroupKey, Group, int]] = Counter()
+        self._changes: dict[tuple[GroupKey, Group, int], int] = {}
         state = zone.table.state()
         is_member = (state.rows["effects"] & GROUPS > 0) & state.shapes["grouped"][
             state.rows["shape"]
@@ -36,13 +36,13 @@ class MemberWatch(Watcher):
             add_count(self._homes[key], slot, sign)
             if not self._homes[key]:
                 del self._homes[key]
-            self._changes[key, group, slot] += sign
+            add_count(self._changes, (key, group, slot), sign)
 
     def tell(self, proofs: Sequence[Proof]) -> None:
         """Which machines to plan again, after all that has changed since the last call."""
-        for (key, group, slot), change in self._changes.items():
+        for key, group, slot in self._changes:
             is_local = group.scope == "machine" and group.rule in ("apart", "domains")
-            for proof in proofs if change else ():
+            for proof in proofs:
                 if not is_local or proof.may_use(slot):
                     proof.doubt(self._homes.get(key, ()))
         self._changes.clear()

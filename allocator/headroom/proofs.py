@@ -110,6 +110,8 @@ class Proof:
         self.is_by_lanes = False
         """Whether the last `holds` was true by the lanes."""
         self._doubtful: set[int] = set()
+        self._racks = h.NONE
+        """Each machine's, when the lanes were dealt."""
 
     def doubt(self, slots: Collection[int]) -> None:
         """The groups of these machines' VMs have changed."""
@@ -140,7 +142,7 @@ class Proof:
         """By those that it has."""
         firm, self.is_by_lanes = self._firm, False
         firm.current()
-        if self._epoch != firm.epoch or self._has_lost_a_receiver():
+        if self._epoch != firm.epoch or self._is_outdated():
             self.forget()
         self._epoch, self._described = firm.epoch, firm.fleet.described
         if self.lanes is not NO_LANES:
@@ -151,13 +153,16 @@ class Proof:
                 self._doubtful.clear()
         return self.is_by_lanes
 
-    def _has_lost_a_receiver(self) -> bool:
-        """One that is described anew may suit other VMs. Racks may have other machines."""
+    def _is_outdated(self) -> bool:
+        """A receiver that is described anew may suit other VMs. No rack may span two lanes."""
         fleet = self._firm.fleet
         if self._described == fleet.described or self.lanes is NO_LANES:
             return False
-        is_changed = fleet.machines.facts[col.DESCRIBED] > self._described
-        return self.scope != col.IN_MACHINE or bool(self.lanes.is_receiver[is_changed].any())
+        facts, lanes = fleet.machines.facts, self.lanes
+        slots = np.flatnonzero(facts[col.DESCRIBED] > self._described)
+        dealt = slots[lanes.lane_of[slots] >= 0]
+        has_moved = self.scope == col.IN_RACK and facts[col.IN_RACK, dealt] != self._racks[dealt]
+        return bool(lanes.is_receiver[slots].any() or np.any(has_moved))
 
     def _holds_anew(self, excuse: Callable[[int], bool] | None) -> bool:
         firm, lanes = self._firm, dealt_lanes(self._firm, self.scope, self.failures)
@@ -165,4 +170,5 @@ class Proof:
             if not (excuse and excuse(firm.view.terms.item(h.STUCK_ROW))):
                 return False
         self.lanes, self.is_by_lanes, self._doubtful = lanes, True, set()
+        self._racks = firm.fleet.machines.facts[col.IN_RACK].copy()
         return True

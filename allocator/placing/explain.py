@@ -13,9 +13,9 @@ from allocator.placing.claims import claims_of, over_quota
 from allocator.placing.funnel import SHOWN, add_until_stuck, all_slots, sieves, sift
 from allocator.placing.placer import Placer, largest_first
 from allocator.placing.plan import Plan
-from allocator.reconcile import Allocator
 from allocator.refusal import Refusal
 from allocator.requests import admission
+from allocator.requests.creating import Creating
 from allocator.table.trial import Trial
 from schemas.explanations import Explanation, Findings, Miss, Standing, position_of
 from schemas.inputs import Request
@@ -23,7 +23,7 @@ from schemas.ledger import VmChange
 
 
 def explain(
-    allocator: Allocator,
+    creating: Creating,
     request: Request,
     machine_id: str = "",
     chosen: Mapping[str, str] | None = None,
@@ -33,7 +33,7 @@ def explain(
 
     It raises LookupError if `vm_id` is none of the request's VMs.
     """
-    creating, zone = allocator.creating, allocator.zone
+    zone = creating.placer.zone
     asked = position_of(vm_id, request) if vm_id else None
     try:
         claims = claims_of(zone, request)
@@ -42,17 +42,17 @@ def explain(
         if not known and (creating.admission.is_limited or claims[0].vm.reservation):
             outcome = creating.decide(claims, excess)
             if not isinstance(outcome, Refusal):
-                return _explain(allocator, claims, outcome, machine_id, asked)
+                return _explain(creating, claims, outcome, machine_id, asked)
             if outcome.code in admission.CODES:
                 return Explanation(
                     "waiting" if request.wait_seconds else "rejected", outcome.code, outcome.reason
                 )
         if slots := known or (not excess and creating.placer.place(claims)):
-            return _explain(allocator, claims, Plan(slots), machine_id, asked)
+            return _explain(creating, claims, Plan(slots), machine_id, asked)
         with Trial(zone.table) as trial:
             if not (plan := creating.with_more_room(claims, trial, bool(excess))) and excess:
                 raise excess
-            explanation = _explain(allocator, claims, plan, machine_id, asked)
+            explanation = _explain(creating, claims, plan, machine_id, asked)
     except Exception as error:
         refusal = refusal_for(error)
         return Explanation("rejected", refusal.code, refusal.reason)
@@ -62,16 +62,16 @@ def explain(
 
 
 def _explain(
-    allocator: Allocator,
+    creating: Creating,
     claims: list[VmChange],
     plan: Plan | None,
     machine_id: str,
     asked: int | None,
 ) -> Explanation:
     """A VM is explained with those that are placed before it on their machines."""
-    placer, records = allocator.creating.placer, allocator.zone.fleet.records
-    order = largest_first(claims)
-    with Trial(allocator.zone.table) as trial:
+    placer, order = creating.placer, largest_first(claims)
+    records = placer.zone.fleet.records
+    with Trial(placer.zone.table) as trial:
         if plan:
             slots, victims = plan.slots, plan.victims
             explanation = Explanation(
@@ -86,7 +86,7 @@ def _explain(
                 trial.add(claims[earlier], slots[earlier])
             winner = slots[index]
         else:
-            refusal = allocator.creating.refusals.of(claims)
+            refusal = creating.refusals.of(claims)
             explanation = Explanation("rejected", refusal.code, refusal.reason)
             reached = add_until_stuck(placer, claims, trial, asked)
             assert reached is not None

@@ -2,7 +2,6 @@
 
 from typing import assert_never
 
-from allocator.engine.base import Engine
 from allocator.model.zone import Zone
 from allocator.placing.explain import explain
 from allocator.questions.draining import rehearse_drain
@@ -22,18 +21,24 @@ from schemas.zone_questions import (
 )
 
 
-def answer(zone: Zone, question: ZoneQuestion, engine: Engine | None = None) -> object:
-    """It may change `zone`. It raises LookupError if the question names what is not there."""
+def answer(zone: Zone, question: ZoneQuestion, allocator: Allocator | None = None) -> object:
+    """It may change `zone`, and `allocator`, whose caches and proofs make it quicker.
+
+    It raises LookupError if the question names what is not there.
+    """
     match question:
         case DryRun(request, machine_id, vm_id):
             check(request)
-            return explain(Allocator(zone, engine=engine), request, machine_id, vm_id=vm_id)
+            return explain(
+                (allocator or Allocator(zone)).creating, request, machine_id, vm_id=vm_id
+            )
         case AboutRequest(tenant, request_id, machine_id, vm_id):
             if (waiter := zone.waitlist.by_request.get(key_of(tenant, request_id))) is None:
                 return Fate()
-            allocator = Allocator(zone, engine=engine)
-            return Fate(waiting=explain(allocator, waiter.request, machine_id, vm_id=vm_id))
+            creating = (allocator or Allocator(zone)).creating
+            return Fate(waiting=explain(creating, waiter.request, machine_id, vm_id=vm_id))
         case DrainDryRun(machine_ids, out_of_reach):
+            engine = allocator.engine if allocator else None
             return rehearse_drain(zone, machine_ids, out_of_reach, engine)
         case AllMachines():
             return all_machines(zone)

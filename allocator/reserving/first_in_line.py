@@ -33,21 +33,24 @@ class FirstInLine(Listener):
 
     def on_freed(self, slot: int) -> None:
         if slot >= len(self._able) or self._able[slot]:
-            self._basis = None
+            self.forget()
 
     def on_changed(self, vm: VmChange) -> None:
         slot = self._fleet.slot_of.get(vm.machine_id, len(self._kept))
         if vm.vm.groups or (slot < len(self._kept) and self._kept[slot]):
-            self._basis = None
+            self.forget()
 
     def on_earmarked(self, booked: Booked, slot: int) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._basis = None
 
     def kept(self) -> Mask:
         """By slot. It is empty while no reservation is at risk."""
         bookings = self._zone.bookings
         if not bookings.at_risk:
-            self._basis = None
+            self.forget()
             return self._kept[:0]
         if self._basis != (basis := (bookings.version, self._fleet.described, self._fleet.layout)):
             self._choose()

@@ -219,9 +219,8 @@ def explain_in_trace(
                     f"{name!r} names a region; give it a zone to have it explained there"
                 )
             deque(simulation.play(islice(simulation.trace.steps(), number)), maxlen=0)
-            return explain(
-                simulation.zone_at(step.time, step.zone), request, machine_id, vm_id=vm_id
-            )
+            creating = simulation.zone_at(step.time, step.zone).creating
+            return explain(creating, request, machine_id, vm_id=vm_id)
     raise LookupError(f"the file has no VM or request {name!r}")
 
 

@@ -24,7 +24,7 @@ def explain_past(connection: Connection, decision: Decision, asked: AboutRequest
     assert isinstance(verdict, Verdict) and isinstance(verdict.input, Request)
     waiter = zone.waitlist.by_request.get(key_of(asked.tenant, asked.request_id))
     request, chosen = waiter.request if waiter else verdict.input, as_decided(decision).machines
-    explanation = explain(Allocator(zone), request, asked.machine_id, chosen, asked.vm_id)
+    explanation = explain(Allocator(zone).creating, request, asked.machine_id, chosen, asked.vm_id)
     explanation.outcome, explanation.code, explanation.reason = (
         decision.outcome,
         decision.code,

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from allocator.engine.cached import CachedEngine
 from allocator.model.quotas import EVERY_TENANT, limits_of
-from allocator.placing.explain import explain
-from allocator.reconcile import Allocator
+from allocator.questions.dry_runs import DryRuns
 from schemas.access import Dispatcher, Tenant
 from schemas.explanations import Explanation
 from schemas.hosts import MachineStatus
@@ -49,7 +48,7 @@ class Answers:
         explain_past: ExplainPast,
     ) -> None:
         self._follower, self._vms, self._usage = follower, vms, usage
-        self._engine = CachedEngine(follower.zone, _CACHE_BYTES)
+        self._dry_runs = DryRuns(CachedEngine(follower.zone, _CACHE_BYTES))
         self._budgets, self._explain_past = budgets, explain_past
         self._explaining: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -135,9 +134,8 @@ class Answers:
 
     def _explain(self, request: Request, machine_id: str, vm_id: str) -> Explanation:
         """Only while the zone stands still."""
-        allocator = Allocator(self._engine.zone, engine=self._engine)
         try:
-            return explain(allocator, request, machine_id, vm_id=vm_id)
+            return self._dry_runs.explain(request, machine_id, vm_id)
         except LookupError as error:
             raise Unknown(str(error)) from None
 

@@ -99,7 +99,7 @@ class Leader:
         self._inputs.start()
         self._lanes.deferrals = Deferrals(replica.deferrals.positions(replica.positions))
         self._turns = Turns(self._inputs, self._lanes, Meter())
-        self._questions = Questions(self._connection, self.engine, self._answer_to)
+        self._questions = Questions(self._connection, lambda: self.allocator, self._answer_to)
         self._counts["takeovers"] += 1
         log.info("zone %s: leading from ledger offset %d", replica.name, replica.ledger_offset + 1)
 

@@ -16,9 +16,9 @@ from functools import partial
 import msgspec
 from confluent_kafka import KafkaException
 
-from allocator.engine.base import Engine
 from allocator.model.zone import Zone
 from allocator.questions.answering import answer
+from allocator.reconcile import Allocator
 from schemas.inputs import Request
 from schemas.keys import key_of
 from schemas.outputs import Decision
@@ -44,12 +44,15 @@ _RETRY_SECONDS = 5
 
 class Questions:
     def __init__(
-        self, connection: Connection, engine: Engine, answer_to: Callable[[str], Decision | None]
+        self,
+        connection: Connection,
+        allocator: Callable[[], Allocator],
+        answer_to: Callable[[str], Decision | None],
     ) -> None:
         """`answer_to` finds a request's committed decision, and is called only in a pause."""
-        self._connection, self._engine, self._answer_to = connection, engine, answer_to
-        self._zone, self._name = engine.zone.name, uuid.uuid4().hex[:8]
-        self.pauses = Pauses(engine.zone)
+        self._connection, self._allocator, self._answer_to = connection, allocator, answer_to
+        self._zone, self._name = allocator().zone.name, uuid.uuid4().hex[:8]
+        self.pauses = Pauses(allocator().zone)
         self._pool, self._closing = ThreadPoolExecutor(AT_ONCE, "question"), threading.Event()
         self._open: dict[bytes, Future[None]] = {}
         name = threading.current_thread().name  # which gives the log its zone
@@ -116,10 +119,12 @@ class Questions:
                 key = key_of(question.tenant, question.request_id)
                 if key not in zone.waitlist.by_request:
                     return partial(_result, Fate(self._answer_to(key)))
-            work = partial(_worked_out, self._engine, question)
+            leaders = self._allocator()
             if isinstance(question, DryRun) and _is_quick(zone, question.request):
-                reply = work()
+                # Only a child may use the leader's own, whose later choices must not depend on it.
+                reply = _worked_out(Allocator(zone, engine=leaders.engine), question)
                 return lambda: reply
+            work = partial(_worked_out, leaders, question)
             return child.enter_context(forked(work, LONGEST_SECONDS, self._closing))
 
     def _reply(self, key: bytes, reply: bytes) -> None:
@@ -138,9 +143,9 @@ def _is_quick(zone: Zone, request: Request) -> bool:
     return is_lone and not zone.settings.has_headroom
 
 
-def _worked_out(engine: Engine, question: ZoneQuestion) -> bytes:
+def _worked_out(allocator: Allocator, question: ZoneQuestion) -> bytes:
     try:
-        return _result(answer(engine.zone, question, engine))
+        return _result(answer(allocator.zone, question, allocator))
     except InvalidInput as error:
         return _refusal("invalid", error)
     except (KeyError, IndexError):

@@ -33,7 +33,10 @@ def bench():
 
 def ask(bench, *vms, machine_id="", vm_id="", **fields):
     return explain(
-        bench.allocator, Request("create", "r", "t", vms, **fields), machine_id, vm_id=vm_id
+        bench.allocator.creating,
+        Request("create", "r", "t", vms, **fields),
+        machine_id,
+        vm_id=vm_id,
     )
 
 
@@ -166,7 +169,7 @@ def test_it_counts_the_clusters_that_the_engine_keeps_though_some_are_a_last_res
         kept = scan.in_kept_clusters(
             claim, np.flatnonzero(scan.suitable(claim) & (free[0] >= 2000))
         )
-        assert explain(bench.allocator, request).machine_rules[-1].left == len(kept) > 0
+        assert explain(bench.allocator.creating, request).machine_rules[-1].left == len(kept) > 0
         bench.create(*request.vms)
 
 

@@ -212,7 +212,7 @@ class Load:
             self._answer_as_hosts(share=0.2)
 
     def _next_input(self):
-        """One that reuses an id may overtake its owner by another topic, so hosts have their own."""
+        """A reused id may overtake its owner by another topic, so hosts get ids of their own."""
         record = self._inputs.next()
         if record.op in get_args(HostAnswer):
             record.request_id = f"h{next(self._ids)}"

@@ -1,18 +1,21 @@
 import os
 import random
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, islice
 
 import pytest
 
+from allocator.engine.cached import CachedEngine
 from allocator.headroom import proofs
 from allocator.headroom.survey import resilience_of
+from allocator.model.zone import Zone
 from allocator.placing.explain import explain
 from allocator.policy import preset_text
+from allocator.questions.dry_runs import DryRuns
 from schemas.inputs import Change, Request
 from schemas.model import Group, Vm
 from tests.allocator.bench import size, vm
-from tests.promises.support import Promising, filled, fleet_of, stranded_by
+from tests.promises.support import Promising, creates_of, filled, fleet_of, stranded_by
 
 SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 1))
 FEATURES = [(), ("nodes", "devices", "labels"), ("groups", "spot"), ("nodes", "groups", "labels")]
@@ -38,7 +41,7 @@ def test_three_hosts_take_the_vms_of_two_and_survive_any_one(policy):
     assert len(zone.where()) == 8 and refused.code == "failover_headroom"
     assert "any machine" in refused.reason
     assert [stranded_by(zone, [name]) for name in "abc"] == [[]] * 3
-    dry_run = explain(zone.allocator, Request("create", "dry", "t", (vm("dry", 4),)))
+    dry_run = explain(zone.allocator.creating, Request("create", "dry", "t", (vm("dry", 4),)))
     assert (dry_run.outcome, dry_run.code) == ("rejected", "failover_headroom")
 
 
@@ -113,6 +116,67 @@ def test_a_rack_may_fail():
     for rack in range(3):
         assert not stranded_by(zone, [f"m{4 * rack + n}" for n in range(4)])
     assert [(each.scope, each.survives) for each in resilience_of(zone.zone)][1] == ("rack", 1)
+
+
+def test_a_proof_for_racks_outlasts_changes_to_machines_that_it_does_not_count_on(monkeypatch):
+    zone, dealt = Promising(), []
+    for number in range(24):
+        zone.machine(f"m{number}", 16, rack=f"r{number // 4}")
+    zone.settings(failover_headroom_racks=1)
+    zone.create(vm("x", 4, machine_id="m5", on_failure="stay"), vm("y", 4))
+    deal = proofs.dealt_lanes
+    monkeypatch.setattr(proofs, "dealt_lanes", lambda *terms: dealt.append(1) or deal(*terms))
+    zone.inventory("cordon", "m5")
+    zone.inventory("remove", "m9")
+    assert zone.create(vm("z", 4)).outcome == "placed" and not dealt
+    zone.machine("m9", 16, rack="r3")  # in the same slot, and so in the lane of its old rack
+    assert zone.create(vm("w", 4)).outcome == "placed" and dealt
+
+
+@pytest.mark.parametrize("racks", [1, 2])
+def test_racks_may_fail_after_machines_have_come_gone_and_changed(racks, monkeypatch):
+    monkeypatch.setattr(proofs, "_MOST_EFFORT", 0)
+    for seed in range(2 * SEEDS):
+        zone, rng, creates = Promising(), random.Random(seed), creates_of(seed, ("groups",))
+        zone.settings(failover_headroom_racks=racks, failover_hold_percent=100)
+        for number in range(30):
+            zone.machine(f"m{number}", 24, 192, rack=f"r{number // 3}")
+        for _ in range(60):
+            name, act = f"m{rng.randrange(34)}", rng.choice(["cordon", "enable", "remove", "put"])
+            if act != "put":
+                zone.inventory(act, name)
+            elif name not in zone.zone.fleet.slot_of:
+                zone.machine(name, 24, 192, rack=f"r{rng.randrange(10)}")
+            if (
+                zone.send(*islice(creates, 3)).outcome != "placed"
+                or zone.allocator.creating.headroom.firm.exposed
+            ):
+                continue
+            failing = rng.sample([f"r{n}" for n in range(10)], racks)
+            names = [m.machine_id for m in zone.zone.fleet.records.values() if m.rack in failing]
+            assert not (names and stranded_by(zone, names)), (seed, failing)
+        assert len(zone.where()) > 30
+
+
+def test_dry_runs_on_a_follower_keep_their_proof_and_say_what_the_leader_does(monkeypatch):
+    monkeypatch.setattr(proofs, "_MOST_EFFORT", 0)
+    leader, copy, dealt = Promising(), Zone(), []
+    leader.settings(failover_headroom=1)
+    for number in range(12):
+        leader.machine(f"m{number}", 16)
+    deal, dry_runs, codes = proofs.dealt_lanes, DryRuns(CachedEngine(copy)), Counter()
+    monkeypatch.setattr(
+        proofs, "dealt_lanes", lambda firm, *terms: dealt.append(firm.zone) or deal(firm, *terms)
+    )
+    for number in range(48):
+        while leader.ledger:
+            copy.apply_all(leader.ledger.pop(0).events)
+        request = Request("create", f"c{number}", "t", (vm(f"v{number}", 4),))
+        told = dry_runs.explain(request).code
+        assert told == leader.send(request).code
+        codes[told] += 1
+        assert number > 30 or dealt.count(copy) == 1
+    assert codes == {"": 44, "failover_headroom": 4}
 
 
 def test_a_failover_is_planned_whole_where_one_by_one_would_strand_a_vm():
