@@ -1,6 +1,7 @@
 """The reasons to evict other than room: a group rule, and the tenant's own quota."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -114,12 +115,14 @@ class Obstacles:
         """With the claims on trial: by resource, and last in VMs. Only what they use counts."""
         if self._limits is None:
             return np.zeros(1, np.int64)
-        is_used = np.append(
-            np.any([self._fleet.demand(size_of(c)) for c in self._claims], axis=0), True
-        )
         usage = self._table.state().usage[self._tenant] + growth
-        excess: Ints = np.maximum(usage - self._limits, 0) * is_used
+        excess: Ints = np.maximum(usage - self._limits, 0) * self._is_used
         return excess
+
+    @cached_property
+    def _is_used(self) -> Mask:
+        demands = [self._fleet.demand(size_of(claim)) for claim in self._claims]
+        return np.append(np.any(demands, axis=0), True)
 
     def for_quota(self, gone: Sequence[Victim]) -> list[list[Victim]]:
         """Further sets of victims, with any of which the tenant keeps its quota.

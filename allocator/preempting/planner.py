@@ -15,8 +15,10 @@ from allocator.placing.claims import are_alike
 from allocator.placing.limits import Limit, Limits
 from allocator.placing.placer import Placer, largest_first
 from allocator.preempting.bounds import EvictionBounds
+from allocator.preempting.effort import Effort
 from allocator.preempting.obstacles import Obstacles, evictable_groups
 from allocator.preempting.seat_covers import SeatCovers
+from allocator.preempting.sparing import Sparing, is_valid
 from allocator.preempting.victims import Cost, Victim, cost_of, covers, victims_among
 from allocator.table.trial import Trial
 from schemas.ledger import VmChange
@@ -46,9 +48,9 @@ class Preemption:
 
     def plan(self, claims: Sequence[VmChange], is_over_quota: bool = False) -> Found | None:
         order, below, best = largest_first(claims), self._ceiling(claims[0].priority), None
-        ordered = [claims[index] for index in order]
-        while self._zone.table.lowest_priority() < below:
-            search = _Search(self._placer, self._bounds, ordered, below, is_over_quota)
+        ordered, effort = [claims[index] for index in order], Effort(self._zone.table, len(claims))
+        while self._zone.table.lowest_priority() < below and not effort.is_spent:
+            search = _Search(self._placer, self._bounds, ordered, below, is_over_quota, effort)
             if (found := search.run()) is None:
                 break
             best, below = found, cost_of(found[1]).highest
@@ -72,10 +74,11 @@ class _Search:
         claims: list[VmChange],
         below: int,
         is_over_quota: bool,
+        effort: Effort,
     ) -> None:
         self._placer, self._bounds, self._claims, self._below = placer, bounds, claims, below
         self._zone, self._fleet, self._table = placer.zone, placer.zone.fleet, placer.zone.table
-        self._obstacles = Obstacles(placer, claims, below, is_over_quota)
+        self._obstacles, self._effort = Obstacles(placer, claims, below, is_over_quota), effort
         self._best: tuple[list[int], list[Victim]] | None = None
         self._least = Cost(1 << 40)
         self._are_alike = are_alike(claims)
@@ -87,7 +90,10 @@ class _Search:
     def run(self) -> tuple[list[int], list[Victim]] | None:
         for confines in self._starts() if self._obstacles.may_keep_quota() else ():
             self._descend(confines)
-        return self._best and (self._best[0], self._needed(*self._best))
+        if self._best is None:
+            return None
+        sparing = Sparing(self._placer, self._obstacles, self._claims, self._best[0])
+        return self._best[0], sparing.needed(self._best[1], self._has_seats)
 
     def _starts(self) -> Iterator[Limits]:
         """None for like VMs that cannot all fit. A new `together` group tries several domains."""
@@ -126,7 +132,7 @@ class _Search:
             path: list[tuple[_Choice, int, Cost, int]] = []
             """For each VM so far: its choice, its row, the cost with it, and the mark before."""
             choices = [self._choices(0, Cost(), confines)]
-            while choices and steps:
+            while choices and steps and not self._effort.is_spent:
                 paid = path[-1][2] if path else Cost()
                 if len(path) == len(claims):
                     self._conclude([step[0] for step in path], [step[1] for step in path])
@@ -139,6 +145,7 @@ class _Search:
                         choices.append(self._choices(len(path), cost, confines))
                     continue
                 choices.pop()
+                self._effort.wind_down()
                 if path:
                     trial.roll_back(path.pop()[3])
             if len(path) == len(claims):
@@ -156,7 +163,8 @@ class _Search:
                 allowed, demand, self._below, paid, wanted, MACHINES_COMPARED, claim.vm.needs
             )[0]
         for slot, bound in dict(machines).items():
-            if paid.plus(bound) < self._least:
+            if paid.plus(bound) < self._least and not self._effort.is_spent:
+                self._effort.look()
                 for in_the_way in self._obstacles.peers_in_the_way(claim, slot):
                     for cover in self._covers_on(slot, claim, in_the_way):
                         if slot != unaided or in_the_way or cover:
@@ -193,42 +201,8 @@ class _Search:
                 with Trial(self._table) as trial:
                     trial.lift(victim.row for victim in more)
                     is_sure = not (self._obstacles.has_peers or self._has_seats)
-                    if is_sure or self._is_valid(slots, rows):
+                    if is_sure or is_valid(self._placer, self._claims, slots, rows):
                         self._best, self._least = (slots, victims + more), cost
-
-    def _is_valid(self, slots: list[int], rows: list[int]) -> bool:
-        """Victims go before any VM comes, which may unsettle a `spread` group, or change seats."""
-        with Trial(self._table) as trial:
-            trial.lift(rows)
-            machine_ids = [self._fleet.records[slot].machine_id for slot in slots]
-            return self._placer.verify(self._claims, machine_ids) is not None
-
-    def _needed(self, slots: list[int], victims: list[Victim]) -> list[Victim]:
-        """Room that was made for a later VM may have made an earlier eviction needless."""
-        used = {slot: np.zeros(len(self._fleet.resources), bool) for slot in slots}
-        with Trial(self._table) as trial:
-            trial.lift(victim.row for victim in victims)
-            rows = [trial.add(claim, slot) for claim, slot in zip(self._claims, slots, strict=True)]
-            for claim, slot in zip(self._claims, slots, strict=True):
-                used[slot] |= self._fleet.demand(size_of(claim)) > 0
-            needed = []
-            for victim in sorted(victims, reverse=True) if len(victims) > 1 else ():
-                mark = trial.mark()
-                trial.put_back(victim.row)
-                # Only what a newcomer uses matters: holds may have other resources below zero.
-                is_short = (
-                    victim.slot in used
-                    and (self._fleet.machines.free[used[victim.slot], victim.slot] < 0).any()
-                )
-                is_unsure = self._has_seats or self._obstacles.is_peer(victim)
-                if (
-                    is_short
-                    or self._obstacles.quota_excess().any()
-                    or (is_unsure and not self._is_valid(slots, rows))
-                ):
-                    trial.roll_back(mark)
-                    needed.append(victim)
-        return needed if len(victims) > 1 else victims
 
 
 def _keeps_apart(claim: VmChange) -> bool:

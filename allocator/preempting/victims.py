@@ -7,8 +7,8 @@ from allocator.model.columns import Ints
 from allocator.table.layout import GANGED, ROOM
 from allocator.table.table import Table
 
-# The most partial sets that one search for covers looks at.
-_MOST_STEPS = 400
+# The most partial sets that one search for covers looks at. A large whole set counts as several.
+_MOST_STEPS, _VICTIMS_IN_A_STEP = 400, 4
 
 
 class Victim(NamedTuple):
@@ -101,11 +101,11 @@ def _minimal_covers(
     for alike in reversed(kinds):
         rest.insert(0, left_after(rest[0], alike))
     stack: list[tuple[int, list[Victim], list[int]]] = [(0, [], shortfall)]
-    for _ in range(_MOST_STEPS + len(kinds)):
-        if not stack:
-            return
-        index, chosen, short = stack.pop()
+    steps = _MOST_STEPS + len(kinds)
+    while stack and steps > 0:
+        (index, chosen, short), steps = stack.pop(), steps - 1
         if max(short) <= 0:
+            steps -= len(chosen) // _VICTIMS_IN_A_STEP
             for victim in chosen:
                 if max(without := left_after(short, [victim], -1)) <= 0:
                     chosen, short = [other for other in chosen if other is not victim], without

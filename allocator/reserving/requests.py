@@ -1,7 +1,6 @@
 """Reserves, amends and cancels. An answer is final, so all the room is found before it is given."""
 
 from bisect import bisect_left
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,7 +8,6 @@ from allocator.model.bookings import Booked
 from allocator.model.zone import Zone, size_of
 from allocator.placing.claims import check_groups_agree, resolve_type
 from allocator.placing.placer import Placer
-from allocator.placing.plan import Plan
 from allocator.placing.refusals import Refusals
 from allocator.recorder import Recorder
 from allocator.refusal import Refusal
@@ -20,6 +18,7 @@ from allocator.reserving.keeper import Keeper
 from allocator.reserving.shifting import find_all, shift_for_unit
 from allocator.reserving.terms import open_booking
 from allocator.reserving.units import Unit, new_units, surplus_of
+from allocator.reserving.within_headroom import find_within_headroom
 from schemas.inputs import Request
 from schemas.ledger import Verdict
 from schemas.model import Vm
@@ -134,20 +133,7 @@ class Reserving:
                     break
                 left = left[1:] and find(plan, left[1:])
             return len(left), Refusals(self._placer).of([claim]) if left else None
-        for index, unit in enumerate(units):
-            mark = plan.mark()
-            try:
-                if not self._headroom.search([claim], partial(_attempt, plan, unit, mark), True):
-                    return len(units) - index, Refusals(self._placer).of([claim])
-            except Refusal as refusal:
-                return len(units) - index, refusal
-        return 0, None
-
-
-def _attempt(plan: Earmarking, unit: Unit, mark: int) -> Plan | None:
-    plan.roll_back(mark)
-    is_placed = not find(plan, [unit]) or shift_for_unit(plan, unit)
-    return Plan([plan.place_of(unit).slot]) if is_placed else None
+        return find_within_headroom(plan, units, self._headroom)
 
 
 def _filled(zone: Zone, tenant: str, asked: Reservation) -> Reservation:

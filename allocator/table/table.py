@@ -63,6 +63,8 @@ class Table:
         """By row, for the running VMs that have any."""
         self.log: list[tuple[int, int | None]] = []
         """The undo log: a row and its earlier effects, or None if it was added."""
+        self.changes_on_trial = 0
+        """How many have ever been logged."""
         self.moves: dict[int, tuple[str, tuple[str, ...]]] = {}
         """For a row that HAS_MOVED: where it was, and where it has failed."""
         self._resources, self._layout = list(fleet.resources), fleet.layout

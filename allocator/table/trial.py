@@ -65,8 +65,10 @@ class Trial:
 
     def _added(self, row: int) -> int:
         self._log.append((row, None))
+        self._table.changes_on_trial += 1
         return row
 
     def _set(self, row: int, effects: int) -> None:
         self._log.append((row, self._table.effects_of(row)))
+        self._table.changes_on_trial += 1
         self._table.set_effects(row, effects)
