@@ -13,6 +13,7 @@ from allocator.headroom.layout import Lanes, View
 from allocator.headroom.proving import perform
 from allocator.model import columns as col
 from allocator.model.columns import Ints, Mask
+from allocator.table.layout import HELD, ROOM
 from schemas.compiled import direct
 from schemas.hardware import MAX_NODES
 
@@ -67,10 +68,12 @@ class FirmView:
         """Calls the kernel again after each thing that it needs."""
         table, arguments = self.zone.table, (lanes, task, number, given, out)
         while (result := _perform(table.state(), self.current(), *arguments)) < 0:
-            if result == h.NEEDS_KIND:
-                self.kind_of(self.view.terms.item(h.UNKNOWN_ROW))
-            else:
+            if result != h.NEEDS_KIND:
                 self.view = self.view._replace(**_work_space(4 * len(self.view.steps)))
+                continue
+            self.kind_of(self.view.terms.item(h.UNKNOWN_ROW))
+            if task in (h.FIND_SEQUENCE, h.FIND_WORST_SEQUENCE):  # which each call begins anew
+                self._learn_every_kind()
         return result
 
     def kind_of(self, row: int) -> int:
@@ -108,6 +111,14 @@ class FirmView:
     def machines_of(self, domain: int) -> Ints:
         view = self.current()
         return view.by_domain[view.runs[domain, 0] : view.runs[domain, 1]]
+
+    def _learn_every_kind(self) -> None:
+        rows = self.zone.table.state().rows
+        taking_room = np.flatnonzero((rows["effects"] & ROOM > 0) & (rows["kind"] != HELD))
+        pairs = rows["shape"][taking_room].astype(np.int64) << 32 | rows["tenant"][taking_room]
+        for row in taking_room[np.unique(pairs, return_index=True)[1]].tolist():
+            if not self.kinds.knows(row, self.view.tenant_matters):
+                self.kind_of(row)
 
     def _start(self) -> None:
         zone, fleet, table = self.zone, self.fleet, self.zone.table

@@ -31,6 +31,8 @@ from schemas.validation import MAX_PRIORITY
 CODE = "failover_headroom"
 # A request is tried on so many machines, or in a large zone on fewer.
 _LEAST_TRIES, _MOST_TRIES, _MACHINES_READ = 3, 32, 50_000
+# A request whose tries have made so many changes on trial gets no further one.
+_MOST_CHANGES = 20_000
 # A large zone that lacks headroom looks again only after a second for each so many machines.
 _MACHINES_A_SECOND = 20_000
 
@@ -128,6 +130,7 @@ class Headroom:
         """
         first, zone, limiter = claims[0], self._zone, self._placer.limiter
         self.look()
+        last_change = zone.table.changes_on_trial + _MOST_CHANGES
         if (plan := attempt()) is None or not self.is_on:
             return plan
         if is_spot(zone, first):  # only the earmarks that it shifts count
@@ -150,7 +153,8 @@ class Headroom:
                         limiter.keeping_off(Limit(CODE, "", "machine", shunned, False))
                     )
                 shunned[domains[plan.slots]] = True
-                if (plan := attempt()) is None:
+                is_spent = turn and zone.table.changes_on_trial > last_change
+                if is_spent or (plan := attempt()) is None:
                     break
         if is_repeatable:
             self._refused.add(kind)

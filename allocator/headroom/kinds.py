@@ -79,9 +79,11 @@ class Kinds(Watcher):
         hard = tuple(group for group in vm.groups if group.hard)
         return vm.size, terms_of(vm.needs), traits, hard, claim.tenant * bool(hard), fate_of(vm)
 
+    def knows(self, row: int, tenant_matters: Records) -> bool:
+        return self._key_of(row, tenant_matters) in self._keys
+
     def number_of(self, row: int, tenant_matters: Records) -> int:
-        shape, tenant = self._zone.table.state().rows[["shape", "tenant"]][row].tolist()
-        key, claim = kind_key(shape, tenant, tenant_matters[tenant]), self.claim_of(row)
+        key, claim = self._key_of(row, tenant_matters), self.claim_of(row)
         if (number := self._known.get(identity := self.identity_of(claim))) is None:
             number = self._known[identity] = len(self._known)
             self.kinds = _with(self.kinds, number, self._described(claim, identity))
@@ -104,6 +106,11 @@ class Kinds(Watcher):
     def look_again_at(self, slots: Ints) -> None:
         for row, claim in self._suits.values():
             self._judge(row, claim, slots)
+
+    def _key_of(self, row: int, tenant_matters: Records) -> int:
+        rows = self._zone.table.state().rows
+        tenant = rows["tenant"].item(row)
+        return kind_key(rows["shape"].item(row), tenant, tenant_matters[tenant])
 
     def _described(self, claim: VmChange, identity: Hashable) -> tuple[int, ...]:
         vm, traits = claim.vm, trait_values(self._traits, claim, self._fleet)

@@ -18,7 +18,9 @@ from schemas.model import OUT_OF_TOUCH, Group
 
 # The machines of so many of the tenant's cheapest evictable VMs get a look of their own.
 _OWN_MACHINES = 16
-_QUOTA_SEARCHES, _QUOTA_COVERS, _FIRST_PEERS = 16, 8, 4
+_QUOTA_COVERS, _FIRST_PEERS = 8, 4
+# Each search for a quota's victims reads all of the tenant's evictable VMs.
+_QUOTA_SEARCHES, _OWN_VMS_READ = 16, 5000
 
 
 def evictable_groups(zone: Zone, claims: Sequence[VmChange], below: int) -> set[str]:
@@ -132,7 +134,8 @@ class Obstacles:
         if not len(over := np.flatnonzero(excess := self.quota_excess())):
             return [[]]
         own_gone = frozenset(victim for victim in gone if victim.tenant == self._tenant)
-        if own_gone not in self._quota_covers and len(self._quota_covers) < _QUOTA_SEARCHES:
+        searches = min(_QUOTA_SEARCHES, 1 + _OWN_VMS_READ // len(self._own))
+        if own_gone not in self._quota_covers and len(self._quota_covers) < searches:
             left, demands = [v for v in self._own if v not in own_gone], self._table.state().demands
             amounts = {s: np.append(demands[s], 1)[over].tolist() for s in {v.shape for v in left}}
             found = covers(left, amounts, excess[over].tolist())

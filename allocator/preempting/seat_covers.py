@@ -26,7 +26,7 @@ class SeatCovers:
             yield []
             return
         seen: list[list[Victim]] = []
-        for pool in filter(self._is_enough, pools(victims)):
+        for pool in pools(victims, self._is_enough):
             for cover in sorted(self._smallest(pool), key=cost_of):
                 if cover not in seen:
                     seen.append(cover)

@@ -1,6 +1,7 @@
 """What evicting some VMs costs, and which sets of them make up for a shortfall."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from allocator.model.columns import Ints
@@ -9,6 +10,7 @@ from allocator.table.table import Table
 
 # The most partial sets that one search for covers looks at. A large whole set counts as several.
 _MOST_STEPS, _VICTIMS_IN_A_STEP = 400, 4
+_MOST_PRIORITIES = 6
 
 
 class Victim(NamedTuple):
@@ -64,19 +66,33 @@ def covers(
     `amounts` has for each shape what it frees of the things that are short.
     """
     seen: set[frozenset[Victim]] = set()
-    for pool in pools([victim for victim in victims if any(amounts[victim.shape])]):
+
+    def is_enough(pool: list[Victim]) -> bool:
+        freed = zip(shortfall, *(amounts[victim.shape] for victim in pool), strict=True)
+        return all(sum(each) >= lacking for lacking, *each in freed)
+
+    for pool in pools([victim for victim in victims if any(amounts[victim.shape])], is_enough):
         for cover in sorted(_minimal_covers(pool, amounts, shortfall), key=cost_of):
             if frozenset(cover) not in seen:
                 seen.add(frozenset(cover))
                 yield cover
 
 
-def pools(victims: Sequence[Victim]) -> Iterator[list[Victim]]:
-    """Up to each priority in turn: the lone VMs, and then all."""
-    for highest in sorted({victim.priority for victim in victims}):
-        allowed = [victim for victim in victims if victim.priority <= highest]
+def pools(
+    victims: Sequence[Victim], is_enough: Callable[[list[Victim]], bool]
+) -> Iterator[list[Victim]]:
+    """Up to each of the lowest priorities that are enough: the lone VMs, and then all."""
+
+    def up_to(highest: int) -> list[Victim]:
+        return [victim for victim in victims if victim.priority <= highest]
+
+    priorities = sorted({victim.priority for victim in victims})
+    first = bisect_left(priorities, True, key=lambda highest: is_enough(up_to(highest)))
+    for allowed in map(up_to, priorities[first : first + _MOST_PRIORITIES]):
         lone = [victim for victim in allowed if not victim.ganged]
-        yield from (lone, allowed) if len(lone) < len(allowed) else (allowed,)
+        if len(lone) < len(allowed) and is_enough(lone):
+            yield lone
+        yield allowed
 
 
 def _minimal_covers(
@@ -99,7 +115,8 @@ def _minimal_covers(
     # The least that all kinds from each on could leave short, for a shortfall of nothing.
     rest = [[0] * len(shortfall)]
     for alike in reversed(kinds):
-        rest.insert(0, left_after(rest[0], alike))
+        rest.append(left_after(rest[-1], alike))
+    rest.reverse()
     stack: list[tuple[int, list[Victim], list[int]]] = [(0, [], shortfall)]
     steps = _MOST_STEPS + len(kinds)
     while stack and steps > 0:

@@ -18,12 +18,16 @@ from allocator.reserving.finding import find
 from allocator.reserving.shifting import shift_for_unit
 from allocator.reserving.units import Unit
 
+# A lot that fails may have cost a proof of the whole zone.
+_LEAST_FAILURES, _MACHINES_PROVED = 32, 200_000
+
 
 def find_within_headroom(
     plan: Earmarking, units: list[Unit], headroom: Headroom
 ) -> tuple[int, Refusal | None]:
     """How many are left without room, and why."""
     claim, fleet, done, size = units[0].booked.claim(), plan.zone.fleet, 0, 1
+    failures_left = max(_MACHINES_PROVED // max(len(fleet.records), 1), _LEAST_FAILURES)
     # A machine on which one unit costs the headroom would do so for the next too.
     shunned = np.zeros(fleet.topology.domain_count, bool)
     with plan.placer.limiter.keeping_off(Limit(CODE, "", "machine", shunned, False)):
@@ -34,6 +38,8 @@ def find_within_headroom(
                 done, size = done + len(lot), 2 * size
                 continue
             plan.roll_back(mark)
+            if slots and not (failures_left := failures_left - 1):
+                return len(units) - done, headroom.refusal()
             if size := len(lot) // 2:
                 continue
             shunned[fleet.machines.facts[IN_MACHINE, slots]] = True

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from allocator.preempting import obstacles
 from schemas.model import Group, Quota
-from tests.allocator.bench import Bench, vm
+from tests.allocator.bench import Bench, size, vm
 
 
 def filled(**machines):
@@ -174,3 +174,19 @@ def test_a_gang_over_its_quota_costs_few_searches_among_its_tenants_vms(monkeypa
     assert bench.create(*(vm(f"x{n}", 8) for n in range(4))).outcome == "placed"
     assert bench.zone.cpu_allocated <= 60_000
     assert 0 < len(searches) <= 32
+
+
+@pytest.mark.parametrize("groups", [(), (Group("g", "domains", "rack", fault_domain="a"),)])
+def test_the_work_for_a_gang_grows_with_its_size_and_not_with_the_square(groups):
+    def changes_for(count):
+        bench, others = Bench(), [replace(group, fault_domain="b") for group in groups]
+        for number in range(count // 2):
+            bench.machine(f"m{number}", 8, 8, numa_nodes=(size(4, 4),) * 2)
+        spot(bench, *(vm(f"s{n}", 2, 1, *others, numa_nodes=1) for n in range(2 * count)))
+        before = bench.zone.table.changes_on_trial
+        gang = (vm(f"x{n}", 4, 1, *groups, numa_nodes=1) for n in range(count))
+        assert bench.create(*gang).outcome == "placed"
+        assert len(victims(bench)) == 2 * count
+        return bench.zone.table.changes_on_trial - before
+
+    assert changes_for(120) < 5 * changes_for(40)

@@ -6,8 +6,10 @@ from itertools import combinations, islice
 import pytest
 
 from allocator.engine.cached import CachedEngine
-from allocator.headroom import proofs
+from allocator.headroom import firm_view, proofs
+from allocator.headroom.guard import Headroom
 from allocator.headroom.survey import resilience_of
+from allocator.model.columns import IN_MACHINE
 from allocator.model.zone import Zone
 from allocator.placing.explain import explain
 from allocator.policy import preset_text
@@ -177,6 +179,24 @@ def test_dry_runs_on_a_follower_keep_their_proof_and_say_what_the_leader_does(mo
         codes[told] += 1
         assert number > 30 or dealt.count(copy) == 1
     assert codes == {"": 44, "failover_headroom": 4}
+
+
+def test_a_large_reservation_costs_few_proofs(monkeypatch):
+    zone, allows, proved = Promising(**{f"m{n}": 64 for n in range(20)}), Headroom.allows, []
+    zone.settings(failover_headroom=1)
+    monkeypatch.setattr(Headroom, "allows", lambda *terms: proved.append(1) or allows(*terms))
+    assert zone.reserve("launch", 2000, 1, 1).could_promise == 19 * 64
+    assert len(proved) < 100
+    assert zone.reserve("launch", 19 * 64, 1, 1).outcome == "applied"
+    assert not stranded_by(zone, ["m0"])
+
+
+def test_every_sequence_is_played_without_starting_over_for_each_kind_of_vm(monkeypatch):
+    zone, calls, perform = Promising(a=64, b=64, c=64), [], firm_view._perform
+    zone.create(*(vm(f"v{n}", 1, 0.01 * (n + 1)) for n in range(50)))
+    monkeypatch.setattr(firm_view, "_perform", lambda *terms: calls.append(1) or perform(*terms))
+    assert not proofs.worst_sequence(zone.allocator.creating.headroom.firm, IN_MACHINE, 1, False)
+    assert len(calls) < 5
 
 
 def test_a_failover_is_planned_whole_where_one_by_one_would_strand_a_vm():
