@@ -176,3 +176,5 @@ class ZoneSummary(Record):
     resilience: tuple[Resilience, ...] = ()
     """For machines, and then for racks if `failover_headroom_racks` is set. Empty until a new
     leader has worked it out."""
+    reserved: Resources | None = None
+    """The room for the VMs that reservations have yet to give, if any. It is not in `free`."""

@@ -1,5 +1,7 @@
 """A zone in a few figures."""
 
+from collections import Counter
+
 import numpy as np
 
 from allocator.model.columns import ENABLED, Ints
@@ -7,7 +9,7 @@ from allocator.model.zone import Zone
 from schemas.model import Resources
 from schemas.outputs import ZoneSummary
 from schemas.settings import listed
-from schemas.units import resources_of
+from schemas.units import amounts_of, resources_of
 
 _LARGEST_SUM = 1 << 62
 
@@ -40,4 +42,14 @@ def summary_of(zone: Zone) -> ZoneSummary:
         settings=listed(zone.settings),
         reservations=sum(booked.is_open for booked in zone.bookings.values()),
         reservations_at_risk=len(zone.bookings.at_risk),
+        reserved=_reserved_in(zone) if zone.bookings.on_slot else None,
     )
+
+
+def _reserved_in(zone: Zone) -> Resources:
+    sizes, totals = Counter[Resources | None](), Counter[str]()
+    for booked in zone.bookings.values():
+        sizes[booked.booking.reservation.size] += len(booked.earmarks)
+    for size, count in sizes.items():
+        totals.update({name: count * each for name, each in amounts_of(size or Resources())})
+    return resources_of({name: min(total, _LARGEST_SUM) for name, total in totals.items()})

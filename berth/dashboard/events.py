@@ -1,24 +1,15 @@
-"""The rows of a history: those of `berth replay history`, with what they leave out."""
+"""What the dashboard adds to the rows of `berth replay history`."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from msgspec.structs import replace
 
-from berth.analysis.replay.rows import EventRow, event_rows
+from berth.analysis.replay.rows import EventRow
 from schemas.inputs import ConfigChange, InventoryChange, Request
 from schemas.ledger import Remnant
 from schemas.model import Amount, Resources
-from streams.audit.commits import Commit, Entry
+from streams.audit.commits import Entry
 from streams.audit.hosts import VmKey
-
-
-def rows_of(commit: Commit, entry: Entry) -> Iterator[EventRow]:
-    """A create that waits for its victims to stop changes only them, but its VMs get rows too."""
-    if entry.changes and entry.verdict.outcome == "waiting":
-        own = event_rows(commit, replace(entry, changes=[], notes=[]))
-        return chain(own, event_rows(commit, entry))
-    return event_rows(commit, entry)
 
 
 def named_resources(entry: Entry) -> dict[VmKey, tuple[Amount, ...]]:

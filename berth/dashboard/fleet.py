@@ -11,6 +11,7 @@ from berth.dashboard.upkeep import AT_REST, rolls_in
 from berth.roll.steps import note_in
 from schemas.hosts import MachineStatus
 from schemas.ledger import Remnant
+from schemas.model import Resources
 from streams.audit.hosts import Host, VmKey, amounts
 from streams.audit.terms import keeps_quota
 from streams.audit.zone import Zone
@@ -20,10 +21,16 @@ ROWS = 25
 _FENCED = STATES.index("fenced")
 
 
-def overview_of(columns: Columns) -> dict[str, Any]:
-    zone = columns.zone
+def overview_of(columns: Columns, reserved: Resources | None = None) -> dict[str, Any]:
+    """`reserved` is taken out of the free room, as far as spot VMs are not using it."""
+    zone, totals = columns.zone, totals_of(columns, slice(None))
+    promised = dict(amounts(reserved))
+    for each in totals["resources"]:
+        each["reserved"] = min(promised.get(each["name"], 0), each["free"])
+        each["free"] -= each["reserved"]
+        each["stranded"] = min(each["stranded"], each["free"])
     kinds = Counter(remnant.kind for remnant in zone.remnants.all.values())
-    return totals_of(columns, slice(None)) | {
+    return totals | {
         "machines": len(zone.hosts),
         "clusters": len(zone.clusters),
         "states": states_of(columns, slice(None)),

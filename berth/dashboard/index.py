@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 import rocksdict
 
-from berth.analysis.replay.rows import EventRow, for_its_request
-from berth.dashboard.events import at_fault, named_resources, rows_of
+from berth.analysis.replay.rows import EventRow, event_rows, for_its_request
+from berth.dashboard.events import at_fault, named_resources
 from schemas.inputs import Request
 from schemas.keys import key_of, split_key
 from schemas.ledger import VmChange
@@ -86,7 +86,7 @@ def _value(row: EventRow, named: Mapping[VmKey, tuple[Amount, ...]]) -> bytes:
 
 
 def _records_of(commit: Commit, entry: Entry) -> Iterator[tuple[bytes, bytes]]:
-    verdict, rows, named = entry.verdict, list(rows_of(commit, entry)), named_resources(entry)
+    verdict, rows, named = entry.verdict, list(event_rows(commit, entry)), named_resources(entry)
     vms = [(change.tenant, change.vm) for _, change in entry.changes if change.vm.metadata]
     if verdict.outcome == "waiting" and type(verdict.input) is Request:
         vms += ((verdict.tenant, vm) for vm in verdict.input.vms)

@@ -49,7 +49,7 @@ class ZoneViews(Section):
         watch, sources = self._api.watch(request), self._of(request)
         lag, progress, span = self._api.zones[watch.name].lag, watch.progress, sources.index.span
         summary = sources.summary.last
-        return fleet.overview_of(self._columns(request)) | {
+        return fleet.overview_of(self._columns(request), summary.reserved if summary else None) | {
             "now": time.time(),
             "sequence": progress.sequence,
             "alerts": progress.alerts,

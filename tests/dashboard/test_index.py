@@ -4,8 +4,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import asdict, replace
 
-from berth.analysis.replay.rows import for_its_request
-from berth.dashboard.events import rows_of
+from berth.analysis.replay.rows import event_rows, for_its_request
 from berth.dashboard.index import MACHINE, REJECTION, REQUEST, VM, Index, Name
 from berth.dashboard.standing import ended
 from schemas.snapshots import Checkpoint
@@ -39,7 +38,7 @@ def whole_history(index, kind, name):
 def test_each_history_is_that_of_the_ledger(tmp_path):
     records, expected = history(1)[0], defaultdict(list)
     for commit in commits_in(records):
-        for row in (row for entry in commit.entries for row in rows_of(commit, entry)):
+        for row in (row for entry in commit.entries for row in event_rows(commit, entry)):
             expected[VM, Name(row.vm_id, row.tenant)].append(asdict(row))
             expected[REQUEST, Name(row.request_id, row.request_tenant)].append(
                 asdict(for_its_request(row))

@@ -253,6 +253,8 @@ def test_a_reservation_is_on_its_tenants_page_and_needs_a_look_once_at_risk(page
     page.visit("tenant", tenant="rocket")
     expect(row(page, "Reservations")).to_contain_text("go-liveconfirmed4 cores, 1 GiB1 of 3")
     expect(card(page, "Quota")).to_contain_text("12 cores")
+    page.visit()
+    expect(card(page, "Resources")).to_contain_text("8 cores reserved")
     zone.client.change_machines("fenced", *{"pad1", "pad2"} - {drawn.vms[0].machine_id})
     eventually(lambda: asked(zone, "z1", "overview")["at_risk"])
     page.visit()

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from allocator.model.summary import summary_of
 from allocator.placing.explain import explain
 from schemas.inputs import Change, InventoryChange, Request, VmRef
 from schemas.model import Group, Needs, Quota, Vm, VmType
@@ -23,6 +24,15 @@ def test_reserved_room_is_kept_from_others_and_given_to_its_owner():
     assert zone.draw("launch", "x", "y", "z").outcome == "placed"
     assert zone.draw("launch", "more").code == "reservation_in_use"
     assert zone.booking("launch").drawn == 3
+
+
+def test_the_summary_tells_reserved_room_from_free_room():
+    zone = Promising(a=16)
+    assert summary_of(zone.zone).reserved is None
+    zone.reserve("launch", 3)
+    zone.draw("launch", "x")
+    summary = summary_of(zone.zone)
+    assert (summary.reserved, summary.free.cpu_millis) == (size(8, 8), 4000)
 
 
 def test_a_refusal_says_how_many_could_be_promised_and_holds_nothing():

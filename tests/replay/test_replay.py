@@ -12,17 +12,20 @@ from berth.analysis.replay.rows import event_rows, vm_rows
 from berth.analysis.replay.what_if import WhatIf
 from berth.files.policies import policy_text
 from schemas.ledger import Fault, LedgerRecord, VmChange
+from schemas.model import Vm
 from schemas.settings import Setting
 from streams.audit.commits import Commits
 from streams.audit.ledger import LedgerAudit
 from streams.audit.start import Start
 from streams.client.views import running_vms
+from tests.allocator.bench import size
 from tests.audit.histories import history
 from tests.audit.script import Script, vm
 from tests.audit.test_contention import evicted
 from tests.audit.test_fleet_checks import confirming, mass_fence, stopped
 from tests.audit.test_ledger_checks import zone
 from tests.audit.zones import ZONE, berth, commit_records, new_zone, recorded_zone, trimmed_zone
+from tests.promises.support import Promising
 
 NEW_YEAR = 1_735_689_600.0  # 2025-01-01T00:00:00Z
 FORMULA = "=cmd()\x1b[2J"
@@ -185,6 +188,21 @@ def test_settings_orders_answers_and_statuses_have_rows():
         ("status", "", "b", "fenced; failover held"),
         ("released", "x", "", ""),
         ("left_behind", "x", "a", ""),
+    ]
+
+
+def test_a_vm_that_waits_for_its_victims_has_a_row():
+    bench = Promising(a=4)
+    bench.settings(confirm_release=True)
+    bench.create(Vm("batch", size(4, 1)), priority=-1)
+    bench.create(Vm("web", size(4, 1)))
+    commit = list(commits_in(bench.ledger))[-1]
+    assert [
+        (row.vm_id, row.change or row.outcome) for row in event_rows(commit, *commit.entries)
+    ] == [
+        ("web", "waiting"),
+        ("batch", "preempted"),
+        ("batch", "stop_ordered"),
     ]
 
 

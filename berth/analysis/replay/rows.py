@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from heapq import merge
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -26,8 +27,8 @@ _SHARED_OPS = ("evacuate", "adopt", "correct", "reclaim", "expire")
 
 
 class EventRow(Struct):
-    """A change to a VM, with its verdict. A verdict that changes none has a row for each VM that it
-    names, or else one row. So has each copy left on a machine, each machine status, each
+    """A change to a VM, with its verdict. A verdict that waits or changes none has a row for each
+    VM that it names, or else one row. So has each copy left on a machine, each machine status, each
     setting that the zone changed by itself, each change of a reservation, and each fault in Berth.
     """
 
@@ -121,7 +122,9 @@ def _size(size: Resources | None) -> tuple[float | None, float | None, float | N
 
 
 def event_rows(commit: Commit, entry: Entry) -> Iterator[EventRow]:
-    subjects = _changes(entry) if entry.changes else _named_by(entry)
+    subjects: Iterator[_Subject] = _changes(entry)
+    if not entry.changes or entry.verdict.outcome == "waiting":  # then only its victims change
+        subjects = chain(_named_by(entry), subjects)
     if entry.notes:
         subjects = merge(subjects, _notes(entry), key=lambda subject: subject.sequence)
     return _rows(commit, entry, subjects)

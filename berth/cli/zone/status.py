@@ -84,7 +84,8 @@ def _promises(summary: ZoneSummary) -> Iterator[tuple[str, str]]:
     if summary.machines and not summary.resilience:
         yield "survives", "not known yet: the leader is working it out"
     if count := summary.reservations:
-        yield "reserved", f"{count:,} reservation{'s' * (count != 1)}"
+        room = f", with {size_text(summary.reserved)} yet to give" if summary.reserved else ""
+        yield "reserved", f"{count:,} reservation{'s' * (count != 1)}{room}"
 
 
 def _unfinished(summary: ZoneSummary, zone: str) -> Iterator[tuple[str, str]]:

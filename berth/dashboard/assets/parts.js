@@ -137,8 +137,9 @@ export const meter = (label, bar, value) =>
   h("div.meter", h("span", label), bar, h("span.faint", value));
 
 /** What is not allocated of a resource, each as [amount, colour, text]. */
-export function roomIn({ free, stranded, out_of_service }) {
+export function roomIn({ reserved = 0, free, stranded, out_of_service }) {
   return [
+    [reserved, "series-3", "reserved"],
     [stranded, "stranded", "stranded"],
     [free - stranded, "empty", stranded > 0 ? "otherwise free" : "free"],
     [out_of_service, "out", "out of service"],
