@@ -91,8 +91,6 @@ async def _serve(
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    # In a rebalance Faust collects garbage once for each table. With several zones, walking all
-    # that is imported would outlast the session, and so start the next rebalance.
     spare_the_collector()
     running = asyncio.create_task(_run(app))
     await asyncio.wait(

@@ -2,6 +2,7 @@
 the changelog has a write. They reach into Faust and aiokafka, whose versions are pinned."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -29,6 +30,9 @@ class _Consumer(kafka.Consumer):
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         self._positioned = self.app.recovered = False
+        # Faust now collects garbage for each table. Walking a large zone could outlast the
+        # session, and so start the next rebalance.
+        gc.freeze()
         await super().on_partitions_revoked(revoked)
 
     async def perform_seek(self) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-import time
 from functools import partial
 from typing import Any
+
+import faust
 
 from schemas.alerts import Alert
 from streams.audit.start import Start, read_start
@@ -15,6 +16,7 @@ from streams.ledger.snapshots import starting_points
 from streams.observer.checkpoints import Checkpoints
 from streams.observer.driver import App
 from streams.observer.lag import Lag
+from streams.observer.saver import Saver
 from streams.observer.watch import CLUSTERS, TABLES, WINDOWS, ZoneWatch, alert_key
 
 log = logging.getLogger(__name__)
@@ -23,14 +25,13 @@ _BYTES: dict[str, Any] = {"key_type": bytes, "value_type": bytes, "partitions": 
 _RAW = {"key_serializer": "raw", "value_serializer": "raw", **_BYTES}
 # Faust's defaults would let each table take over 2 GB.
 _ROCKSDB = {"block_cache_size": 32 << 20, "write_buffer_size": 16 << 20}
-_WORK_TO_SAVING = 4
 
 
 class Follower:
     def __init__(self, app: App, connection: Connection, zone: str, save_seconds: float) -> None:
         self._app, self._connection, self._zone = app, connection, zone
         topic = partial(connection.topic, zone)
-        self._save_seconds, self._next_save = save_seconds, 0.0
+        self._saver = Saver(save_seconds, app.crash)
         self._ledger = topic("ledger")
         self._alerts = app.topic(topic("alerts"), **_RAW)
         self._tables: dict[str, Any] = {
@@ -67,6 +68,7 @@ class Follower:
     async def _resume(self) -> int:
         async with self._busy:
             if not (self._watch and self._checkpoints and self._checkpoints.is_current()):
+                await self._saver.abandon()
                 saved = self._checkpoints = Checkpoints(self._tables)
                 self._watch = ZoneWatch(self._zone, saved.rows(CLUSTERS), saved.rows(WINDOWS))
             await self._skip_what_is_trimmed(self._watch)
@@ -81,10 +83,8 @@ class Follower:
             await self._skip_what_is_trimmed(watch)
         # Alerts are in Kafka before any save that would keep them from being raised again.
         await self._publish(watch.read(offset, value, stored_at))
-        if watch.between_commits and (began := time.monotonic()) >= self._next_save:
-            await checkpoints.save(watch.take_changed())
-            now = time.monotonic()
-            self._next_save = now + max(self._save_seconds, _WORK_TO_SAVING * (now - began))
+        if watch.between_commits and self._saver.is_due:
+            self._saver.start(checkpoints, watch.take_changed(), faust.current_event())
 
     async def _skip_what_is_trimmed(self, watch: ZoneWatch) -> None:
         if start := await asyncio.to_thread(self._start_if_trimmed, watch.progress.next_offset):
