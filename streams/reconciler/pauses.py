@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from allocator.model.zone import Zone
+from streams.reconciler.time_share import TimeShare
 
 SHARE = 0.05
 BURST_SECONDS = 0.5
@@ -20,7 +21,7 @@ class Pauses:
         self._still.acquire()
         # Whoever holds the turnstile has the zone next, so neither side can starve the other.
         self._turnstile, self._visitors = threading.Lock(), threading.Lock()
-        self._paid_off_at = 0.0
+        self._share = TimeShare(SHARE, BURST_SECONDS)
 
     @contextmanager
     def offered(self) -> Iterator[None]:
@@ -36,7 +37,7 @@ class Pauses:
     def taken(self, deadline: float) -> Iterator[Zone]:
         """Raises TimeoutError at the deadline, which is a time of `time.monotonic`."""
         with self._visitors:
-            ready_at = max(self._paid_off_at - BURST_SECONDS / SHARE, time.monotonic())
+            ready_at = max(self._share.ready_at, time.monotonic())
             if ready_at > deadline:
                 raise TimeoutError("it has many other questions")
             time.sleep(max(ready_at - time.monotonic(), 0))
@@ -48,6 +49,6 @@ class Pauses:
                 yield self._zone
             finally:
                 if self._sequence != self._zone.sequence:  # else the zone has had nothing to do
-                    self._sequence, spent = self._zone.sequence, time.thread_time() - began
-                    self._paid_off_at = max(self._paid_off_at, time.monotonic()) + spent / SHARE
+                    self._sequence = self._zone.sequence
+                    self._share.spend(time.thread_time() - began)
                 self._still.release()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from streams.reconciler import pauses
+from streams.reconciler import pauses, time_share
 from streams.reconciler.pauses import Pauses
 from streams.runtime.forking import forked
 
@@ -39,9 +39,10 @@ def test_questions_get_only_their_share_of_a_leader_that_has_work(monkeypatch):
     def now():
         return clock.now
 
-    monkeypatch.setattr(
-        pauses, "time", SimpleNamespace(monotonic=now, thread_time=now, sleep=sleep)
-    )
+    for module in (pauses, time_share):
+        monkeypatch.setattr(
+            module, "time", SimpleNamespace(monotonic=now, thread_time=now, sleep=sleep)
+        )
     gate = Pauses(zone)
 
     def share_of_time(events_between):
