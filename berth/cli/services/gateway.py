@@ -10,6 +10,7 @@ import click
 from berth.cli.common.options import FILE
 from berth.cli.services.allocators import serve, service_options
 from streams.kafka.connection import Connection
+from streams.runtime.threads import take_short_turns
 
 API_PORT = 6067
 
@@ -73,6 +74,7 @@ def gateway(
     issuer = Issuer(oidc_issuer, oidc_audience or "", oidc_tenant_claim) if oidc_issuer else None
     api = Api(api_host, api_port, tls_cert, tls_key, behind_tls_proxy, issuer)
     beside = partial(serving_api, connection, api=api)
+    take_short_turns()
     with closing(PastRequests(connection)) as past:
         make = partial(Gateway, explain_past=past.explain)
         serve(Gateway.role, make, connection, beside=beside, **options)
