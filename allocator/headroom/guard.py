@@ -106,6 +106,8 @@ class Headroom:
         """For VMs that are on trial on these machines, since a `look`."""
         if not self.is_on:
             return True
+        if claims and all(is_spot(self._zone, claim) for claim in claims):
+            return self._bars_all or self._holds()  # only their groups count
         if self._bars_all or self._barred[list(slots)].any():
             return False
         if any(self.firm.kinds.identity_of(claim) in self.firm.exposed for claim in claims):
@@ -133,7 +135,9 @@ class Headroom:
         last_change = zone.table.changes_on_trial + _MOST_CHANGES
         if (plan := attempt()) is None or not self.is_on:
             return plan
-        if is_spot(zone, first):  # only the earmarks that it shifts count
+        # A spot VM's room is given up for a failover, but its place in a hard group is not.
+        is_firm, groups = not is_spot(zone, first), (g for c in claims for g in c.vm.groups)
+        if not is_firm and (self._bars_all or not any(group.hard for group in groups)):
             if plan.earmarks and not self._keeps([], Plan([], earmarks=plan.earmarks)):
                 raise self.refusal()
             return plan
@@ -148,7 +152,7 @@ class Headroom:
                 domains = self._fleet.machines.facts[col.IN_MACHINE]
                 if not turn:
                     shunned = np.zeros(self._fleet.topology.domain_count, bool)
-                    shunned[domains[self._barred]] = True
+                    shunned[domains[self._barred]] = is_firm
                     stack.enter_context(
                         limiter.keeping_off(Limit(CODE, "", "machine", shunned, False))
                     )

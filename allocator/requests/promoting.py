@@ -39,11 +39,10 @@ def check_promises(
 
 
 def _asks_more(zone: Zone, before: VmChange, after: VmChange) -> bool:
-    return not is_spot(zone, after) and (
-        is_spot(zone, before)
-        or fate_of(after.vm) > fate_of(before.vm)
-        or not _hard_groups(after) <= _hard_groups(before)
-    )
+    joins = not _hard_groups(after) <= _hard_groups(before)
+    if is_spot(zone, after):
+        return joins and zone.settings.has_headroom
+    return joins or is_spot(zone, before) or fate_of(after.vm) > fate_of(before.vm)
 
 
 def _hard_groups(vm: VmChange) -> set[Group]:

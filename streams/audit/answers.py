@@ -275,7 +275,8 @@ class AnswerChecks:
         hints = [math.inf if vm.lifetime_seconds is None else vm.lifetime_seconds for vm in vms]
         end = self._now + max(hints) if hints and self._zone.format > 1 else math.inf
         for waiter in self.waiting.values():
-            if waiter.holds and waiter.priority >= priority and not waiter.lends_until(end):
+            is_ahead = waiter.priority >= priority or waiter.vms[0].reservation
+            if waiter.holds and is_ahead and not waiter.lends_until(end):
                 yield from waiter.holds
 
     def _fail(self, check: str, entry: Entry, fault: str) -> None:

@@ -60,8 +60,9 @@ class RejectionChecks:
         if request.vms[0].reservation and code in OF_DRAWS:
             return ""  # the answers' checks judge it, since they know what waits
         is_spot = request.op == "create" and request.priority < self._zone.settings.evictable_below
-        # A spot VM may be refused for the earmarks that would have to shift.
-        if code == "failover_headroom" and is_spot and not self._bookings.on_machine:
+        # A spot VM may be refused for its hard groups, or for earmarks that would have to shift.
+        may_bind = self._bookings.on_machine or any(g.hard for v in request.vms for g in v.groups)
+        if code == "failover_headroom" and is_spot and not may_bind:
             return "is rejected for the sake of headroom, which spot VMs may use"
         if code in _LACK_OF_ROOM:
             if self._zone.has_own_validators:

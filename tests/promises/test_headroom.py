@@ -17,6 +17,7 @@ from allocator.questions.dry_runs import DryRuns
 from schemas.inputs import Change, Request
 from schemas.model import Group, Vm
 from tests.allocator.bench import size, vm
+from tests.audit.script import violation_in
 from tests.promises.support import Promising, creates_of, filled, fleet_of, stranded_by
 
 SEEDS = int(os.environ.get("BERTH_TEST_SEEDS", 1))
@@ -87,6 +88,18 @@ def test_spot_vms_use_the_headroom_and_make_way(notice):
     spot = next(v.vm.vm_id for v in zone.zone.vms.values() if v.priority < 0)
     assert zone.request("change", Vm(spot), change=Change(priority=0)).code == "failover_headroom"
     assert [stranded_by(zone, [name]) for name in "abc"] == [[]] * 3
+
+
+def test_a_spot_vm_may_not_take_the_place_in_a_group_where_a_member_would_restart():
+    zone, apart = three_hosts(), Group("g", "apart")
+    zone.create(vm("firm", 1, 1, apart))
+    assert zone.create(vm("second", 1, 1, apart), priority=-1).outcome == "placed"
+    assert zone.create(vm("third", 1, 1, apart), priority=-1).code == "failover_headroom"
+    (free,) = {*"abc"} - {*zone.where().values()}
+    assert zone.create(vm("outsider", machine_id=free), priority=-1).outcome == "placed"
+    joining = zone.request("change", Vm("outsider"), change=Change(groups=(apart,)))
+    assert joining.code == "failover_headroom"
+    assert violation_in(zone.ledger) is None
 
 
 def test_a_waiter_is_let_in_once_there_is_headroom_for_it():
@@ -232,7 +245,7 @@ def test_full_zones_strand_no_vm_whichever_machines_fail(headroom, by_lanes, mon
         features, rng = FEATURES[seed % len(FEATURES)], random.Random(seed)
         fleet = fleet_of(seed, 12 if by_lanes else 7, features)
         zone = filled(fleet, seed, features, 10, failover_headroom=headroom)
-        assert zone.zone.cpu_allocated > 0.3 * sum(m.capacity.cpu_millis for m in fleet)
+        assert zone.zone.cpu_allocated > 0.2 * sum(m.capacity.cpu_millis for m in fleet)
         failures = list(combinations((machine.machine_id for machine in fleet), headroom))
         for names in rng.sample(failures, min(len(failures), 7 * SEEDS)):
             for in_turn in (False, True)[:headroom]:

@@ -195,6 +195,10 @@ def test_a_restored_zone_decides_as_the_original():
                 )
 
 
+def test_the_audit_knows_that_room_held_for_a_draw_goes_before_any_priority():
+    assert violation_in(history(259, commits=70, promises=150, changes=4)[0]) is None
+
+
 @pytest.mark.parametrize("seed", [70, 109])
 def test_stranded_vms_get_the_headroom_and_do_not_trade_holds_without_end(seed):
     assert violation_in(history(seed, commits=70, promises=150)[0]) is None
