@@ -20,6 +20,7 @@ from streams.audit.start import Start
 
 # A reconciler that has been down may take some commits to work through the waits that ran out.
 _GRACE_SECONDS = 60.0
+_FIRST = 2**31 - 1
 _MOST_WAITING = 10_000
 
 
@@ -143,9 +144,9 @@ class AnswerChecks:
             self._report("one_answer", commit.records[-1][1].sequence, message)
 
     def _wait(self, request: Request, since: float, sequence: int) -> Waiter:
-        waiter = Waiter(
-            request.priority, since + (request.wait_seconds or 0), sequence, request.vms
-        )
+        """One that draws on a reservation goes first, and keeps its place if that ends."""
+        priority = _FIRST if any(vm.reservation for vm in request.vms) else request.priority
+        waiter = Waiter(priority, since + (request.wait_seconds or 0), sequence, request.vms)
         self.waiting[request.tenant, request.request_id] = waiter
         self._earliest_deadline = min(self._earliest_deadline, waiter.deadline)
         return waiter
@@ -275,8 +276,7 @@ class AnswerChecks:
         hints = [math.inf if vm.lifetime_seconds is None else vm.lifetime_seconds for vm in vms]
         end = self._now + max(hints) if hints and self._zone.format > 1 else math.inf
         for waiter in self.waiting.values():
-            is_ahead = waiter.priority >= priority or waiter.vms[0].reservation
-            if waiter.holds and is_ahead and not waiter.lends_until(end):
+            if waiter.holds and waiter.priority >= priority and not waiter.lends_until(end):
                 yield from waiter.holds
 
     def _fail(self, check: str, entry: Entry, fault: str) -> None:

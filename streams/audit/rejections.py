@@ -116,9 +116,9 @@ class RejectionChecks:
             return "is rejected as reservation_exists, but its tenant has none of that name"
         if code == "quota" and self.within_quota(tenant, [Vm("", terms.size, terms.type)] * count):
             return "is rejected for its quota, but is within it"
-        return (
-            _had_room(self.room_to_reserve(tenant, terms, count)) if code in _LACK_OF_ROOM else ""
-        )
+        if code not in _LACK_OF_ROOM or self._bookings.at_risk:  # for which machines are kept
+            return ""
+        return _had_room(self.room_to_reserve(tenant, terms, count))
 
     def _in_state_of(self, code: str, keys: list[VmKey], with_disk: bool = False) -> str:
         zone = self._zone

@@ -195,8 +195,9 @@ def test_a_restored_zone_decides_as_the_original():
                 )
 
 
-def test_the_audit_knows_that_room_held_for_a_draw_goes_before_any_priority():
-    assert violation_in(history(259, commits=70, promises=150, changes=4)[0]) is None
+@pytest.mark.parametrize("seed", [259, 325])
+def test_the_audit_knows_that_room_held_for_a_draw_goes_before_any_priority(seed):
+    assert violation_in(history(seed, commits=70, promises=150, changes=4)[0]) is None
 
 
 @pytest.mark.parametrize("seed", [70, 109])
