@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.hardware.charging import cores_of
 from allocator.hardware.fitting import free_on, part_in_nodes, parts_matter, terms_of
 from allocator.model.columns import NODES
 from allocator.model.zone import Zone, size_of
@@ -63,6 +64,11 @@ def is_sound_seat(zone: Zone, vm: VmChange, slot: int) -> bool:
     is_bound = vm.vm.needs and vm.vm.needs.numa_nodes and len(machine.numa_nodes) > 1
     if any(d.failed or (is_bound and d.numa_node not in (-1, *seat.numa_nodes)) for d in its_own):
         return False
+    if seat.numa_shares:  # what dedicated cores take changes with the machine's overcommit
+        demand, (_, is_dedicated) = zone.fleet.demand(size_of(vm)), terms_of(vm.vm.needs)
+        cores = cores_of(zone.fleet.machines.facts, slot, demand, is_dedicated)
+        if sum(share.cpu_millis for share in seat.numa_shares) != cores:
+            return False
     return whole_seat(zone, replace(vm, machine_id=machine.machine_id)) == seat
 
 

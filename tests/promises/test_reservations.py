@@ -305,6 +305,16 @@ def test_reserved_nodes_and_devices_are_counted_by_shape():
     assert zone.draw("train", "x", "y").outcome == "placed"
 
 
+def test_an_earmark_with_dedicated_cores_is_seated_anew_when_the_overcommit_changes():
+    zone, nodes = Promising(), (size(4, 32),) * 2
+    zone.machine("a", 8, 64, numa_nodes=nodes)
+    zone.reserve("launch", 1, 6, needs=Needs(dedicated_cores=True))
+    zone.machine("a", 8, 64, numa_nodes=nodes, cpu_overcommit_percent=200)
+    (earmark,) = zone.zone.bookings["t", "launch"].earmarks.values()
+    assert sum(share.cpu_millis for share in earmark.seat.numa_shares) == 12_000
+    assert zone.create(vm("other", 5), tenant="u").outcome == "rejected"
+
+
 def test_a_vm_gets_its_reservations_terms_and_may_not_ask_for_more():
     zone = Promising()
     zone.machine("a", 16, labels=("ssd", "fast"))
