@@ -17,6 +17,7 @@ from allocator.placing.claims import are_alike
 from allocator.placing.closeness import closest, room_on
 from allocator.placing.limits import Domains, Limit, Limits, domains_of, is_free_to_roam
 from allocator.rules.room_to_grow import roomiest_domain
+from allocator.table.layout import KEEPS_EVEN
 from schemas.ledger import VmChange
 from schemas.model import Group
 
@@ -87,12 +88,29 @@ class Limiter:
             strangers = self._with_strangers(members, group)
             return Limit(group.rule, group.name, group.scope, strangers, inside=False)
         if group.rule == "spread":
+            if claim.machine_id and claim.vm.reservation:
+                tally = self._without_earmarks(claim, group, tally)
             eligible = self.eligible_domains(claim, group.scope)
             floor = group.max_skew + (
                 self._least(tally, eligible) if 0 < len(eligible) <= len(tally) else 0
             )
         domains = self._with_at_least(tally, floor)
         return Limit(group.rule, group.name, group.scope, domains, group.rule == "together")
+
+    def _without_earmarks(self, vm: VmChange, group: Group, tally: Tally) -> Tally:
+        """A move must leave the VMs that run even. Their reservation's earmarks then follow."""
+        booked, table = (
+            self.zone.bookings.spread_groups.get((vm.tenant, group.name)),
+            self.zone.table,
+        )
+        if booked is None or not group.hard:
+            return tally
+        running, domains = Tally(), self._fleet.machines.facts[SCOPE_ROWS[group.scope]]
+        running.update(tally)
+        for row in booked.rows.values():
+            if table.effects_of(row) & KEEPS_EVEN:
+                running.add(domains.item(table.slot_of(row)), -1)
+        return running
 
     def _with_at_least(self, tally: Tally, floor: int) -> Domains:
         if len(tally) > _LISTED:

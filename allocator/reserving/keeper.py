@@ -59,6 +59,7 @@ class Keeper(Listener):
     def on_changed(self, vm: VmChange) -> None:
         if booked := vm.vm.reservation and self._bookings.get((vm.tenant, vm.vm.reservation)):
             self._unsettled.add(booked)
+            self._may_be_skewed |= booked.has_hard_spread and bool(vm.previous_machine_id)
         # What hosts report, and what an owner changes in place, was checked against no earmark.
         if vm.cause not in ("adopted", "corrected", "changed", "returned") or not vm.machine_id:
             return

@@ -9,6 +9,7 @@ from schemas.model import Group, Needs, Quota, Vm, VmType
 from schemas.reservations import Reservation
 from schemas.validation import InvalidInput, check
 from tests.allocator.bench import size, vm
+from tests.audit.script import violation_in
 from tests.promises.support import WEEK, Promising
 
 
@@ -446,6 +447,22 @@ def test_a_draw_pushes_no_spot_vm_into_room_that_is_not_lent():
     assert zone.draw("firm", "y").outcome == "placed"
     zone.stop_all()
     assert set(zone.where()) == {"x", "y"}
+
+
+@pytest.mark.parametrize("act", ["drain", "fenced"])
+def test_a_reservations_vms_stay_spread_when_they_leave_their_machine(act):
+    zone = Promising()
+    zone.settings(confirm_moves=False, failover_hold_percent=100)
+    zone.machine("old", 32, rack="r0")
+    zone.reserve("launch", 5, 2, 1, Group("g", "spread", "rack"))
+    zone.draw("launch", "x", "y")
+    zone.inventory("cordon", "old")
+    for name in "ab":
+        zone.machine(name, 32, rack=name)
+    zone.inventory(act, "old")
+    assert sorted(zone.where().values()) == ["a", "b"]
+    assert zone.draw("launch", *"pqr").outcome == "placed"
+    assert violation_in(zone.ledger) is None
 
 
 def test_earmarks_follow_a_spread_group_to_a_new_domain():
