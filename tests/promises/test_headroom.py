@@ -252,6 +252,24 @@ def test_full_zones_strand_no_vm_whichever_machines_fail(headroom, by_lanes, mon
                 assert not stranded_by(zone, names, in_turn), (seed, names, in_turn)
 
 
+def test_no_member_of_a_spread_group_restarts_ahead_of_the_one_that_evens_it_out():
+    zone = Promising()
+    zone.settings(failover_headroom=1, confirm_release=True, failover_hold_percent=100)
+    zone.machine("old", 16, rack="old")
+    members = [vm(name, 2, 1, Group("g", "spread", "rack"), on_failure="stay") for name in "xyz"]
+    zone.create(*members)
+    for name in "ab":
+        zone.machine(name, 4, rack=name)
+    zone.create(vm("batch", 4, machine_id="b"), priority=-1)
+    zone.settings(failover_headroom=0)
+    zone.request("change", *map(Vm, "xyz"), change=Change(on_failure="restart"))
+    zone.settings(failover_headroom=1)
+    zone.inventory("fenced", "old")
+    assert [*zone.where().values()] == ["a"]
+    zone.stop_all()
+    assert sorted(zone.where()) == [*"xyz"] and violation_in(zone.ledger) is None
+
+
 def test_nodes_count_and_not_only_machines():
     zone = Promising()
     zone.settings(failover_headroom=1)
