@@ -19,7 +19,7 @@ from schemas.ledger import VmChange
 
 class PlannedRestarts:
     def __init__(self, zone: Zone, creating: Creating) -> None:
-        self._zone, self._creating = zone, creating
+        self._zone, self._creating, self._limiter = zone, creating, creating.placer.limiter
         self.places = Restarts()
         self._late: dict[int, VmChange] = {}
         """Those whose room other VMs have yet to leave."""
@@ -30,7 +30,8 @@ class PlannedRestarts:
         by_generation = {vm.generation: vm for vm in vms}
         for vm in (by_generation[each] for each in self.places if each in by_generation):
             victims, waits = self._way_for(vm)
-            waits |= not self._keeps_its_groups(vm, self.places[vm.generation][0])
+            # A `spread` group may be even in the plan only with a member that is late.
+            waits |= not self._limiter.admits(vm, self.places[vm.generation][0])
             if waits or (victims and self._zone.settings.confirm_release):
                 self._late[vm.generation] = vm
             else:
@@ -43,7 +44,7 @@ class PlannedRestarts:
         restart, victims = self._as_planned(vm), list[VmChange]()
         if vm.generation not in self._late:
             victims, _ = self._way_for(vm)
-        elif (slots := self._in_free_room(restart, vm)) and self._keeps_its_groups(vm, slots[0]):
+        elif (slots := self._in_free_room(restart, vm)) and self._limiter.admits(vm, slots[0]):
             restart.machine_id = self._zone.fleet.records[slots[0]].machine_id
             del self._late[vm.generation]
         else:
@@ -63,11 +64,6 @@ class PlannedRestarts:
         slot, seat = self.places[vm.generation]
         machine_id = self._zone.fleet.records[slot].machine_id
         return replace(changed(vm, "restarted", machine_id), seat=seat)
-
-    def _keeps_its_groups(self, vm: VmChange, slot: int) -> bool:
-        """A `spread` group may be even in the plan only with a member that is late."""
-        limits = self._creating.placer.limiter.hard(vm)
-        return all(limit.admits(self._zone.fleet, slot) for limit in limits)
 
     def _way_for(self, vm: VmChange) -> tuple[list[VmChange], bool]:
         slot, _ = self.places[vm.generation]

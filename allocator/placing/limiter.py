@@ -62,6 +62,10 @@ class Limiter:
         """Whether no limit applies to it."""
         return not self.also and is_free_to_roam(claim)
 
+    def admits(self, claim: VmChange, slot: int) -> bool:
+        """Whether every hard limit allows the machine."""
+        return all(limit.admits(self._fleet, slot) for limit in self.hard(claim))
+
     def allowed(self, claim: VmChange, limits: Limits) -> Mask:
         """For each slot: whether the VM could go there if it had room."""
         allowed = self._engine.suitable(claim)

@@ -80,9 +80,7 @@ class Placer:
     def admits(self, claim: VmChange, slot: int) -> bool:
         if slot == NOWHERE or not self.engine.admits(claim, slot):
             return False
-        return self.limiter.lets_roam(claim) or all(
-            limit.admits(self.zone.fleet, slot) for limit in self.limiter.hard(claim)
-        )
+        return self.limiter.lets_roam(claim) or self.limiter.admits(claim, slot)
 
     def search(self, claims: Sequence[VmChange], trial: Trial) -> list[int] | None:
         """On success the claims are left in the trial."""

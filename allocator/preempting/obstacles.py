@@ -152,7 +152,7 @@ class Obstacles:
         gone, spare = list(forced), [victim for victim in reversed(crowd) if victim not in forced]
         with Trial(self._table) as trial:
             trial.lift(victim.row for victim in gone)
-            while not all(limit.admits(self._fleet, slot) for limit in self._limiter.hard(claim)):
+            while not self._limiter.admits(claim, slot):
                 if not spare:
                     return None
                 gone.append(spare.pop())

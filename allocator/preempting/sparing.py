@@ -83,7 +83,6 @@ class Sparing:
             last = near[-1] if len(near) else -1
             with Trial(self._table) as trial:
                 trial.lift([self._rows[last]])
-                limits = self._placer.limiter.hard(self._claims[last])
-                if not all(limit.admits(self._fleet, self._slots[last]) for limit in limits):
+                if not self._placer.limiter.admits(self._claims[last], self._slots[last]):
                     return True
         return not is_valid(self._placer, self._claims, self._slots, self._rows)

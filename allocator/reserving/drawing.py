@@ -95,7 +95,7 @@ class _Drawing:
             seen.add((slot, seat))
             mark, way = plan.mark(), None
             plan.take_up(unit)
-            if all(limit.admits(zone.fleet, slot) for limit in plan.placer.limiter.hard(claim)):
+            if plan.placer.limiter.admits(claim, slot):
                 holds = set(zone.table.rows_on(slot, HELD).tolist()) - self._holds
                 own = [b.rows[n] for b, n in zone.bookings.on_slot[slot] if b is self._booked]
                 way = make_way(zone, replace(claim, seat=seat), slot, list(holds), own)
